@@ -1,0 +1,1 @@
+//! The harness that runs the server against the emulator.
