@@ -1,1 +1,3 @@
 //! A stateful emulator of the Proxmox VE API.
+
+pub mod schema;

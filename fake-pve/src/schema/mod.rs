@@ -1,0 +1,163 @@
+//! Proxmox's own API schema, and the check of a request against it.
+
+mod calendar;
+mod format;
+mod pattern;
+mod property;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+pub use calendar::CalendarEvent;
+pub use format::check_format;
+use property::{Errors, Flag, Properties};
+
+/// The API as Proxmox describes it. A clone shares the tree and its compiled patterns.
+#[derive(Clone)]
+pub struct ApiSchema(Arc<Branch>);
+
+/// Why Proxmox would turn a request away before its handler runs.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Refusal {
+    /// The text of the 501.
+    NoRoute(String),
+    /// The `errors` of the 400, by parameter.
+    Parameters(BTreeMap<String, String>),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum SchemaError {
+    #[error("cannot read the API schema {}: {cause}", path.display())]
+    Unreadable { path: PathBuf, cause: io::Error },
+    #[error("not a Proxmox API schema (a node's apidoc.js, or the JSON array in it): {0}")]
+    Malformed(String),
+}
+
+impl ApiSchema {
+    pub fn load(path: &Path) -> Result<Self, SchemaError> {
+        let mut text = String::new();
+        std::fs::File::open(path)
+            .and_then(|file| encoding_rs_io::DecodeReaderBytes::new(file).read_to_string(&mut text))
+            .map_err(|cause| SchemaError::Unreadable { path: path.to_owned(), cause })?;
+        Self::parse(&text)
+    }
+
+    /// Reads the first JSON array in `text`, which in `apidoc.js` stands between a declaration and
+    /// the viewer's code.
+    pub fn parse(text: &str) -> Result<Self, SchemaError> {
+        let array = text.find('[').map_or("", |start| &text[start..]);
+        let children = Vec::<Branch>::deserialize(&mut serde_json::Deserializer::from_str(array))
+            .map_err(|error| SchemaError::Malformed(error.to_string()))?;
+        if children.is_empty() {
+            return Err(SchemaError::Malformed("it lists no routes".into()));
+        }
+        Ok(Self(Arc::new(Branch { path: String::new(), info: BTreeMap::new(), children })))
+    }
+
+    /// Checks a request. `path` is percent-decoded and has no `/api2/json`; `params` are those of
+    /// the query and the body.
+    pub fn check(&self, method: &str, path: &str, params: &Map<String, Value>) -> Result<(), Refusal> {
+        let no_route = || Refusal::NoRoute(format!("Method '{method} {path}' not implemented"));
+        let (branch, path_params) = self.0.descend(path).ok_or_else(no_route)?;
+        let parameters = &branch.info.get(method).ok_or_else(no_route)?.parameters;
+
+        let mut errors = Errors::new();
+        let mut params = params.clone();
+        for (name, value) in path_params {
+            let repeated = params.insert(name.to_owned(), value.as_str().into());
+            if repeated.as_ref().and_then(property::scalar).is_some_and(|other| other != value) {
+                errors.insert(name.to_owned(), "duplicate parameter (already defined in URI)".into());
+            }
+        }
+        let open = parameters.additional_properties.is_none_or(|flag| flag.0);
+        parameters.properties.check("", &params, open, &mut errors);
+        if errors.is_empty() { Ok(()) } else { Err(Refusal::Parameters(errors)) }
+    }
+
+    /// The parameters of a route such as `/nodes/{node}/status`, with indexed keys as `net[n]`.
+    pub fn parameters(&self, method: &str, template: &str) -> Option<Vec<&str>> {
+        let (branch, _) = self.0.descend(template).filter(|(branch, _)| branch.path == template)?;
+        Some(branch.info.get(method)?.parameters.properties.names().collect())
+    }
+}
+
+impl fmt::Debug for ApiSchema {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ApiSchema").finish_non_exhaustive()
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NoRoute(text) => f.write_str(text),
+            Self::Parameters(errors) => {
+                f.write_str("Parameter verification failed.")?;
+                errors.iter().try_for_each(|(name, text)| write!(f, " {name}: {}.", text.trim_end()))
+            }
+        }
+    }
+}
+
+#[derive(Deserialize)]
+struct Branch {
+    path: String,
+    #[serde(default)]
+    info: BTreeMap<String, Operation>,
+    #[serde(default)]
+    children: Vec<Branch>,
+}
+
+#[derive(Deserialize)]
+struct Operation {
+    #[serde(default)]
+    parameters: Parameters,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Parameters {
+    #[serde(default)]
+    properties: Properties,
+    additional_properties: Option<Flag>,
+}
+
+impl Branch {
+    /// The branch that serves `path`, and the values of its placeholders.
+    fn descend(&self, path: &str) -> Option<(&Self, Vec<(&str, String)>)> {
+        let mut branch = self;
+        let mut values = Vec::new();
+        let mut segments = path.split('/').filter(|segment| !segment.is_empty());
+        while let Some(segment) = segments.next() {
+            let literal = branch.children.iter().find(|child| child.segment() == segment);
+            branch =
+                literal.or_else(|| branch.children.iter().find(|child| child.placeholder().is_some()))?;
+            match branch.placeholder() {
+                // A volume id is the one value that may hold slashes.
+                Some("volume") => {
+                    let rest: Vec<_> = std::iter::once(segment).chain(segments.by_ref()).collect();
+                    values.push(("volume", rest.join("/")));
+                }
+                Some(name) => values.push((name, segment.to_owned())),
+                None => {}
+            }
+        }
+        Some((branch, values))
+    }
+
+    fn segment(&self) -> &str {
+        self.path.rsplit_once('/').map_or(&self.path, |(_, last)| last)
+    }
+
+    fn placeholder(&self) -> Option<&str> {
+        self.segment().strip_prefix('{')?.strip_suffix('}')
+    }
+}
