@@ -1,0 +1,104 @@
+{
+  description = "NOT nixpkgs: just enough of its shape to build the flake with the host's cargo";
+
+  outputs =
+    _:
+    let
+      # ../check writes this: the variables PATH, CARGO_HOME and CARGO_TARGET_DIR.
+      host = builtins.fromJSON (builtins.readFile ./host.json);
+
+      lib = {
+        inherit (builtins) mapAttrs;
+        genAttrs =
+          names: f:
+          builtins.listToAttrs (
+            map (name: {
+              inherit name;
+              value = f name;
+            }) names
+          );
+        importTOML = file: builtins.fromTOML (builtins.readFile file);
+        addMetaAttrs = meta: package: package // { meta = package.meta // meta; };
+        getExe = package: "${package}/bin/${package.meta.mainProgram}";
+        licenses.mit = "MIT";
+      };
+
+      # No `...` below: an argument that this stand-in does not know is an error, not silently ignored.
+      buildRustPackage =
+        system:
+        {
+          pname,
+          version,
+          src,
+          cargoLock,
+          buildType ? "release",
+          cargoBuildFlags ? [ ],
+          cargoTestFlags ? [ ],
+          doCheck ? true,
+          nativeBuildInputs ? [ ],
+          nativeCheckInputs ? [ ],
+          postInstall ? "",
+          __darwinAllowLocalNetworking ? false,
+          meta ? { },
+        }:
+        derivation {
+          name = "${pname}-${version}";
+          inherit
+            system
+            src
+            buildType
+            cargoBuildFlags
+            cargoTestFlags
+            doCheck
+            nativeBuildInputs
+            nativeCheckInputs
+            postInstall
+            __darwinAllowLocalNetworking
+            ;
+          inherit (cargoLock) lockFile;
+          inherit (host) PATH CARGO_HOME CARGO_TARGET_DIR;
+          builder = "/bin/sh";
+          args = [
+            "-eu"
+            ./build.sh
+          ];
+        }
+        // {
+          inherit pname version meta;
+        };
+
+      mkShell =
+        system:
+        { packages }:
+        derivation {
+          name = "nix-shell";
+          inherit system packages;
+          builder = "/bin/sh";
+        };
+
+      # Packages that the flake only names.
+      named = [
+        "cacert"
+        "cargo"
+        "cargo-deny"
+        "cargo-insta"
+        "clippy"
+        "installShellFiles"
+        "python3"
+        "rust-analyzer"
+        "rustc"
+        "rustfmt"
+      ];
+    in
+    {
+      inherit lib;
+      legacyPackages = lib.genAttrs [ "x86_64-linux" "aarch64-linux" "aarch64-darwin" ] (
+        system:
+        lib.genAttrs named (name: name)
+        // {
+          mkShell = mkShell system;
+          rustPlatform.buildRustPackage = buildRustPackage system;
+        }
+      );
+    };
+}

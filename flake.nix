@@ -1,0 +1,104 @@
+{
+  description = "An MCP server for Proxmox VE whose writes are gated";
+
+  inputs.nixpkgs.url = "github:NixOS/nixpkgs/nixos-26.05";
+
+  outputs =
+    { self, nixpkgs }:
+    let
+      inherit (nixpkgs) lib;
+      systems = [
+        "x86_64-linux"
+        "aarch64-linux"
+        "aarch64-darwin"
+      ];
+      forEachSystem = f: lib.genAttrs systems (system: f nixpkgs.legacyPackages.${system});
+
+      workspace = {
+        pname = "proxmox-mcp";
+        inherit ((lib.importTOML ./Cargo.toml).workspace.package) version;
+        src = self;
+        cargoLock.lockFile = ./Cargo.lock;
+        cargoBuildFlags = [
+          "--package=proxmox-mcp"
+          "--package=fake-pve"
+        ];
+      };
+
+      # One build holds every program. The tests are a check of their own, so that `nix run` does not wait for them.
+      programs =
+        pkgs:
+        pkgs.rustPlatform.buildRustPackage (
+          workspace
+          // {
+            doCheck = false;
+            nativeBuildInputs = [ pkgs.installShellFiles ];
+            postInstall = ''
+              for shell in bash zsh fish; do
+                "$out/bin/proxmoxctl" completions "$shell" >"proxmoxctl.$shell"
+                installShellCompletion "proxmoxctl.$shell"
+              done
+            '';
+            meta = {
+              description = "An MCP server for Proxmox VE whose writes are gated";
+              license = lib.licenses.mit;
+              mainProgram = "proxmox-mcp";
+            };
+          }
+        );
+    in
+    {
+      packages = forEachSystem (
+        pkgs:
+        let
+          default = programs pkgs;
+          running = mainProgram: description: lib.addMetaAttrs { inherit mainProgram description; } default;
+        in
+        {
+          inherit default;
+          proxmoxctl = running "proxmoxctl" "A read-only command line for Proxmox VE";
+          fake-pve = running "fake-pve" "A stateful emulator of the Proxmox VE API";
+        }
+      );
+
+      apps = lib.mapAttrs (
+        _system:
+        lib.mapAttrs (
+          _name: package: {
+            type = "app";
+            program = lib.getExe package;
+            meta = { inherit (package.meta) description; };
+          }
+        )
+      ) self.packages;
+
+      checks = forEachSystem (pkgs: {
+        programs = programs pkgs;
+        tests = pkgs.rustPlatform.buildRustPackage (
+          workspace
+          // {
+            pname = "proxmox-mcp-tests";
+            buildType = "debug";
+            cargoTestFlags = [ "--workspace" ];
+            nativeCheckInputs = [ pkgs.cacert ];
+            __darwinAllowLocalNetworking = true;
+          }
+        );
+      });
+
+      devShells = forEachSystem (pkgs: {
+        default = pkgs.mkShell {
+          packages = [
+            pkgs.cargo
+            pkgs.cargo-deny
+            pkgs.cargo-insta
+            pkgs.clippy
+            pkgs.python3
+            pkgs.rust-analyzer
+            pkgs.rustc
+            pkgs.rustfmt
+          ];
+        };
+      });
+    };
+}
