@@ -18,7 +18,8 @@ use serde_json::{Map, Value};
 
 pub use calendar::CalendarEvent;
 pub use format::check_format;
-use property::{Errors, Flag, Properties};
+use property::{Errors, Flag};
+pub(crate) use property::{Properties, scalar};
 
 /// The API as Proxmox describes it. A clone shares the tree and its compiled patterns.
 #[derive(Clone)]

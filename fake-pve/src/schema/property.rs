@@ -9,11 +9,11 @@ use serde_json::{Map, Value};
 use super::format::check_format;
 use super::pattern::Pattern;
 
-pub(super) type Errors = BTreeMap<String, String>;
+pub(crate) type Errors = BTreeMap<String, String>;
 
 /// The parameters of a route, or the keys of a property string.
 #[derive(Default, Deserialize)]
-pub(super) struct Properties(BTreeMap<String, Property>);
+pub(crate) struct Properties(BTreeMap<String, Property>);
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -243,7 +243,7 @@ impl Property {
 }
 
 /// A string or a number as Perl sees it: as text.
-pub(super) fn scalar(value: &Value) -> Option<Cow<'_, str>> {
+pub(crate) fn scalar(value: &Value) -> Option<Cow<'_, str>> {
     match value {
         Value::String(text) => Some(text.into()),
         Value::Number(number) => Some(number.to_string().into()),

@@ -1,0 +1,207 @@
+//! What guests are doing: the lists of a node, `status/current`, metrics and container interfaces.
+
+use serde_json::Value;
+
+use crate::api::param::{Param, choice, flag};
+use crate::api::{Call, Route, joined, row};
+use crate::error::ApiResult;
+use crate::state::State;
+use crate::state::guest::{Guest, Kind, Power, Vmid};
+use crate::state::values::{Props, Size, Version, key_index};
+
+const CURRENT: Route =
+    Route::get("/nodes/{node}/qemu/{vmid}/status/current", current).needs_on_guest("VM.Audit");
+const METRICS: Route = Route::get("/nodes/{node}/qemu/{vmid}/rrddata", metrics)
+    .needs_on_guest("VM.Audit")
+    .unproxied()
+    .params(RRD_PARAMS);
+pub const RRD_PARAMS: &[Param] =
+    &[choice("timeframe", "hour day week month year").required(), choice("cf", "AVERAGE MAX")];
+
+pub const ROUTES: &[Route] = &[
+    Route::get("/nodes/{node}/qemu", list).params(&[flag("full")]),
+    Route::get("/nodes/{node}/lxc", list),
+    CURRENT,
+    CURRENT.at("/nodes/{node}/lxc/{vmid}/status/current"),
+    METRICS,
+    METRICS.at("/nodes/{node}/lxc/{vmid}/rrddata"),
+    Route::get("/nodes/{node}/lxc/{vmid}/interfaces", interfaces).needs_on_guest("VM.Audit"),
+];
+
+fn list(state: &mut State, call: &Call) -> ApiResult {
+    let kind = call.kind();
+    // Proxmox lists them in no order.
+    let guests = state.guests(kind).iter().rev().filter(|(vmid, guest)| {
+        guest.node == call.node() && state.allows(&call.who, &format!("/vms/{vmid}"), "VM.Audit")
+    });
+    Ok(guests.map(|(vmid, guest)| summary(state, kind, *vmid, guest, call.flag("full"))).collect())
+}
+
+fn current(state: &mut State, call: &Call) -> ApiResult {
+    let at = call.guest();
+    let guest = state.guest(&at)?;
+    let ha = match state.ha.resources.get(&at.kind.service_id(at.vmid)) {
+        Some(resource) => {
+            row! { "managed": 1, "state": resource.reported_state(), "group": resource.options.text("group") }
+        }
+        None => row! { "managed": 0 },
+    };
+    let extras = row! { "ha": ha, "agent": guest.agent_enabled().then_some(1) };
+    Ok(joined(summary(state, at.kind, at.vmid, guest, true), extras))
+}
+
+/// `full` adds what only QEMU itself can tell.
+fn summary(state: &State, kind: Kind, vmid: Vmid, guest: &Guest, full: bool) -> Value {
+    let running = guest.is_running();
+    let common = row! {
+        "vmid": vmid, "name": guest.name(kind, vmid), "status": if running { "running" } else { "stopped" },
+        "cpus": guest.cpus(), "pid": running.then_some(vmid % 100_000 + 2000), "tags": guest.config.text("tags"),
+        "lock": guest.lock(), "template": guest.is_template().then_some(1),
+    };
+    let mut row = joined(common, Figures::of(state, kind, vmid, guest).row());
+    if running && state.version == Version::V9 {
+        PRESSURES.iter().for_each(|key| row[key] = kind.pick(0.into(), "0.00".into()));
+    }
+    let particular = match kind {
+        Kind::Lxc => {
+            row! { "type": "lxc", "swap": 0, "maxswap": Size::mib(guest.config.number("swap").unwrap_or(512)) }
+        }
+        Kind::Qemu if !full => Value::Null,
+        Kind::Qemu if !running => row! { "qmpstatus": "stopped" },
+        Kind::Qemu => {
+            let qemu = if state.version == Version::V9 { "10.1" } else { "9.2" };
+            row! {
+                "qmpstatus": if guest.status == Power::Paused { "paused" } else { "running" },
+                "running-qemu": format!("{qemu}.2"), "running-machine": format!("pc-i440fx-{qemu}+pve0"),
+                "balloon": guest.max_memory(), "proxmox-support": { "pbs-dirty-bitmap": true },
+            }
+        }
+    };
+    joined(row, particular)
+}
+
+const PRESSURES: [&str; 6] = [
+    "pressurecpufull",
+    "pressurecpusome",
+    "pressureiofull",
+    "pressureiosome",
+    "pressurememoryfull",
+    "pressurememorysome",
+];
+
+/// A guest's measurements. Those that the cluster file leaves out follow from its id, so that runs repeat.
+pub struct Figures {
+    cpu: f64,
+    mem: u64,
+    memhost: Option<u64>,
+    maxmem: Size,
+    disk: u64,
+    maxdisk: Size,
+    uptime: u64,
+    /// Bytes a second, from which all traffic is scaled.
+    rate: u64,
+}
+
+impl Figures {
+    pub fn of(state: &State, kind: Kind, vmid: Vmid, guest: &Guest) -> Self {
+        let (maxmem, maxdisk, spread) =
+            (guest.max_memory(), guest.boot_disk_size(), u64::from(vmid) * 37 % 41);
+        let if_running = |figure: u64| if guest.is_running() { figure } else { 0 };
+        let mem = if_running(guest.mem.map_or(maxmem.0 / 100 * (25 + spread), |mem| mem.0));
+        Self {
+            cpu: if guest.status == Power::Running {
+                guest.cpu.unwrap_or((4 + spread) as f64 / 1024.0)
+            } else {
+                0.0
+            },
+            mem,
+            memhost: (state.version == Version::V9).then_some(kind.pick(mem, 0)),
+            maxmem,
+            disk: kind.pick(0, if_running(maxdisk.0 / 100 * (15 + spread))),
+            maxdisk,
+            uptime: guest.uptime(state.now).unsigned_abs(),
+            rate: if_running(300 + 50 * spread),
+        }
+    }
+
+    pub fn row(&self) -> Value {
+        let traffic = self.rate * self.uptime;
+        // Perl writes a zero without a decimal point.
+        let cpu = if self.cpu == 0.0 { Value::from(0) } else { self.cpu.into() };
+        row! {
+            "cpu": cpu, "mem": self.mem, "memhost": self.memhost, "maxmem": self.maxmem, "disk": self.disk,
+            "maxdisk": self.maxdisk, "uptime": self.uptime, "netin": traffic * 2, "netout": traffic,
+            "diskread": traffic * 3, "diskwrite": traffic * 8,
+        }
+    }
+}
+
+/// The times of an RRD's rows, oldest first.
+pub fn sample_times(state: &State, timeframe: &str) -> impl Iterator<Item = i64> + use<> {
+    let (step, count) = match (state.version, timeframe) {
+        (Version::V9, "hour") => (60, 60),
+        (Version::V9, "day") => (60, 1440),
+        (Version::V9, "week") => (1800, 336),
+        (Version::V9, "month") => (1800, 1440),
+        (Version::V9, _) => (21_600, 1440),
+        (Version::V8, "hour") => (60, 70),
+        (Version::V8, "day") => (1800, 70),
+        (Version::V8, "week") => (10_800, 70),
+        (Version::V8, "month") => (43_200, 70),
+        (Version::V8, _) => (604_800, 70),
+    };
+    let newest = state.now.0 / step * step;
+    (0..count).rev().map(move |age| newest - age * step)
+}
+
+fn metrics(state: &mut State, call: &Call) -> ApiResult {
+    let (kind, vmid) = (call.kind(), call.vmid());
+    let guest = state.guests(kind).get(&vmid).ok_or_else(|| {
+        crate::ApiError::failed(format!("RRD error: opening 'pve2-vm/{vmid}': No such file or directory"))
+    })?;
+    let figures = Figures::of(state, kind, vmid, guest);
+    let rows = sample_times(state, call.given("timeframe")).map(|time| {
+        let limits = row! { "time": time, "maxcpu": guest.cpus(), "maxmem": figures.maxmem, "maxdisk": figures.maxdisk, "disk": figures.disk };
+        // There are no samples from while it was off.
+        if guest.started.is_none_or(|started| time < started.0) {
+            return limits;
+        }
+        let swing = if call.text("cf") == Some("MAX") { 1.5 } else { 0.75 + (time / 60 % 11) as f64 / 20.0 };
+        let (mem, rate) = (figures.mem as f64 * (0.9 + swing / 15.0), figures.rate as f64 * swing);
+        let mut row = joined(limits, row! {
+            "cpu": figures.cpu * swing, "mem": mem, "memhost": figures.memhost.filter(|_| kind == Kind::Qemu),
+            "netin": rate * 2.0, "netout": rate, "diskread": rate * 3.0, "diskwrite": rate * 8.0,
+        });
+        PRESSURES.iter().filter(|_| state.version == Version::V9).for_each(|key| row[key] = 0.into());
+        row
+    });
+    Ok(rows.collect())
+}
+
+fn interfaces(state: &mut State, call: &Call) -> ApiResult {
+    let guest = state.guest(&call.guest())?;
+    if !guest.is_running() {
+        return Ok(Value::Null);
+    }
+    let mut rows = vec![interface("lo", "00:00:00:00:00:00", Some("127.0.0.1/8"), "::1/128")];
+    let mut leased = Some(format!("{}/24", guest.address(call.vmid())));
+    for (_, nic) in guest.config.iter().filter(|(key, _)| key_index(key, "net").is_some()) {
+        let (nic, lease) = (Props::parse(nic, "name"), leased.take());
+        let ipv4 = nic.text("ip").and_then(|ip| if ip.contains('/') { Some(ip) } else { lease.as_deref() });
+        let mac = nic.text("hwaddr").unwrap_or_default().to_lowercase();
+        let link_local = format!("fe80::be24:11ff:fe00:{:x}/64", call.vmid() % 0x1_0000);
+        rows.push(interface(nic.text("name").unwrap_or("eth0"), &mac, ipv4, &link_local));
+    }
+    Ok(rows.into())
+}
+
+fn interface(name: &str, mac: &str, ipv4: Option<&str>, ipv6: &str) -> Value {
+    let addresses = [("inet", ipv4), ("inet6", Some(ipv6))].into_iter().filter_map(|(family, network)| {
+        let (address, prefix) = network?.split_once('/')?;
+        Some(row! { "ip-address": address, "ip-address-type": family, "prefix": prefix })
+    });
+    row! {
+        "name": name, "hwaddr": mac, "hardware-address": mac, "inet": ipv4, "inet6": ipv6,
+        "ip-addresses": addresses.collect::<Vec<_>>(),
+    }
+}

@@ -1,0 +1,174 @@
+//! A running emulator, and the handle by which tests watch and steer it.
+
+use std::collections::BTreeMap;
+use std::io::Write as _;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use tempfile::NamedTempFile;
+use tokio::net::TcpListener;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use crate::error::Error;
+use crate::fault::{Fault, Faults};
+use crate::journal::Journal;
+use crate::schema::ApiSchema;
+use crate::state::values::Version;
+use crate::state::{Cluster, State};
+use crate::wire::{self, tls::Identity};
+
+/// Serves until it is dropped.
+pub struct FakePve {
+    shared: Arc<Shared>,
+    address: SocketAddr,
+    ca_file: NamedTempFile,
+    _stop: DropGuard,
+}
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// A free loopback port by default.
+    pub listen: SocketAddr,
+    /// In place of the cluster's own.
+    pub version: Option<Version>,
+    /// Also check each request against Proxmox's own schema.
+    pub api_schema: Option<ApiSchema>,
+    /// Added to every reply.
+    pub latency: Duration,
+    /// The wall time that every task takes at least.
+    pub task_time: Duration,
+    /// Turn it off where nobody takes the journal, which would grow without bound.
+    pub journal: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            listen: (Ipv4Addr::LOCALHOST, 0).into(),
+            version: None,
+            api_schema: None,
+            latency: Duration::ZERO,
+            task_time: Duration::ZERO,
+            journal: true,
+        }
+    }
+}
+
+impl FakePve {
+    pub async fn start(cluster: Cluster, options: Options) -> Result<Self, Error> {
+        let listening = format!("listen on {}", options.listen);
+        let listener = TcpListener::bind(options.listen).await.map_err(Error::while_trying(&listening))?;
+        let address = listener.local_addr().map_err(Error::while_trying(&listening))?;
+        let identity = Identity::generate(cluster.entry_node(), address.ip())?;
+        let ca_file = tempfile::Builder::new()
+            .prefix("fake-pve-ca-")
+            .suffix(".pem")
+            .tempfile()
+            .and_then(|mut file| file.write_all(identity.ca_pem.as_bytes()).map(|()| file))
+            .map_err(Error::while_trying("write the CA certificate to a temporary file"))?;
+        let shared = Arc::new(Shared {
+            state: Mutex::new(fresh_state(cluster, &options)),
+            faults: Mutex::default(),
+            fingerprint: identity.fingerprint,
+            options,
+        });
+        let stop = CancellationToken::new();
+        tokio::spawn(wire::serve(listener, identity.acceptor, shared.clone(), stop.clone()));
+        Ok(Self { shared, address, ca_file, _stop: stop.drop_guard() })
+    }
+
+    /// Every variable that proxmox-mcp needs to use this emulator, and nothing but this emulator.
+    pub fn env(&self) -> BTreeMap<String, String> {
+        let state = self.shared.state();
+        let variables = [
+            ("PROXMOX_URL", self.url()),
+            ("PROXMOX_TOKEN_ID", state.login.token.clone()),
+            ("PROXMOX_TOKEN_SECRET", state.token_secret(&state.login.token)),
+            ("PROXMOX_CA_FILE", self.ca_file.path().display().to_string()),
+        ];
+        variables.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
+    }
+
+    /// Where to connect; loopback when it listens on every address.
+    pub fn address(&self) -> SocketAddr {
+        let everywhere = self.address.ip().is_unspecified();
+        if everywhere { (Ipv4Addr::LOCALHOST, self.address.port()).into() } else { self.address }
+    }
+
+    pub fn url(&self) -> String {
+        format!("https://{}", self.address())
+    }
+
+    /// Of the certificate that it serves, as Proxmox displays it.
+    pub fn fingerprint(&self) -> &str {
+        &self.shared.fingerprint
+    }
+
+    /// Gives what happened since the last call.
+    pub fn take_journal(&self) -> Journal {
+        std::mem::take(&mut self.shared.state().journal)
+    }
+
+    pub fn inject(&self, fault: Fault) {
+        self.shared.faults().add(fault);
+    }
+
+    /// Removes all faults, and gives those that never fired.
+    pub fn clear_faults(&self) -> Vec<Fault> {
+        self.shared.faults().clear()
+    }
+
+    /// Runs to their end the tasks that will end.
+    pub fn settle(&self) {
+        self.shared.state().settle();
+    }
+
+    /// The cluster as it is now, in the shape of its file.
+    pub fn state(&self) -> serde_json::Value {
+        self.shared.state().to_value()
+    }
+
+    /// The cluster as it is now.
+    pub fn cluster(&self) -> Cluster {
+        self.shared.state().cluster.clone()
+    }
+
+    /// Changes the live cluster as someone else would: the journal does not see it.
+    pub fn merge(&self, overlay: toml::Table) -> Result<(), Error> {
+        self.shared.state().merge(overlay)
+    }
+
+    /// Starts afresh with another cluster, on the same listeners.
+    pub fn reset(&self, cluster: Cluster) {
+        *self.shared.state() = fresh_state(cluster, &self.shared.options);
+        self.clear_faults();
+    }
+}
+
+fn fresh_state(mut cluster: Cluster, options: &Options) -> State {
+    cluster.version = options.version.unwrap_or(cluster.version);
+    State::new(cluster, options.task_time)
+}
+
+/// What the listeners and the handle have in common.
+pub(crate) struct Shared {
+    state: Mutex<State>,
+    faults: Mutex<Faults>,
+    pub fingerprint: String,
+    pub options: Options,
+}
+
+impl Shared {
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        if !self.options.journal {
+            state.journal = Journal::default();
+        }
+        state
+    }
+
+    pub fn faults(&self) -> MutexGuard<'_, Faults> {
+        self.faults.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,168 @@
+//! Cluster files: loading one, merging an overlay into it, and saying where a mistake is.
+
+mod complete;
+
+use std::io::Read as _;
+
+use serde_json::Value;
+use serde_path_to_error::Segment;
+use toml::de::{DeTable, DeValue};
+
+use crate::error::Error;
+use crate::state::Cluster;
+
+/// The version of the file format.
+const FORMAT: u32 = 1;
+
+/// In an overlay, this value takes its key away.
+const REMOVE: &str = "<remove>";
+
+const BUILT_IN: &[(&str, &str)] = &[("homelab", include_str!("../../clusters/homelab.toml"))];
+
+impl Cluster {
+    /// Loads a built-in cluster by name, or a cluster file by path.
+    pub fn load(name_or_file: &str) -> Result<Self, Error> {
+        if let Some((name, text)) = BUILT_IN.iter().find(|(name, _)| *name == name_or_file) {
+            return Self::parse(text, name);
+        }
+        let mut text = String::new();
+        std::fs::File::open(name_or_file)
+            .and_then(|file| encoding_rs_io::DecodeReaderBytes::new(file).read_to_string(&mut text))
+            .map_err(|cause| {
+                let names = BUILT_IN.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ");
+                Error::Cluster(format!(
+                    "cannot read cluster file `{name_or_file}`: {cause}; the built-in clusters are {names}"
+                ))
+            })?;
+        Self::parse(&text, name_or_file)
+    }
+
+    /// Reads the text of a cluster file; errors call it `origin`.
+    pub fn parse(text: &str, origin: &str) -> Result<Self, Error> {
+        let table: toml::Table = text.parse().map_err(|error: toml::de::Error| {
+            let line = line_at(text, error.span().map_or(0, |span| span.start));
+            Error::Cluster(format!("{origin}:{line}: {}", error.message()))
+        })?;
+        Self::from_table(table)
+            .map_err(|mistake| Error::Cluster(format!("{origin}:{}: {mistake}", mistake.line(text))))
+    }
+
+    /// Merges tables key by key; any other value replaces the old one, and `"<remove>"` takes its key away.
+    /// After an error the cluster is as it was.
+    pub fn merge(&mut self, overlay: toml::Table) -> Result<(), Error> {
+        if !overlay.is_empty() {
+            *self = self.merged(overlay).map_err(|mistake| Error::Cluster(mistake.to_string()))?;
+        }
+        Ok(())
+    }
+
+    /// The cluster in the shape of its file.
+    pub fn to_value(&self) -> Value {
+        let mut value = serde_json::to_value(self).unwrap_or_default();
+        drop_nulls(&mut value);
+        value
+    }
+
+    fn from_table(table: toml::Table) -> Result<Self, Mistake> {
+        if table.get("format").and_then(toml::Value::as_integer) != Some(FORMAT.into()) {
+            return Err(Mistake::new(
+                &["format"],
+                format!("this program reads files that say `format = {FORMAT}`"),
+            ));
+        }
+        Self::default().merged(table)
+    }
+
+    fn merged(&self, overlay: toml::Table) -> Result<Self, Mistake> {
+        let mut value = self.to_value();
+        merge_into(&mut value, overlay.into());
+        let mut merged: Self = serde_path_to_error::deserialize(value).map_err(|error| {
+            let keys = error.path().iter().filter_map(|segment| match segment {
+                Segment::Map { key } => Some(key.clone()),
+                Segment::Seq { index } => Some(index.to_string()),
+                _ => None,
+            });
+            Mistake { keys: keys.collect(), problem: error.inner().to_string() }
+        })?;
+        merged.complete(self)?;
+        Ok(merged)
+    }
+}
+
+fn merge_into(target: &mut Value, overlay: toml::Value) {
+    match overlay {
+        toml::Value::Table(table) => {
+            if !target.is_object() {
+                *target = Value::Object(serde_json::Map::new());
+            }
+            let Some(object) = target.as_object_mut() else { return };
+            for (key, value) in table {
+                if value.as_str() == Some(REMOVE) {
+                    object.remove(&key);
+                } else {
+                    merge_into(object.entry(key).or_insert(Value::Null), value);
+                }
+            }
+        }
+        toml::Value::Array(items) => {
+            let converted = items.into_iter().map(|item| {
+                let mut value = Value::Null;
+                merge_into(&mut value, item);
+                value
+            });
+            *target = converted.collect();
+        }
+        toml::Value::String(text) => *target = text.into(),
+        toml::Value::Integer(number) => *target = number.into(),
+        toml::Value::Float(number) => *target = number.into(),
+        toml::Value::Boolean(flag) => *target = flag.into(),
+        toml::Value::Datetime(time) => *target = time.to_string().into(),
+    }
+}
+
+fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Object(object) => {
+            object.retain(|_, value| !value.is_null());
+            object.values_mut().for_each(drop_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
+    }
+}
+
+/// What is wrong, and under which key.
+#[derive(Debug)]
+struct Mistake {
+    keys: Vec<String>,
+    problem: String,
+}
+
+impl Mistake {
+    fn new(keys: &[&str], problem: String) -> Self {
+        Self { keys: keys.iter().map(|key| (*key).to_owned()).collect(), problem }
+    }
+
+    /// The line of the deepest of its keys that the file has.
+    fn line(&self, text: &str) -> usize {
+        let Ok(root) = DeTable::parse(text) else { return 1 };
+        let root = DeValue::Table(root.into_inner());
+        let (mut value, mut offset) = (&root, 0);
+        for key in &self.keys {
+            let index = || value.get(key.parse::<usize>().ok()?);
+            let Some(inner) = value.get(key.as_str()).or_else(index) else { break };
+            (value, offset) = (inner.get_ref(), inner.span().start);
+        }
+        line_at(text, offset)
+    }
+}
+
+impl std::fmt::Display for Mistake {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}: {}", self.keys.join("."), self.problem)
+    }
+}
+
+fn line_at(text: &str, offset: usize) -> usize {
+    1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count()
+}

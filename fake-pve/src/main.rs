@@ -1,0 +1,89 @@
+//! The `fake-pve` command.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::{Args, Parser};
+use fake_pve::{ApiSchema, Cluster, FakePve, Options, Version};
+
+/// A stateful emulator of the Proxmox VE API.
+#[derive(Parser)]
+#[command(version)]
+enum Command {
+    /// Serve a cluster over HTTPS, and print the variables that a client needs as one line of JSON.
+    Serve(Serve),
+}
+
+#[derive(Args)]
+struct Serve {
+    /// A built-in cluster or a cluster file.
+    #[arg(long, value_name = "NAME|FILE", default_value = "homelab")]
+    cluster: String,
+    /// The address to bind; port 0 takes a free one.
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0")]
+    listen: SocketAddr,
+    /// 8.4 or 9.2, in place of the cluster's own.
+    #[arg(long, value_name = "VERSION")]
+    pve_version: Option<Version>,
+    /// Also check each request against Proxmox's schema: a node's apidoc.js, or the JSON in it.
+    #[arg(long, value_name = "FILE")]
+    api_schema: Option<PathBuf>,
+    /// Delay every reply.
+    #[arg(long, value_name = "MS", default_value_t = 0)]
+    latency_ms: u32,
+    /// Make every task take this long.
+    #[arg(long, value_name = "MS", default_value_t = 0)]
+    task_ms: u32,
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let Command::Serve(arguments) = Command::parse();
+    match serve(arguments).await {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("fake-pve: {error}");
+            ExitCode::from(2)
+        }
+    }
+}
+
+async fn serve(arguments: Serve) -> Result<(), Box<dyn std::error::Error>> {
+    // Listen for signals first, so that none can leave the temporary files behind.
+    let stop = stop_signal()?;
+    let options = Options {
+        listen: arguments.listen,
+        version: arguments.pve_version,
+        api_schema: arguments.api_schema.as_deref().map(ApiSchema::load).transpose()?,
+        latency: Duration::from_millis(arguments.latency_ms.into()),
+        task_time: Duration::from_millis(arguments.task_ms.into()),
+        journal: false,
+    };
+    let pve = FakePve::start(Cluster::load(&arguments.cluster)?, options).await?;
+    println!("{}", serde_json::json!({ "env": pve.env() }));
+    stop.await;
+    Ok(())
+}
+
+#[cfg(unix)]
+fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
+
+#[cfg(windows)]
+fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+    let mut interrupt = tokio::signal::windows::ctrl_c()?;
+    Ok(async move {
+        interrupt.recv().await;
+    })
+}

@@ -1,0 +1,99 @@
+//! Nodes, and the quorum that they form.
+
+use serde::{Deserialize, Serialize};
+
+use super::Cluster;
+use super::values::{Size, Time};
+use crate::error::{ApiError, ApiResult};
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Node {
+    pub status: NodeStatus,
+    /// When an offline node sent its last report; the moment of loading unless given.
+    pub offline_since: Option<Time>,
+    pub ip: Option<String>,
+    pub booted: Option<Time>,
+    pub maxcpu: u32,
+    /// Load, from 0 to 1.
+    pub cpu: f64,
+    pub maxmem: Size,
+    pub mem: Size,
+    pub maxdisk: Size,
+    pub disk: Size,
+    pub bridges: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum NodeStatus {
+    Online,
+    Offline,
+}
+
+impl Default for Node {
+    fn default() -> Self {
+        Self {
+            status: NodeStatus::Online,
+            offline_since: None,
+            ip: None,
+            booted: None,
+            maxcpu: 16,
+            cpu: 0.04,
+            maxmem: Size::gib(64),
+            mem: Size::gib(16),
+            maxdisk: Size::gib(96),
+            disk: Size::gib(12),
+            bridges: vec!["vmbr0".into()],
+        }
+    }
+}
+
+impl Node {
+    pub fn is_online(&self) -> bool {
+        self.status == NodeStatus::Online
+    }
+
+    pub fn uptime(&self, now: Time) -> i64 {
+        self.booted.map_or(0, |booted| now.since(booted).max(0))
+    }
+}
+
+/// Seconds for which the cluster believes a node's last report.
+const REPORT_LIFETIME: i64 = 300;
+
+impl Cluster {
+    pub fn node(&self, name: &str) -> ApiResult<&Node> {
+        self.nodes.get(name).ok_or_else(|| {
+            ApiError::failed(format!(
+                "hostname lookup '{name}' failed - failed to get address info for: {name}: Name or service not known"
+            ))
+        })
+    }
+
+    /// The node that clients dial.
+    pub fn entry_node(&self) -> &str {
+        self.settings.entry_node.as_ref().or(self.nodes.keys().next()).map_or("", String::as_str)
+    }
+
+    pub fn is_online(&self, node: &str) -> bool {
+        self.nodes.get(node).is_some_and(Node::is_online)
+    }
+
+    /// Whether the cluster still shows what the node last said about its guests and storages.
+    pub fn has_report_of(&self, node: &str) -> bool {
+        self.nodes.get(node).is_some_and(|node| {
+            node.is_online()
+                || node.offline_since.is_some_and(|since| self.now.since(since) < REPORT_LIFETIME)
+        })
+    }
+
+    pub fn is_quorate(&self) -> bool {
+        let online = || self.nodes.values().filter(|node| node.is_online()).count();
+        self.quorate.unwrap_or_else(|| online() * 2 > self.nodes.len())
+    }
+
+    pub fn check_quorum(&self) -> ApiResult<()> {
+        if self.is_quorate() { Ok(()) } else { Err(ApiError::failed("cluster not ready - no quorum?")) }
+    }
+}

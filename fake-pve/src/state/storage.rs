@@ -1,0 +1,113 @@
+//! Storage definitions, and what each can do on a node.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::Cluster;
+use super::values::{Props, Size, split_list};
+use super::volumes::SHARED;
+use crate::error::{ApiError, ApiResult, ensure};
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Storage {
+    /// The plugin: `dir`, `lvmthin`, `zfspool`, `nfs`, `pbs`, ...
+    #[serde(rename = "type")]
+    pub plugin: String,
+    /// Content types, separated by commas.
+    pub content: String,
+    pub shared: bool,
+    pub disable: bool,
+    /// The nodes that have it; all when empty.
+    pub nodes: Vec<String>,
+    /// Configured, but not reachable.
+    pub offline: bool,
+    pub total: Option<Size>,
+    /// The sum of its volumes unless given.
+    pub used: Option<Size>,
+    /// Where a node differs from the above.
+    pub on: BTreeMap<String, NodeShare>,
+    /// The rest of its config, such as `path` or `prune-backups`.
+    pub options: Props,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct NodeShare {
+    pub offline: bool,
+    pub total: Option<Size>,
+    pub used: Option<Size>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Usage {
+    pub total: u64,
+    pub used: u64,
+}
+
+impl Usage {
+    pub fn available(self) -> u64 {
+        self.total.saturating_sub(self.used)
+    }
+}
+
+impl Storage {
+    pub fn holds(&self, content: &str) -> bool {
+        split_list(&self.content).any(|held| held == content)
+    }
+
+    pub fn is_on(&self, node: &str) -> bool {
+        self.nodes.is_empty() || self.nodes.iter().any(|name| name == node)
+    }
+
+    pub fn is_enabled_on(&self, node: &str) -> bool {
+        !self.disable && self.is_on(node)
+    }
+
+    pub fn is_active_on(&self, node: &str) -> bool {
+        self.is_enabled_on(node) && !self.offline && !self.on.get(node).is_some_and(|share| share.offline)
+    }
+
+    /// Whether its volumes are files in folders, and not block devices or datasets.
+    pub fn is_file_based(&self) -> bool {
+        matches!(self.plugin.as_str(), "dir" | "nfs" | "cifs" | "cephfs" | "glusterfs" | "btrfs")
+    }
+}
+
+impl Cluster {
+    pub fn storage_config(&self, id: &str) -> ApiResult<&Storage> {
+        self.storage.get(id).ok_or_else(|| ApiError::failed(format!("storage '{id}' does not exist")))
+    }
+
+    /// The storage, if `node` can use it now.
+    pub fn active_storage(&self, node: &str, id: &str) -> ApiResult<&Storage> {
+        let storage = self.storage_config(id)?;
+        ensure!(!storage.disable, "storage '{id}' is disabled");
+        ensure!(storage.is_on(node), "storage '{id}' is not available on node '{node}'");
+        ensure!(storage.is_active_on(node), "storage '{id}' is not online");
+        Ok(storage)
+    }
+
+    pub fn is_shared(&self, storage_or_volid: &str) -> bool {
+        let id = storage_or_volid.split(':').next().unwrap_or_default();
+        self.storage.get(id).is_some_and(|storage| storage.shared)
+    }
+
+    /// Under which key of `volumes` the storage's content lies, as seen from `node`.
+    pub fn place<'a>(&self, node: &'a str, storage_or_volid: &str) -> &'a str {
+        if self.is_shared(storage_or_volid) { SHARED } else { node }
+    }
+
+    pub fn usage(&self, node: &str, id: &str) -> Usage {
+        let Some(storage) = self.storage.get(id) else { return Usage::default() };
+        let share = storage.on.get(node);
+        let total = share.and_then(|share| share.total).or(storage.total).unwrap_or(Size::gib(1024)).0;
+        let of_volumes = || {
+            let volumes = self.volumes.on(self.place(node, id), id);
+            Size(volumes.fold(0, |sum, (_, volume)| volume.size.0.saturating_add(sum)))
+        };
+        let used = share.and_then(|share| share.used).or(storage.used).unwrap_or_else(of_volumes).0;
+        Usage { total, used: used.min(total) }
+    }
+}

@@ -1,0 +1,191 @@
+//! Disks, backups and files on storages. Every way to remove one is here, and says whether data is lost.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::guest::{Kind, Vmid};
+use super::values::{Props, Size, Time};
+use crate::journal::Effect;
+
+/// The place of volumes on shared storage. Every other place is a node's name.
+pub const SHARED: &str = "shared";
+
+/// Volumes by place, then by volume id.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(transparent)]
+pub struct Volumes {
+    places: BTreeMap<String, BTreeMap<String, Volume>>,
+    #[serde(skip)]
+    effects: Vec<Effect>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Volume {
+    pub size: Size,
+    /// A backup's name gives its time unless this does.
+    pub ctime: Option<Time>,
+    pub notes: Option<String>,
+    pub protected: bool,
+    /// The checksum that a download of this file would match.
+    pub checksum: Option<String>,
+    /// The config inside a backup; the guest's present one unless given.
+    pub config: Props,
+}
+
+impl Volumes {
+    pub fn get(&self, place: &str, volid: &str) -> Option<&Volume> {
+        self.places.get(place)?.get(volid)
+    }
+
+    /// The volumes of one storage.
+    pub fn on(&self, place: &str, storage: &str) -> impl Iterator<Item = (&String, &Volume)> + use<'_> {
+        self.starting_with(place, format!("{storage}:"))
+    }
+
+    pub fn starting_with(
+        &self,
+        place: &str,
+        prefix: String,
+    ) -> impl Iterator<Item = (&String, &Volume)> + use<'_> {
+        let from = self.places.get(place).map(|volumes| volumes.range(prefix.clone()..));
+        from.into_iter().flatten().take_while(move |(volid, _)| volid.starts_with(&prefix))
+    }
+
+    /// Writes a volume, over any of the same name.
+    pub fn insert(&mut self, place: &str, volid: &str, volume: Volume) {
+        self.erase(place, volid);
+        self.put(place, volid, volume);
+    }
+
+    /// Changes a volume's size or attributes.
+    pub fn update(&mut self, place: &str, volid: &str, change: impl FnOnce(&mut Volume)) {
+        let Some(original) = self.get(place, volid) else { return };
+        let mut volume = original.clone();
+        change(&mut volume);
+        if volume != *original {
+            self.put(place, volid, volume);
+        }
+    }
+
+    /// Destroys a volume. That is a loss, except for a cloud-init drive, which is rebuilt from the config.
+    pub fn erase(&mut self, place: &str, volid: &str) {
+        if self.discard(place, volid).is_some() && !Volid(volid).file_name().contains("-cloudinit") {
+            self.effects.push(Effect::lost(Volid(volid).subject(), Volid(volid).owner()));
+        }
+    }
+
+    /// Removes a volume whose data lives on elsewhere: a replica, the source of a move, memory that was resumed.
+    pub fn discard(&mut self, place: &str, volid: &str) -> Option<Volume> {
+        let volume = self.places.get_mut(place)?.remove(volid)?;
+        self.effects.push(Effect::changed(Volid(volid).subject(), Volid(volid).owner()));
+        Some(volume)
+    }
+
+    /// Moves or renames a volume, each end given as place and id. A replica at the destination gives way.
+    pub fn relocate(&mut self, from: (&str, &str), to: (&str, &str)) {
+        if from.1 != to.1 {
+            self.erase(to.0, to.1);
+        }
+        if let Some(volume) = self.discard(from.0, from.1) {
+            self.put(to.0, to.1, volume);
+        }
+    }
+
+    /// For loading a cluster, which is no effect.
+    pub(crate) fn untracked(&mut self) -> &mut BTreeMap<String, BTreeMap<String, Volume>> {
+        &mut self.places
+    }
+
+    pub(super) fn take_effects(&mut self) -> Vec<Effect> {
+        std::mem::take(&mut self.effects)
+    }
+
+    fn put(&mut self, place: &str, volid: &str, volume: Volume) {
+        self.places.entry(place.to_owned()).or_default().insert(volid.to_owned(), volume);
+        self.effects.push(Effect::changed(Volid(volid).subject(), Volid(volid).owner()));
+    }
+}
+
+/// What a volume id, `<storage>:<name>`, tells about its volume.
+#[derive(Clone, Copy, Debug)]
+pub struct Volid<'a>(pub &'a str);
+
+impl<'a> Volid<'a> {
+    pub fn storage(self) -> &'a str {
+        self.0.split(':').next().unwrap_or_default()
+    }
+
+    pub fn name(self) -> &'a str {
+        self.0.split_once(':').map_or("", |(_, name)| name)
+    }
+
+    pub fn file_name(self) -> &'a str {
+        self.name().rsplit('/').next().unwrap_or_default()
+    }
+
+    /// `backup`, `iso`, `vztmpl`, `import` or `snippets`; `None` for a guest's disk.
+    pub fn folder(self) -> Option<&'a str> {
+        let (folder, _) = self.name().split_once('/')?;
+        matches!(folder, "backup" | "iso" | "vztmpl" | "import" | "snippets").then_some(folder)
+    }
+
+    /// The guest that a disk or backup belongs to.
+    pub fn owner(self) -> Option<Vmid> {
+        match self.folder() {
+            None => self.file_name().split('-').nth(1)?.parse().ok(),
+            Some(_) => self.backup().map(|(_, vmid, _)| vmid),
+        }
+    }
+
+    /// The kind and id of a backup's guest, and the rest of its name.
+    pub fn backup(self) -> Option<(Kind, Vmid, &'a str)> {
+        let name = self.name().strip_prefix("backup/")?;
+        let mut parts = name.strip_prefix("vzdump-").map_or(name.splitn(3, '/'), |name| name.splitn(3, '-'));
+        let kind = match parts.next()? {
+            "qemu" | "vm" => Kind::Qemu,
+            "lxc" | "ct" => Kind::Lxc,
+            _ => return None,
+        };
+        Some((kind, parts.next()?.split('.').next()?.parse().ok()?, parts.next().unwrap_or_default()))
+    }
+
+    pub fn backup_time(self) -> Option<Time> {
+        let stamp = self.backup()?.2.split('.').next()?;
+        Time::parse("%Y_%m_%d-%H_%M_%S", stamp).or_else(|| Time::parse("%Y-%m-%dT%H:%M:%SZ", stamp))
+    }
+
+    /// Whether it is a template's disk, which linked clones build on.
+    pub fn is_base(self) -> bool {
+        self.folder().is_none() && self.file_name().starts_with("base")
+    }
+
+    /// The template's disk that a linked clone's disk builds on.
+    pub fn base(self) -> Option<String> {
+        let (end, _) = self
+            .0
+            .match_indices('/')
+            .find(|(end, _)| self.0.get(..*end).is_some_and(|id| Volid(id).is_base()))?;
+        self.0.get(..end).map(String::from)
+    }
+
+    pub fn format(self) -> &'a str {
+        let name = self.file_name();
+        match (self.folder(), self.backup()) {
+            (_, Some((kind, ..))) if !name.starts_with("vzdump-") => kind.pick("pbs-vm", "pbs-ct"),
+            (Some("backup"), _) => name.split_once('.').map_or("", |(_, suffix)| suffix),
+            (Some("iso"), _) => "iso",
+            (Some("snippets"), _) => "snippet",
+            (Some("vztmpl"), _) if name.ends_with(".zst") => "tzst",
+            (Some("vztmpl"), _) if name.ends_with(".xz") => "txz",
+            (Some("vztmpl"), _) => "tgz",
+            _ if name.starts_with("subvol-") || name.starts_with("basevol-") => "subvol",
+            _ => name.rsplit_once('.').map_or("raw", |(_, suffix)| suffix),
+        }
+    }
+
+    fn subject(self) -> String {
+        format!("{} {}", if self.folder() == Some("backup") { "backup" } else { "volume" }, self.0)
+    }
+}

@@ -1,0 +1,99 @@
+//! Writes a reply the way Proxmox's HTTP server does.
+
+use std::io::{self, Write as _};
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::Response;
+use flate2::{Compression, write::GzEncoder};
+use futures::{StreamExt as _, stream};
+use hyper::ext::ReasonPhrase;
+use serde_json::{Value, json};
+
+use crate::error::ApiError;
+use crate::state::values::Time;
+
+pub const JSON: &str = "application/json;charset=UTF-8";
+const COMPRESSED_ABOVE: usize = 1024;
+
+#[derive(Clone)]
+pub struct Reply {
+    pub status: u16,
+    /// The usual one for the status unless given.
+    pub reason: Option<String>,
+    pub content_type: Option<&'static str>,
+    pub body: Vec<u8>,
+    /// The connection breaks halfway through the body.
+    pub cut: bool,
+}
+
+impl Reply {
+    pub fn json(envelope: &Value) -> Self {
+        let body = serde_json::to_vec(envelope).unwrap_or_default();
+        Self { status: 200, reason: None, content_type: Some(JSON), body, cut: false }
+    }
+
+    /// An error of the HTTP layer.
+    pub fn plain(status: u16, text: &str) -> Self {
+        Self { status, reason: Some(text.into()), content_type: None, body: text.into(), cut: false }
+    }
+
+    pub fn error(error: ApiError) -> Self {
+        let ApiError { status, message, errors } = error;
+        let reason = message.lines().next().unwrap_or_default();
+        // A failed login or hop is told in the status line alone.
+        if matches!(status, 401 | 595..=599) {
+            return Self { body: Vec::new(), ..Self::plain(status, reason) };
+        }
+        let mut envelope = json!({ "data": null, "message": format!("{message}\n") });
+        if !errors.is_empty() {
+            envelope["errors"] = json!(errors);
+        }
+        Self { status, reason: Some(reason.into()), ..Self::json(&envelope) }
+    }
+
+    pub fn into_response(self, now: Time, accepts_gzip: bool) -> Response {
+        let compressed =
+            (accepts_gzip && self.body.len() > COMPRESSED_ABOVE).then(|| gzip(&self.body).ok()).flatten();
+        let mut response = Response::new(Body::empty());
+        *response.status_mut() =
+            StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        let reason = self.reason.map(|reason| reason.replace(char::is_control, " "));
+        if let Some(reason) = reason.and_then(|reason| ReasonPhrase::try_from(reason).ok()) {
+            response.extensions_mut().insert(reason);
+        }
+        let headers = response.headers_mut();
+        headers.insert(header::SERVER, HeaderValue::from_static("pve-api-daemon/3.0"));
+        headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("max-age=0"));
+        if let Ok(date) = now.format("%a, %d %b %Y %H:%M:%S GMT").parse() {
+            headers.insert(header::DATE, date);
+        }
+        if let Some(content_type) = self.content_type {
+            headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
+        }
+        if compressed.is_some() {
+            headers.insert(header::CONTENT_ENCODING, HeaderValue::from_static("gzip"));
+        }
+        let body = compressed.unwrap_or(self.body);
+        headers.insert(header::CONTENT_LENGTH, body.len().into());
+        *response.body_mut() = if self.cut { first_half(body) } else { body.into() };
+        response
+    }
+}
+
+fn gzip(body: &[u8]) -> io::Result<Vec<u8>> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+    encoder.write_all(body)?;
+    encoder.finish()
+}
+
+fn first_half(mut body: Vec<u8>) -> Body {
+    body.truncate(body.len() / 2);
+    let breakage = stream::once(async {
+        // The pause makes hyper flush the first half.
+        tokio::time::sleep(Duration::from_millis(1)).await;
+        Err(io::Error::from(io::ErrorKind::ConnectionAborted))
+    });
+    Body::from_stream(stream::iter([Ok(body)]).chain(breakage))
+}
