@@ -1,1 +1,18 @@
 //! An MCP server for Proxmox VE whose writes are gated.
+//!
+//! A tool in [`tools`] only reads, and returns an answer or a plan. The [`engine`] checks the gate before it lets
+//! a tool read, and it alone applies a plan. [`mcp`] serves the tool list over stdio.
+
+pub mod config;
+#[cfg(feature = "demo")]
+mod demo;
+pub mod engine;
+pub mod error;
+pub mod ids;
+pub mod launch;
+pub mod mcp;
+pub mod pve;
+pub mod tools;
+
+pub use config::Config;
+pub use engine::{Approval, Caller, Engine, Question, Reply, Response};

@@ -1,1 +1,5 @@
-fn main() {}
+//! The MCP server.
+
+fn main() -> std::process::ExitCode {
+    proxmox_mcp::mcp::main()
+}

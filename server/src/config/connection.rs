@@ -1,0 +1,160 @@
+//! Where the API is, how its certificate is trusted, and the token.
+
+use std::fmt;
+
+use rustls::{
+    RootCertStore,
+    pki_types::{CertificateDer, pem::PemObject},
+};
+use secrecy::SecretString;
+use url::Url;
+
+use super::{ConfigError, Vars};
+
+#[derive(Debug)]
+pub struct Connection {
+    /// What comes before `/api2/json`, with no query or fragment.
+    pub url: Url,
+    pub token_id: String,
+    pub token_secret: SecretString,
+    pub trust: Trust,
+}
+
+#[derive(Clone, Debug)]
+pub enum Trust {
+    SystemRoots,
+    OwnCa(RootCertStore),
+    Pinned(Fingerprint),
+    Anything,
+}
+
+/// The SHA-256 of a certificate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Fingerprint(pub [u8; 32]);
+
+impl fmt::Display for Fingerprint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.map(|byte| format!("{byte:02X}")).join(":"))
+    }
+}
+
+impl Connection {
+    pub(super) fn read(vars: Vars) -> Result<Self, ConfigError> {
+        Ok(Self {
+            url: url(vars)?,
+            token_id: token_id(vars)?,
+            token_secret: secret(vars)?,
+            trust: trust(vars)?,
+        })
+    }
+}
+
+// None of these messages repeats the value: a secret pasted into the wrong variable must not reach a log.
+
+fn url(vars: Vars) -> Result<Url, ConfigError> {
+    const NAME: &str = "PROXMOX_URL";
+    const EXPECTED: &str = "the address of a node, such as https://pve.example:8006";
+    let invalid = |cause: &dyn fmt::Display| ConfigError::new(NAME, format!("{cause}; expected {EXPECTED}"));
+    let value = vars.required(NAME, EXPECTED)?;
+    let mut url = if value.contains("://") {
+        Url::parse(value)
+    } else {
+        // Under a scheme with no default port, `port` tells whether one was typed.
+        Url::parse(&format!("bare://{value}")).and_then(|bare| {
+            let (host, port) = (bare.host_str().unwrap_or_default(), bare.port().unwrap_or(8006));
+            Url::parse(&format!("https://{host}:{port}{}", bare.path()))
+        })
+    }
+    .map_err(|cause| invalid(&cause))?;
+    if !matches!(url.scheme(), "https" | "http") {
+        return Err(invalid(&"the scheme is neither https nor http"));
+    }
+    if !url.username().is_empty() || url.password().is_some() {
+        return Err(invalid(&"it holds a login, which belongs in PROXMOX_TOKEN_ID and PROXMOX_TOKEN_SECRET"));
+    }
+    // A reverse proxy may add a prefix, so only the API's own part of the path goes.
+    let prefix = url.path().split("/api2").next().unwrap_or_default().trim_end_matches('/').to_owned();
+    url.set_path(&prefix);
+    url.set_query(None);
+    url.set_fragment(None);
+    Ok(url)
+}
+
+fn token_id(vars: Vars) -> Result<String, ConfigError> {
+    const NAME: &str = "PROXMOX_TOKEN_ID";
+    const EXPECTED: &str = "user@realm!name, such as root@pam!mcp";
+    let value = vars.required(NAME, EXPECTED)?;
+    let value = value.strip_prefix("PVEAPIToken=").unwrap_or(value);
+    let is_word =
+        |word: &str| !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
+    let is_token = value.rsplit_once('!').is_some_and(|(user, token)| {
+        let is_user = |(name, realm): (&str, &str)| {
+            !name.is_empty()
+                && !name.contains(|c: char| c.is_whitespace() || c.is_control())
+                && is_word(realm)
+        };
+        user.rsplit_once('@').is_some_and(is_user) && is_word(token)
+    });
+    if !is_token {
+        return Err(ConfigError::new(NAME, format!("expected {EXPECTED}, without the secret")));
+    }
+    Ok(value.to_owned())
+}
+
+fn secret(vars: Vars) -> Result<SecretString, ConfigError> {
+    const NAME: &str = "PROXMOX_TOKEN_SECRET";
+    const FILE: &str = "PROXMOX_TOKEN_SECRET_FILE";
+    const EXPECTED: &str = "the token's secret, a UUID that Proxmox shows once";
+    let file_text = vars.file_text(FILE)?;
+    let (name, secret) = match &file_text {
+        Some(_) if vars.get(NAME).is_some() => {
+            return Err(ConfigError::new(FILE, format!("{NAME} is set too; set only one of them")));
+        }
+        Some(text) => (FILE, text.trim()),
+        None => (NAME, vars.required(NAME, &format!("{EXPECTED} (or set {FILE})"))?),
+    };
+    if secret.is_empty() || !secret.bytes().all(|byte| byte.is_ascii_graphic()) {
+        return Err(ConfigError::new(name, format!("expected only {EXPECTED}")));
+    }
+    Ok(secret.into())
+}
+
+/// The strictest setting wins, so that a leftover `PROXMOX_TLS_INSECURE` cannot undo a pin.
+fn trust(vars: Vars) -> Result<Trust, ConfigError> {
+    let insecure = vars.permission("PROXMOX_TLS_INSECURE");
+    Ok(match (fingerprint(vars)?, own_ca(vars)?) {
+        (Some(pin), _) => Trust::Pinned(pin),
+        (None, Some(roots)) => Trust::OwnCa(roots),
+        (None, None) if insecure => Trust::Anything,
+        (None, None) => Trust::SystemRoots,
+    })
+}
+
+fn fingerprint(vars: Vars) -> Result<Option<Fingerprint>, ConfigError> {
+    const NAME: &str = "PROXMOX_TLS_FINGERPRINT";
+    let Some(value) = vars.get(NAME) else { return Ok(None) };
+    // openssl prints `sha256 Fingerprint=AB:CD:...`.
+    let digits = value.rsplit('=').next().unwrap_or(value).replace([':', ' '], "");
+    let mut bytes = [0; 32];
+    hex::decode_to_slice(digits, &mut bytes).map_err(|_| {
+        ConfigError::new(
+            NAME,
+            "expected a SHA-256 fingerprint as Proxmox shows it: 32 pairs such as AB:CD:...",
+        )
+    })?;
+    Ok(Some(Fingerprint(bytes)))
+}
+
+fn own_ca(vars: Vars) -> Result<Option<RootCertStore>, ConfigError> {
+    const NAME: &str = "PROXMOX_CA_FILE";
+    let Some(pem) = vars.file_text(NAME)? else { return Ok(None) };
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(CertificateDer::pem_slice_iter(pem.as_bytes()).flatten());
+    if roots.is_empty() {
+        return Err(ConfigError::new(
+            NAME,
+            "no certificate in it; expected PEM, as in /etc/pve/pve-root-ca.pem",
+        ));
+    }
+    Ok(Some(roots))
+}

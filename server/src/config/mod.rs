@@ -1,0 +1,79 @@
+//! The server's settings. This module is the only reader of the environment.
+
+mod connection;
+mod controls;
+mod vars;
+
+use std::{collections::BTreeMap, time::Duration};
+
+pub use connection::{Connection, Fingerprint, Trust};
+pub use controls::{Controls, ProtectRule};
+pub use vars::{ConfigError, Vars};
+
+#[derive(Debug)]
+pub struct Config {
+    pub connection: Connection,
+    pub controls: Controls,
+    /// The deadline of one request.
+    pub timeout: Duration,
+    /// The most characters in one result.
+    pub result_budget: usize,
+}
+
+impl Config {
+    pub fn from_vars(vars: &BTreeMap<String, String>) -> Result<Self, ConfigError> {
+        let vars = Vars(vars);
+        Ok(Self {
+            controls: Controls::read(vars)?,
+            connection: Connection::read(vars)?,
+            timeout: Duration::from_secs_f64(vars.number(
+                "PROXMOX_TIMEOUT",
+                "seconds",
+                0.1..=3600.0,
+                35.0,
+            )?),
+            result_budget: vars.number(
+                "PROXMOX_MAX_RESULT_CHARS",
+                "characters",
+                4_000..=100_000_000,
+                30_000,
+            )?,
+        })
+    }
+}
+
+/// The process's variables. Bytes that are not UTF-8 are replaced, so that such a value is refused and not ignored.
+#[expect(clippy::disallowed_methods, reason = "the one reader of the environment")]
+pub fn environment() -> BTreeMap<String, String> {
+    std::env::vars_os()
+        .map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()))
+        .collect()
+}
+
+/// The variables that cannot lead to a real host, which are all that the demo keeps.
+pub fn without_connection(vars: &BTreeMap<String, String>) -> BTreeMap<String, String> {
+    const KEPT: [&str; 10] = [
+        "PROXMOX_ENABLE_DESTRUCTIVE",
+        "PROXMOX_READ_ONLY",
+        "PROXMOX_TOOLSETS",
+        "PROXMOX_DISABLE_TOOLS",
+        "PROXMOX_PROTECT",
+        "PROXMOX_APPROVAL",
+        "PROXMOX_TIMEOUT",
+        "PROXMOX_MAX_RESULT_CHARS",
+        "PROXMOX_EXEC_BACKEND",
+        "PROXMOX_SSH_MAX_OUTPUT_BYTES",
+    ];
+    let kept = KEPT.iter().filter_map(|name| Some((name.to_string(), vars.get(*name)?.clone())));
+    // HOME goes too, so a `~` in this path is resolved first.
+    let audit_log = Vars(vars).path("PROXMOX_AUDIT_LOG");
+    kept.chain(audit_log.map(|path| ("PROXMOX_AUDIT_LOG".to_owned(), path.display().to_string()))).collect()
+}
+
+/// How much goes to stderr.
+pub fn log_level(vars: &BTreeMap<String, String>) -> Result<tracing::Level, ConfigError> {
+    use tracing::Level;
+    let levels =
+        [("error", Level::ERROR), ("warn", Level::WARN), ("info", Level::INFO), ("debug", Level::DEBUG)];
+    Ok(Vars(vars).choice("PROXMOX_LOG", &levels)?.unwrap_or(Level::WARN))
+}

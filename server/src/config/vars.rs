@@ -1,0 +1,118 @@
+//! Reading one variable, as people really type or paste it.
+
+use std::{collections::BTreeMap, fmt::Display, io::Read, ops::RangeInclusive, path::PathBuf, str::FromStr};
+
+use crate::error::quoted;
+
+/// A setting that stops start-up: which one, and the form that it must have.
+#[derive(Debug, thiserror::Error)]
+#[error("{variable}: {problem}")]
+pub struct ConfigError {
+    pub variable: String,
+    pub problem: String,
+}
+
+impl ConfigError {
+    pub fn new(variable: &str, problem: impl Into<String>) -> Self {
+        Self { variable: variable.to_owned(), problem: problem.into() }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Vars<'a>(pub &'a BTreeMap<String, String>);
+
+impl<'a> Vars<'a> {
+    /// The value without the blanks or quotes around it. An empty one counts as unset.
+    pub fn get(self, name: &str) -> Option<&'a str> {
+        let value = self.0.get(name)?.trim();
+        let unquoted = ['"', '\''].iter().find_map(|&quote| value.strip_prefix(quote)?.strip_suffix(quote));
+        Some(unquoted.unwrap_or(value).trim()).filter(|value| !value.is_empty())
+    }
+
+    pub fn required(self, name: &str, expected: &str) -> Result<&'a str, ConfigError> {
+        self.get(name).ok_or_else(|| ConfigError::new(name, format!("not set; expected {expected}")))
+    }
+
+    /// No shell stands between a client's config file and us, so `~` is ours to expand.
+    pub fn path(self, name: &str) -> Option<PathBuf> {
+        let value = self.get(name)?;
+        Some(match (value.strip_prefix("~/"), self.get("HOME")) {
+            (Some(below), Some(home)) => PathBuf::from(home).join(below),
+            _ => value.into(),
+        })
+    }
+
+    /// The text of the small file that the variable names.
+    pub fn file_text(self, name: &str) -> Result<Option<String>, ConfigError> {
+        const LARGEST: u64 = 4 << 20;
+        let Some(path) = self.path(name) else { return Ok(None) };
+        let mut text = String::new();
+        std::fs::File::open(&path)
+            .and_then(|file| {
+                let mut decoder = encoding_rs_io::DecodeReaderBytesBuilder::new();
+                decoder.strip_bom(true).build(file.take(LARGEST)).read_to_string(&mut text)
+            })
+            .map_err(|cause| ConfigError::new(name, format!("cannot read {}: {cause}", path.display())))?;
+        Ok(Some(text))
+    }
+
+    pub fn number<T>(
+        self,
+        name: &str,
+        unit: &str,
+        range: RangeInclusive<T>,
+        default: T,
+    ) -> Result<T, ConfigError>
+    where
+        T: FromStr + PartialOrd + Display,
+    {
+        let Some(value) = self.get(name) else { return Ok(default) };
+        value.parse().ok().filter(|number| range.contains(number)).ok_or_else(|| {
+            let (least, most) = (range.start(), range.end());
+            ConfigError::new(
+                name,
+                format!("{} is not a number of {unit} from {least} to {most}", quoted(value)),
+            )
+        })
+    }
+
+    pub fn choice<T: Copy>(self, name: &str, choices: &[(&str, T)]) -> Result<Option<T>, ConfigError> {
+        self.get(name).map(|value| choose(name, value, choices)).transpose()
+    }
+
+    /// A switch that restricts the server: a mistyped value stops start-up.
+    pub fn restriction(self, name: &str) -> Result<bool, ConfigError> {
+        let on = ["1", "true", "yes"].map(|word| (word, true));
+        let off = ["0", "false", "no"].map(|word| (word, false));
+        Ok(self.choice(name, &[on, off].concat())?.unwrap_or(false))
+    }
+
+    /// A switch that loosens the server: a mistyped value leaves it off, which is the safe side.
+    pub fn permission(self, name: &str) -> bool {
+        self.restriction(name)
+            .inspect_err(|mistake| tracing::warn!("{mistake}; it stays off"))
+            .unwrap_or(false)
+    }
+
+    /// The items of a list, or `None` when unset. Separators alone are a mistake, never "no restriction".
+    pub fn list<T>(
+        self,
+        name: &str,
+        read_item: impl Fn(&str) -> Result<T, ConfigError>,
+    ) -> Result<Option<Vec<T>>, ConfigError> {
+        let Some(value) = self.get(name) else { return Ok(None) };
+        let items = crate::pve::split_list(value).map(read_item).collect::<Result<Vec<T>, _>>()?;
+        if items.is_empty() {
+            return Err(ConfigError::new(name, "the list has no items; unset it or name some"));
+        }
+        Ok(Some(items))
+    }
+}
+
+pub fn choose<T: Copy>(name: &str, value: &str, choices: &[(&str, T)]) -> Result<T, ConfigError> {
+    let chosen = choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(value));
+    chosen.map(|(_, meaning)| *meaning).ok_or_else(|| {
+        let words: Vec<_> = choices.iter().map(|(word, _)| *word).collect();
+        ConfigError::new(name, format!("{} is not one of: {}", quoted(value), words.join(", ")))
+    })
+}

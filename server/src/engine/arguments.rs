@@ -1,0 +1,204 @@
+//! Reading a call's arguments as they were meant, by the tool's own schema. Only the gate's flags are strict.
+
+use std::time::Duration;
+
+use serde_json::{Map, Value};
+
+use super::{
+    Reader, Tool, Wait,
+    budget::Page,
+    gate::{Flags, Need},
+    schema::DEFAULT_WAIT_SECONDS,
+    tool::{ParseError, Prepared},
+};
+use crate::{
+    error::{Error, Result, quoted},
+    pve::split_list,
+};
+
+const LONGEST_TEXT: usize = 8 << 20;
+const MOST_ITEMS: usize = 20_000;
+
+pub(super) struct Arguments {
+    tool: &'static Tool,
+    pub flags: Flags,
+    /// Those that are valid, each with the type that the schema gives it.
+    pub values: Map<String, Value>,
+    /// Judged by the valid ones, so that a missing flag is reported even when something else is wrong too.
+    pub need: Need,
+    mistakes: Vec<String>,
+}
+
+impl Arguments {
+    pub fn read(tool: &'static Tool, mut raw: Map<String, Value>) -> Self {
+        let mut flags = Flags::default();
+        if tool.is_gated() {
+            flags =
+                Flags { confirm: raw.shift_remove("confirm"), destructive: raw.shift_remove("destructive") };
+        }
+        let mut arguments = Self { tool, flags, values: Map::new(), need: tool.least, mistakes: Vec::new() };
+        arguments.take_by_schema(raw);
+        arguments.judge_by_type();
+        arguments
+    }
+
+    fn take_by_schema(&mut self, raw: Map<String, Value>) {
+        let declaration = self.tool.declaration();
+        let missing = declaration.required().filter(|name| raw.get(*name).is_none_or(Value::is_null));
+        self.mistakes.extend(missing.map(|name| format!("`{name}` is required")));
+        let mut unknown = Vec::new();
+        for (name, value) in raw {
+            match declaration.schema["properties"].get(&name) {
+                None => unknown.push(quoted(&name)),
+                Some(_) if value.is_null() => {}
+                Some(property) => match conform(value, property) {
+                    Some(value) => drop(self.values.insert(name, value)),
+                    None => self.mistakes.push(format!("`{name}` must be {}", expectation(property))),
+                },
+            }
+        }
+        if !unknown.is_empty() {
+            let known: Vec<_> = declaration.properties().map(|(name, _)| name.as_str()).collect();
+            let known = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
+            unknown.truncate(10);
+            self.mistakes.push(format!("unknown argument {} (it takes {known})", unknown.join(", ")));
+        }
+    }
+
+    fn judge_by_type(&mut self) {
+        loop {
+            let error = match (self.tool.parse)(&self.values) {
+                Ok(parsed) => return self.need = parsed.need,
+                Err(error) => error,
+            };
+            let Some(name) = self.culprit(&error) else {
+                // After another mistake, this is only the gap that it left.
+                if self.mistakes.is_empty() {
+                    self.mistakes.push(error.inner().to_string());
+                }
+                return;
+            };
+            self.mistakes.push(format!("`{name}`: {}", error.inner()));
+            self.values.shift_remove(&name);
+        }
+    }
+
+    /// serde loses the path inside a flattened struct; there the culprit is the argument without which the error goes.
+    fn culprit(&self, error: &ParseError) -> Option<String> {
+        if let Some(serde_path_to_error::Segment::Map { key }) = error.path().iter().next() {
+            return Some(key.clone()).filter(|key| self.values.contains_key(key));
+        }
+        let declaration = self.tool.declaration();
+        let mut optional =
+            self.values.keys().filter(|name| !declaration.required().any(|required| required == *name));
+        let is_culprit = |name: &&String| {
+            let mut others = self.values.clone();
+            others.shift_remove(*name);
+            (self.tool.parse)(&others).err().is_none_or(|other| other.to_string() != error.to_string())
+        };
+        optional.find(is_culprit).cloned()
+    }
+
+    pub fn check(&self) -> Result<()> {
+        if self.mistakes.is_empty() {
+            return Ok(());
+        }
+        Err(Error::input(format!("{}: {}.", self.tool.name, self.mistakes.join("; "))))
+    }
+
+    /// Lets the tool read, if its arguments are valid.
+    pub async fn prepare(&self, reader: &Reader) -> Result<Prepared> {
+        self.check()?;
+        let parsed = (self.tool.parse)(&self.values).map_err(|error| Error::input(error.to_string()))?;
+        (parsed.prepare)(reader).await
+    }
+
+    pub fn wait(&self) -> Option<Wait> {
+        let is_wanted = self.tool.starts_task && self.values.get("wait") == Some(&Value::Bool(true));
+        let seconds = self.values.get("wait_timeout").and_then(Value::as_u64).unwrap_or(DEFAULT_WAIT_SECONDS);
+        is_wanted.then(|| Wait::up_to(Duration::from_secs(seconds)))
+    }
+
+    pub fn page(&self) -> Page {
+        let declaration = self.tool.declaration();
+        let number = |name: &str| {
+            let value = self.values.get(name).unwrap_or(&declaration.schema["properties"][name]["default"]);
+            value.as_u64().and_then(|number| usize::try_from(number).ok())
+        };
+        Page { offset: number("offset").unwrap_or(0), limit: number("limit").unwrap_or(usize::MAX) }
+    }
+}
+
+/// The value with the property's type, if it can be read as that and lies within its bounds.
+fn conform(value: Value, property: &Value) -> Option<Value> {
+    match (property["type"].as_str()?, value) {
+        ("string", value) => {
+            let text = match value {
+                Value::String(text) if text.len() <= LONGEST_TEXT => text,
+                Value::Number(_) | Value::Bool(_) => value.to_string(),
+                _ => return None,
+            };
+            let Some(choices) = property["enum"].as_array() else { return Some(text.into()) };
+            choices
+                .iter()
+                .find(|choice| choice.as_str().is_some_and(|c| c.eq_ignore_ascii_case(text.trim())))
+                .cloned()
+        }
+        ("boolean", value) => {
+            match value.to_string().trim_matches(['"', ' ']).to_ascii_lowercase().as_str() {
+                "true" | "1" | "yes" => Some(true.into()),
+                "false" | "0" | "no" => Some(false.into()),
+                _ => None,
+            }
+        }
+        (kind @ ("integer" | "number"), value) => {
+            let number = value.as_f64().or_else(|| value.as_str()?.trim().parse().ok())?;
+            let least = property["minimum"].as_f64().unwrap_or(-LARGEST_EXACT);
+            let most = property["maximum"].as_f64().unwrap_or(LARGEST_EXACT);
+            let is_whole = number.fract() == 0.0;
+            let is_valid = (least..=most).contains(&number) && (is_whole || kind == "number");
+            is_valid.then(|| if is_whole { (number as i64).into() } else { number.into() })
+        }
+        ("array", Value::Array(items)) if items.len() <= MOST_ITEMS => {
+            items.into_iter().map(|item| conform(item, &property["items"])).collect()
+        }
+        ("array", Value::String(text)) if !text.trim_start().starts_with('[') => {
+            match property["items"]["type"].as_str() {
+                Some("integer") => conform(split_list(&text).collect(), property),
+                _ => conform(vec![text].into(), property),
+            }
+        }
+        ("array", lone @ Value::Number(_)) => conform(vec![lone].into(), property),
+        ("object", Value::Object(entries)) if entries.len() <= MOST_ITEMS => Some(entries.into()),
+        ("array" | "object", Value::String(text)) if text.len() <= LONGEST_TEXT => {
+            conform(serde_json::from_str(&text).ok().filter(|json: &Value| !json.is_string())?, property)
+        }
+        _ => None,
+    }
+}
+
+/// Every whole number up to this one survives being a float.
+const LARGEST_EXACT: f64 = (1u64 << 53) as f64;
+
+/// What a property allows. The value is never repeated, since it could be a password in the wrong place.
+fn expectation(property: &Value) -> String {
+    if let Some(choices) = property["enum"].as_array() {
+        return format!(
+            "one of: {}",
+            choices.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(", ")
+        );
+    }
+    let bounds = match (property.get("minimum"), property.get("maximum")) {
+        (Some(least), Some(most)) => format!(" from {least} to {most}"),
+        (Some(least), None) => format!(" of at least {least}"),
+        _ => String::new(),
+    };
+    match property["type"].as_str().unwrap_or_default() {
+        "integer" => format!("a whole number{bounds}"),
+        "number" => format!("a number{bounds}"),
+        "boolean" => "true or false".to_owned(),
+        "array" => format!("an array of up to {MOST_ITEMS} items, each {}", expectation(&property["items"])),
+        "object" => format!("an object of up to {MOST_ITEMS} keys"),
+        _ => format!("a string of up to {} MiB", LONGEST_TEXT >> 20),
+    }
+}

@@ -1,0 +1,192 @@
+//! `PROXMOX_AUDIT_LOG`: JSON Lines about every gated call, with the intent on disk before the first write.
+
+use std::{
+    fs::{File, OpenOptions, Permissions},
+    io::{self, Write},
+    os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt},
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex, PoisonError},
+};
+
+use serde_json::{Map, Value, json};
+
+use super::{Plan, Tier, Tool, call::Done, mask::Mask};
+use crate::{
+    config::ConfigError,
+    error::{Error, Kind, Result},
+    ids::Upid,
+};
+
+const FORMAT: u32 = 1;
+const OWNER_ONLY: u32 = 0o600;
+
+#[derive(Clone)]
+pub(super) struct AuditLog {
+    path: PathBuf,
+    /// Keeps a burst of calls from taking a thread and a file each while they wait for the lock.
+    turn: Arc<tokio::sync::Mutex<()>>,
+}
+
+impl AuditLog {
+    pub fn open(path: PathBuf) -> Result<Self, ConfigError> {
+        match open(&path) {
+            Ok(_) => Ok(Self { path, turn: Arc::default() }),
+            Err(cause) => Err(ConfigError::new(
+                "PROXMOX_AUDIT_LOG",
+                format!("cannot write {}: {cause}", path.display()),
+            )),
+        }
+    }
+
+    async fn append(&self, record: Value) -> Result<()> {
+        let _turn = self.turn.lock().await;
+        let path = self.path.clone();
+        let written = tokio::task::spawn_blocking(move || append(&path, &record)).await;
+        written.unwrap_or_else(|panic| Err(io::Error::other(panic))).map_err(|cause| {
+            Error::new(
+                Kind::AuditFailed,
+                format!("Cannot write the audit log {}: {cause}.", self.path.display()),
+            )
+        })
+    }
+}
+
+/// Opened for each record, so that rotating the file needs no signal.
+fn open(path: &Path) -> io::Result<File> {
+    let file = OpenOptions::new().read(true).append(true).create(true).mode(OWNER_ONLY).open(path)?;
+    let metadata = file.metadata()?;
+    if metadata.is_file() && metadata.permissions().mode() & 0o777 != OWNER_ONLY {
+        file.set_permissions(Permissions::from_mode(OWNER_ONLY))?;
+    }
+    Ok(file)
+}
+
+fn append(path: &Path, record: &Value) -> io::Result<()> {
+    let mut file = open(path)?;
+    // Other servers may share the file.
+    file.lock()?;
+    let mut last = [b'\n'];
+    if let Some(end) = file.metadata()?.len().checked_sub(1) {
+        file.read_exact_at(&mut last, end)?;
+    }
+    // A full disk can leave half a line, which must not swallow this one.
+    let separator = if last == [b'\n'] { "" } else { "\n" };
+    file.write_all(format!("{separator}{record}\n").as_bytes())?;
+    file.sync_data()
+}
+
+/// What is known of one call so far. Does nothing without a log, or for a tool with no gate.
+#[derive(Clone)]
+pub(super) struct Trail(Option<Arc<Entry>>);
+
+struct Entry {
+    log: AuditLog,
+    mask: Mask,
+    call: String,
+    tool: &'static str,
+    arguments: Value,
+    facts: Mutex<Facts>,
+}
+
+#[derive(Default)]
+struct Facts {
+    tier: Option<Tier>,
+    steps: Value,
+    tasks: Vec<Upid>,
+    is_approved: bool,
+    /// The plan's own task writes the closing record.
+    is_applied: bool,
+}
+
+impl Trail {
+    pub fn new(log: Option<&AuditLog>, tool: &Tool, arguments: &Map<String, Value>, mask: &Mask) -> Self {
+        let logged = |(name, value): (&String, &Value)| match tool.unlogged.contains(&name.as_str()) {
+            true => (name.clone(), format!("[{} bytes]", value.as_str().map_or(0, str::len)).into()),
+            false => (name.clone(), value.clone()),
+        };
+        Self(log.filter(|_| tool.is_gated()).map(|log| {
+            Arc::new(Entry {
+                log: log.clone(),
+                mask: mask.clone(),
+                call: uuid::Uuid::new_v4().to_string(),
+                tool: tool.name,
+                arguments: arguments.iter().map(logged).collect::<Map<_, _>>().into(),
+                facts: Mutex::default(),
+            })
+        }))
+    }
+
+    fn with_facts<T>(&self, visit: impl FnOnce(&mut Facts) -> T) -> Option<T> {
+        self.0.as_ref().map(|entry| visit(&mut entry.facts.lock().unwrap_or_else(PoisonError::into_inner)))
+    }
+
+    pub fn note_tier(&self, tier: Tier) {
+        self.with_facts(|facts| facts.tier = Some(tier));
+    }
+
+    pub fn note_plan(&self, plan: &Plan) {
+        self.with_facts(|facts| (facts.steps, facts.is_applied) = (plan.describe(), false));
+    }
+
+    pub fn note_approved(&self) {
+        self.with_facts(|facts| facts.is_approved = true);
+    }
+
+    pub fn note_task(&self, upid: &Upid) {
+        self.with_facts(|facts| facts.tasks.push(upid.clone()));
+    }
+
+    pub async fn record_intent(&self) -> Result<()> {
+        self.with_facts(|facts| facts.is_applied = true);
+        self.record("intent", self.permission(), None)
+            .await
+            .map_err(|error| error.adding("So the write was not sent."))
+    }
+
+    pub async fn record_outcome(&self, result: &Result<Value>) -> Result<()> {
+        self.record("outcome", self.permission(), Some(result.as_ref().map(drop))).await
+    }
+
+    /// Records a call that ended before any plan was applied.
+    pub async fn close_unapplied(&self, result: &Result<Done>) {
+        if self.with_facts(|facts| facts.is_applied) != Some(false) {
+            return;
+        }
+        let recorded = match result {
+            Ok(Done::Asks(_)) => self.record("question", "asked", None).await,
+            Ok(Done::Answered(_)) => self.record("outcome", "allowed", Some(Ok(()))).await,
+            Err(error) => self.record("outcome", "refused", Some(Err(error))).await,
+        };
+        if let Err(error) = recorded {
+            tracing::error!("{error}");
+        }
+    }
+
+    fn permission(&self) -> &'static str {
+        if self.with_facts(|facts| facts.is_approved) == Some(true) { "approved" } else { "allowed" }
+    }
+
+    async fn record(&self, event: &str, decision: &str, outcome: Option<Result<(), &Error>>) -> Result<()> {
+        let Some(entry) = &self.0 else { return Ok(()) };
+        let outcome = outcome.map(|outcome| match outcome {
+            Ok(()) => json!({ "ok": true }),
+            Err(error) => json!({ "ok": false, "code": error.kind.code(), "error": entry.mask.masked(json!(error.message)) }),
+        });
+        let record = self.with_facts(|facts| {
+            json!({
+                "format": FORMAT,
+                "time": format!("{:.3}", jiff::Timestamp::now()),
+                "call": entry.call,
+                "event": event,
+                "tool": entry.tool,
+                "tier": facts.tier.map(|tier| tier as u8),
+                "arguments": entry.mask.masked(entry.arguments.clone()),
+                "decision": decision,
+                "steps": entry.mask.masked(facts.steps.clone()),
+                "tasks": facts.tasks,
+                "outcome": outcome,
+            })
+        });
+        entry.log.append(record.unwrap_or_default()).await
+    }
+}

@@ -1,0 +1,98 @@
+//! Keeping a result within a model's context: lists come in pages, and anything else too long is cut and marked.
+
+use serde_json::{Value, json};
+
+/// Room for the keys and the note that paging or cutting adds.
+const RESERVE: usize = 300;
+
+#[derive(Clone, Copy)]
+pub(super) struct Page {
+    pub offset: usize,
+    pub limit: usize,
+}
+
+/// The length of the value's compact JSON.
+pub fn char_count(value: &Value) -> usize {
+    value.to_string().chars().count()
+}
+
+/// How many of the first rows fit in `room` characters. At least one, so that paging always gets on.
+pub fn rows_within<'a>(rows: impl IntoIterator<Item = &'a Value>, room: usize) -> usize {
+    let mut used = 0;
+    let fits = |(index, row): &(usize, &Value)| {
+        used += char_count(row) + 1;
+        *index == 0 || used <= room
+    };
+    rows.into_iter().enumerate().take_while(fits).count()
+}
+
+/// Cuts the arrays under `lists`, taken as one run of rows, to a page.
+pub(super) fn page(body: &mut Value, lists: &[&str], page: Page, budget: usize) {
+    if lists.is_empty() {
+        return;
+    }
+    let take =
+        |key: &&str| body.get_mut(*key).and_then(Value::as_array_mut).map(std::mem::take).unwrap_or_default();
+    let arrays: Vec<Vec<Value>> = lists.iter().map(take).collect();
+    let total: usize = arrays.iter().map(Vec::len).sum();
+    let room = budget.saturating_sub(char_count(body) + RESERVE);
+    let shown = rows_within(arrays.iter().flatten().skip(page.offset).take(page.limit), room);
+    let rows = lists.iter().zip(arrays).flat_map(|(key, rows)| rows.into_iter().map(move |row| (*key, row)));
+    for (key, row) in rows.skip(page.offset).take(shown) {
+        if let Some(array) = body[key].as_array_mut() {
+            array.push(row);
+        }
+    }
+    if body.get("count") == Some(&total.into()) {
+        body["count"] = shown.into();
+    }
+    body["total"] = total.into();
+    let next = page.offset.saturating_add(shown);
+    body["next_offset"] = json!((next < total).then_some(next));
+    if next < total {
+        body["paged"] =
+            format!("Rows {} to {next} of {total}. Pass offset {next} for more.", page.offset + 1).into();
+    }
+}
+
+/// The last resort: caps every string, array and object, ever more tightly, until the whole fits, and says so.
+pub(super) fn shrink(body: &mut Value, budget: usize) {
+    let mut cap = budget;
+    while budget != usize::MAX && cap > 0 && char_count(body) > budget {
+        cap = cap * 3 / 4;
+        body.as_object_mut()
+            .into_iter()
+            .flat_map(|entries| entries.values_mut())
+            .for_each(|part| cut(part, cap));
+        body["truncated"] = format!("Long values were cut to fit {budget} characters.").into();
+    }
+}
+
+/// Leaves a string `cap` characters, and an array or object the first entries that start within that many.
+fn cut(value: &mut Value, cap: usize) {
+    let mut used = 0;
+    let mut keeps = |key: &str, part: &mut Value| {
+        let is_kept = used < cap;
+        if is_kept {
+            cut(part, cap);
+            used += key.len() + char_count(part) + 1;
+        }
+        is_kept
+    };
+    match value {
+        Value::String(text) => {
+            if let Some((end, _)) = text.char_indices().nth(cap) {
+                text.replace_range(end.., "…");
+            }
+        }
+        Value::Array(items) => items.retain_mut(|item| keeps("", item)),
+        Value::Object(entries) => {
+            // Short entries first, so that one long value does not push out its neighbours.
+            let mut sorted: Vec<_> = std::mem::take(entries).into_iter().collect();
+            sorted.sort_by_cached_key(|(_, part)| char_count(part));
+            sorted.retain_mut(|(key, part)| keeps(key, part));
+            entries.extend(sorted);
+        }
+        _ => {}
+    }
+}

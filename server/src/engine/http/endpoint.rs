@@ -1,0 +1,121 @@
+//! The one builder of paths and parameters.
+
+use std::fmt;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+use crate::{
+    error::{Error, Result, quoted},
+    ids::{Vmid, Volid},
+};
+
+/// An [`Endpoint`] from its segments: `api!["nodes", node, "status"]`.
+macro_rules! api {
+    ($($segment:expr),+ $(,)?) => { $crate::engine::Endpoint::default()$(.join(&$segment))+ };
+}
+pub(crate) use api;
+
+/// A path below `/api2/json`, and the parameters to send to it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Endpoint {
+    segments: Vec<String>,
+    params: Vec<(String, String)>,
+}
+
+const ESCAPED_IN_PATH: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b':').remove(b'@').remove(b'!');
+
+impl Endpoint {
+    pub fn join(mut self, segment: impl fmt::Display) -> Self {
+        self.segments.push(segment.to_string());
+        self
+    }
+
+    /// A volume id is the only value that may span segments.
+    pub fn join_volume(self, volid: &Volid) -> Self {
+        volid.split('/').fold(self, Self::join)
+    }
+
+    /// Adds a parameter, unless it is `None`. Repeat a name to send an array.
+    pub fn with(mut self, name: &str, value: impl Param) -> Self {
+        self.params.extend(value.text().map(|text| (name.to_owned(), text)));
+        self
+    }
+
+    /// Adds `name=1` if `on`, and otherwise leaves it to Proxmox's default.
+    pub fn with_flag(self, name: &str, on: bool) -> Self {
+        self.with(name, on.then_some(true))
+    }
+
+    pub fn segments(&self) -> Vec<&str> {
+        self.segments.iter().map(String::as_str).collect()
+    }
+
+    pub fn params(&self) -> &[(String, String)] {
+        &self.params
+    }
+
+    /// The node that has to answer.
+    pub fn node(&self) -> Option<&str> {
+        match self.segments.as_slice() {
+            [nodes, node, ..] if nodes == "nodes" => Some(node),
+            _ => None,
+        }
+    }
+
+    /// Proxmox decodes a path before it routes it, so escaping cannot make a slash or a dot segment safe.
+    pub(in crate::engine) fn encoded_path(&self) -> Result<String> {
+        let encode = |segment: &String| {
+            if matches!(segment.as_str(), "" | "." | "..") || segment.contains('/') {
+                return Err(Error::input(format!("{} cannot be part of an API path", quoted(segment))));
+            }
+            Ok(format!("/{}", utf8_percent_encode(segment, ESCAPED_IN_PATH)))
+        };
+        self.segments.iter().map(encode).collect()
+    }
+
+    pub(in crate::engine) fn encoded_params(&self) -> String {
+        form_urlencoded::Serializer::new(String::new()).extend_pairs(&self.params).finish()
+    }
+}
+
+/// The path alone, since parameters may hold secrets.
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "/{}", self.segments.join("/"))
+    }
+}
+
+/// A value as Proxmox takes it in a request.
+pub trait Param {
+    fn text(&self) -> Option<String>;
+}
+
+impl Param for bool {
+    fn text(&self) -> Option<String> {
+        Some(u8::from(*self).to_string())
+    }
+}
+
+impl<T: Param> Param for Option<T> {
+    fn text(&self) -> Option<String> {
+        self.as_ref()?.text()
+    }
+}
+
+impl<T: Param + ?Sized> Param for &T {
+    fn text(&self) -> Option<String> {
+        (**self).text()
+    }
+}
+
+macro_rules! displayed_params {
+    ($($type:ty),+) => {$(
+        impl Param for $type {
+            fn text(&self) -> Option<String> {
+                Some(self.to_string())
+            }
+        }
+    )+};
+}
+displayed_params!(str, String, i32, i64, u32, u64, usize, f64, Vmid);

@@ -1,0 +1,217 @@
+//! Why a request failed: whether it may be sent again, and what to tell the caller.
+
+use std::time::Duration;
+
+use hyper::ext::ReasonPhrase;
+use serde_json::Value;
+
+use super::{Endpoint, Method, tls::Rejected};
+use crate::{
+    config::Connection,
+    error::{Error, Kind, quoted},
+    pve::{Row, grant_advice},
+};
+
+pub enum Failure {
+    Queued(Duration),
+    NoConnection(String),
+    Certificate(Rejected),
+    /// The connection broke after the request was handed to it.
+    Broken(String),
+    TimedOut(Duration),
+    TooLarge(usize),
+    Unreadable(String),
+    Status {
+        code: u16,
+        text: String,
+    },
+}
+
+impl Failure {
+    pub fn from_transport(error: reqwest::Error) -> Self {
+        let chain = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
+        let cause = chain.last().map(ToString::to_string).unwrap_or_default();
+        match Rejected::find_in(&error) {
+            Some(rejected) => Self::Certificate(rejected),
+            None if error.is_connect() || error.is_builder() => Self::NoConnection(cause),
+            None => Self::Broken(cause),
+        }
+    }
+
+    /// The text may be in the body's `message`, only in the status line, or for a 400 only in `errors`.
+    pub fn from_status(response: &reqwest::Response, body: &[u8]) -> Self {
+        let status = response.status();
+        let phrase = match response.extensions().get::<ReasonPhrase>() {
+            Some(phrase) => String::from_utf8_lossy(phrase.as_bytes()),
+            None => status.canonical_reason().unwrap_or_default().into(),
+        };
+        let mut text = match serde_json::from_slice::<Value>(body) {
+            Ok(json) => {
+                let message =
+                    Some(json.text("message").trim()).filter(|text| !text.is_empty()).unwrap_or(&phrase);
+                let errors = json["errors"].as_object().into_iter().flatten();
+                let details =
+                    errors.map(|(name, _)| format!(" {name}: {};", json["errors"].text(name).trim()));
+                format!("{message}{}", details.collect::<String>().trim_end_matches(';'))
+            }
+            Err(_) if body.trim_ascii().is_empty() || body.trim_ascii() == phrase.as_bytes() => {
+                phrase.to_string()
+            }
+            Err(_) => format!("{phrase}, with {}", describe_body(body)),
+        };
+        if let Some(location) = response.headers().get(reqwest::header::LOCATION) {
+            text += &format!(" (to {})", String::from_utf8_lossy(location.as_bytes()));
+        }
+        Self::Status { code: status.as_u16(), text }
+    }
+
+    pub fn unreadable(cause: &serde_json::Error, body: &[u8]) -> Self {
+        Self::Unreadable(if cause.is_data() {
+            format!("JSON of another shape ({cause})")
+        } else {
+            describe_body(body)
+        })
+    }
+
+    /// Whether trying again at once could help.
+    pub fn may_pass(&self) -> bool {
+        match self {
+            Self::NoConnection(_) | Self::Broken(_) | Self::Unreadable(_) => true,
+            Self::Status { code, .. } => is_gateway_failure(*code),
+            Self::Queued(_) | Self::Certificate(_) | Self::TimedOut(_) | Self::TooLarge(_) => false,
+        }
+    }
+
+    /// Whether Proxmox may have acted on the request.
+    pub fn may_have_arrived(&self) -> bool {
+        match self {
+            Self::Broken(_) | Self::TimedOut(_) | Self::TooLarge(_) | Self::Unreadable(_) => true,
+            Self::Status { code, .. } => is_gateway_failure(*code),
+            Self::Queued(_) | Self::NoConnection(_) | Self::Certificate(_) => false,
+        }
+    }
+
+    pub fn explain(
+        self,
+        method: &Method,
+        endpoint: &Endpoint,
+        connection: &Connection,
+        is_write: bool,
+    ) -> Error {
+        let in_doubt = is_write && self.may_have_arrived();
+        let mut error = self.describe(&format!("{method} {endpoint}"), endpoint, connection);
+        if in_doubt {
+            error.kind = Kind::OutcomeUnknown;
+            error = error.adding(
+                "It was sent once and may have been carried out. Before you repeat it, look for its task with \
+                 proxmox_recent_tasks and read the state that it would change.",
+            );
+        }
+        error
+    }
+
+    fn describe(self, request: &str, endpoint: &Endpoint, connection: &Connection) -> Error {
+        let url = &connection.url;
+        let unreachable = |message| Error::new(Kind::Unreachable, message);
+        match self {
+            Self::Queued(limit) => unreachable(format!(
+                "{request} was not sent: for {limit:?}, earlier requests to {} were still waiting for their replies.",
+                endpoint.node().unwrap_or("the cluster")
+            )),
+            Self::NoConnection(cause) => unreachable(format!(
+                "Cannot connect to {url}: {cause}. Check PROXMOX_URL (Proxmox listens on port 8006, with https) and \
+                 that the node is up."
+            )),
+            Self::Certificate(Rejected { cause, fingerprint }) => unreachable(format!(
+                "The certificate of {url} is not trusted ({cause}), so nothing was sent. Set PROXMOX_CA_FILE to a \
+                 copy of the cluster's /etc/pve/pve-root-ca.pem; or compare this fingerprint with the node's \
+                 System > Certificates page and set PROXMOX_TLS_FINGERPRINT={fingerprint}; or turn verification off \
+                 with PROXMOX_TLS_INSECURE=1 in place of both."
+            ))
+            .with("fingerprint", fingerprint.to_string()),
+            Self::Broken(cause) => unreachable(format!("The connection to {url} broke during {request}: {cause}.")),
+            Self::TimedOut(limit) => unreachable(format!("{request} got no reply within {limit:?} (PROXMOX_TIMEOUT).")),
+            Self::TooLarge(limit) => {
+                Error::new(Kind::BadReply, format!("The reply to {request} is over the limit of {} MiB.", limit >> 20))
+            }
+            Self::Unreadable(body) => {
+                Error::new(Kind::BadReply, format!("The reply to {request} is not the API's: it is {body}."))
+            }
+            Self::Status { code, text } => {
+                let error = Error::new(Kind::Http(code), format!("{request} failed with {code}: {text}"));
+                match advice(code, &text, endpoint, connection) {
+                    Some(advice) => error.adding(advice),
+                    None => error,
+                }
+            }
+        }
+    }
+}
+
+/// A proxy or a hop between nodes gave up, perhaps after passing the request on. A 595 never got that far.
+fn is_gateway_failure(status: u16) -> bool {
+    matches!(status, 502..=504 | 520..=530 | 596..=599)
+}
+
+fn describe_body(body: &[u8]) -> String {
+    let text = String::from_utf8_lossy(body);
+    if text.trim_start().starts_with('<') {
+        let title = text.split_once("<title>").and_then(|(_, rest)| rest.split_once("</title>"));
+        let title = title.map(|(title, _)| format!(" titled {}", quoted(title.trim()))).unwrap_or_default();
+        format!("an HTML page{title}, probably from a proxy in front of Proxmox")
+    } else {
+        format!("the text {}", quoted(text.trim()))
+    }
+}
+
+fn advice(status: u16, text: &str, endpoint: &Endpoint, connection: &Connection) -> Option<String> {
+    let token = &connection.token_id;
+    let node = endpoint.node().unwrap_or("the target");
+    let lower = text.to_ascii_lowercase();
+    let says = |words: &[&str]| words.iter().any(|word| lower.contains(word));
+    Some(match status {
+        300..=399 => "Redirects are not followed: set PROXMOX_URL to the final address, with https.".to_owned(),
+        401 => format!(
+            "Proxmox did not accept the token {token}: check PROXMOX_TOKEN_ID and PROXMOX_TOKEN_SECRET, and that \
+             the token and its user are enabled and have not expired."
+        ),
+        _ if says(&["only root", "only allowed for root", "user != root@pam"]) => {
+            "This is open only to root@pam logged in with a password: no API token can use it, not even root's. \
+             Leave it out, or do it in the web interface or on the node."
+                .to_owned()
+        }
+        403 => match missing_privilege(text) {
+            Some((path, privilege)) => {
+                format!("The token {token} lacks {privilege} on {path}. {}", grant_advice(token, path, privilege))
+            }
+            None => format!(
+                "Proxmox does not say which privilege {token} lacks. proxmox_audit_permissions shows what it holds, \
+                 and `proxmoxctl token-recipe` prints the pveum commands for each level."
+            ),
+        },
+        502..=504 => "A proxy in front of Proxmox could not get its answer.".to_owned(),
+        595 => format!("The node that was asked cannot connect to node {node}, which is probably offline."),
+        596 if says(&["certificate", "tls", "ssl"]) => format!(
+            "This is the hop between nodes, not this server's connection: the node that was asked does not trust \
+             the certificate of node {node}. `pvecm updatecerts` on that node usually mends it."
+        ),
+        596..=599 => format!("The hop from the node that was asked to node {node} failed or timed out."),
+        _ if says(&["no quorum"]) => {
+            "The cluster has lost quorum and takes no changes until most of its nodes see each other again.".to_owned()
+        }
+        _ if says(&["hostname lookup"]) => format!("There is no node {node}; proxmox_status lists the nodes."),
+        _ if says(&["is locked ("]) => {
+            "Another operation holds that lock. Wait for it to end; this server never removes a lock.".to_owned()
+        }
+        _ => return None,
+    })
+}
+
+/// From `Permission check failed (<path>, <Priv>|<Priv>)`, where any one of the privileges is enough.
+fn missing_privilege(text: &str) -> Option<(&str, &str)> {
+    let (path, privileges) = text.split_once('(')?.1.split_once(')')?.0.split_once(", ")?;
+    let privilege = privileges.split(['|', ',']).next()?.trim();
+    let is_privilege =
+        privilege.contains('.') && privilege.chars().all(|c| c.is_ascii_alphabetic() || c == '.');
+    (path.starts_with('/') && is_privilege).then_some((path, privilege))
+}

@@ -1,0 +1,192 @@
+//! Requests to the API: each with a deadline, reads retried briefly, and writes sent at most once.
+
+mod endpoint;
+mod failure;
+mod slots;
+mod tls;
+
+use std::time::{Duration, SystemTime};
+
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use reqwest::header::{self, HeaderMap, HeaderValue};
+use secrecy::ExposeSecret;
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::Value;
+use tokio::{
+    sync::OnceCell,
+    time::{Instant, sleep, timeout_at},
+};
+
+use super::gate::{ReadPermit, WritePermit};
+use crate::{
+    config::Connection,
+    error::{Error, Kind, Result},
+};
+pub(crate) use endpoint::api;
+pub use endpoint::{Endpoint, Param};
+use failure::Failure;
+pub use reqwest::Method;
+use slots::Slots;
+
+/// After decompression. The inventory of 10,000 guests has about 4 MiB.
+const LARGEST_REPLY: usize = 48 << 20;
+/// Proxmox's own limit.
+const LARGEST_PARAMS: usize = 512 << 10;
+/// Proxmox closes a connection after 5 idle seconds, and a write must not race that.
+const IDLE_LIMIT: Duration = Duration::from_secs(3);
+const RETRY_PAUSES: [Duration; 2] = [Duration::from_millis(50), Duration::from_millis(250)];
+
+pub(super) struct Api {
+    connection: Connection,
+    timeout: Duration,
+    /// Built on first use: loading the system's roots would slow start-up.
+    client: OnceCell<reqwest::Client>,
+    slots: Slots,
+}
+
+/// A successful reply.
+#[derive(Deserialize)]
+pub struct Answer<T> {
+    /// Required even where `T` can be null, so that a stranger's JSON is not taken for Proxmox's.
+    #[serde(deserialize_with = "T::deserialize", bound = "T: Deserialize<'de>")]
+    pub data: T,
+    /// The length of the whole list, when `data` is a page of one.
+    #[serde(default)]
+    pub total: Value,
+    /// The node's clock.
+    #[serde(skip)]
+    pub date: Option<SystemTime>,
+}
+
+impl Api {
+    pub fn new(connection: Connection, timeout: Duration) -> Self {
+        Self { connection, timeout, client: OnceCell::new(), slots: Slots::default() }
+    }
+
+    pub fn connection(&self) -> &Connection {
+        &self.connection
+    }
+
+    pub fn timeout(&self) -> Duration {
+        self.timeout
+    }
+
+    pub async fn read<T: DeserializeOwned>(&self, _: &ReadPermit, endpoint: &Endpoint) -> Result<Answer<T>> {
+        self.send(Method::GET, endpoint, false).await
+    }
+
+    /// Also for a GET that may not be repeated.
+    pub async fn write(&self, _: &WritePermit, method: Method, endpoint: &Endpoint) -> Result<Value> {
+        Ok(self.send(method, endpoint, true).await?.data)
+    }
+
+    /// What would keep a request from being sent, so that a plan can be refused before its first step.
+    pub fn check(endpoint: &Endpoint) -> Result<(String, String)> {
+        let params = endpoint.encoded_params();
+        if params.len() > LARGEST_PARAMS {
+            let size = params.len();
+            return Err(Error::input(format!(
+                "The request has {size} bytes; Proxmox takes {LARGEST_PARAMS} at most."
+            )));
+        }
+        Ok((endpoint.encoded_path()?, params))
+    }
+
+    async fn send<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        endpoint: &Endpoint,
+        once: bool,
+    ) -> Result<Answer<T>> {
+        let (path, params) = Self::check(endpoint)?;
+        let client = self.client.get_or_try_init(|| async { self.build_client() }).await?;
+        let url = format!("{}/api2/json{path}", self.connection.url.as_str().trim_end_matches('/'));
+        let request = || match method {
+            Method::POST | Method::PUT => client
+                .request(method.clone(), &url)
+                .header(header::CONTENT_TYPE, "application/x-www-form-urlencoded")
+                .header(header::CONTENT_LENGTH, params.len())
+                .body(params.clone()),
+            _ if params.is_empty() => client.request(method.clone(), &url),
+            _ => client.request(method.clone(), format!("{url}?{params}")),
+        };
+        let retry_until = Instant::now() + self.timeout / 2;
+        let mut pauses = RETRY_PAUSES.iter();
+        loop {
+            let failure = match self.attempt(request(), endpoint).await {
+                Ok(answer) => return Ok(answer),
+                Err(failure) => failure,
+            };
+            tracing::debug!("{method} {endpoint} failed");
+            let may_resend = failure.may_pass() && !(once && failure.may_have_arrived());
+            match pauses.next() {
+                Some(pause) if may_resend && Instant::now() < retry_until => sleep(*pause).await,
+                _ => return Err(failure.explain(&method, endpoint, &self.connection, once)),
+            }
+        }
+    }
+
+    async fn attempt<T: DeserializeOwned>(
+        &self,
+        request: reqwest::RequestBuilder,
+        endpoint: &Endpoint,
+    ) -> Result<Answer<T>, Failure> {
+        // Time in the queue is bounded apart, so that a write never starts with its deadline nearly spent.
+        let slot = timeout_at(Instant::now() + self.timeout, self.slots.take(endpoint.node())).await;
+        let _slot = slot.map_err(|_| Failure::Queued(self.timeout))?;
+        let exchange = timeout_at(Instant::now() + self.timeout, exchange(request)).await;
+        exchange.unwrap_or(Err(Failure::TimedOut(self.timeout)))
+    }
+
+    #[expect(clippy::disallowed_methods, reason = "the one owner of HTTP connections")]
+    fn build_client(&self) -> Result<reqwest::Client> {
+        let internal =
+            |cause: &dyn std::fmt::Display| Error::new(Kind::Internal, format!("No HTTP client: {cause}"));
+        // Proxmox percent-decodes this header.
+        const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
+        let token = format!("{}={}", self.connection.token_id, self.connection.token_secret.expose_secret());
+        let mut login =
+            HeaderValue::from_str(&format!("PVEAPIToken={}", utf8_percent_encode(&token, ESCAPED)))
+                .map_err(|cause| internal(&cause))?;
+        login.set_sensitive(true);
+        reqwest::Client::builder()
+            .tls_backend_preconfigured(
+                tls::client_config(&self.connection.trust).map_err(|cause| internal(&cause))?,
+            )
+            .default_headers(HeaderMap::from_iter([(header::AUTHORIZATION, login)]))
+            .user_agent(concat!("proxmox-mcp/", env!("CARGO_PKG_VERSION")))
+            .redirect(reqwest::redirect::Policy::none())
+            .retry(reqwest::retry::never())
+            .no_proxy()
+            .pool_idle_timeout(IDLE_LIMIT)
+            // Ahead of the deadline, so that a write that never got a connection is known not to have arrived.
+            .connect_timeout(self.timeout.mul_f64(0.8).min(Duration::from_secs(10)))
+            .build()
+            .map_err(|cause| internal(&cause))
+    }
+}
+
+async fn exchange<T: DeserializeOwned>(request: reqwest::RequestBuilder) -> Result<Answer<T>, Failure> {
+    let mut response = request.send().await.map_err(Failure::from_transport)?;
+    let mut body = Vec::new();
+    let complete = loop {
+        match response.chunk().await {
+            Ok(Some(chunk)) if body.len() + chunk.len() > LARGEST_REPLY => {
+                break Err(Failure::TooLarge(LARGEST_REPLY));
+            }
+            Ok(Some(chunk)) => body.extend_from_slice(&chunk),
+            Ok(None) => break Ok(()),
+            Err(cause) => break Err(Failure::from_transport(cause)),
+        }
+    };
+    // The status alone settles a refusal, and some have no proper end to their body.
+    if !response.status().is_success() {
+        return Err(Failure::from_status(&response, &body));
+    }
+    complete?;
+    let mut answer: Answer<T> =
+        serde_json::from_slice(&body).map_err(|cause| Failure::unreadable(&cause, &body))?;
+    let date = response.headers().get(header::DATE);
+    answer.date = date.and_then(|date| httpdate::parse_http_date(date.to_str().ok()?).ok());
+    Ok(answer)
+}

@@ -1,0 +1,166 @@
+//! Where a guest lives, and which ids are free.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Instant,
+};
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{Engine, Reader, api};
+use crate::{
+    error::{Error, Kind, Result},
+    ids::{NodeName, Vmid},
+    pve::{Guest, GuestKind},
+};
+
+#[derive(Default)]
+pub(super) struct Locator {
+    /// Only hints: each use is proved by a fresh read.
+    hints: Mutex<HashMap<Vmid, Guest>>,
+    /// Held during a fetch, so that concurrent look-ups share it.
+    last_fetch: tokio::sync::Mutex<Option<Fetch>>,
+    reserved: Mutex<HashSet<Vmid>>,
+}
+
+struct Fetch {
+    began: Instant,
+    ended: Instant,
+    result: Result<()>,
+}
+
+/// The keys of an inventory row that are always there. Skipping the rest keeps a large cluster cheap.
+#[derive(Deserialize)]
+struct Placement {
+    vmid: Value,
+    node: NodeName,
+    #[serde(rename = "type")]
+    kind: GuestKind,
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn vmid_of(value: &Value) -> Option<Vmid> {
+    value.to_string().trim_matches('"').parse().ok()
+}
+
+impl Locator {
+    pub fn remember(&self, guests: impl Iterator<Item = Guest>) {
+        *locked(&self.hints) = guests.map(|guest| (guest.vmid, guest)).collect();
+    }
+
+    fn hint(&self, vmid: Vmid) -> Option<Guest> {
+        locked(&self.hints).get(&vmid).cloned()
+    }
+}
+
+impl Reader {
+    /// A guest and its current status.
+    pub async fn guest(&self, vmid: Vmid) -> Result<(Guest, Value)> {
+        self.read_guest(vmid, &["status", "current"]).await
+    }
+
+    /// A guest and the reply of the endpoint `below` it, which must be one that fails on the wrong node.
+    pub async fn read_guest(&self, vmid: Vmid, below: &[&str]) -> Result<(Guest, Value)> {
+        let mut disproved = None;
+        if let Some(guest) = self.engine.locator.hint(vmid) {
+            match self.get(guest.at(below)).await {
+                Ok(reply) => return Ok((guest, reply)),
+                Err(error) if matches!(error.kind, Kind::Http(403 | 500 | 595 | 596)) => {
+                    disproved = Some((guest, error))
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        match (self.look_up(vmid, disproved.as_ref().map(|(guest, _)| guest)).await?, disproved) {
+            (None, _) => Err(self.not_found(vmid).await),
+            (Some(guest), Some((tried, error))) if guest == tried => Err(error),
+            (Some(guest), _) => self.get(guest.at(below)).await.map(|reply| (guest, reply)),
+        }
+    }
+
+    async fn look_up(&self, vmid: Vmid, disproved: Option<&Guest>) -> Result<Option<Guest>> {
+        let locator = &self.engine.locator;
+        let asked = Instant::now();
+        let mut last_fetch = locator.last_fetch.lock().await;
+        let hint = locator.hint(vmid);
+        match &*last_fetch {
+            _ if hint.is_some() && hint.as_ref() != disproved => return Ok(hint),
+            Some(Fetch { result: Err(error), ended, .. }) if *ended >= asked => return Err(error.clone()),
+            // Only a fetch that began after the question can prove an absence.
+            Some(fetch) if fetch.began >= asked => return Ok(hint),
+            _ => {}
+        }
+        let began = Instant::now();
+        let inventory = self.answer::<Vec<Placement>>(api!["cluster", "resources"].with("type", "vm")).await;
+        let guest =
+            |row: Placement| Some(Guest { vmid: vmid_of(&row.vmid)?, node: row.node, kind: row.kind });
+        let result = inventory.map(|rows| locator.remember(rows.data.into_iter().filter_map(guest)));
+        *last_fetch = Some(Fetch { began, ended: Instant::now(), result: result.clone() });
+        result.map(|()| locator.hint(vmid))
+    }
+
+    async fn not_found(&self, vmid: Vmid) -> Error {
+        let message = match self.missing_privilege(&format!("/vms/{vmid}"), "VM.Audit").await {
+            Some(remedy) => format!("No guest {vmid} is visible, but it may exist. {remedy}"),
+            None => {
+                format!("There is no guest {vmid}. proxmox_list_vms and proxmox_list_containers list them.")
+            }
+        };
+        Error::new(Kind::VmidNotFound, message)
+    }
+
+    /// Whether no guest has this id, even one that the token cannot see.
+    pub async fn is_vmid_free(&self, vmid: Vmid) -> Result<bool> {
+        match self.get(api!["cluster", "nextid"].with("vmid", vmid)).await {
+            Ok(_) => Ok(true),
+            Err(error) if error.kind == Kind::Http(400) && error.message.contains("already exists") => {
+                Ok(false)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// The id that Proxmox suggests. It reserves nothing.
+    pub async fn next_vmid(&self) -> Result<Vmid> {
+        let id = self.get(api!["cluster", "nextid"]).await?;
+        vmid_of(&id).ok_or_else(|| Error::new(Kind::BadReply, "/cluster/nextid did not answer with a VMID."))
+    }
+
+    /// An id for a new guest that no other call of this server is about to use, and that no rule protects.
+    pub async fn free_vmid(&self) -> Result<FreeVmid> {
+        let locator = &self.engine.locator;
+        let suggested = self.next_vmid().await?;
+        let mut candidate = suggested;
+        loop {
+            let protected_until = self.protected_ids_end(candidate);
+            let is_worth_asking =
+                protected_until.is_none() && (candidate == suggested || locator.hint(candidate).is_none());
+            if is_worth_asking && locked(&locator.reserved).insert(candidate) {
+                let reservation = FreeVmid { vmid: candidate, engine: self.engine.clone() };
+                if self.is_vmid_free(candidate).await? {
+                    return Ok(reservation);
+                }
+            }
+            let next = i64::from(protected_until.unwrap_or(candidate).number()) + 1;
+            candidate =
+                next.try_into().map_err(|_| Error::blocked("No free VMID lies outside PROXMOX_PROTECT."))?;
+        }
+    }
+}
+
+/// An id held until this is dropped. Give it to [`Plan::choosing`](super::Plan::choosing).
+pub struct FreeVmid {
+    pub vmid: Vmid,
+    engine: Arc<Engine>,
+}
+
+impl Drop for FreeVmid {
+    fn drop(&mut self) {
+        locked(&self.engine.locator.reserved).remove(&self.vmid);
+    }
+}

@@ -1,0 +1,322 @@
+//! What a gated tool wants done, as data. Preview, protection, approval and the audit log all read it.
+
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+
+use super::{
+    Endpoint, FreeVmid, TaskReport, Wait,
+    http::{Api, Method},
+};
+use crate::{
+    error::{Error, Result},
+    ids::{NodeName, PoolId, Upid, Vmid, Volid},
+    pve::PropertyString,
+};
+
+/// Steps, run in order until one fails, and a pure function from their outputs to the reply.
+pub struct Plan {
+    pub(super) steps: Vec<Step>,
+    pub(super) reply: Box<dyn FnOnce(Vec<Output>) -> Result<Value> + Send + Sync>,
+    pub(super) blockers: Vec<Error>,
+    pub(super) obstacles: Vec<String>,
+    pub(super) wait: Option<Wait>,
+    pub(super) free_vmid: Option<FreeVmid>,
+}
+
+pub struct Step {
+    pub(super) words: String,
+    pub(super) action: Action,
+    pub(super) touches: BTreeSet<Target>,
+    pub(super) stands_for: Vec<&'static str>,
+    pub(super) goal: Option<(Vmid, Goal)>,
+    erases: Vec<String>,
+    edits: Vec<Edit>,
+}
+
+pub(super) enum Action {
+    Write { method: Method, endpoint: Endpoint, task: TaskSource },
+    Observe(Endpoint),
+    Group { branches: Vec<Vec<Step>>, at_once: usize },
+}
+
+/// Where a write's task id comes from.
+pub(super) enum TaskSource {
+    ReplyIfAny,
+    Reply,
+    /// The newest row of this task list.
+    Listing(Endpoint),
+}
+
+/// Guests that a step changes or enters.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Target {
+    Guest(Vmid),
+    GuestsOn(NodeName),
+    GuestsIn(PoolId),
+    AllGuests,
+}
+
+/// The state to wait for when the task turns out to be only a request to the HA manager.
+#[derive(Clone, Debug)]
+pub enum Goal {
+    Running,
+    Stopped,
+    OnNode(NodeName),
+}
+
+/// A config key's value before and after. Null is unset.
+#[derive(Clone, Debug)]
+pub struct Edit {
+    pub key: String,
+    pub old: Value,
+    pub new: Value,
+}
+
+/// What a step gave.
+#[derive(Debug, Default)]
+pub struct Output {
+    /// The reply's `data`; null after an observation that failed.
+    pub data: Value,
+    pub upid: Option<Upid>,
+    /// Present if the task was awaited.
+    pub task: Option<TaskReport>,
+    /// For a group, each branch's outputs or the error that ended it.
+    pub branches: Vec<Result<Vec<Output>>>,
+}
+
+impl Plan {
+    pub fn new(steps: impl IntoIterator<Item = Step>, reply: Value) -> Self {
+        Self::replying(steps, |_| Ok(reply))
+    }
+
+    /// `reply` gets one output a step.
+    pub fn replying(
+        steps: impl IntoIterator<Item = Step>,
+        reply: impl FnOnce(Vec<Output>) -> Result<Value> + Send + Sync + 'static,
+    ) -> Self {
+        let steps = steps.into_iter().collect();
+        Self {
+            steps,
+            reply: Box::new(reply),
+            blockers: Vec::new(),
+            obstacles: Vec::new(),
+            wait: None,
+            free_vmid: None,
+        }
+    }
+
+    /// A call fails with this error before its first step. A preview shows it beside the steps.
+    pub fn blocked_by(mut self, blocker: impl IntoIterator<Item = Error>) -> Self {
+        self.blockers.extend(blocker);
+        self
+    }
+
+    /// Why Proxmox will probably refuse. It stays the judge: a preview lists this as a blocker, but a call is sent,
+    /// and gets it as advice on its error or as a warning.
+    pub fn foreseeing(mut self, obstacle: Option<String>) -> Self {
+        self.obstacles.extend(obstacle);
+        self
+    }
+
+    /// For a tool whose own arguments say how to await the last write.
+    pub fn waiting(self, wait: Option<Wait>) -> Self {
+        Self { wait, ..self }
+    }
+
+    /// The first step makes a guest under this id. If someone else takes it first, the tool plans again.
+    pub fn choosing(self, free_vmid: Option<FreeVmid>) -> Self {
+        Self { free_vmid, ..self }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.steps.is_empty()
+    }
+
+    /// With those inside groups.
+    pub(super) fn all_steps(&self) -> Vec<&Step> {
+        self.steps.iter().flat_map(Step::with_nested).collect()
+    }
+
+    /// Finds what would stop the plan midway, before any of it is sent.
+    pub(super) fn check(&self) -> Result<()> {
+        self.check_requests()?;
+        self.blockers.first().cloned().map_or(Ok(()), Err)
+    }
+
+    pub(super) fn check_requests(&self) -> Result<()> {
+        self.all_steps().into_iter().try_for_each(|step| match &step.action {
+            Action::Write { endpoint, .. } => Api::check(endpoint).map(drop),
+            _ => Ok(()),
+        })
+    }
+
+    /// The steps that change something, in words and exactly. Secrets are not yet masked.
+    pub(super) fn describe(&self) -> Value {
+        describe_all(&self.steps)
+    }
+}
+
+impl Step {
+    /// `words` is an order, such as "Start VM 100 on pve1".
+    pub fn post(endpoint: Endpoint, words: impl Into<String>) -> Self {
+        Self::write(Method::POST, endpoint, words)
+    }
+
+    pub fn put(endpoint: Endpoint, words: impl Into<String>) -> Self {
+        Self::write(Method::PUT, endpoint, words)
+    }
+
+    pub fn delete(endpoint: Endpoint, words: impl Into<String>) -> Self {
+        Self::write(Method::DELETE, endpoint, words)
+    }
+
+    /// A read for the reply, made after the steps before it. Its failure is only a warning.
+    pub fn observe(endpoint: Endpoint) -> Self {
+        Self::new(Action::Observe(endpoint), "")
+    }
+
+    /// Independent sequences, `at_once` at a time, that go on past one another's failures.
+    pub fn group(branches: Vec<Vec<Step>>, at_once: usize, words: impl Into<String>) -> Self {
+        Self::new(Action::Group { branches, at_once }, words)
+    }
+
+    fn write(method: Method, endpoint: Endpoint, words: impl Into<String>) -> Self {
+        let named = guests_named_in(&endpoint);
+        Self::new(Action::Write { method, endpoint, task: TaskSource::ReplyIfAny }, words).touching(named)
+    }
+
+    fn new(action: Action, words: impl Into<String>) -> Self {
+        let (touches, stands_for, goal, erases, edits) = Default::default();
+        Self { words: words.into(), action, touches, stands_for, goal, erases, edits }
+    }
+
+    /// A reply without a task id means that nothing was done.
+    pub fn needing_task(self) -> Self {
+        self.task_from(TaskSource::Reply)
+    }
+
+    /// Proxmox starts a task but answers null; its id is the first row of this list.
+    pub fn with_task_listed_at(self, listing: Endpoint) -> Self {
+        self.task_from(TaskSource::Listing(listing))
+    }
+
+    fn task_from(mut self, source: TaskSource) -> Self {
+        if let Action::Write { task, .. } = &mut self.action {
+            *task = source;
+        }
+        self
+    }
+
+    /// Adds to the guests that the request's own path, ids and volumes name.
+    pub fn touching(mut self, targets: impl IntoIterator<Item = Target>) -> Self {
+        self.touches.extend(targets);
+        self
+    }
+
+    /// The request names this guest but leaves it as it is, as a clone does a template.
+    pub fn sparing(mut self, vmid: Vmid) -> Self {
+        self.touches.remove(&Target::Guest(vmid));
+        self
+    }
+
+    pub fn erasing(mut self, things: impl IntoIterator<Item = String>) -> Self {
+        self.erases.extend(things);
+        self
+    }
+
+    pub fn editing(self, edits: Vec<Edit>) -> Self {
+        Self { edits, ..self }
+    }
+
+    /// The step does what this other tool does, so it is refused when the operator has left that tool out.
+    pub fn standing_for(mut self, tool: &'static str) -> Self {
+        self.stands_for.push(tool);
+        self
+    }
+
+    pub fn until(self, vmid: Vmid, goal: Goal) -> Self {
+        Self { goal: Some((vmid, goal)), ..self }
+    }
+
+    pub(super) fn is_observation(&self) -> bool {
+        matches!(self.action, Action::Observe(_))
+    }
+
+    fn with_nested(&self) -> Vec<&Step> {
+        let mut steps = vec![self];
+        if let Action::Group { branches, .. } = &self.action {
+            steps.extend(branches.iter().flatten().flat_map(Self::with_nested));
+        }
+        steps
+    }
+
+    fn describe(&self) -> Value {
+        let mut step = json!({ "summary": self.words });
+        match &self.action {
+            Action::Write { method, endpoint, .. } => {
+                step["method"] = method.as_str().into();
+                step["path"] = endpoint.to_string().into();
+                step["params"] = endpoint
+                    .params()
+                    .iter()
+                    .cloned()
+                    .map(|(k, v)| (k, v.into()))
+                    .collect::<Map<_, _>>()
+                    .into();
+            }
+            Action::Group { branches, .. } => {
+                step["branches"] = branches.iter().map(|steps| describe_all(steps)).collect()
+            }
+            Action::Observe(_) => {}
+        }
+        // Keyed by the config key, so that a password's values are masked like any other.
+        let edits =
+            self.edits.iter().map(|edit| (edit.key.clone(), json!({ "old": edit.old, "new": edit.new })));
+        let details =
+            [("guests", json!(self.touches)), ("erases", json!(self.erases)), ("changes", edits.collect())];
+        for (key, detail) in details {
+            if detail != json!([]) && detail != json!({}) {
+                step[key] = detail;
+            }
+        }
+        step
+    }
+}
+
+fn describe_all(steps: &[Step]) -> Value {
+    steps.iter().filter(|step| !step.is_observation()).map(Step::describe).collect()
+}
+
+/// The guests that a request names by id or through a volume, so that no tool has to remember them.
+fn guests_named_in(endpoint: &Endpoint) -> Vec<Target> {
+    let owner = |text: &str| text.parse::<Volid>().ok()?.owner();
+    let mut vmids = Vec::new();
+    match endpoint.segments().as_slice() {
+        ["nodes", _, "qemu" | "lxc", vmid, ..] => vmids.extend(vmid.parse::<Vmid>().ok()),
+        ["nodes", _, "storage", _, "content", volume @ ..] => vmids.extend(owner(&volume.join("/"))),
+        _ => {}
+    }
+    for (name, value) in endpoint.params() {
+        match name.as_str() {
+            "vmid" | "vms" | "newid" => {
+                vmids.extend(crate::pve::split_list(value).filter_map(|id| id.parse::<Vmid>().ok()))
+            }
+            "description" | "comment" => {}
+            _ => vmids.extend(PropertyString::parse(value).items().filter_map(|(_, item)| owner(item))),
+        }
+    }
+    vmids.into_iter().map(Target::Guest).collect()
+}
+
+impl Serialize for Target {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Guest(vmid) => vmid.serialize(serializer),
+            Self::GuestsOn(node) => format!("all on node {node}").serialize(serializer),
+            Self::GuestsIn(pool) => format!("all in pool {pool}").serialize(serializer),
+            Self::AllGuests => "all".serialize(serializer),
+        }
+    }
+}

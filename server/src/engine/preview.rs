@@ -1,0 +1,107 @@
+//! Showing a plan without applying it: to the model as JSON, and to a person as text.
+
+use std::fmt::Write;
+
+use serde_json::{Map, Value, json};
+
+use super::{Reader, Tier, arguments::Arguments, gate, protection, tool::Prepared};
+use crate::{
+    error::{Error, Kind, Result},
+    pve::Row,
+};
+
+impl Reader {
+    /// What a call of the gated tool `name` would do. The tool gets only this reader, as in a real call.
+    pub async fn preview(&self, name: &str, raw: Map<String, Value>) -> Result<Value> {
+        let engine = &self.engine;
+        let tool = engine.tool(name)?;
+        engine.check_chosen(tool)?;
+        if !tool.is_gated() {
+            return Err(Error::input(format!("`tool`: {name} only reads, so call it directly.")));
+        }
+        let arguments = Arguments::read(tool, raw);
+        let tier = arguments.need.tier;
+        let mut blockers = Vec::from_iter(engine.check_writable(tool).err());
+        if tier == Tier::Destructive && !engine.controls.destructive_enabled {
+            blockers.push(gate::destructive_disabled("The call is destructive"));
+        }
+        let mut steps = json!([]);
+        match arguments.prepare(self).await {
+            Ok(Prepared::Plan(plan)) => {
+                engine.check_reach(&plan)?;
+                plan.check_requests()?;
+                blockers.extend(protection::check(self, &plan).await.err());
+                steps = plan.describe();
+                blockers
+                    .extend(plan.blockers.into_iter().chain(plan.obstacles.into_iter().map(Error::blocked)));
+            }
+            Ok(Prepared::Answer(_)) => {}
+            Err(error) if matches!(error.kind, Kind::Blocked | Kind::Protected) => blockers.push(error),
+            Err(error) => return Err(error),
+        }
+        let blockers: Vec<_> = blockers
+            .iter()
+            .map(|error| json!({ "code": error.kind.code(), "error": error.message }))
+            .collect();
+        Ok(json!({
+            "tool": name,
+            "tier": tier as u8,
+            "needs": {
+                "confirm": tier >= Tier::Write,
+                "destructive": tier == Tier::Destructive,
+                "PROXMOX_ENABLE_DESTRUCTIVE": tier == Tier::Destructive,
+                "approval": engine.controls.approval_from.is_some_and(|lowest| tier >= lowest),
+            },
+            "blockers": blockers,
+            "steps": steps,
+        }))
+    }
+}
+
+/// The text of an approval question, from a plan's description.
+pub(super) fn for_a_person(tool: &str, tier: Tier, steps: &Value) -> String {
+    let kind = if tier == Tier::Destructive { "a DESTRUCTIVE change" } else { "a change" };
+    let mut text = format!("The agent asks for {kind} ({tool}):\n");
+    write_steps(&mut text, steps, 0);
+    text + "Accept to carry it out."
+}
+
+fn write_steps(text: &mut String, steps: &Value, depth: usize) {
+    for step in items(steps) {
+        let mut lines = vec![format!("- {}", step.text("summary"))];
+        lines.extend(
+            items(&step["erases"]).map(|thing| format!("    ERASES {}", thing.as_str().unwrap_or_default())),
+        );
+        for (key, detail) in step.as_object().into_iter().flatten() {
+            match key.as_str() {
+                "summary" | "erases" | "branches" | "path" | "params" => {}
+                "method" => {
+                    lines.push(format!("    {} {} {}", step.text(key), step.text("path"), step["params"]))
+                }
+                "changes" => {
+                    let edits = detail.as_object().into_iter().flatten();
+                    lines.extend(edits.map(|(key, edit)| match edit.get("new") {
+                        Some(new) => format!("    {key}: {} -> {new}", edit["old"]),
+                        None => format!("    {key}: {edit}"),
+                    }));
+                }
+                _ => lines.push(format!("    {key}: {detail}")),
+            }
+        }
+        for line in lines {
+            let _ = writeln!(text, "{}{}", "  ".repeat(depth), visible(&line));
+        }
+        items(&step["branches"]).for_each(|branch| write_steps(text, branch, depth + 1));
+    }
+}
+
+fn items(array: &Value) -> impl Iterator<Item = &Value> {
+    array.as_array().into_iter().flatten()
+}
+
+/// The model writes some of this text, and must not be able to forge or hide a line of the question.
+fn visible(line: &str) -> String {
+    let shown =
+        |c: char| if matches!(c, '"' | '\'' | '\\') { c.to_string() } else { c.escape_debug().to_string() };
+    line.chars().map(shown).collect()
+}

@@ -1,0 +1,129 @@
+//! `PROXMOX_PROTECT`: no plan changes or enters a guest that matches.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value;
+
+use super::{Plan, Reader, Target};
+use crate::{
+    config::ProtectRule,
+    error::{Error, Kind, Result},
+    ids::Vmid,
+    pve::{Row, grant_advice},
+};
+
+pub(super) async fn check(reader: &Reader, plan: &Plan) -> Result<()> {
+    let rules = &reader.engine.controls.protect;
+    let targets: BTreeSet<_> = plan.all_steps().into_iter().flat_map(|step| &step.touches).collect();
+    if rules.is_empty() || targets.is_empty() {
+        return Ok(());
+    }
+    // Ids alone need no look at the cluster.
+    let ids_settle_it = rules.iter().all(|rule| matches!(rule, ProtectRule::Ids(_)))
+        && targets.iter().all(|target| matches!(target, Target::Guest(_)));
+    let rows = if ids_settle_it { Vec::new() } else { reader.guest_rows().await? };
+    let rows: BTreeMap<_, _> = rows.into_iter().filter_map(|row| Some((row.vmid()?, row))).collect();
+    let shield = reader.shield().await?;
+    for target in targets {
+        let is_member: &(dyn Fn(&Value) -> bool + Sync) = match target {
+            Target::Guest(vmid) => {
+                if let Some(rule) = rules.iter().find(|rule| covers_id(rule, *vmid)) {
+                    return Err(protected(*vmid, rule));
+                }
+                match rows.get(vmid) {
+                    Some(row) => shield.check(row)?,
+                    None if ids_settle_it || reader.is_vmid_free(*vmid).await? => {}
+                    None => {
+                        return Err(shield.unsure(
+                            &format!("guest {vmid}"),
+                            &format!("/vms/{vmid}"),
+                            "VM.Audit",
+                        ));
+                    }
+                }
+                continue;
+            }
+            Target::GuestsOn(node) => &|row| row["node"] == **node,
+            Target::GuestsIn(pool) => {
+                let path = format!("/pool/{pool}");
+                if !reader.privileges(&path).await?.contains_key("Pool.Audit") {
+                    return Err(shield.unsure(&format!("a member of pool {pool}"), &path, "Pool.Audit"));
+                }
+                &|row| pool.contains(row.text("pool"))
+            }
+            Target::AllGuests => &|_| true,
+        };
+        rows.values().filter(|row| is_member(row)).try_for_each(|row| shield.check(row))?;
+        if reader.privileges("/vms").await?.get("VM.Audit") != Some(&true) {
+            return Err(shield.unsure("a guest that it cannot see", "/vms", "VM.Audit"));
+        }
+    }
+    Ok(())
+}
+
+/// The rules, and what the token can see of them. For a tool that skips protected guests instead of failing on them.
+pub struct Shield<'a> {
+    reader: &'a Reader,
+    /// The ACL path of a protected pool whose members the token cannot tell.
+    hidden_pool: Option<String>,
+}
+
+impl Reader {
+    pub async fn shield(&self) -> Result<Shield<'_>> {
+        for rule in &self.engine.controls.protect {
+            let ProtectRule::Pool(pool) = rule else { continue };
+            let path = format!("/pool/{pool}");
+            // It has to propagate, or a nested pool's members would show no pool.
+            if self.privileges(&path).await?.get("Pool.Audit") != Some(&true) {
+                return Ok(Shield { reader: self, hidden_pool: Some(path) });
+            }
+        }
+        Ok(Shield { reader: self, hidden_pool: None })
+    }
+
+    /// The end of a protected range that holds `vmid`.
+    pub(super) fn protected_ids_end(&self, vmid: Vmid) -> Option<Vmid> {
+        self.engine.controls.protect.iter().find_map(|rule| match rule {
+            ProtectRule::Ids(ids) if ids.contains(&vmid) => Some(*ids.end()),
+            _ => None,
+        })
+    }
+}
+
+impl Shield<'_> {
+    /// Fails if the guest in this row of `/cluster/resources` is protected, or could be.
+    pub fn check(&self, row: &Value) -> Result<()> {
+        let Some(vmid) = row.vmid() else { return Ok(()) };
+        let matches = |rule: &&ProtectRule| match rule {
+            ProtectRule::Ids(_) => covers_id(rule, vmid),
+            ProtectRule::Tag(tag) => row.lists("tags", tag),
+            ProtectRule::Pool(pool) => pool.contains(row.text("pool")),
+        };
+        match (self.reader.engine.controls.protect.iter().find(matches), &self.hidden_pool) {
+            (Some(rule), _) => Err(protected(vmid, rule)),
+            (None, Some(path)) if row.text("pool").is_empty() => {
+                Err(self.unsure(&format!("guest {vmid}"), path, "Pool.Audit"))
+            }
+            (None, _) => Ok(()),
+        }
+    }
+
+    fn unsure(&self, subject: &str, path: &str, privilege: &str) -> Error {
+        let message = format!(
+            "Without {privilege} on {path} the token cannot tell whether PROXMOX_PROTECT covers {subject}, so nothing \
+             was changed. {}",
+            grant_advice(self.reader.token_id(), path, privilege)
+        );
+        Error::new(Kind::Protected, message)
+    }
+}
+
+fn covers_id(rule: &ProtectRule, vmid: Vmid) -> bool {
+    matches!(rule, ProtectRule::Ids(ids) if ids.contains(&vmid))
+}
+
+fn protected(vmid: Vmid, rule: &ProtectRule) -> Error {
+    let message =
+        format!("This would touch guest {vmid}, which the operator protects (PROXMOX_PROTECT: {rule}).");
+    Error::new(Kind::Protected, message).adding("Nothing was changed.").with("vmid", vmid)
+}

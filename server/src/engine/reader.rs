@@ -1,0 +1,176 @@
+//! All that a tool can do: read the API.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex, PoisonError},
+    time::{SystemTime, UNIX_EPOCH},
+};
+
+use futures::future::join_all;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::{Answer, Caller, Endpoint, Engine, api, gate::ReadPermit};
+use crate::{
+    error::{Error, Kind, Result},
+    ids::NodeName,
+    pve::{Row, grant_advice, sort_rows},
+};
+
+/// A read-only client for one call. Finding guests, following tasks and protection add their methods to it.
+pub struct Reader {
+    pub(super) engine: Arc<Engine>,
+    permit: ReadPermit,
+    pub(super) caller: Caller,
+    budget: usize,
+    warnings: Mutex<Vec<String>>,
+}
+
+pub struct Node {
+    pub name: NodeName,
+    pub online: bool,
+    /// Its row in `/cluster/resources`.
+    pub row: Value,
+}
+
+impl Reader {
+    pub(super) fn new(engine: Arc<Engine>, permit: ReadPermit, caller: Caller, budget: usize) -> Self {
+        Self { engine, permit, caller, budget, warnings: Mutex::default() }
+    }
+
+    pub async fn answer<T: DeserializeOwned>(&self, endpoint: Endpoint) -> Result<Answer<T>> {
+        self.engine.api.read(&self.permit, &endpoint).await
+    }
+
+    pub async fn get(&self, endpoint: Endpoint) -> Result<Value> {
+        Ok(self.answer(endpoint).await?.data)
+    }
+
+    /// A list, sorted by `keys`. Some endpoints answer null for an empty one.
+    pub async fn rows(&self, endpoint: Endpoint, keys: &[&str]) -> Result<Vec<Value>> {
+        let mut rows: Vec<Value> = self.answer::<Option<_>>(endpoint).await?.data.unwrap_or_default();
+        rows.retain(Value::is_object);
+        sort_rows(&mut rows, keys);
+        Ok(rows)
+    }
+
+    /// Every guest that the token can see, by VMID. Their `status` and figures lag by some seconds.
+    pub async fn guest_rows(&self) -> Result<Vec<Value>> {
+        let rows = self.rows(api!["cluster", "resources"].with("type", "vm"), &["vmid"]).await?;
+        self.engine.locator.remember(rows.iter().filter_map(crate::pve::Guest::from_row));
+        Ok(rows)
+    }
+
+    pub async fn nodes(&self) -> Result<Vec<Node>> {
+        let rows = self.rows(api!["cluster", "resources"].with("type", "node"), &["node"]).await?;
+        let node = |row: Value| {
+            Some(Node { name: row.text("node").parse().ok()?, online: row["status"] == "online", row })
+        };
+        Ok(rows.into_iter().filter_map(node).collect())
+    }
+
+    /// Reads from `only` that node, or from all at once. Of all, those that fail are named under `warnings`.
+    pub async fn on_nodes<T, F>(
+        &self,
+        only: Option<NodeName>,
+        read: impl Fn(NodeName) -> F,
+    ) -> Result<Vec<(NodeName, T)>>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        if let Some(node) = only {
+            return Ok(vec![(node.clone(), read(node).await?)]);
+        }
+        let (online, offline): (Vec<_>, Vec<_>) =
+            self.nodes().await?.into_iter().partition(|node| node.online);
+        for node in offline {
+            self.warn(format!("Node {} is offline and was not read.", node.name));
+        }
+        let results = join_all(online.iter().map(|node| read(node.name.clone()))).await;
+        if let Some(Err(error)) = results.first().filter(|_| results.iter().all(Result::is_err)) {
+            return Err(error.clone());
+        }
+        let readable = online.into_iter().zip(results).filter_map(|(node, result)| {
+            Some((node.name.clone(), self.or_warn(&format!("Node {}", node.name), result)?))
+        });
+        Ok(readable.collect())
+    }
+
+    /// What the token holds on an ACL path, each with whether it propagates. One that does not is still held.
+    pub async fn privileges(&self, path: &str) -> Result<BTreeMap<String, bool>> {
+        let by_path = self.get(api!["access", "permissions"].with("path", path)).await?;
+        let held = &by_path[path];
+        Ok(held.as_object().into_iter().flatten().map(|(name, _)| (name.clone(), held.flag(name))).collect())
+    }
+
+    /// Proxmox hides rows instead of refusing. Says so, with the remedy, if the token lacks `privilege` on `path`.
+    pub async fn missing_privilege(&self, path: &str, privilege: &str) -> Option<String> {
+        let is_held = self.privileges(path).await.ok()?.contains_key(privilege);
+        let token = self.token_id();
+        (!is_held).then(|| {
+            format!("The token {token} lacks {privilege} on {path}. {}", grant_advice(token, path, privilege))
+        })
+    }
+
+    /// Unix time by Proxmox's clock, which dated the backups, snapshots and tasks whose ages matter.
+    pub async fn now(&self) -> Result<i64> {
+        let date = self.answer::<Value>(api!["version"]).await?.date.unwrap_or_else(SystemTime::now);
+        Ok(date.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs() as i64))
+    }
+
+    pub fn token_id(&self) -> &str {
+        &self.engine.api.connection().token_id
+    }
+
+    /// The most characters that this call's result may have.
+    pub fn budget(&self) -> usize {
+        self.budget
+    }
+
+    /// Tells a client that asked for progress that a wait goes on.
+    pub fn report_progress(&self, line: String) {
+        if let Some(progress) = &self.caller.progress {
+            // A full channel means that the client is behind, and a newer line will follow.
+            let _ = progress.try_send(line);
+        }
+    }
+
+    /// Adds a line to the result's `warnings`.
+    pub fn warn(&self, warning: impl Into<String>) {
+        let (mut warnings, warning) =
+            (self.warnings.lock().unwrap_or_else(PoisonError::into_inner), warning.into());
+        if !warnings.contains(&warning) {
+            warnings.push(warning);
+        }
+    }
+
+    /// For a read that the call can do without: its failure becomes a warning about `subject`.
+    pub fn or_warn<T>(&self, subject: &str, result: Result<T>) -> Option<T> {
+        result.inspect_err(|error| self.warn(format!("{subject} could not be read: {error}"))).ok()
+    }
+
+    pub(super) fn add_warnings_to(&self, body: &mut Value) {
+        let warnings = std::mem::take(&mut *self.warnings.lock().unwrap_or_else(PoisonError::into_inner));
+        match body.get_mut("warnings") {
+            Some(Value::Array(own)) => own.extend(warnings.into_iter().map(Value::from)),
+            _ if warnings.is_empty() => {}
+            _ => body["warnings"] = warnings.into(),
+        }
+    }
+
+    /// Ends when the caller cancels or the server closes.
+    pub(super) async fn abandoned(&self) {
+        tokio::select! {
+            () = self.caller.cancel.cancelled() => {}
+            () = self.engine.closing.cancelled() => {}
+        }
+    }
+
+    pub(super) async fn unless_cancelled<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        tokio::select! {
+            biased;
+            () = self.abandoned() => Err(Error::new(Kind::Cancelled, "The call was cancelled. It sent no write.")),
+            result = work => result,
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! From the command line and the environment to a running engine.
+
+use std::{collections::BTreeMap, process::ExitCode, sync::Arc};
+
+use crate::{
+    Config, Engine,
+    config::{self, ConfigError},
+};
+
+/// The flags that every binary takes. Each control overrides its variable.
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct Options {
+    /// Use an embedded emulator of Proxmox: a built-in cluster or a cluster file. Never reaches a real cluster
+    #[cfg(feature = "demo")]
+    #[arg(long, value_name = "NAME|FILE", num_args = 0..=1, default_missing_value = "homelab")]
+    pub demo: Option<String>,
+    /// Offer only the tools that read [PROXMOX_READ_ONLY]
+    #[arg(long)]
+    read_only: bool,
+    /// Offer only these toolsets, such as core,firewall [PROXMOX_TOOLSETS]
+    #[arg(long, value_name = "LIST")]
+    toolsets: Vec<String>,
+    /// Leave out these tools [PROXMOX_DISABLE_TOOLS]
+    #[arg(long, value_name = "LIST")]
+    disable_tools: Vec<String>,
+    /// Never change or enter these guests, such as 100,200-299,tag:prod,pool:infra [PROXMOX_PROTECT]
+    #[arg(long, value_name = "LIST")]
+    protect: Vec<String>,
+    /// Ask the person at the client before these calls: off, destructive or write [PROXMOX_APPROVAL]
+    #[arg(long, value_name = "LEVEL", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    approval: Option<String>,
+    /// Record every gated call in this file [PROXMOX_AUDIT_LOG]
+    #[arg(long, value_name = "FILE", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    audit_log: Option<String>,
+}
+
+/// An engine, and the emulator that it talks to under `--demo`.
+pub struct Launched {
+    pub engine: Arc<Engine>,
+    #[cfg(feature = "demo")]
+    _demo: Option<crate::demo::Demo>,
+}
+
+impl Options {
+    /// The environment, with the flags laid over it.
+    pub fn vars(&self) -> BTreeMap<String, String> {
+        let mut vars = config::environment();
+        let list = |items: &[String]| (!items.is_empty()).then(|| items.join(",") + ",");
+        let flags = [
+            ("PROXMOX_READ_ONLY", self.read_only.then(|| "1".to_owned())),
+            ("PROXMOX_TOOLSETS", list(&self.toolsets)),
+            ("PROXMOX_APPROVAL", self.approval.clone()),
+            ("PROXMOX_AUDIT_LOG", self.audit_log.clone()),
+        ];
+        vars.extend(flags.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))));
+        // These two add up instead: a flag must not lift a restriction that the environment names.
+        for (name, items) in
+            [("PROXMOX_DISABLE_TOOLS", &self.disable_tools), ("PROXMOX_PROTECT", &self.protect)]
+        {
+            if let Some(items) = list(items) {
+                let named = config::Vars(&vars).get(name).unwrap_or_default().to_owned();
+                vars.insert(name.to_owned(), items + &named);
+            }
+        }
+        vars
+    }
+
+    pub async fn launch(&self) -> Result<Launched, ConfigError> {
+        let vars = self.vars();
+        let logger = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false);
+        let logger = logger.with_max_level(tracing::Level::DEBUG).finish();
+        let ours =
+            tracing_subscriber::filter::Targets::new().with_target("proxmox_mcp", config::log_level(&vars)?);
+        // Only our own events: at its lower levels the MCP library logs whole calls, passwords and all.
+        let _ = tracing::subscriber::set_global_default(tracing_subscriber::layer::SubscriberExt::with(
+            logger, ours,
+        ));
+        #[cfg(feature = "demo")]
+        if let Some(cluster) = &self.demo {
+            let demo = crate::demo::Demo::start(cluster).await?;
+            let mut vars = config::without_connection(&vars);
+            vars.extend(demo.vars());
+            return Ok(Launched { engine: Engine::new(Config::from_vars(&vars)?)?, _demo: Some(demo) });
+        }
+        Ok(Launched {
+            engine: Engine::new(Config::from_vars(&vars)?)?,
+            #[cfg(feature = "demo")]
+            _demo: None,
+        })
+    }
+}
+
+/// Runs a binary's work on one thread, which is all that waiting for Proxmox needs.
+pub fn block_on(work: impl Future<Output = ExitCode>) -> ExitCode {
+    match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+        Ok(runtime) => {
+            let code = runtime.block_on(work);
+            // A thread may still be blocked on stdin, and nothing can wake it.
+            runtime.shutdown_background();
+            code
+        }
+        Err(cause) => {
+            eprintln!("cannot start: {cause}");
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! The engine as an MCP server, under both protocol generations.
+
+use std::sync::Arc;
+
+use rmcp::{
+    ErrorData, RoleServer, ServerHandler,
+    model::{
+        CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, ElicitRequest,
+        ElicitRequestParams, ElicitationAction, ElicitationSchema, Implementation, InputRequest,
+        InputRequiredResult, ListToolsResult, PaginatedRequestParams, ProgressNotificationParam,
+        ProtocolVersion, ServerCapabilities, ServerConfig, ToolAnnotations,
+    },
+    service::RequestContext,
+};
+use serde_json::{Map, Value};
+use tokio::sync::mpsc;
+
+use crate::engine::{ANSWER_WITHIN, Approval, Caller, Engine, Question, Response, Tier, Tool};
+
+const INSTRUCTIONS: &str = "\
+Manages a Proxmox VE cluster. Start with proxmox_health (is anything wrong?) or proxmox_list_vms and \
+proxmox_list_containers; tools find a guest by `vmid` alone. For many guests use proxmox_bulk_action.
+Reads are open. A write needs `confirm: true`. A destructive call also needs `destructive: true`, and the operator \
+must have enabled such calls. Set these flags only for what the user asked for. proxmox_preview shows what any \
+gated call would send and erase.
+Without `wait: true` a task is only submitted. After OUTCOME_UNKNOWN, check the state before repeating a call. \
+Long lists come in pages: follow `next_offset`.";
+
+/// The key of our one question in a round trip.
+const APPROVAL: &str = "approval";
+
+pub struct Handler(pub Arc<Engine>);
+
+type Context = RequestContext<RoleServer>;
+
+impl ServerHandler for Handler {
+    fn get_info(&self) -> ServerConfig {
+        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
+            .with_server_info(Implementation::new("proxmox-mcp", env!("CARGO_PKG_VERSION")))
+            .with_instructions(INSTRUCTIONS)
+    }
+
+    async fn list_tools(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: Context,
+    ) -> Result<ListToolsResult, ErrorData> {
+        Ok(ListToolsResult::with_all_items(self.0.listed_tools().map(listing).collect()))
+    }
+
+    async fn call_tool(
+        &self,
+        request: CallToolRequestParams,
+        context: Context,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let mut approval = opening_approval(&request, &context);
+        let arguments = request.arguments.unwrap_or_default();
+        let asks_by_round_trip =
+            context.protocol_version().is_some_and(|version| version >= ProtocolVersion::V_2026_07_28);
+        loop {
+            approval = match self.call(&request.name, arguments.clone(), approval, &context).await {
+                Response::Reply(reply) => {
+                    let content = vec![ContentBlock::text(reply.body.to_string())];
+                    let result = if reply.is_error {
+                        CallToolResult::error(content)
+                    } else {
+                        CallToolResult::success(content)
+                    };
+                    return Ok(result.into());
+                }
+                Response::Question(question) if asks_by_round_trip => {
+                    let ask = InputRequest::Elicitation(ElicitRequest::new(form(&question)));
+                    return Ok(InputRequiredResult::new(
+                        Some([(APPROVAL.into(), ask)].into()),
+                        Some(question.ticket),
+                    )
+                    .into());
+                }
+                Response::Question(question) => {
+                    let asking =
+                        context.peer.create_elicitation_with_timeout(form(&question), Some(ANSWER_WITHIN));
+                    let answer = context.ct.run_until_cancelled(asking).await;
+                    let accepted =
+                        matches!(answer, Some(Ok(answer)) if answer.action == ElicitationAction::Accept);
+                    Approval::Answered { ticket: question.ticket, accepted }
+                }
+            };
+        }
+    }
+}
+
+impl Handler {
+    /// One call of the engine, with its progress passed on if the client asked for that.
+    async fn call(
+        &self,
+        name: &str,
+        arguments: Map<String, Value>,
+        approval: Approval,
+        context: &Context,
+    ) -> Response {
+        let mut caller = Caller { cancel: context.ct.clone(), approval, ..Caller::default() };
+        let Some(token) = context.meta.get_progress_token() else {
+            return self.0.call(name, arguments, caller).await;
+        };
+        let (sender, mut lines) = mpsc::channel(1);
+        caller.progress = Some(sender);
+        let pass_on = async {
+            let mut sent = 0.0;
+            while let Some(line) = lines.recv().await {
+                sent += 1.0;
+                let notification = ProgressNotificationParam::new(token.clone(), sent).with_message(line);
+                // A client that has gone away is noticed by the session.
+                let _ = context.peer.notify_progress(notification).await;
+            }
+        };
+        tokio::join!(self.0.call(name, arguments, caller), pass_on).0
+    }
+}
+
+fn listing(tool: &Tool) -> rmcp::model::Tool {
+    let mut annotations = ToolAnnotations::new().read_only(!tool.is_gated());
+    if tool.is_gated() {
+        annotations = annotations.destructive(tool.highest_tier() == Tier::Destructive);
+    }
+    rmcp::model::Tool::new(tool.name, tool.description(), tool.input_schema()).with_annotations(annotations)
+}
+
+/// Responses count only with a ticket, which the engine checks against its own open questions.
+fn opening_approval(request: &CallToolRequestParams, context: &Context) -> Approval {
+    if let Some(ticket) = &request.request_state {
+        let answer = request.input_responses.as_ref().and_then(|responses| responses.get(APPROVAL));
+        return Approval::Answered {
+            ticket: ticket.clone(),
+            accepted: answer.is_some_and(|answer| answer["action"] == "accept"),
+        };
+    }
+    let elicitation = context.client_capabilities().and_then(|capabilities| capabilities.elicitation);
+    if elicitation.is_some_and(|modes| modes.supports_form()) {
+        Approval::CanAsk
+    } else {
+        Approval::CannotAsk
+    }
+}
+
+/// A form with no fields: accepting it is the answer.
+fn form(question: &Question) -> ElicitRequestParams {
+    let requested_schema = ElicitationSchema::new(Default::default());
+    ElicitRequestParams::FormElicitationParams {
+        meta: None,
+        message: question.text.clone(),
+        requested_schema,
+    }
+}

@@ -1,0 +1,87 @@
+//! The server process: MCP over stdio, until the client goes away or a signal comes.
+
+mod handler;
+
+use std::{io::IsTerminal, process::ExitCode};
+
+use clap::Parser;
+use rmcp::{ServiceExt, service::ServerInitializeError};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::launch::{self, Options};
+
+/// An MCP server for Proxmox VE. Reads are open, writes need `confirm`, and destructive calls need the operator too.
+#[derive(Parser)]
+#[command(name = "proxmox-mcp", version, after_help = AFTER_HELP)]
+struct CommandLine {
+    #[command(flatten)]
+    options: Options,
+}
+
+const AFTER_HELP: &str = "\
+Environment:
+  PROXMOX_URL                 https://host:8006
+  PROXMOX_TOKEN_ID            user@realm!name
+  PROXMOX_TOKEN_SECRET        the token's secret (or PROXMOX_TOKEN_SECRET_FILE)
+  PROXMOX_CA_FILE             a copy of /etc/pve/pve-root-ca.pem (or PROXMOX_TLS_FINGERPRINT)
+  PROXMOX_ENABLE_DESTRUCTIVE  1 allows calls that can erase data
+
+`proxmoxctl doctor` checks a set-up.";
+
+pub fn main() -> ExitCode {
+    launch::block_on(serve(&CommandLine::parse().options))
+}
+
+pub async fn serve(options: &Options) -> ExitCode {
+    let launched = match options.launch().await {
+        Ok(launched) => launched,
+        Err(mistake) => {
+            eprintln!("proxmox-mcp: {mistake}");
+            return ExitCode::from(2);
+        }
+    };
+    if std::io::stdin().is_terminal() {
+        eprintln!("{}", greeting());
+    }
+    let session = async {
+        match handler::Handler(launched.engine.clone()).serve(rmcp::transport::stdio()).await {
+            Ok(service) => drop(service.waiting().await),
+            Err(ServerInitializeError::ConnectionClosed(_)) => {}
+            // The library's own message would repeat the client's, and so perhaps a password.
+            Err(_) => {
+                tracing::error!("the client did not open with an MCP handshake");
+                return ExitCode::FAILURE;
+            }
+        }
+        ExitCode::SUCCESS
+    };
+    let code = tokio::select! {
+        biased;
+        () = signalled(SignalKind::terminate()) => ExitCode::SUCCESS,
+        () = signalled(SignalKind::interrupt()) => ExitCode::SUCCESS,
+        code = session => code,
+    };
+    launched.engine.shut_down().await;
+    code
+}
+
+async fn signalled(kind: SignalKind) {
+    match signal(kind) {
+        Ok(mut signals) => drop(signals.recv().await),
+        Err(_) => std::future::pending().await,
+    }
+}
+
+fn greeting() -> String {
+    let program = std::env::current_exe().map_or("proxmox-mcp".into(), |path| path.display().to_string());
+    let arguments: Vec<String> =
+        std::env::args_os().skip(1).map(|word| word.to_string_lossy().into()).collect();
+    let words = std::iter::once(&program).chain(&arguments).map(String::as_str);
+    let entry = serde_json::json!({ "mcpServers": { "proxmox": { "command": program, "args": arguments } } });
+    format!(
+        "proxmox-mcp is waiting for an MCP client on stdin. Press Ctrl-C to leave.\n\n\
+         A client starts it by itself. To add it to Claude Code:\n  claude mcp add proxmox -- {}\n\
+         Most other clients take this in their config, with any PROXMOX_* variables under \"env\":\n  {entry}",
+        shlex::try_join(words).unwrap_or_default()
+    )
+}

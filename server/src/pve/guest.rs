@@ -1,0 +1,130 @@
+//! A VM or container that has been found.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{PropertyString, Row};
+use crate::{
+    engine::{Endpoint, api},
+    error::{Error, Result},
+    ids::{NodeName, Vmid, Volid},
+};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Guest {
+    pub vmid: Vmid,
+    pub node: NodeName,
+    pub kind: GuestKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum GuestKind {
+    Lxc,
+    Qemu,
+}
+
+impl GuestKind {
+    /// Its name in paths and replies.
+    pub fn api_name(self) -> &'static str {
+        self.pick("qemu", "lxc")
+    }
+
+    pub fn noun(self) -> &'static str {
+        self.pick("VM", "container")
+    }
+
+    /// Proxmox names many things differently for the two kinds.
+    pub fn pick<T>(self, for_vm: T, for_container: T) -> T {
+        match self {
+            Self::Qemu => for_vm,
+            Self::Lxc => for_container,
+        }
+    }
+}
+
+impl Guest {
+    /// From a row of `/cluster/resources` or a pool's member.
+    pub fn from_row(row: &Value) -> Option<Self> {
+        let kind = GuestKind::deserialize(&row["type"]).ok()?;
+        Some(Self { vmid: row.vmid()?, node: row.text("node").parse().ok()?, kind })
+    }
+
+    /// The endpoint at `below`, such as `["status", "start"]`, in this guest's subtree.
+    pub fn at(&self, below: &[&str]) -> Endpoint {
+        below.iter().fold(api!["nodes", self.node, self.kind.api_name(), self.vmid], Endpoint::join)
+    }
+
+    /// A reply about this guest: `vmid`, `node` and `type`, then the keys of `more`.
+    pub fn reply(&self, more: Value) -> Value {
+        let mut reply = json!({ "vmid": self.vmid, "node": self.node, "type": self.kind });
+        if let (Some(reply), Value::Object(more)) = (reply.as_object_mut(), more) {
+            reply.extend(more);
+        }
+        reply
+    }
+
+    /// Why a change cannot be made, if the guest's status or config shows a lock other than the `harmless` ones.
+    pub fn lock_in(&self, status: &Value, harmless: &[&str]) -> Option<Error> {
+        let lock = Some(status.text("lock")).filter(|lock| !lock.is_empty() && !harmless.contains(lock))?;
+        let message = format!(
+            "{self} is locked ({lock}). Wait for that operation to end; proxmox_recent_tasks shows whether it still \
+             runs. This server never removes a lock."
+        );
+        Some(Error::blocked(message).with("lock", lock))
+    }
+
+    /// Fails on the other kind of guest, adding `advice` on what to use for that.
+    pub fn require(&self, kind: GuestKind, advice: &str) -> Result<()> {
+        if self.kind == kind {
+            return Ok(());
+        }
+        Err(Error::blocked(format!(
+            "{} is a {}, not a {}. {advice}",
+            self.vmid,
+            self.kind.noun(),
+            kind.noun()
+        )))
+    }
+}
+
+impl fmt::Display for Guest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {} on {}", self.kind.noun(), self.vmid, self.node)
+    }
+}
+
+/// A volume that a guest's config refers to.
+#[derive(Clone, Debug)]
+pub struct AttachedVolume {
+    pub key: String,
+    pub volid: Volid,
+    pub options: PropertyString,
+}
+
+impl fmt::Display for AttachedVolume {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let size = self.options.get("size").map(|size| format!(", {size}")).unwrap_or_default();
+        write!(f, "volume {} ({}{size})", self.volid, self.key)
+    }
+}
+
+/// The volumes in a config, by key: disks, mount points, unused disks, saved state and inserted ISO images.
+pub fn attached_volumes(config: &Value) -> Vec<AttachedVolume> {
+    const KEYS: [&str; 10] =
+        ["ide", "sata", "scsi", "virtio", "efidisk", "tpmstate", "unused", "vmstate", "rootfs", "mp"];
+    let entries = config.as_object().into_iter().flatten();
+    let mut volumes: Vec<_> = entries
+        .filter(|(key, _)| KEYS.contains(&key.trim_end_matches(|c: char| c.is_ascii_digit())))
+        .filter_map(|(key, value)| {
+            let options = PropertyString::parse(value.as_str()?);
+            let volid = options.default_value(&["file", "volume"])?.parse().ok()?;
+            Some(AttachedVolume { key: key.clone(), volid, options })
+        })
+        .collect();
+    volumes.sort_by(|a, b| a.key.cmp(&b.key));
+    volumes
+}

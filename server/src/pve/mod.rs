@@ -1,0 +1,24 @@
+//! What Proxmox's values mean. Nothing here reaches the network.
+
+mod guest;
+mod property_string;
+mod row;
+pub mod task_log;
+
+pub use guest::{AttachedVolume, Guest, GuestKind, attached_volumes};
+pub use property_string::PropertyString;
+pub use row::{Row, is_on, sort_rows, split_list};
+
+/// The commands that give a token one privilege. Its user gets it too, since a token never holds more than its user.
+pub fn grant_advice(token_id: &str, path: &str, privilege: &str) -> String {
+    let quote = |word| shlex::try_quote(word).unwrap_or_default();
+    let role = format!("Mcp.{privilege}");
+    let user = token_id.split('!').next().unwrap_or_default();
+    format!(
+        "To grant it, run on a node: pveum role add {role} --privs {privilege}; \
+         pveum acl modify {} --roles {role} --tokens {} --users {}",
+        quote(path),
+        quote(token_id),
+        quote(user),
+    )
+}

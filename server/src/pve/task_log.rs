@@ -1,0 +1,59 @@
+//! What a task's exit status and log say.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use super::Row;
+use crate::ids::Vmid;
+
+const MOST_LINES: usize = 12;
+const LONGEST_LINE: usize = 400;
+
+/// A task that ends with warnings has done its work.
+pub fn is_success(exit_status: &str) -> bool {
+    exit_status == "OK" || exit_status.starts_with("WARNINGS:")
+}
+
+/// For a row of a task list, where `status` is the exit status, and is absent or `RUNNING` until the task ends.
+pub fn has_failed(task: &Value) -> bool {
+    let status = task.text("status");
+    !status.is_empty() && !status.eq_ignore_ascii_case("running") && !is_success(status)
+}
+
+/// The guests that a backup's log reports as failed, each with the reason.
+pub fn failed_backups(log: &[String]) -> BTreeMap<Vmid, String> {
+    let failure = |line: &String| {
+        let (vmid, reason) = line.split_once("ERROR: Backup of VM ")?.1.split_once(" failed")?;
+        Some((vmid.parse().ok()?, reason.trim_start_matches([' ', '-']).to_owned()))
+    };
+    log.iter().filter_map(failure).collect()
+}
+
+/// The lines that explain a failure: its errors, or the end of the log when only the closing line is one.
+pub fn causes(log: &[String]) -> Vec<String> {
+    let is_error = |line: &&String| {
+        let line = line.to_ascii_lowercase();
+        let is_summary = line.starts_with("task error") || line.contains("finished with errors");
+        !is_summary
+            && ["error", "failed", "unable to", "can't", "cannot"].iter().any(|word| line.contains(word))
+    };
+    let errors = shortened(log.iter().filter(is_error));
+    if errors.is_empty() { shortened(log.iter().skip(log.len().saturating_sub(5))) } else { errors }
+}
+
+pub fn warnings(log: &[String]) -> Vec<String> {
+    shortened(log.iter().filter(|line| line.contains("WARN:")))
+}
+
+/// Keeps both ends of a long run: the first error is usually the cause and the last the verdict.
+fn shortened<'a>(lines: impl Iterator<Item = &'a String>) -> Vec<String> {
+    let mut lines: Vec<String> = lines.map(|line| line.chars().take(LONGEST_LINE).collect()).collect();
+    lines.dedup();
+    if lines.len() > MOST_LINES {
+        let left_out = MOST_LINES / 2..lines.len() - MOST_LINES / 2;
+        let marker = format!("[{} more such lines]", left_out.len());
+        lines.splice(left_out, [marker]);
+    }
+    lines
+}

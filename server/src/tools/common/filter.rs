@@ -1,0 +1,74 @@
+//! Choosing guests from the inventory.
+
+use std::collections::BTreeSet;
+
+use super::prelude::*;
+use crate::ids::Tag;
+
+#[derive(Default, Deserialize, JsonSchema)]
+pub struct GuestFilter {
+    /// Only on this node.
+    pub node: Option<NodeName>,
+    /// Only in this state.
+    pub status: Option<GuestStatus>,
+    /// Only with this tag.
+    pub tag: Option<Tag>,
+    /// Only in this pool or one below it.
+    pub pool: Option<PoolId>,
+    /// Part of the name.
+    pub name: Option<String>,
+}
+
+#[derive(Clone, Copy, Deserialize, serde::Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum GuestStatus {
+    Running,
+    Stopped,
+    Paused,
+    Unknown,
+}
+
+impl GuestFilter {
+    /// The matching rows of `/cluster/resources`, by VMID. Warns where the list may be short or stale.
+    pub async fn rows(&self, pve: &Reader) -> Result<Vec<Value>> {
+        let (mut rows, nodes) = tokio::try_join!(pve.guest_rows(), pve.nodes())?;
+        if let Some(node) = self.node.as_ref().filter(|node| nodes.iter().all(|known| known.name != **node)) {
+            let known: Vec<_> = nodes.iter().map(|known| &*known.name).collect();
+            return Err(Error::input(format!("`node`: there is no node {node}, only {}.", known.join(", "))));
+        }
+        if rows.is_empty()
+            && let Some(remedy) = pve.missing_privilege("/vms", "VM.Audit").await
+        {
+            pve.warn(format!("Guests may be hidden. {remedy}"));
+        }
+        let offline: BTreeSet<&str> =
+            nodes.iter().filter(|node| !node.online).map(|node| &*node.name).collect();
+        for node in &offline {
+            pve.warn(format!("Node {node} is offline, so the status of its guests is unknown."));
+        }
+        // Proxmox goes on showing a dead node's guests as they last were, for five minutes.
+        for row in
+            rows.iter_mut().filter(|row| offline.contains(row.text("node")) && row["status"] != "unknown")
+        {
+            row["last_status"] = std::mem::replace(&mut row["status"], "unknown".into());
+        }
+        rows.retain(|row| self.matches(row));
+        if let Some(pool) = self.pool.as_ref().filter(|_| rows.is_empty())
+            && let Some(remedy) = pve.missing_privilege(&format!("/pool/{pool}"), "Pool.Audit").await
+        {
+            pve.warn(format!("Pool membership is hidden. {remedy}"));
+        }
+        Ok(rows)
+    }
+
+    fn matches(&self, row: &Value) -> bool {
+        self.node.as_ref().is_none_or(|node| row["node"] == **node)
+            && self.status.is_none_or(|status| row["status"] == json!(status))
+            && self.tag.as_ref().is_none_or(|tag| row.lists("tags", tag))
+            && self.pool.as_ref().is_none_or(|pool| pool.contains(row.text("pool")))
+            && self
+                .name
+                .as_ref()
+                .is_none_or(|name| row.text("name").to_lowercase().contains(&name.trim().to_lowercase()))
+    }
+}

@@ -1,0 +1,59 @@
+//! The node for something new, when the caller names none.
+
+use super::prelude::*;
+
+/// The storages that a node can use now.
+pub async fn node_storage(pve: &Reader, node: &NodeName) -> Result<Vec<Value>> {
+    let mut rows = pve.rows(api!["nodes", node, "storage"], &["storage"]).await?;
+    rows.retain(|row| row.flag("active"));
+    Ok(rows)
+}
+
+/// `given`, or the first online node that has all `storages` and, as far as the token can see, all `volumes`.
+pub async fn choose_node(
+    pve: &Reader,
+    given: Option<NodeName>,
+    storages: &[&StorageId],
+    volumes: &[&Volid],
+) -> Result<NodeName> {
+    if let Some(node) = given {
+        return Ok(node);
+    }
+    let needed: Vec<_> =
+        storages.iter().copied().cloned().chain(volumes.iter().map(|volume| volume.storage())).collect();
+    let mut has_only_the_storage = None;
+    for node in pve.nodes().await?.into_iter().filter(|node| node.online).map(|node| node.name) {
+        let Some(usable) = pve.or_warn(&format!("Node {node}"), node_storage(pve, &node).await) else {
+            continue;
+        };
+        if !needed.iter().all(|id| usable.iter().any(|row| row["storage"] == **id)) {
+            continue;
+        }
+        if holds_all(pve, &node, &usable, volumes).await {
+            return Ok(node);
+        }
+        has_only_the_storage.get_or_insert(node);
+    }
+    has_only_the_storage.ok_or_else(|| {
+        let needed: Vec<_> = needed.iter().map(|id| &**id).collect();
+        Error::blocked(format!(
+            "No online node has the storage needed ({}), as far as the token can see. proxmox_list_storage shows \
+             what each node has; or pass `node`.",
+            needed.join(", ")
+        ))
+    })
+}
+
+async fn holds_all(pve: &Reader, node: &NodeName, usable: &[Value], volumes: &[&Volid]) -> bool {
+    for volume in volumes {
+        let storage = volume.storage();
+        if usable.iter().any(|row| row["storage"] == *storage && row.flag("shared")) {
+            continue;
+        }
+        let content = pve.rows(api!["nodes", node, "storage", storage, "content"], &[]).await;
+        if !content.is_ok_and(|rows| rows.iter().any(|row| row["volid"] == ***volume)) {
+            return false;
+        }
+    }
+    true
+}

@@ -1,0 +1,60 @@
+//! Moving a guest to another node.
+
+use super::common::prelude::*;
+use crate::{engine::Goal, ids::text_id};
+
+text_id!(StorageMap, about: "Storage on the target, or from:to pairs.",
+    expected: "a storage id, or from:to pairs separated by commas",
+    pattern: r"[\w.-]+(:[\w.-]+)?(, ?[\w.-]+(:[\w.-]+)?)*");
+
+/// Moves a guest to another node. To empty a node, use proxmox_bulk_action.
+#[derive(Deserialize, JsonSchema)]
+pub struct MigrateResource {
+    vmid: Vmid,
+    target: NodeName,
+    /// Needed if it runs. A VM moves live; a container restarts.
+    online: Option<bool>,
+    /// For a container, the same as online.
+    restart: Option<bool>,
+    /// Copy a running VM's local disks.
+    with_local_disks: Option<bool>,
+    targetstorage: Option<StorageMap>,
+    /// KiB/s.
+    bwlimit: Option<u32>,
+}
+
+impl Change for MigrateResource {
+    const NAME: &str = "proxmox_migrate_resource";
+    const TOOLSET: Toolset = Toolset::Provision;
+    const GATE: Gate<Self> = Gate::Write;
+    const EXAMPLE: &str = r#"{"vmid": 104, "target": "pve3", "online": true}"#;
+    const STARTS_TASK: bool = true;
+
+    async fn plan(self, pve: &Reader) -> Result<Plan> {
+        let (guest, status) = pve.guest(self.vmid).await?;
+        let target = self.target;
+        let may_run =
+            self.online == Some(true) || (guest.kind == GuestKind::Lxc && self.restart == Some(true));
+        let endpoint = guest
+            .at(&["migrate"])
+            .with("target", &target)
+            .with_flag(guest.kind.pick("online", "restart"), may_run)
+            .with_flag(
+                "with-local-disks",
+                guest.kind == GuestKind::Qemu && self.with_local_disks == Some(true),
+            )
+            .with(guest.kind.pick("targetstorage", "target-storage"), self.targetstorage)
+            .with("bwlimit", self.bwlimit);
+        let obstacle = if guest.node == target {
+            Some(format!("{guest} is already there."))
+        } else {
+            (status["status"] == "running" && !may_run)
+                .then(|| format!("{guest} is running: pass `online: true`, or stop it."))
+        };
+        let step = Step::post(endpoint, format!("Migrate {guest} to {target}"))
+            .until(guest.vmid, Goal::OnNode(target.clone()));
+        Ok(Plan::new([step], guest.reply(json!({ "target": target })))
+            .blocked_by(guest.lock_in(&status, &[]))
+            .foreseeing(obstacle))
+    }
+}

@@ -1,0 +1,65 @@
+//! The one list of tools.
+
+mod cluster;
+mod common;
+mod config;
+mod disks;
+mod inventory;
+mod migrate;
+mod network;
+mod power;
+mod preview;
+mod provision;
+mod snapshots;
+mod tasks;
+mod usage;
+
+use crate::engine::Tool;
+
+pub static ALL: &[Tool] = &[
+    // cluster
+    Tool::query::<cluster::Status>().core(),
+    Tool::query::<preview::Preview>().core(),
+    // inventory
+    Tool::query::<inventory::ListVms>().core(),
+    Tool::query::<inventory::ListContainers>().core(),
+    Tool::query::<inventory::GetResource>().core(),
+    Tool::query::<inventory::GetVmConfig>().core(),
+    Tool::query::<inventory::GetContainerConfig>().core(),
+    Tool::query::<usage::ResourceUsage>().core(),
+    Tool::query::<network::GuestNetwork>().core(),
+    // tasks
+    Tool::query::<tasks::RecentTasks>().core(),
+    Tool::query::<tasks::GetTaskStatus>(),
+    Tool::query::<tasks::GetTaskLog>().core(),
+    Tool::query::<tasks::WaitTask>().core(),
+    Tool::change::<tasks::CancelTask>(),
+    // power
+    Tool::change::<power::StartResource>().core(),
+    Tool::change::<power::StopResource>().core(),
+    Tool::change::<power::RebootResource>().core(),
+    Tool::change::<power::ForceStopResource>().core(),
+    Tool::change::<power::ResetResource>(),
+    Tool::change::<power::SuspendResource>(),
+    Tool::change::<power::ResumeResource>(),
+    // provision
+    Tool::query::<provision::NextVmid>(),
+    Tool::change::<provision::CreateVm>().core(),
+    Tool::change::<provision::CreateContainer>().core(),
+    Tool::change::<provision::CloneResource>().core(),
+    Tool::change::<provision::ConvertToTemplate>(),
+    Tool::change::<provision::DestroyResource>().core(),
+    Tool::change::<migrate::MigrateResource>().core(),
+    // config
+    Tool::change::<config::UpdateVmConfig>().core(),
+    Tool::change::<config::UpdateContainerConfig>().core(),
+    Tool::change::<disks::ResizeDisk>().core(),
+    Tool::change::<disks::MoveDisk>(),
+    // snapshots
+    Tool::query::<snapshots::ListSnapshots>().core(),
+    Tool::change::<snapshots::SnapshotResource>().core(),
+    Tool::change::<snapshots::RollbackSnapshot>().core(),
+    Tool::change::<snapshots::DeleteSnapshot>().core(),
+    // backups
+    Tool::change::<provision::RestoreBackup>().core(),
+];

@@ -1,0 +1,106 @@
+//! The addresses that a guest has now.
+
+use std::{net::Ipv4Addr, time::Duration};
+
+use tokio::time::{Instant, sleep};
+
+use super::common::prelude::*;
+use crate::{
+    error::Kind,
+    pve::{PropertyString, is_on},
+};
+
+/// A running guest's interfaces and IPv4 addresses. A VM needs its guest agent.
+#[derive(Deserialize, JsonSchema)]
+pub struct GuestNetwork {
+    vmid: Vmid,
+    /// Await an address, as after a start.
+    #[serde(default)]
+    wait: bool,
+    /// Seconds, default 120.
+    #[serde(default = "two_minutes")]
+    #[schemars(range(min = 1, max = 3600))]
+    wait_timeout: u64,
+}
+
+fn two_minutes() -> u64 {
+    120
+}
+
+impl Query for GuestNetwork {
+    const NAME: &str = "proxmox_guest_network";
+    const TOOLSET: Toolset = Toolset::Inventory;
+    const EXAMPLE: &str = r#"{"vmid": 100}"#;
+
+    async fn answer(self, pve: &Reader) -> Result<Value> {
+        let patience = Duration::from_secs(if self.wait { self.wait_timeout } else { 0 });
+        let deadline = Instant::now() + patience;
+        let mut pause = Duration::from_millis(50);
+        loop {
+            let (guest, seen) = look(pve, self.vmid).await?;
+            let (interfaces, lack) = match seen {
+                Ok(interfaces) => (interfaces, "has no IPv4 address yet"),
+                Err(lack) => (Vec::new(), lack),
+            };
+            let ipv4: Vec<_> = interfaces.iter().flat_map(reachable_addresses).collect();
+            if !ipv4.is_empty() || lack == NO_AGENT || Instant::now() >= deadline {
+                let is_empty = ipv4.is_empty();
+                let mut reply = guest.reply(json!({ "ipv4": ipv4, "interfaces": interfaces }));
+                if is_empty {
+                    reply["note"] = format!("{guest} {lack}.").into();
+                }
+                return Ok(reply);
+            }
+            pve.report_progress(format!("{guest} {lack}"));
+            sleep(pause.min(deadline.saturating_duration_since(Instant::now()))).await;
+            pause = (pause * 2).min(Duration::from_secs(2));
+        }
+    }
+}
+
+const NO_AGENT: &str = "has no guest agent, which is how Proxmox learns a VM's addresses: set `agent` to 1, install qemu-guest-agent in it, and restart it";
+
+/// A guest's interfaces, or why there are none to see.
+async fn look(pve: &Reader, vmid: Vmid) -> Result<(Guest, Result<Vec<Value>, &'static str>)> {
+    let (guest, status) = pve.guest(vmid).await?;
+    let seen = if guest.kind == GuestKind::Qemu && !agent_is_enabled(&pve.get(guest.at(&["config"])).await?) {
+        Err(NO_AGENT)
+    } else if status["status"] != "running" {
+        Err("is stopped")
+    } else if guest.kind == GuestKind::Lxc {
+        Ok(pve.rows(guest.at(&["interfaces"]), &[]).await?)
+    } else {
+        const SILENT: &str =
+            "runs, but its guest agent does not answer; qemu-guest-agent may be missing or still starting";
+        match pve.get(guest.at(&["agent", "network-get-interfaces"])).await {
+            // A failure inside the guest arrives as `result.error`.
+            Ok(reply) => reply["result"].as_array().cloned().ok_or(SILENT),
+            Err(error) if error.kind == Kind::Http(500) && error.message.contains("guest agent") => {
+                Err(SILENT)
+            }
+            Err(error) => return Err(error),
+        }
+    };
+    Ok((guest, seen))
+}
+
+pub fn agent_is_enabled(config: &Value) -> bool {
+    config.flag("agent")
+        || PropertyString::parse(config.text("agent")).default_value(&["enabled"]).is_some_and(is_on)
+}
+
+fn reachable_addresses(interface: &Value) -> Vec<Value> {
+    let addresses: Vec<(&str, Option<i64>)> = match interface["ip-addresses"].as_array() {
+        Some(listed) => {
+            listed.iter().map(|entry| (entry.text("ip-address"), entry.integer("prefix"))).collect()
+        }
+        // Containers on older nodes have only `inet`, with one address.
+        None => Vec::from_iter(
+            interface.text("inet").split_once('/').map(|(address, prefix)| (address, prefix.parse().ok())),
+        ),
+    };
+    let is_reachable =
+        |address: &str| address.parse::<Ipv4Addr>().is_ok_and(|ip| !ip.is_loopback() && !ip.is_link_local());
+    let reachable = addresses.into_iter().filter(|(address, _)| is_reachable(address));
+    reachable.map(|(address, prefix)| json!({ "interface": interface["name"], "address": address, "prefix": prefix })).collect()
+}

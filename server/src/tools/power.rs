@@ -1,0 +1,197 @@
+//! Starting, stopping and pausing a guest.
+
+use super::common::prelude::*;
+use crate::engine::Goal;
+
+/// Starts a VM or container.
+#[derive(Deserialize, JsonSchema)]
+pub struct StartResource {
+    vmid: Vmid,
+}
+
+impl Change for StartResource {
+    const NAME: &str = "proxmox_start_resource";
+    const TOOLSET: Toolset = Toolset::Power;
+    const GATE: Gate<Self> = Gate::Write;
+    const EXAMPLE: &str = r#"{"vmid": 102, "wait": true}"#;
+    const STARTS_TASK: bool = true;
+
+    async fn plan(self, pve: &Reader) -> Result<Plan> {
+        let (guest, status) = pve.guest(self.vmid).await?;
+        let obstacle = if status.flag("template") {
+            Some(format!("{guest} is a template, which cannot start; clone it with proxmox_clone_resource."))
+        } else if status["qmpstatus"] == "paused" {
+            Some(format!("{guest} is paused; use proxmox_resume_resource."))
+        } else {
+            (status["status"] == "running").then(|| format!("{guest} is already running."))
+        };
+        // A hibernated VM holds this lock until it is started again.
+        let lock = guest.lock_in(&status, &["suspended"]);
+        Ok(Plan::new([start(&guest)], guest.reply(json!({}))).blocked_by(lock).foreseeing(obstacle))
+    }
+}
+
+/// Asks a guest to shut down cleanly; the task fails if it does not. proxmox_force_stop_resource cuts the power.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct StopResource {
+    vmid: Vmid,
+    /// How long the guest may take.
+    #[schemars(range(min = 1))]
+    timeout_seconds: Option<u32>,
+}
+
+impl Change for StopResource {
+    const NAME: &str = "proxmox_stop_resource";
+    const TOOLSET: Toolset = Toolset::Power;
+    const GATE: Gate<Self> = Gate::Write;
+    const EXAMPLE: &str = r#"{"vmid": 100, "wait": true}"#;
+    const STARTS_TASK: bool = true;
+
+    async fn plan(self, pve: &Reader) -> Result<Plan> {
+        let (guest, status) = pve.guest(self.vmid).await?;
+        let paused =
+            (status["qmpstatus"] == "paused").then(|| format!("{guest} is paused; resume it first."));
+        Ok(on_running(&guest, &status, shut_down(&guest, self.timeout_seconds)).foreseeing(paused))
+    }
+}
+
+/// Shuts a guest down cleanly and starts it again, which applies pending config changes.
+#[derive(Deserialize, JsonSchema)]
+pub struct RebootResource {
+    vmid: Vmid,
+}
+
+impl Change for RebootResource {
+    const NAME: &str = "proxmox_reboot_resource";
+    const TOOLSET: Toolset = Toolset::Power;
+    const GATE: Gate<Self> = Gate::Write;
+    const EXAMPLE: &str = r#"{"vmid": 100}"#;
+    const STARTS_TASK: bool = true;
+
+    async fn plan(self, pve: &Reader) -> Result<Plan> {
+        let (guest, status) = pve.guest(self.vmid).await?;
+        Ok(on_running(&guest, &status, reboot(&guest)))
+    }
+}
+
+/// Cuts a guest's power, even behind a hanging shutdown. Unsaved data is lost; prefer proxmox_stop_resource.
+#[derive(Deserialize, JsonSchema)]
+pub struct ForceStopResource {
+    vmid: Vmid,
+}
+
+impl Change for ForceStopResource {
+    const NAME: &str = "proxmox_force_stop_resource";
+    const TOOLSET: Toolset = Toolset::Power;
+    const GATE: Gate<Self> = Gate::Destructive;
+    const EXAMPLE: &str = r#"{"vmid": 100}"#;
+    const STARTS_TASK: bool = true;
+
+    async fn plan(self, pve: &Reader) -> Result<Plan> {
+        let (guest, status) = pve.guest(self.vmid).await?;
+        Ok(on_running(&guest, &status, hard_stop(&guest, &status)))
+    }
+}
+
+/// Presses a VM's reset button, with no clean shutdown. Not for containers.
+#[derive(Deserialize, JsonSchema)]
+pub struct ResetResource {
+    vmid: Vmid,
+}
+
+impl Change for ResetResource {
+    const NAME: &str = "proxmox_reset_resource";
+    const TOOLSET: Toolset = Toolset::Power;
+    const GATE: Gate<Self> = Gate::Write;
+    const EXAMPLE: &str = r#"{"vmid": 100}"#;
+    const STARTS_TASK: bool = true;
+
+    async fn plan(self, pve: &Reader) -> Result<Plan> {
+        let (guest, status) = pve.guest(self.vmid).await?;
+        guest.require(GuestKind::Qemu, "A container has no reset; use proxmox_reboot_resource.")?;
+        Ok(on_running(&guest, &status, Step::post(guest.at(&["status", "reset"]), format!("Reset {guest}"))))
+    }
+}
+
+/// Pauses or hibernates a VM. A container is checkpointed and stops, which is experimental.
+#[derive(Deserialize, JsonSchema)]
+pub struct SuspendResource {
+    vmid: Vmid,
+    /// Hibernate (VMs only).
+    todisk: Option<bool>,
+}
+
+impl Change for SuspendResource {
+    const NAME: &str = "proxmox_suspend_resource";
+    const TOOLSET: Toolset = Toolset::Power;
+    const GATE: Gate<Self> = Gate::Write;
+    const EXAMPLE: &str = r#"{"vmid": 100}"#;
+    const STARTS_TASK: bool = true;
+
+    async fn plan(self, pve: &Reader) -> Result<Plan> {
+        let (guest, status) = pve.guest(self.vmid).await?;
+        let hibernates = self.todisk == Some(true) && guest.kind == GuestKind::Qemu;
+        let words = format!("{} {guest}", if hibernates { "Hibernate" } else { "Suspend" });
+        Ok(on_running(
+            &guest,
+            &status,
+            Step::post(guest.at(&["status", "suspend"]).with_flag("todisk", hibernates), words),
+        ))
+    }
+}
+
+/// Resumes a paused, hibernated or checkpointed guest.
+#[derive(Deserialize, JsonSchema)]
+pub struct ResumeResource {
+    vmid: Vmid,
+}
+
+impl Change for ResumeResource {
+    const NAME: &str = "proxmox_resume_resource";
+    const TOOLSET: Toolset = Toolset::Power;
+    const GATE: Gate<Self> = Gate::Write;
+    const EXAMPLE: &str = r#"{"vmid": 105}"#;
+    const STARTS_TASK: bool = true;
+
+    async fn plan(self, pve: &Reader) -> Result<Plan> {
+        let (guest, status) = pve.guest(self.vmid).await?;
+        let step = Step::post(guest.at(&["status", "resume"]), format!("Resume {guest}"));
+        Ok(Plan::new([step], guest.reply(json!({})))
+            .blocked_by(guest.lock_in(&status, &["suspended", "backup"])))
+    }
+}
+
+fn on_running(guest: &Guest, status: &Value, step: Step) -> Plan {
+    let stopped = (status["status"] == "stopped").then(|| format!("{guest} is not running."));
+    Plan::new([step], guest.reply(json!({}))).blocked_by(guest.lock_in(status, &[])).foreseeing(stopped)
+}
+
+pub fn start(guest: &Guest) -> Step {
+    Step::post(guest.at(&["status", "start"]), format!("Start {guest}"))
+        .until(guest.vmid, Goal::Running)
+        .standing_for(StartResource::NAME)
+}
+
+pub fn shut_down(guest: &Guest, timeout_seconds: Option<u32>) -> Step {
+    Step::post(
+        guest.at(&["status", "shutdown"]).with("timeout", timeout_seconds),
+        format!("Shut down {guest}"),
+    )
+    .until(guest.vmid, Goal::Stopped)
+    .standing_for(StopResource::NAME)
+}
+
+pub fn reboot(guest: &Guest) -> Step {
+    Step::post(guest.at(&["status", "reboot"]), format!("Reboot {guest}")).standing_for(RebootResource::NAME)
+}
+
+/// `status` is the guest's current status.
+pub fn hard_stop(guest: &Guest, status: &Value) -> Step {
+    // A hanging shutdown holds the lock that a stop needs. Proxmox refuses the option for a guest under HA.
+    let endpoint =
+        guest.at(&["status", "stop"]).with_flag("overrule-shutdown", !status["ha"].flag("managed"));
+    Step::post(endpoint, format!("Cut the power of {guest}"))
+        .until(guest.vmid, Goal::Stopped)
+        .standing_for(ForceStopResource::NAME)
+}

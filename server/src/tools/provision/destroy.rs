@@ -1,0 +1,94 @@
+//! Removing a guest with all that it holds.
+
+use crate::{
+    pve::attached_volumes,
+    tools::{common::prelude::*, power, snapshots::snapshot_names},
+};
+
+/// Erases a guest with its disks and snapshots. Its backups stay.
+#[derive(Deserialize, JsonSchema)]
+pub struct DestroyResource {
+    pub vmid: Vmid,
+    /// Default true: also drop it from HA, replication and backup jobs.
+    #[serde(default = "yes")]
+    pub purge: bool,
+    /// Stop it hard first if it runs.
+    #[serde(default)]
+    pub force: bool,
+    /// Also erase disks with its id that its config does not name.
+    #[serde(default)]
+    pub destroy_unreferenced_disks: bool,
+}
+
+impl Change for DestroyResource {
+    const NAME: &str = "proxmox_destroy_resource";
+    const TOOLSET: Toolset = Toolset::Provision;
+    const GATE: Gate<Self> = Gate::Destructive;
+    const EXAMPLE: &str = r#"{"vmid": 102, "wait": true}"#;
+    const STARTS_TASK: bool = true;
+
+    async fn plan(self, pve: &Reader) -> Result<Plan> {
+        let (guest, steps, blockers) = self.steps(pve).await?;
+        Ok(Plan::new(steps, guest.reply(json!({}))).blocked_by(blockers))
+    }
+}
+
+impl DestroyResource {
+    /// The guest, the steps that destroy it, and what rules that out. A guest that must stay is not even stopped.
+    pub async fn steps(&self, pve: &Reader) -> Result<(Guest, Vec<Step>, Vec<Error>)> {
+        let (guest, status) = pve.guest(self.vmid).await?;
+        let contents = Contents::read(pve, &guest).await?;
+        let is_running = status["status"] == "running";
+        let mut blockers = contents.blockers;
+        if is_running && !self.force {
+            blockers
+                .push(Error::blocked(format!("{guest} is running. Stop it first, or pass `force: true`.")));
+        }
+        if status["ha"].flag("managed") && !self.purge {
+            blockers.push(Error::blocked(format!(
+                "{guest} is an HA resource, so destroying it needs `purge: true`."
+            )));
+        }
+        let endpoint = guest
+            .at(&[])
+            .with_flag("purge", self.purge)
+            // Said outright, so that it does not rest on a default.
+            .with("destroy-unreferenced-disks", self.destroy_unreferenced_disks);
+        let destroy = Step::delete(endpoint, format!("Destroy {guest} ({})", status.text("name")))
+            .standing_for(Self::NAME)
+            .erasing([guest.to_string()].into_iter().chain(contents.erased))
+            .erasing(
+                self.destroy_unreferenced_disks
+                    .then(|| format!("every other disk with the id {}", guest.vmid)),
+            );
+        let stop = (is_running && self.force).then(|| power::hard_stop(&guest, &status));
+        let steps = stop.into_iter().chain([destroy]).collect();
+        Ok((guest, steps, blockers))
+    }
+}
+
+/// What goes when a guest is destroyed or overwritten, and what forbids that.
+pub struct Contents {
+    pub config: Value,
+    pub erased: Vec<String>,
+    pub blockers: Vec<Error>,
+}
+
+impl Contents {
+    pub async fn read(pve: &Reader, guest: &Guest) -> Result<Self> {
+        let (config, snapshots) = tokio::try_join!(
+            pve.get(guest.at(&["config"]).with("current", true)),
+            snapshot_names(pve, guest)
+        )?;
+        let own_volumes =
+            attached_volumes(&config).into_iter().filter(|volume| volume.volid.owner() == Some(guest.vmid));
+        let erased = own_volumes
+            .map(|volume| volume.to_string())
+            .chain(snapshots.iter().map(|name| format!("snapshot {name}")));
+        let protected = config
+            .flag("protection")
+            .then(|| Error::blocked(format!("{guest} has `protection` set in its config.")));
+        let blockers = guest.lock_in(&config, &["suspended"]).into_iter().chain(protected).collect();
+        Ok(Self { erased: erased.collect(), blockers, config })
+    }
+}

@@ -1,0 +1,104 @@
+//! Making and removing guests.
+
+mod clone;
+mod container;
+mod destroy;
+mod restore;
+mod vm;
+
+use super::{common::prelude::*, power};
+use crate::{
+    engine::{Endpoint, FreeVmid},
+    ids::TagList,
+};
+pub use clone::{CloneResource, ConvertToTemplate};
+pub use container::CreateContainer;
+pub use destroy::DestroyResource;
+pub use restore::RestoreBackup;
+pub use vm::CreateVm;
+
+/// The lowest free guest id. It is not reserved; the tools that create guests can choose one themselves.
+#[derive(Deserialize, JsonSchema)]
+pub struct NextVmid {}
+
+impl Query for NextVmid {
+    const NAME: &str = "proxmox_next_vmid";
+    const TOOLSET: Toolset = Toolset::Provision;
+    const EXAMPLE: &str = "{}";
+
+    async fn answer(self, pve: &Reader) -> Result<Value> {
+        Ok(json!({ "vmid": pve.next_vmid().await? }))
+    }
+}
+
+/// The id of a new guest: the caller's, or a free one that we hold.
+struct NewId {
+    vmid: Vmid,
+    reservation: Option<FreeVmid>,
+    is_taken: bool,
+}
+
+impl NewId {
+    async fn choose(pve: &Reader, given: Option<Vmid>) -> Result<Self> {
+        match given {
+            Some(vmid) => Ok(Self { vmid, reservation: None, is_taken: !pve.is_vmid_free(vmid).await? }),
+            None => pve.free_vmid().await.map(|free| Self {
+                vmid: free.vmid,
+                reservation: Some(free),
+                is_taken: false,
+            }),
+        }
+    }
+
+    fn claimed_by(self, plan: Plan) -> Plan {
+        let taken =
+            self.is_taken.then(|| format!("The id {} is taken; leave it out to get a free one.", self.vmid));
+        plan.choosing(self.reservation).foreseeing(taken)
+    }
+}
+
+/// The arguments that a new VM and a new container have in common.
+#[derive(Deserialize, JsonSchema)]
+struct NewGuest {
+    /// Default: a free id.
+    vmid: Option<Vmid>,
+    /// Default: one with the storage.
+    node: Option<NodeName>,
+    /// For the disk. Default local-lvm.
+    #[serde(default = "local_lvm")]
+    storage: StorageId,
+    /// Start it once made.
+    #[serde(default)]
+    start: bool,
+    pool: Option<PoolId>,
+    /// Start with the node.
+    #[serde(default)]
+    onboot: bool,
+    /// Refuse removal.
+    #[serde(default)]
+    protection: bool,
+    /// Notes.
+    description: Option<String>,
+    tags: Option<TagList>,
+}
+
+fn local_lvm() -> StorageId {
+    "local-lvm".parse().expect("a valid storage id")
+}
+
+impl NewGuest {
+    fn request(&self, guest: &Guest) -> Endpoint {
+        api!["nodes", guest.node, guest.kind.api_name()]
+            .with("vmid", guest.vmid)
+            .with("pool", &self.pool)
+            .with_flag("onboot", self.onboot)
+            .with_flag("protection", self.protection)
+            .with("description", &self.description)
+            .with("tags", &self.tags)
+    }
+
+    /// A step of its own: Proxmox's `start=1` reports success even when the start fails.
+    fn start_step(&self, guest: &Guest) -> Option<Step> {
+        self.start.then(|| power::start(guest))
+    }
+}

@@ -1,0 +1,141 @@
+//! A guest's snapshots.
+
+use super::{common::prelude::*, power};
+use crate::ids::SnapshotName;
+
+/// A guest's snapshots, oldest first.
+#[derive(Deserialize, JsonSchema)]
+pub struct ListSnapshots {
+    vmid: Vmid,
+}
+
+impl Query for ListSnapshots {
+    const NAME: &str = "proxmox_list_snapshots";
+    const TOOLSET: Toolset = Toolset::Snapshots;
+    const EXAMPLE: &str = r#"{"vmid": 100}"#;
+    const LISTS: &[&str] = &["snapshots"];
+
+    async fn answer(self, pve: &Reader) -> Result<Value> {
+        let (guest, listed) = pve.read_guest(self.vmid, &["snapshot"]).await?;
+        let parent = listed
+            .as_array()
+            .into_iter()
+            .flatten()
+            .find(|row| row["name"] == "current")
+            .map(|row| &row["parent"]);
+        let mut reply = guest.reply(listing("snapshots", real_snapshots(&listed)));
+        reply["current_parent"] = json!(parent);
+        Ok(reply)
+    }
+}
+
+/// Takes a snapshot of a guest's disks and config. It shares their storage, so it is no backup.
+#[derive(Deserialize, JsonSchema)]
+pub struct SnapshotResource {
+    vmid: Vmid,
+    /// A letter, then letters, digits, - or _.
+    snapname: SnapshotName,
+    /// A note.
+    description: Option<String>,
+}
+
+impl Change for SnapshotResource {
+    const NAME: &str = "proxmox_snapshot_resource";
+    const TOOLSET: Toolset = Toolset::Snapshots;
+    const GATE: Gate<Self> = Gate::Write;
+    const EXAMPLE: &str = r#"{"vmid": 100, "snapname": "before-reboot"}"#;
+    const STARTS_TASK: bool = true;
+
+    async fn plan(self, pve: &Reader) -> Result<Plan> {
+        let name = self.snapname;
+        let (guest, status) = pve.guest(self.vmid).await?;
+        let is_taken = snapshot_names(pve, &guest).await?.contains(&name.to_string());
+        Ok(Plan::new(
+            [take(&guest, &name, self.description.as_deref())],
+            guest.reply(json!({ "snapname": name })),
+        )
+        .blocked_by(guest.lock_in(&status, &[]))
+        .foreseeing(is_taken.then(|| format!("{guest} already has a snapshot {name}."))))
+    }
+}
+
+/// Returns a guest to a snapshot, erasing everything written since. A running guest is stopped hard.
+#[derive(Deserialize, JsonSchema)]
+pub struct RollbackSnapshot {
+    vmid: Vmid,
+    snapname: SnapshotName,
+    /// Start it afterwards.
+    #[serde(default)]
+    start: bool,
+}
+
+impl Change for RollbackSnapshot {
+    const NAME: &str = "proxmox_rollback_snapshot";
+    const TOOLSET: Toolset = Toolset::Snapshots;
+    const GATE: Gate<Self> = Gate::Destructive;
+    const EXAMPLE: &str = r#"{"vmid": 102, "snapname": "clean"}"#;
+    const STARTS_TASK: bool = true;
+
+    async fn plan(self, pve: &Reader) -> Result<Plan> {
+        let name = self.snapname;
+        let (guest, status) = pve.guest(self.vmid).await?;
+        let endpoint = guest.at(&["snapshot", &name, "rollback"]).with_flag("start", self.start);
+        let mut step = Step::post(endpoint, format!("Roll {guest} back to snapshot {name}"))
+            .erasing([format!("everything written to {guest} since snapshot {name}")]);
+        if self.start {
+            step = step.standing_for(power::StartResource::NAME);
+        }
+        Ok(Plan::new([step], guest.reply(json!({ "snapname": name, "start": self.start })))
+            .blocked_by(guest.lock_in(&status, &[]))
+            .foreseeing(absence(pve, &guest, &name).await?))
+    }
+}
+
+/// Deletes a snapshot. The guest's present state stays.
+#[derive(Deserialize, JsonSchema)]
+pub struct DeleteSnapshot {
+    vmid: Vmid,
+    snapname: SnapshotName,
+}
+
+impl Change for DeleteSnapshot {
+    const NAME: &str = "proxmox_delete_snapshot";
+    const TOOLSET: Toolset = Toolset::Snapshots;
+    const GATE: Gate<Self> = Gate::Destructive;
+    const EXAMPLE: &str = r#"{"vmid": 100, "snapname": "before-upgrade"}"#;
+    const STARTS_TASK: bool = true;
+
+    async fn plan(self, pve: &Reader) -> Result<Plan> {
+        let name = self.snapname;
+        let (guest, status) = pve.guest(self.vmid).await?;
+        let step = Step::delete(guest.at(&["snapshot", &name]), format!("Delete snapshot {name} of {guest}"))
+            .erasing([format!("snapshot {name}")]);
+        Ok(Plan::new([step], guest.reply(json!({ "snapname": name })))
+            .blocked_by(guest.lock_in(&status, &[]))
+            .foreseeing(absence(pve, &guest, &name).await?))
+    }
+}
+
+pub fn take(guest: &Guest, name: &SnapshotName, description: Option<&str>) -> Step {
+    let endpoint = guest.at(&["snapshot"]).with("snapname", name).with("description", description);
+    Step::post(endpoint, format!("Take snapshot {name} of {guest}")).standing_for(SnapshotResource::NAME)
+}
+
+/// Proxmox's list is unordered and ends in a pseudo entry.
+pub fn real_snapshots(listed: &Value) -> Vec<Value> {
+    let mut rows: Vec<_> =
+        listed.as_array().into_iter().flatten().filter(|row| row["name"] != "current").cloned().collect();
+    crate::pve::sort_rows(&mut rows, &["snaptime", "name"]);
+    rows
+}
+
+pub async fn snapshot_names(pve: &Reader, guest: &Guest) -> Result<Vec<String>> {
+    let listed = pve.get(guest.at(&["snapshot"])).await?;
+    Ok(real_snapshots(&listed).iter().map(|row| row.text("name").to_owned()).collect())
+}
+
+async fn absence(pve: &Reader, guest: &Guest, name: &SnapshotName) -> Result<Option<String>> {
+    let names = snapshot_names(pve, guest).await?;
+    Ok((!names.contains(&name.to_string()))
+        .then(|| format!("{guest} has no snapshot {name}; it has {names:?}.")))
+}

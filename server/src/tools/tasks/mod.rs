@@ -1,0 +1,150 @@
+//! One task: its status, its log, waiting for it and stopping it.
+
+mod history;
+
+use std::time::Duration;
+
+use super::common::prelude::*;
+use crate::{
+    engine::{Target, Wait, rows_within},
+    ids::Upid,
+};
+pub use history::RecentTasks;
+
+/// A task's status now. `exitstatus` OK or WARNINGS is success.
+#[derive(Deserialize, JsonSchema)]
+pub struct GetTaskStatus {
+    /// Task id.
+    upid: String,
+}
+
+impl Query for GetTaskStatus {
+    const NAME: &str = "proxmox_get_task_status";
+    const TOOLSET: Toolset = Toolset::Tasks;
+    const EXAMPLE: &str = r#"{"upid": "UPID:pve1:00001000:00010000:69684AA0:vzdump::root@pam:"}"#;
+
+    async fn answer(self, pve: &Reader) -> Result<Value> {
+        pve.task_status(&self.upid.parse()?).await
+    }
+}
+
+/// Lines of a task's log. The cause of a failure is usually near the end: use `tail`.
+#[derive(Deserialize, JsonSchema)]
+pub struct GetTaskLog {
+    /// Task id.
+    upid: String,
+    /// Lines to skip.
+    #[serde(default)]
+    start: u32,
+    /// Default 50, at most 500.
+    #[serde(default = "fifty")]
+    #[schemars(range(min = 1, max = 500))]
+    limit: u32,
+    /// The last N lines instead.
+    #[schemars(range(min = 1, max = 500))]
+    tail: Option<u32>,
+}
+
+fn fifty() -> u32 {
+    50
+}
+
+impl Query for GetTaskLog {
+    const NAME: &str = "proxmox_get_task_log";
+    const TOOLSET: Toolset = Toolset::Tasks;
+    const EXAMPLE: &str = r#"{"upid": "UPID:pve1:00001000:00010000:69684AA0:vzdump::root@pam:", "tail": 5}"#;
+
+    async fn answer(self, pve: &Reader) -> Result<Value> {
+        let upid: Upid = self.upid.parse()?;
+        let mut start = u64::from(self.start);
+        if let Some(tail) = self.tail {
+            let (_, total) = pve.task_log(&upid, 0, 1).await?;
+            start = total.saturating_sub(tail.into());
+        }
+        let (mut lines, total) = pve.task_log(&upid, start, self.tail.unwrap_or(self.limit).into()).await?;
+        let room = pve.budget().saturating_sub(200);
+        if self.tail.is_some() {
+            let dropped = lines.len() - rows_within(lines.iter().rev(), room);
+            lines.drain(..dropped);
+            start += dropped as u64;
+        } else {
+            lines.truncate(rows_within(&lines, room));
+        }
+        let next = start + lines.len() as u64;
+        Ok(json!({ "lines": lines, "total": total, "next_start": (next < total).then_some(next) }))
+    }
+}
+
+/// Waits for a task to end. One that failed is the error TASK_FAILED, with the log lines that say why.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct WaitTask {
+    /// Task id.
+    upid: String,
+    /// Default 60.
+    #[serde(default = "sixty")]
+    #[schemars(range(min = 1, max = 3600))]
+    timeout_seconds: u64,
+    /// Longest pause between polls.
+    #[serde(default = "thousand")]
+    #[schemars(range(min = 100, max = 10_000))]
+    interval_ms: u64,
+}
+
+fn sixty() -> u64 {
+    60
+}
+
+fn thousand() -> u64 {
+    1000
+}
+
+impl Query for WaitTask {
+    const NAME: &str = "proxmox_wait_task";
+    const TOOLSET: Toolset = Toolset::Tasks;
+    const EXAMPLE: &str = r#"{"upid": "UPID:pve1:00001000:00010000:69684AA0:vzdump::root@pam:"}"#;
+
+    async fn answer(self, pve: &Reader) -> Result<Value> {
+        let upid: Upid = self.upid.parse()?;
+        let timeout = Duration::from_secs(self.timeout_seconds);
+        let wait = Wait { timeout, longest_pause: Duration::from_millis(self.interval_ms) };
+        if upid.is_ha_request() {
+            pve.warn("This task only hands a request to the HA manager. proxmox_get_resource shows when it has acted.");
+        }
+        Ok(pve.await_task(&upid, wait).await?.in_full(&upid))
+    }
+}
+
+/// Aborts a running task, which can leave its guest locked.
+#[derive(Deserialize, JsonSchema)]
+pub struct CancelTask {
+    /// Task id.
+    upid: String,
+}
+
+impl Change for CancelTask {
+    const NAME: &str = "proxmox_cancel_task";
+    const TOOLSET: Toolset = Toolset::Tasks;
+    const GATE: Gate<Self> = Gate::Write;
+    const EXAMPLE: &str = r#"{"upid": "UPID:pve1:00002000:00020000:6968D5E8:vncshell::root@pam:"}"#;
+
+    async fn plan(self, pve: &Reader) -> Result<Plan> {
+        let upid: Upid = self.upid.parse()?;
+        let status = pve.task_status(&upid).await?;
+        let mut reply = json!({ "upid": upid, "node": upid.node, "stopped": status["status"] != "stopped" });
+        // Proxmox answers a stop of a finished task as if it had stopped it.
+        if status["status"] == "stopped" {
+            reply["note"] = format!("The task had already finished: {}", status.text("exitstatus")).into();
+            return Ok(Plan::new([], reply));
+        }
+        let spans_guests =
+            ["vzdump", "startall", "stopall", "suspendall", "migrateall"].contains(&&*upid.task_type);
+        let target = match upid.vmid {
+            Some(vmid) => Some(Target::Guest(vmid)),
+            None if upid.task_type.starts_with("bulk") => Some(Target::AllGuests),
+            None => spans_guests.then(|| Target::GuestsOn(upid.node.clone())),
+        };
+        let words = format!("Abort the {} task on {}", upid.task_type, upid.node);
+        Ok(Plan::new([Step::delete(api!["nodes", upid.node, "tasks", upid], words).touching(target)], reply))
+    }
+}
