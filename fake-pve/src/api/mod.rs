@@ -1,19 +1,47 @@
 //! The routes of the API: one file a subtree, each with a table of what it serves.
 
+mod access;
+mod backup_jobs;
 mod call;
 mod cluster;
+mod datacenter;
 mod dispatch;
+mod firewall;
 mod guest;
+mod ha;
+mod host;
 pub mod param;
+mod pools;
+mod replication;
 mod route;
+mod section;
+mod storage_config;
 mod tasks;
 
 pub use call::Call;
 pub(crate) use dispatch::{Asked, Matched, find};
 pub use route::Route;
 
-const TABLES: &[&[Route]] =
-    &[cluster::ROUTES, guest::config::ROUTES, guest::power::ROUTES, guest::status::ROUTES, tasks::ROUTES];
+const TABLES: &[&[Route]] = &[
+    access::acl::ROUTES,
+    access::users::ROUTES,
+    backup_jobs::ROUTES,
+    datacenter::ROUTES,
+    firewall::CLUSTER_ROUTES,
+    firewall::CONTAINER_ROUTES,
+    firewall::NODE_ROUTES,
+    firewall::VM_ROUTES,
+    ha::ROUTES,
+    host::ROUTES,
+    pools::ROUTES,
+    replication::ROUTES,
+    storage_config::ROUTES,
+    cluster::ROUTES,
+    guest::config::ROUTES,
+    guest::power::ROUTES,
+    guest::status::ROUTES,
+    tasks::ROUTES,
+];
 
 /// Every route that the emulator serves.
 pub fn routes() -> impl Iterator<Item = &'static Route> {

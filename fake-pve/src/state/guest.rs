@@ -6,6 +6,7 @@ use std::fmt::Write as _;
 use serde::{Deserialize, Serialize};
 
 use super::Cluster;
+use super::services::Firewall;
 use super::tracked::Tracked;
 use super::values::{Props, Size, Time, key_index, sha1_hex};
 use crate::error::{ApiError, ApiResult, ensure};
@@ -35,6 +36,7 @@ pub struct Guest {
     /// Keys that go at the next start.
     pub pending_delete: BTreeSet<String>,
     pub snapshots: BTreeMap<String, Snapshot>,
+    pub firewall: Firewall,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]

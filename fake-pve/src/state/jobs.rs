@@ -6,13 +6,29 @@ use serde::{Deserialize, Serialize};
 
 use super::Cluster;
 use super::guest::{Kind, Vmid};
-use super::values::Props;
+use super::values::{Props, Time, split_list};
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Ha {
     /// By service id, such as `vm:103`.
     pub resources: BTreeMap<String, HaResource>,
+    /// Served on 9.
+    pub rules: BTreeMap<String, Props>,
+    /// Served on 8.
+    pub groups: BTreeMap<String, Props>,
+}
+
+impl Ha {
+    /// A rule that is left without resources goes too.
+    pub fn remove_from_rules(&mut self, sid: &str) {
+        self.rules.retain(|_, rule| {
+            let others = split_list(rule.text("resources").unwrap_or_default()).filter(|other| *other != sid);
+            let others = others.collect::<Vec<_>>().join(",");
+            rule.set("resources", &others);
+            !others.is_empty()
+        });
+    }
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -42,6 +58,11 @@ impl HaResource {
 pub struct ReplicationJob {
     pub target: String,
     pub options: Props,
+    /// When it last succeeded.
+    pub last_sync: Option<Time>,
+    /// Runs that failed since then, and why the latest did.
+    pub fail_count: u32,
+    pub error: Option<String>,
 }
 
 impl Cluster {

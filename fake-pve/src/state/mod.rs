@@ -8,6 +8,7 @@ pub mod jobs;
 pub mod node;
 mod power;
 pub mod roles;
+pub mod services;
 pub mod storage;
 pub mod tasks;
 mod tracked;
@@ -26,6 +27,7 @@ use access::{Acl, Group, Login, Pool, User};
 use guest::{Guest, Vmid};
 use jobs::{Ha, ReplicationJob};
 use node::Node;
+use services::{Ceph, Firewall, Sdn};
 use storage::Storage;
 use tasks::Task;
 use tracked::Tracked;
@@ -64,6 +66,13 @@ pub struct Cluster {
     /// By job id, `<vmid>-<n>`.
     pub replication: BTreeMap<String, ReplicationJob>,
     pub backup_jobs: BTreeMap<String, Props>,
+    /// The datacenter's, such as `keyboard`.
+    pub options: Props,
+    pub firewall: Firewall,
+    pub sdn: Sdn,
+    pub metric_servers: BTreeMap<String, Props>,
+    /// Absent where Ceph is not installed.
+    pub ceph: Option<Ceph>,
 }
 
 /// How the emulator paces itself.

@@ -1,9 +1,12 @@
 //! Nodes, and the quorum that they form.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::Cluster;
-use super::values::{Size, Time};
+use super::services::Firewall;
+use super::values::{Props, Size, Time};
 use crate::error::{ApiError, ApiResult};
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -22,6 +25,16 @@ pub struct Node {
     pub maxdisk: Size,
     pub disk: Size,
     pub bridges: Vec<String>,
+    pub firewall: Firewall,
+    /// The services that are `dead` or `failed`, by name.
+    pub services: BTreeMap<String, String>,
+    /// By device path: `size`, `health`, `wearout`, `model` and the other keys of Proxmox's list.
+    pub disks: BTreeMap<String, Props>,
+    /// By package: `Version`, `OldVersion` and the other keys of Proxmox's list.
+    pub updates: BTreeMap<String, Props>,
+    /// When each expires, by file name, such as `pve-ssl.pem`.
+    pub certificates: BTreeMap<String, Time>,
+    pub subscription: Props,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
@@ -45,6 +58,12 @@ impl Default for Node {
             maxdisk: Size::gib(96),
             disk: Size::gib(12),
             bridges: vec!["vmbr0".into()],
+            firewall: Firewall::default(),
+            services: BTreeMap::new(),
+            disks: [("/dev/nvme0n1".into(), Props::parse("type=nvme,used=LVM,wearout=97", ""))].into(),
+            updates: BTreeMap::new(),
+            certificates: BTreeMap::new(),
+            subscription: Props::default(),
         }
     }
 }
@@ -64,11 +83,11 @@ const REPORT_LIFETIME: i64 = 300;
 
 impl Cluster {
     pub fn node(&self, name: &str) -> ApiResult<&Node> {
-        self.nodes.get(name).ok_or_else(|| {
-            ApiError::failed(format!(
-                "hostname lookup '{name}' failed - failed to get address info for: {name}: Name or service not known"
-            ))
-        })
+        self.nodes.get(name).ok_or_else(|| unknown_node(name))
+    }
+
+    pub fn node_mut(&mut self, name: &str) -> ApiResult<&mut Node> {
+        self.nodes.get_mut(name).ok_or_else(|| unknown_node(name))
     }
 
     /// The node that clients dial.
@@ -96,4 +115,10 @@ impl Cluster {
     pub fn check_quorum(&self) -> ApiResult<()> {
         if self.is_quorate() { Ok(()) } else { Err(ApiError::failed("cluster not ready - no quorum?")) }
     }
+}
+
+fn unknown_node(name: &str) -> ApiError {
+    ApiError::failed(format!(
+        "hostname lookup '{name}' failed - failed to get address info for: {name}: Name or service not known"
+    ))
 }

@@ -3,6 +3,7 @@
 use super::State;
 use super::access::ROOT;
 use super::guest::{GuestRef, Kind, Power, disks};
+use super::node::NodeStatus;
 use super::values::{Props, key_index};
 use super::worker::Worker;
 use crate::error::{ApiResult, ensure};
@@ -81,6 +82,34 @@ impl State {
             }
         });
         Ok(())
+    }
+
+    /// Stops a node's guests, and reboots it or leaves it off. HA then starts its guests again, if need be elsewhere.
+    pub fn take_node_down(&mut self, name: &str, reboot: bool) {
+        let now = self.now;
+        let Ok(node) = self.node_mut(name) else { return };
+        if reboot {
+            node.booted = Some(now);
+        } else {
+            (node.status, node.offline_since) = (NodeStatus::Offline, Some(now));
+        }
+        let refuge = self.nodes.keys().find(|other| self.is_online(other)).cloned();
+        let hosted = self.all_guests().filter(|(.., guest)| guest.node == name);
+        for (kind, vmid) in hosted.map(|(kind, vmid, _)| (kind, vmid)).collect::<Vec<_>>() {
+            let wanted_by_ha =
+                self.managed_by_ha(kind, vmid).is_some_and(|resource| resource.state == "started");
+            let recovers = wanted_by_ha && self.is_quorate();
+            let Some(guest) = self.find_guest_mut(vmid) else { continue };
+            (guest.status, guest.started) = (Power::Stopped, None);
+            if let Some(other) = refuge.as_ref().filter(|_| recovers && !reboot) {
+                guest.node.clone_from(other);
+            }
+            let at = GuestRef { kind, vmid, node: guest.node.clone() };
+            if recovers || (reboot && guest.config.flag("onboot")) {
+                let worker = Worker::new(&at.node, ROOT, kind.pick("qmstart", "vzstart"), vmid);
+                self.spawn(worker, move |state, _| state.start_guest(&at));
+            }
+        }
     }
 
     fn apply_pending(&mut self, at: &GuestRef) -> ApiResult<()> {

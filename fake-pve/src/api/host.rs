@@ -1,0 +1,175 @@
+//! A node as a machine: its load, power, services, disks, updates, certificates and subscription.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use super::param::{choice, flag, text};
+use super::section::typed;
+use super::{Call, Route, cluster, joined, row};
+use crate::error::ApiResult;
+use crate::state::State;
+use crate::state::values::{Props, Size, Version, sha1_hex};
+
+const NODE: &str = "/nodes/{node}";
+
+pub const ROUTES: &[Route] = &[
+    Route::get("/nodes/{node}/status", status).needs(NODE, "Sys.Audit"),
+    Route::post("/nodes/{node}/status", power).needs(NODE, "Sys.PowerMgmt").params(&[choice(
+        "command",
+        "reboot shutdown",
+    )
+    .required()]),
+    Route::get("/nodes/{node}/version", cluster::version),
+    Route::get("/nodes/{node}/time", time).needs(NODE, "Sys.Audit"),
+    Route::get("/nodes/{node}/services", services).needs(NODE, "Sys.Audit"),
+    Route::get("/nodes/{node}/disks/list", disks)
+        .needs(NODE, "Sys.Audit")
+        .params(&[flag("include-partitions"), flag("skipsmart")]),
+    Route::get("/nodes/{node}/apt/update", updates).needs(NODE, "Sys.Modify"),
+    Route::get("/nodes/{node}/certificates/info", certificates),
+    Route::get("/nodes/{node}/subscription", subscription),
+];
+
+fn status(state: &mut State, call: &Call) -> ApiResult {
+    let node = state.node(call.node())?;
+    let kernel = if state.version == Version::V8 { "6.8.12-13-pve" } else { "6.17.13-2-pve" };
+    let load = format!("{:.2}", node.cpu * f64::from(node.maxcpu));
+    let space = |total: Size, used: Size| row! { "total": total, "used": used, "free": total.0.saturating_sub(used.0) };
+    let (memory, rootfs) = (space(node.maxmem, node.mem), space(node.maxdisk, node.disk));
+    let available = (state.version == Version::V9).then(|| memory["free"].clone());
+    Ok(row! {
+        "uptime": node.uptime(state.now), "cpu": node.cpu, "wait": 0, "idle": 0, "loadavg": [load, load, load],
+        "memory": joined(memory, row! { "available": available }),
+        "rootfs": joined(rootfs.clone(), row! { "avail": rootfs["free"] }),
+        "swap": space(Size::gib(8), Size(0)), "ksm": { "shared": 0 },
+        "cpuinfo": { "model": "Emulated CPU", "cpus": node.maxcpu, "cores": node.maxcpu, "sockets": 1, "mhz": "3400.000" },
+        "pveversion": format!("pve-manager/{}", state.version.full()), "kversion": format!("Linux {kernel}"),
+        "current-kernel": { "sysname": "Linux", "release": kernel, "version": "#1 SMP", "machine": "x86_64" },
+        "boot-info": { "mode": "efi", "secureboot": 0 },
+    })
+}
+
+/// The node answers first, and goes down a moment later.
+fn power(state: &mut State, call: &Call) -> ApiResult {
+    let (node, reboot) = (call.node().to_owned(), call.given("command") == "reboot");
+    state.later(1, move |state| state.take_node_down(&node, reboot));
+    Ok(Value::Null)
+}
+
+fn time(state: &mut State, _: &Call) -> ApiResult {
+    Ok(row! { "time": state.now, "localtime": state.now, "timezone": "UTC" })
+}
+
+/// Name and description. Each runs unless the node says otherwise.
+const SERVICES: &[(&str, &str)] = &[
+    ("chrony", "chrony, an NTP client/server"),
+    ("corosync", "Corosync Cluster Engine"),
+    ("cron", "Regular background program processing daemon"),
+    ("ksmtuned", "Kernel Samepage Merging (KSM) Tuning Daemon"),
+    ("postfix", "Postfix Mail Transport Agent"),
+    ("pve-cluster", "The Proxmox VE cluster filesystem"),
+    ("pve-firewall", "Proxmox VE firewall"),
+    ("pve-ha-crm", "PVE Cluster HA Resource Manager Daemon"),
+    ("pve-ha-lrm", "PVE Local HA Resource Manager Daemon"),
+    ("pvedaemon", "PVE API Daemon"),
+    ("pvefw-logger", "Proxmox VE firewall logger"),
+    ("pveproxy", "PVE API Proxy Server"),
+    ("pvescheduler", "Proxmox VE scheduler"),
+    ("pvestatd", "PVE Status Daemon"),
+    ("spiceproxy", "PVE SPICE Proxy Server"),
+    ("sshd", "OpenBSD Secure Shell server"),
+    ("syslog", "syslog.service"),
+    ("systemd-journald", "Journal Service"),
+    ("systemd-timesyncd", "systemd-timesyncd.service"),
+];
+
+/// A healthy node has dead services too: those not installed, and `corosync` outside a cluster.
+fn services(state: &mut State, call: &Call) -> ApiResult {
+    let node = state.node(call.node())?;
+    let rows = SERVICES.iter().map(|&(name, description)| {
+        let installed = !matches!(name, "syslog" | "systemd-timesyncd");
+        let usual =
+            if installed && (name != "corosync" || state.name.is_some()) { "running" } else { "dead" };
+        let condition = node.services.get(name).map_or(usual, String::as_str);
+        let active = match condition {
+            _ if !installed => "unknown",
+            "running" => "active",
+            "failed" => "failed",
+            _ => "inactive",
+        };
+        row! {
+            "service": name, "name": name, "desc": description, "state": condition, "active-state": active,
+            "unit-state": if installed { "enabled" } else { "not-found" },
+        }
+    });
+    Ok(rows.collect())
+}
+
+fn disks(state: &mut State, call: &Call) -> ApiResult {
+    let mut rows = Vec::new();
+    for (path, disk) in &state.node(call.node())?.disks {
+        let size = disk.text("size").and_then(Size::parse).unwrap_or(Size::gib(1024));
+        let common = row! { "size": size, "gpt": 1, "osdid": -1 };
+        let usual = row! {
+            "devpath": path, "health": "PASSED", "wearout": "N/A", "type": "ssd", "rpm": 0, "vendor": "unknown",
+            "model": "unknown", "wwn": "unknown", "serial": serial(call.node(), path),
+        };
+        let mut row = joined(joined(usual, typed(disk, &[text("serial"), text("model")])), common.clone());
+        if call.flag("skipsmart") {
+            row = joined(row, row! { "health": "UNKNOWN", "wearout": "N/A" });
+        }
+        rows.push(row);
+        if call.flag("include-partitions") && disk.contains_key("used") {
+            let number = if path.ends_with(|last: char| last.is_ascii_digit()) { "p1" } else { "1" };
+            let partition = row! { "devpath": format!("{path}{number}"), "parent": path, "type": "partition", "used": disk.text("used") };
+            rows.push(joined(partition, common));
+        }
+    }
+    Ok(rows.into())
+}
+
+fn updates(state: &mut State, call: &Call) -> ApiResult {
+    let rows = state.node(call.node())?.updates.iter().map(|(package, update)| {
+        let usual = row! {
+            "Package": package, "Title": package, "Description": package, "Arch": "amd64", "Origin": "Debian",
+            "Priority": "optional", "Section": "admin",
+        };
+        joined(usual, typed(update, &[text("Version"), text("OldVersion")]))
+    });
+    Ok(rows.collect())
+}
+
+fn certificates(state: &mut State, call: &Call) -> ApiResult {
+    const YEAR: i64 = 365 * 86_400;
+    let (name, authority) = (call.node(), "/CN=Proxmox Virtual Environment/O=PVE Cluster Manager CA");
+    let node = state.node(name)?;
+    let issued = node.booted.unwrap_or(state.now);
+    let usual = [("pve-root-ca.pem", 10 * YEAR), ("pve-ssl.pem", 2 * YEAR)];
+    let mut expiries: BTreeMap<_, _> = usual.map(|(file, life)| (file, issued.plus(life))).into();
+    expiries.extend(node.certificates.iter().map(|(file, expiry)| (file.as_str(), *expiry)));
+    let rows = expiries.into_iter().map(|(file, expiry)| {
+        let is_authority = file == "pve-root-ca.pem";
+        let names: Vec<_> = [name, "localhost", "127.0.0.1"].into_iter().filter(|_| !is_authority).collect();
+        row! {
+            "filename": file, "issuer": authority, "notbefore": issued.min(expiry.plus(-YEAR / 4)), "notafter": expiry,
+            "subject": if is_authority { authority.to_owned() } else { format!("/OU=PVE Cluster Node/CN={name}") },
+            "fingerprint": (!is_authority).then_some(&call.fingerprint), "san": names,
+            "public-key-type": "id-ecPublicKey", "public-key-bits": 256,
+        }
+    });
+    Ok(rows.collect())
+}
+
+fn subscription(state: &mut State, call: &Call) -> ApiResult {
+    let mut subscription = state.node(call.node())?.subscription.clone();
+    if subscription.is_empty() {
+        subscription =
+            Props::from_iter([("status", "notfound"), ("message", "There is no subscription key")]);
+    }
+    Ok(joined(typed(&subscription, &[]), row! { "serverid": serial(call.node(), "subscription") }))
+}
+
+fn serial(node: &str, part: &str) -> String {
+    sha1_hex(&format!("{node} {part}")).to_uppercase().chars().take(16).collect()
+}
