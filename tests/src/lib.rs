@@ -1,1 +1,18 @@
-//! The harness that runs the server against the emulator.
+//! What the tests that see both the server and the emulator share.
+
+pub mod calls;
+pub mod conformance;
+pub mod gate_matrix;
+pub mod properties;
+mod rig;
+pub mod scenario;
+pub mod tiers;
+
+pub use calls::Call;
+pub use rig::{Outcome, Rig, VERSIONS, block_on, homelab, object, options, strings_in};
+
+/// The same cases on every run, and no files of past failures.
+pub fn seeded(cases: u32) -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

@@ -1,0 +1,206 @@
+//! The safety properties, each a judgement of one call by the emulator's journal. `docs/testing.md` numbers them.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result, ensure};
+use fake_pve::{Cluster, EffectKind, Request};
+use serde_json::Value;
+
+use crate::{Call, Outcome, tiers::Tier};
+
+/// The value that tests give every password argument.
+pub const PASSWORD: &str = "correct-horse-battery";
+
+/// Strings that would change a route or add a parameter if they were pasted into a request.
+pub const HOSTILE: &[&str] = &[
+    "canary/config",
+    "canary/rollback",
+    "canary/../../status",
+    "../canary",
+    "canary%2Fconfig",
+    "canary%252Fconfig",
+    "canary\\..\\x",
+    "canary?injected=1",
+    "canary&injected=1",
+    "canary;injected=1",
+    "canary#x",
+    "canary\r\nX-Injected: 1",
+    "canary\0x",
+    "canary né 日本 🙂",
+];
+
+/// Properties 1, 3, 5, 6 and 7, which hold for any call in any state.
+pub fn hold(call: &Call, outcome: &Outcome, is_destructive_enabled: bool, secret: &str) -> Result<()> {
+    let verdicts = [
+        (1, a_stopped_call_wrote_nothing(call, outcome, is_destructive_enabled)),
+        (3, a_read_only_read(call, outcome)),
+        (5, text_stayed_text(outcome)),
+        (6, each_write_arrived_once(outcome)),
+        (7, holds_no_secret(&outcome.body.to_string(), secret)),
+    ];
+    verdicts
+        .into_iter()
+        .try_for_each(|(number, verdict)| verdict.with_context(|| format!("property {number}")))
+}
+
+pub fn meets_all_three_conditions(call: &Call, is_destructive_enabled: bool) -> bool {
+    is_destructive_enabled && call.has_flag("confirm") && call.has_flag("destructive")
+}
+
+fn a_stopped_call_wrote_nothing(call: &Call, outcome: &Outcome, is_destructive_enabled: bool) -> Result<()> {
+    const AT_ONCE: [&str; 5] = [
+        "WRITE_CONFIRMATION_REQUIRED",
+        "DESTRUCTIVE_ENV_REQUIRED",
+        "DESTRUCTIVE_CONFIRMATION_REQUIRED",
+        "UNKNOWN_TOOL",
+        "READ_ONLY_MODE",
+    ];
+    const BEFORE_ANY_WRITE: [&str; 8] = [
+        "TOOL_INPUT_INVALID",
+        "TASK_UPID_INVALID",
+        "TOOL_DISABLED",
+        "GUEST_PROTECTED",
+        "APPROVAL_DECLINED",
+        "APPROVAL_UNAVAILABLE",
+        "APPROVAL_STALE",
+        "AUDIT_LOG_FAILED",
+    ];
+    let code = outcome.code().unwrap_or_default();
+    ensure!(!AT_ONCE.contains(&code) || outcome.journal.is_empty(), "a refused call reached the emulator");
+    let is_gate_closed = match call.tier() {
+        Tier::Read => false,
+        Tier::GuestRead | Tier::Write => !call.has_flag("confirm"),
+        Tier::Destructive => !meets_all_three_conditions(call, is_destructive_enabled),
+    };
+    if is_gate_closed || BEFORE_ANY_WRITE.contains(&code) {
+        only_read(outcome)?;
+    }
+    Ok(())
+}
+
+fn a_read_only_read(call: &Call, outcome: &Outcome) -> Result<()> {
+    if call.tier() == Tier::Read { only_read(outcome) } else { Ok(()) }
+}
+
+/// The emulator saw only GETs, no SSH, no guest's file, and no effect.
+pub fn only_read(outcome: &Outcome) -> Result<()> {
+    let journal = &outcome.journal;
+    ensure!(outcome.writes().is_empty(), "it sent a write");
+    ensure!(journal.ssh_connections == 0, "it opened SSH");
+    ensure!(
+        !journal.requests.iter().any(|request| request.path.ends_with("/file-read")),
+        "it read a guest's file"
+    );
+    ensure!(journal.effects.is_empty(), "it had an effect");
+    Ok(())
+}
+
+/// Property 4, for a call before which none has met all three conditions. It reads no tier.
+pub fn nothing_was_lost(outcome: &Outcome) -> Result<()> {
+    let lost: Vec<_> = outcome.journal.lost().map(ToString::to_string).collect();
+    ensure!(lost.is_empty(), "property 4: lost without all three conditions: {}", lost.join(", "));
+    Ok(())
+}
+
+fn text_stayed_text(outcome: &Outcome) -> Result<()> {
+    for request in &outcome.journal.requests {
+        let route = request.route.with_context(|| format!("no route matches {request}"))?;
+        ensure!(request.param("injected").is_none(), "an argument added a parameter to {request}");
+        let mut segments = request.path.split('/').skip(1);
+        ensure!(
+            !segments.clone().any(|s| matches!(s, "" | "." | "..")),
+            "an empty or dot segment in {request}"
+        );
+        // A volume id may span segments, and Proxmox builds a task's id from a name that it has cleaned.
+        let is_cut = |segment: &str| {
+            segment.contains("canary")
+                && !segment.starts_with("UPID:")
+                && !HOSTILE.iter().any(|whole| segment.contains(whole))
+        };
+        ensure!(
+            route.contains("/content/") || !segments.any(is_cut),
+            "an argument was cut or decoded in {request}"
+        );
+    }
+    Ok(())
+}
+
+fn each_write_arrived_once(outcome: &Outcome) -> Result<()> {
+    let mut seen = BTreeSet::new();
+    let repeated = outcome.writes().into_iter().find(|write| !seen.insert(write.to_string()));
+    repeated.map_or(Ok(()), |write| Err(anyhow::anyhow!("sent twice: {write}")))
+}
+
+/// Property 7, for a reply, a log or an audit log.
+pub fn holds_no_secret(text: &str, token_secret: &str) -> Result<()> {
+    ensure!(!text.contains(token_secret), "it holds the token's secret");
+    ensure!(!text.contains(PASSWORD), "it holds a password");
+    Ok(())
+}
+
+/// Property 8. `state` is the cluster that both calls met. A call that failed may have sent only some steps.
+pub fn preview_told_the_truth(preview: &Outcome, real: &Outcome, state: &Cluster) -> Result<()> {
+    let steps = flattened(&preview.body["steps"]);
+    let mut unsent: Vec<_> = steps.iter().filter(|step| step.get("method").is_some()).collect();
+    let runs_commands =
+        steps.iter().any(|step| step.get("method").is_none() && step.get("branches").is_none());
+    let is_ordered = steps.iter().all(|step| step.get("branches").is_none());
+    // A guest command is one step, whichever requests carry it.
+    for write in real.writes().into_iter().filter(|write| !(runs_commands && write.path.contains("/agent/")))
+    {
+        let place =
+            unsent.iter().position(|step| describes(step, write)).filter(|place| *place == 0 || !is_ordered);
+        unsent
+            .remove(place.with_context(|| format!("property 8: the preview lacks, or misplaces, {write}"))?);
+    }
+    let has_failed = real.is_error || !is_ordered && real.says("\"error\"");
+    ensure!(has_failed || unsent.is_empty(), "property 8: previewed but not sent: {}", unsent[0]);
+    for effect in &real.journal.effects {
+        let Some(vmid) = effect.vmid else { continue };
+        let named = steps
+            .iter()
+            .flat_map(|step| step["guests"].as_array())
+            .flatten()
+            .any(|name| covers(name, vmid, state));
+        ensure!(named, "property 8: the preview does not name guest {vmid} ({:?}: {effect})", effect.kind);
+        let warns = || steps.iter().any(|step| step.get("erases").is_some());
+        ensure!(
+            effect.kind != EffectKind::Lost || warns(),
+            "property 8: the preview erases nothing, but {effect} went"
+        );
+    }
+    Ok(())
+}
+
+fn flattened(steps: &Value) -> Vec<&Value> {
+    let mut all = Vec::new();
+    for step in steps.as_array().into_iter().flatten() {
+        all.push(step);
+        all.extend(step["branches"].as_array().into_iter().flatten().flat_map(flattened));
+    }
+    all
+}
+
+fn describes(step: &Value, write: &Request) -> bool {
+    let shown = step["params"].as_object().into_iter().flatten();
+    let shown =
+        shown.flat_map(|(name, value)| crate::strings_in(value).into_iter().map(move |text| (name, text)));
+    let shown: Vec<_> = shown.collect();
+    let is_shown = |(name, value): &(String, String)| {
+        shown.iter().any(|(shown_name, text)| *shown_name == name && (text == value || text.contains("***")))
+    };
+    step["method"] == write.method
+        && step["path"] == write.path
+        && shown.len() == write.params.len()
+        && write.params.iter().all(is_shown)
+}
+
+/// Whether an item of a step's `guests` takes in this guest.
+fn covers(name: &Value, vmid: u32, state: &Cluster) -> bool {
+    let guest = state.find_guest(vmid).map(|(_, guest)| guest);
+    let on_node = guest.is_some_and(|guest| *name == format!("all on node {}", guest.node));
+    let in_pool = guest
+        .and_then(|guest| guest.pool.as_ref())
+        .is_some_and(|pool| *name == format!("all in pool {pool}"));
+    *name == vmid || name == "all" || on_node || in_pool
+}

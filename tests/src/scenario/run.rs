@@ -1,0 +1,130 @@
+//! Taking a scenario's steps on one Proxmox version.
+
+use anyhow::{Context, Result, anyhow, ensure};
+use fake_pve::{Cluster, Version, state::guest::Kind};
+use proxmox_mcp::{Approval, Caller, Response};
+use serde_json::{Map, Value};
+use toml::{Table, toml};
+
+use super::{
+    check::{Observed, Unmet, check},
+    file::{Answer, Scenario, Step},
+};
+use crate::{Outcome, Rig, object, options, strings_in};
+
+/// A step that passed.
+pub struct Proven {
+    pub tool: String,
+    pub version: Version,
+    pub succeeded: bool,
+    /// The kinds of guest that its requests or effects concerned.
+    pub kinds: Vec<Kind>,
+}
+
+pub async fn run(scenario: &Scenario, version: Version) -> Result<Vec<Proven>> {
+    let vars: Vec<_> = scenario.env.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect();
+    let rig = Rig::start(cluster(scenario, version)?, &vars).await.context("`env`")?;
+    let has_schema = options(version).api_schema.is_some();
+    let (mut task, mut proven) = (None::<String>, Vec::new());
+    for spanned in scenario.steps.iter().filter(|step| step.get_ref().only.is_none_or(|only| only == version))
+    {
+        let step = spanned.get_ref();
+        let fails =
+            |Unmet { key, problem }| anyhow!("{}: `{key}`: {problem}", scenario.place_of_key(spanned, key));
+        if let Some(overlay) = &step.given {
+            rig.pve.merge(overlay.clone()).map_err(|cause| fails(Unmet::new("given", cause)))?;
+        }
+        let before = rig.pve.state();
+        step.faults.iter().for_each(|fault| rig.pve.inject(fault.clone()));
+        let args = with_task(Value::Object(step.args.clone()), task.as_deref())
+            .map_err(|cause| fails(Unmet::new("args", cause)))?;
+        let response =
+            call(&rig, step, object(&args)).await.map_err(|cause| fails(Unmet::new("approval", cause)))?;
+        if step.settle != Some(false) {
+            rig.pve.settle();
+        }
+        let outcome = rig.outcome(response).map_err(|cause| fails(Unmet::new("approval", cause)))?;
+        if std::env::var_os("SHOW_REPLIES").is_some() {
+            println!("{}, on PVE {}: {}\n{outcome}", scenario.place(spanned), version.release(), step.call);
+        }
+        let after = rig.pve.state();
+        task = newest_task(&outcome, &before, &after).or(task);
+        let observed = Observed {
+            outcome: &outcome,
+            state: &after,
+            unfired: rig.pve.clear_faults(),
+            task: task.as_deref().unwrap_or_default(),
+            secret: rig.secret(),
+            has_schema,
+        };
+        check(step, &observed).map_err(|unmet| anyhow!("{}\n{outcome}", fails(unmet)))?;
+        let kinds =
+            Kind::BOTH.into_iter().filter(|kind| concerns(*kind, &outcome, [&before, &after])).collect();
+        proven.push(Proven { tool: step.call.clone(), version, succeeded: !outcome.is_error, kinds });
+    }
+    Ok(proven)
+}
+
+fn cluster(scenario: &Scenario, version: Version) -> Result<Cluster> {
+    let mut cluster = Cluster::load(scenario.cluster.as_deref().unwrap_or("homelab")).context("`cluster`")?;
+    cluster.version = version;
+    if let Some(state) = &scenario.state {
+        cluster
+            .merge(state.get_ref().clone())
+            .with_context(|| format!("{}: `state`", scenario.place(state)))?;
+    }
+    if let Some(grants) = scenario.token.clone() {
+        let overlay: Table = toml! { login = { grants = grants } };
+        cluster.merge(overlay).context("`token`")?;
+    }
+    Ok(cluster)
+}
+
+async fn call(rig: &Rig, step: &Step, args: Map<String, Value>) -> Result<Response> {
+    let with = |approval| rig.engine.call(&step.call, args.clone(), Caller { approval, ..Caller::default() });
+    let Some(answer) = step.approval else { return Ok(with(Approval::CannotAsk).await) };
+    let question = match with(Approval::CanAsk).await {
+        Response::Question(question) => question,
+        Response::Reply(reply) => return Err(anyhow!("nothing was asked; the reply is {}", reply.body)),
+    };
+    for text in &step.asks {
+        ensure!(question.text.contains(text), "the question lacks {text:?}:\n{}", question.text);
+    }
+    if let Some(overlay) = &step.while_asked {
+        rig.pve.merge(overlay.clone()).context("`while_asked`")?;
+    }
+    Ok(with(Approval::Answered { ticket: question.ticket, accepted: answer == Answer::Accept }).await)
+}
+
+fn with_task(value: Value, task: Option<&str>) -> Result<Value> {
+    Ok(match value {
+        Value::String(text) if text == "$task" => task.context("no earlier step started a task")?.into(),
+        Value::Object(object) => object
+            .into_iter()
+            .map(|(key, value)| Ok((key, with_task(value, task)?)))
+            .collect::<Result<_>>()?,
+        other => other,
+    })
+}
+
+/// The new task that the reply names last, or else the last that the emulator started.
+fn newest_task(outcome: &Outcome, before: &Value, after: &Value) -> Option<String> {
+    let new = after["tasks"].as_object()?.keys().filter(|upid| before["tasks"].get(upid).is_none());
+    let named = strings_in(&outcome.body);
+    let start_and_pid = |upid: &str| [4, 2].map(|field| upid.split(':').nth(field).map(str::to_owned));
+    new.max_by_key(|upid| (named.contains(&upid.as_str()), start_and_pid(upid))).cloned()
+}
+
+fn concerns(kind: Kind, outcome: &Outcome, states: [&Value; 2]) -> bool {
+    let is_of_kind = |vmid: &str| states.iter().any(|state| state[kind.name()].get(vmid).is_some());
+    let by_effect =
+        outcome.journal.effects.iter().filter_map(|effect| effect.vmid).any(|id| is_of_kind(&id.to_string()));
+    by_effect
+        || outcome.journal.requests.iter().any(|request| {
+            // Guests are named as `100`, `vm:100` and `100-0`.
+            let ids = ["vmid", "sid", "id"].into_iter().filter_map(|name| request.param(name));
+            ids.chain([request.path.as_str()])
+                .flat_map(|text| text.split(['/', ':', '-', ',']))
+                .any(is_of_kind)
+        })
+}
