@@ -1,11 +1,13 @@
 //! The `fake-pve` command.
 
+use std::io::Write as _;
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::{Args, Parser};
+use fake_pve::api::catalogue;
 use fake_pve::{ApiSchema, Cluster, FakePve, Options, Version};
 
 /// A stateful emulator of the Proxmox VE API.
@@ -14,6 +16,16 @@ use fake_pve::{ApiSchema, Cluster, FakePve, Options, Version};
 enum Command {
     /// Serve a cluster over HTTPS, and print the variables that a client needs as one line of JSON.
     Serve(Serve),
+    /// Print the routes that it serves, as Markdown.
+    Routes,
+    /// Check that each route and parameter that it serves is in Proxmox's schema.
+    CheckRoutes {
+        /// A node's apidoc.js, or the JSON in it.
+        api_schema: PathBuf,
+        /// The version that the schema is of: 8.4 or 9.2.
+        #[arg(long, value_name = "VERSION")]
+        pve_version: Version,
+    },
 }
 
 #[derive(Args)]
@@ -40,8 +52,12 @@ struct Serve {
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    let Command::Serve(arguments) = Command::parse();
-    match serve(arguments).await {
+    let outcome = match Command::parse() {
+        Command::Serve(arguments) => serve(arguments).await,
+        Command::Routes => print_routes(),
+        Command::CheckRoutes { api_schema, pve_version } => check_routes(&api_schema, pve_version),
+    };
+    match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("fake-pve: {error}");
@@ -64,6 +80,22 @@ async fn serve(arguments: Serve) -> Result<(), Box<dyn std::error::Error>> {
     let pve = FakePve::start(Cluster::load(&arguments.cluster)?, options).await?;
     println!("{}", serde_json::json!({ "env": pve.env() }));
     stop.await;
+    Ok(())
+}
+
+fn print_routes() -> Result<(), Box<dyn std::error::Error>> {
+    match std::io::stdout().write_all(catalogue::page().as_bytes()) {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+fn check_routes(schema: &Path, version: Version) -> Result<(), Box<dyn std::error::Error>> {
+    let departures = catalogue::departures(&ApiSchema::load(schema)?, version);
+    if !departures.is_empty() {
+        return Err(format!("the routes depart from {}:\n{}", schema.display(), departures.join("\n")).into());
+    }
+    println!("every route and parameter served on {version} is in {}", schema.display());
     Ok(())
 }
 

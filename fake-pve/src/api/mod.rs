@@ -3,6 +3,7 @@
 mod access;
 mod backup_jobs;
 mod call;
+pub mod catalogue;
 mod cluster;
 mod datacenter;
 mod dispatch;
