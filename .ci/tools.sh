@@ -1,0 +1,44 @@
+# Installs what the steps of .ci/run need, on first use. Everything but Debian's packages goes under $cache.
+# shellcheck shell=bash
+
+cache=${PROXMOX_MCP_CI_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/proxmox-mcp-ci}
+mkdir -p "$cache"
+
+as_root() {
+  if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+# Usage: need_debian PACKAGE...
+need_debian() {
+  local package
+  for package in "$@"; do
+    [ "$(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] && continue
+    as_root apt-get update -qq
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >/dev/null
+    return
+  done
+}
+
+# Puts the linters that Debian lacks on the PATH, from conda-forge.
+need_linters() {
+  local packages=(actionlint=1.7.12 cargo-deny=0.19.0 deadnix=1.3.1 shellcheck=0.11.0 statix=0.5.8)
+  local prefix=$cache/linters
+  if [ "$(cat "$prefix/installed" 2>/dev/null)" != "${packages[*]}" ]; then
+    rm -rf "$prefix"
+    micromamba create --quiet --yes --prefix "$prefix" --channel conda-forge "${packages[@]}"
+    echo "${packages[*]}" >"$prefix/installed"
+  fi
+  PATH=$prefix/bin:$PATH
+}
+
+# Puts a Python with the pinned clients and linters on the PATH.
+need_python() {
+  local venv=$cache/venv requirements=tests/clients/requirements.txt
+  if ! cmp -s "$requirements" "$venv/installed"; then
+    python3 -c 'import ensurepip' 2>/dev/null || need_debian python3 python3-venv
+    python3 -m venv --clear "$venv"
+    "$venv/bin/pip" install --quiet --requirement "$requirements"
+    cp "$requirements" "$venv/installed"
+  fi
+  PATH=$venv/bin:$PATH
+}

@@ -1,0 +1,43 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  checks:
+    name: ${{ matrix.steps }}
+    runs-on: ubuntu-24.04
+    timeout-minutes: 45
+    strategy:
+      fail-fast: false
+      matrix:
+        # Every step of .ci/run but `flake`, which the job below replaces, and those that need Proxmox's data.
+        steps:
+          - format scripts deny clippy minimal
+          - test clients
+          - install package
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          fetch-depth: 0 # `cargo install --git` cannot read a shallow clone.
+      - uses: mamba-org/setup-micromamba@v2
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - run: rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt && rustup default 1.95
+      - run: .ci/run ${{ matrix.steps }}
+
+  nix:
+    name: nix flake check
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v5
+      - uses: cachix/install-nix-action@v31
+      - run: nix flake check --print-build-logs
+      - run: nix run .#proxmoxctl -- --demo status

@@ -1,0 +1,65 @@
+"""Starts the built programs and connects other people's clients to them."""
+
+import json
+import os
+import subprocess
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from mcp import Client, StdioServerParameters
+from mcp.client.session import ElicitationFnT
+from mcp.types import TextContent
+
+REPOSITORY = Path(__file__).resolve().parents[2]
+BUILT = Path(os.environ.get("CARGO_TARGET_DIR", REPOSITORY / "target")) / "debug"
+SERVER = str(BUILT / "proxmox-mcp")
+VERSIONS = ("8.4", "9.2")
+# The client's name for each handshake, and whether it must end in the 2026-07-28 revision or a later one.
+HANDSHAKES = {"auto": True, "legacy": False}
+
+Json = dict[str, Any]
+
+
+@contextmanager
+def fake_pve(*options: str) -> Iterator[dict[str, str]]:
+    """Runs `fake-pve serve`, and yields the variables that it prints."""
+    with subprocess.Popen([BUILT / "fake-pve", "serve", *options], stdout=subprocess.PIPE) as process:
+        try:
+            assert process.stdout is not None
+            yield json.loads(process.stdout.readline())["env"]
+        finally:
+            process.terminate()
+
+
+def proxmoxer_login(env: Mapping[str, str]) -> dict[str, str]:
+    """The emulator's variables as the arguments of `proxmoxer.ProxmoxAPI`."""
+    user, token_name = env["PROXMOX_TOKEN_ID"].split("!")
+    return {
+        "host": urlsplit(env["PROXMOX_URL"]).netloc,
+        "user": user,
+        "token_name": token_name,
+        "token_value": env["PROXMOX_TOKEN_SECRET"],
+        "verify_ssl": env["PROXMOX_CA_FILE"],
+    }
+
+
+def mcp_client(
+    command: Sequence[str],
+    env: Mapping[str, str],
+    handshake: str = "auto",
+    ask: ElicitationFnT | None = None,
+) -> Client:
+    """The official client. Beside `env`, the server inherits only such variables as PATH and HOME."""
+    server = StdioServerParameters(command=command[0], args=list(command[1:]), env=dict(env))
+    return Client(server, mode=handshake, elicitation_callback=ask, read_timeout_seconds=120)
+
+
+async def call(client: Client, tool: str, arguments: Json) -> tuple[bool, Json]:
+    """Whether the call failed, and the JSON object in its one text block."""
+    result = await client.call_tool(tool, arguments)
+    [block] = result.content
+    assert isinstance(block, TextContent), block
+    return result.is_error, json.loads(block.text)

@@ -1,0 +1,145 @@
+"""Usage: recordings.py FOLDER
+
+Holds the emulator against replies of real nodes: the same status, keys and JSON types.
+FOLDER has the test data of three projects, in the folders proxmox-go-sdk, proximo and pulse.
+"""
+
+import json
+import re
+import sys
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import requests
+
+from programs import Json, fake_pve
+
+UPID = re.compile(r"UPID:[^/]+:")
+Shape = frozenset[tuple[str, str]]
+
+
+@dataclass
+class Tally:
+    compared: int = 0
+    not_served: set[str] = field(default_factory=set)
+    faults: list[str] = field(default_factory=list)
+
+
+def send(env: Mapping[str, str], method: str, path: str, body: str | Json = "") -> requests.Response:
+    return requests.request(
+        method,
+        f"{env['PROXMOX_URL']}/api2/json{path}",
+        data=body,
+        headers={"Authorization": f"PVEAPIToken={env['PROXMOX_TOKEN_ID']}={env['PROXMOX_TOKEN_SECRET']}"},
+        verify=env["PROXMOX_CA_FILE"],
+        timeout=10,
+    )
+
+
+def members(value: Any, path: str = "") -> Iterator[tuple[str, str]]:
+    """The path and JSON type of a value and of everything in it."""
+    yield path, "number" if type(value) in (int, float) else type(value).__name__
+    if isinstance(value, dict):
+        for key, member in value.items():
+            yield from members(member, f"{path}.{key}")
+    elif isinstance(value, list):
+        for item in value:
+            yield from members(item, f"{path}[]")
+
+
+def shapes(data: Any) -> set[Shape]:
+    """The rows of a list differ, so each has a shape of its own."""
+    if isinstance(data, list):
+        return {frozenset(members([]))} | {frozenset(members([row])) for row in data}
+    return {frozenset(members(data))}
+
+
+def replay(cassette: Path, tally: Tally) -> None:
+    """Sends a recording's requests in order, and wants exactly each real shape.
+
+    A reply depends on timing, such as whether a task has ended, so a shape may come at any point.
+    """
+    real: dict[str, set[Shape]] = defaultdict(set)
+    ours: dict[str, set[Shape]] = defaultdict(set)
+    our_task: dict[str, str] = {}
+    with fake_pve("--cluster", str(Path(__file__).with_name("recorded.toml"))) as env:
+        for exchange in json.loads(cassette.read_text()):
+            # The real HA manager spread guests over nodes. Here they stay where they were made.
+            path = re.sub(r"^/nodes/[^/]+", "/nodes/pve", exchange["path"])
+            name = f"{exchange['method']} {UPID.sub('{upid}', path)}"
+            path = UPID.sub(lambda task: our_task[task[0]], path)
+            reply = send(env, exchange["method"], path, exchange.get("request_body", ""))
+            if reply.status_code == 501:
+                tally.not_served.add(name)
+                continue
+            tally.compared += 1
+            if reply.status_code != exchange["status"]:
+                tally.faults.append(f"{cassette.name}: {name}: {reply.status_code} {reply.text}")
+                return
+            real_data, our_data = exchange["response"]["data"], reply.json()["data"]
+            if isinstance(real_data, str) and UPID.fullmatch(real_data):
+                our_task[real_data] = our_data
+            if "/tasks/" in path and "!" not in exchange["path"]:
+                # That task was started with a ticket; the emulator takes only tokens.
+                del our_data["tokenid"]
+            real[name] |= shapes(real_data)
+            ours[name] |= shapes(our_data)
+    for name, wanted in real.items():
+        for shape in wanted - ours[name]:
+            nearest = min(ours[name], key=lambda other: len(other ^ shape))
+            lacks, adds = sorted(shape - nearest), sorted(nearest - shape)
+            tally.faults.append(f"{cassette.name}: {name}: lacks {lacks}, adds {adds}")
+
+
+def compare_excerpts(folder: Path, tally: Tally) -> None:
+    """Some replies were cut down or have gaps, so ours may have more keys than they."""
+    scrubbed = json.loads((folder / "proximo/pve_real_shapes.json").read_text())
+    [job], [pool] = scrubbed["backup_jobs"], scrubbed["pool_members"].values()
+    excerpts = {
+        "/access/acl": scrubbed["acl"],
+        "/cluster/backup": [job],
+        "/nodes/pve1/qemu/300/config": scrubbed["guest_config"],
+        "/nodes/pve1/qemu/300/snapshot": scrubbed["guest_snapshots"],
+        "/nodes/pve1/storage": scrubbed["storage_node"],
+        "/pools/prod": pool,
+    }
+    for kind, place in {"node": "", "qemu": "/qemu/100", "lxc": "/lxc/200"}.items():
+        samples = json.loads((folder / f"pulse/pve9_{kind}_rrddata.json").read_text())["data"]
+        excerpts[f"/nodes/pve1{place}/rrddata?timeframe=hour"] = samples
+    with fake_pve() as env:
+        send(env, "POST", "/cluster/backup", {**job, "type": None}).raise_for_status()
+        vm = {**scrubbed["guest_config"], "vmid": 300, "scsi0": "local-lvm:32"}
+        send(env, "POST", "/nodes/pve1/qemu", vm).raise_for_status()
+        for path, data in excerpts.items():
+            reply = send(env, "GET", path)
+            if reply.status_code == 501:
+                tally.not_served.add(f"GET {path}")
+                continue
+            tally.compared += 1
+            reply.raise_for_status()
+            if lacks := set(members(data)) - set(members(reply.json()["data"])):
+                tally.faults.append(f"GET {path}: lacks {sorted(lacks)}")
+
+
+def main(folder: Path) -> None:
+    cassettes = sorted(folder.glob("proxmox-go-sdk/*.json"))
+    if not cassettes:
+        sys.exit(f"there are no recordings in {folder}/proxmox-go-sdk")
+    tally = Tally()
+    for cassette in cassettes:
+        replay(cassette, tally)
+    compare_excerpts(folder, tally)
+    for name in sorted(tally.not_served):
+        print(f"not served: {name}")
+    print(f"compared {tally.compared} real replies; differences: {len(tally.faults)}")
+    if tally.faults:
+        sys.exit("\n".join(tally.faults))
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 2:
+        sys.exit(__doc__)
+    main(Path(sys.argv[1]))
