@@ -42,6 +42,17 @@ pub struct Launched {
 }
 
 impl Options {
+    /// No flag but `--demo`.
+    pub fn with_demo(
+        #[allow(unused_variables, reason = "without the emulator")] demo: Option<String>,
+    ) -> Self {
+        Self {
+            #[cfg(feature = "demo")]
+            demo,
+            ..Self::default()
+        }
+    }
+
     /// The environment, with the flags laid over it.
     pub fn vars(&self) -> BTreeMap<String, String> {
         let mut vars = config::environment();

@@ -1,8 +1,9 @@
 //! An MCP server for Proxmox VE whose writes are gated.
 //!
 //! A tool in [`tools`] only reads, and returns an answer or a plan. The [`engine`] checks the gate before it lets
-//! a tool read, and it alone applies a plan. [`mcp`] serves the tool list over stdio.
+//! a tool read, and it alone applies a plan. [`mcp`] serves the tool list over stdio, and [`cli`] its reads as commands.
 
+pub mod cli;
 pub mod config;
 #[cfg(feature = "demo")]
 mod demo;

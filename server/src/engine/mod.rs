@@ -13,6 +13,7 @@ mod budget;
 mod call;
 mod gate;
 mod http;
+mod inspector;
 mod locator;
 mod mask;
 mod plan;
@@ -41,6 +42,7 @@ pub use budget::{char_count, rows_within};
 pub use gate::{Gate, Tier};
 pub(crate) use http::api;
 pub use http::{Answer, Endpoint, Param};
+pub use inspector::{Inspector, ReadCall};
 pub use locator::FreeVmid;
 pub use plan::{Edit, Goal, Output, Plan, Step, Target};
 pub use protection::Shield;
@@ -121,7 +123,7 @@ impl Engine {
         arguments: Map<String, Value>,
         caller: Caller,
     ) -> Response {
-        let mask = mask::Mask::new(self.api.connection().token_secret.expose_secret(), &arguments);
+        let mask = self.mask(&arguments);
         let budget = if caller.complete { usize::MAX } else { self.result_budget };
         let call =
             async { call::Call::new(self, self.tool(name)?, arguments, &mask, caller, budget).run().await };
@@ -153,6 +155,10 @@ impl Engine {
                 self.plans_in_flight.len()
             );
         }
+    }
+
+    fn mask(&self, arguments: &Map<String, Value>) -> mask::Mask {
+        mask::Mask::new(self.api.connection().token_secret.expose_secret(), arguments)
     }
 
     fn tool(&self, name: &str) -> Result<&'static Tool> {

@@ -1,0 +1,71 @@
+//! A tool's arguments as flags, drawn from its schema. Values stay text: the engine reads them by the same schema.
+
+use clap::{Arg, ArgAction, ArgMatches, builder::PossibleValuesParser};
+use serde_json::{Map, Value};
+
+use crate::{engine::Tool, pve::Row};
+
+/// Each flag's id is its argument's name.
+pub fn of(tool: &Tool) -> Vec<Arg> {
+    let schema = tool.input_schema();
+    let required = schema.get("required").and_then(Value::as_array);
+    let is_required = |name: &str| required.is_some_and(|names| names.iter().any(|listed| listed == name));
+    properties(&schema).map(|(name, property)| flag(name, property).required(is_required(name))).collect()
+}
+
+pub fn arguments(tool: &Tool, given: &ArgMatches) -> Map<String, Value> {
+    let schema = tool.input_schema();
+    let values = properties(&schema).filter_map(|(name, _)| {
+        let mut texts: Vec<String> = given.try_get_many(name).ok()??.cloned().collect();
+        Some((name.clone(), if texts.len() == 1 { texts.pop().into() } else { texts.into() }))
+    });
+    values.collect()
+}
+
+fn properties(schema: &Map<String, Value>) -> impl Iterator<Item = (&String, &Value)> {
+    let all = schema.get("properties").and_then(Value::as_object).into_iter().flatten();
+    all.filter(|(name, _)| !matches!(name.as_str(), "confirm" | "destructive"))
+}
+
+fn flag(name: &str, property: &Value) -> Arg {
+    let long = kebab_case(name);
+    let flag = Arg::new(name.to_owned())
+        .aliases((long != name).then(|| name.to_owned()))
+        .long(long)
+        .value_name(name.to_uppercase())
+        .allow_negative_numbers(true)
+        .help(help(property));
+    match (property.text("type"), property["enum"].as_array()) {
+        (_, Some(choices)) => {
+            let choices = choices.iter().filter_map(|choice| choice.as_str().map(str::to_owned));
+            flag.value_parser(PossibleValuesParser::new(choices)).ignore_case(true)
+        }
+        ("boolean", _) => flag.value_name("true|false").num_args(0..=1).default_missing_value("true"),
+        ("array", _) => flag.action(ArgAction::Append),
+        ("object", _) => flag.value_name("JSON"),
+        _ => flag,
+    }
+}
+
+fn help(property: &Value) -> String {
+    let description = property.text("description");
+    let default = match &property["default"] {
+        _ if description.to_lowercase().contains("default") => None,
+        Value::String(text) => Some(text.clone()),
+        shown @ (Value::Number(_) | Value::Bool(true)) => Some(shown.to_string()),
+        _ => None,
+    };
+    let default = default.map(|default| format!(" [default: {default}]")).unwrap_or_default();
+    let repeats = if property["type"] == "array" { " [may be repeated]" } else { "" };
+    format!("{description}{default}{repeats}").trim_start().to_owned()
+}
+
+/// Of `max_age_days` and of `timeoutSeconds`.
+fn kebab_case(name: &str) -> String {
+    let parts = name.chars().map(|letter| match letter {
+        '_' => "-".to_owned(),
+        _ if letter.is_uppercase() => format!("-{}", letter.to_lowercase()),
+        _ => letter.to_string(),
+    });
+    parts.collect()
+}

@@ -1,0 +1,90 @@
+//! `proxmoxctl`: the tier 1 tools as commands, and help with setting up.
+
+mod flags;
+mod grammar;
+mod output;
+mod session;
+mod shortcuts;
+mod view;
+
+use std::process::ExitCode;
+
+use clap::{ArgMatches, FromArgMatches};
+use clap_complete::Shell;
+use serde_json::{Map, Value};
+
+use crate::{
+    engine::{ReadCall, Tool},
+    launch::{self, Options},
+};
+use output::Failure;
+use session::Session;
+
+pub fn main(name: &'static str) -> ExitCode {
+    launch::block_on(async {
+        let matches = match grammar::command(name).try_get_matches() {
+            Ok(matches) => matches,
+            Err(stop) => return grammar::explain(&stop).unwrap_or_else(|failure| failure.report(false)),
+        };
+        run(name, &matches).await.unwrap_or_else(|failure| failure.report(matches.get_flag("json")))
+    })
+}
+
+async fn run(name: &'static str, matches: &ArgMatches) -> Result<ExitCode, Failure> {
+    let (words, given) = grammar::innermost(matches);
+    match words[..] {
+        [] => {
+            grammar::check_nothing_swallowed(matches)?;
+            output::print(&grammar::command(name).render_help().to_string())?;
+        }
+        ["mcp"] => {
+            let options = Options::from_arg_matches(given).map_err(|cause| Failure::usage(&cause))?;
+            return Ok(crate::mcp::serve(&options).await);
+        }
+        ["completions"] => {
+            let mut script = Vec::new();
+            if let Some(shell) = given.get_one::<Shell>("shell") {
+                clap_complete::generate(*shell, &mut grammar::command(name), name, &mut script);
+            }
+            output::print(&String::from_utf8_lossy(&script))?;
+        }
+        ["call", tool] => {
+            let tool = tool_named(tool)?;
+            return show(tool, flags::arguments(tool, given), given).await.map(|_| ExitCode::SUCCESS);
+        }
+        _ => {
+            let shortcut = shortcuts::find(&words.join(" ")).ok_or(Failure::usage(&"no such command"))?;
+            let tool = tool_named(shortcut.tool)?;
+            let result = show(tool, shortcut.arguments(tool, given), given).await?;
+            return Ok(output::exit_code(!(shortcut.is_alarming)(&result)));
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Makes the call and prints its result. Wrong usage is found first, so it is reported even with no settings.
+async fn show(
+    tool: &'static Tool,
+    arguments: Map<String, Value>,
+    given: &ArgMatches,
+) -> Result<Value, Failure> {
+    let call = ReadCall::new(tool, arguments).map_err(|cause| Failure::usage(&cause))?;
+    let session = Session::open(&session::options(given)).await?;
+    let result = session.call(call).await.map_err(Failure::Reply)?;
+    if given.get_flag("json") {
+        output::print_json(&result)?;
+    } else {
+        output::print(&view::render(short_name(tool), &result))?;
+        view::notes(&result).iter().for_each(|note| output::note(note));
+    }
+    Ok(result)
+}
+
+fn short_name(tool: &Tool) -> &'static str {
+    tool.name.trim_start_matches("proxmox_")
+}
+
+fn tool_named(name: &str) -> Result<&'static Tool, Failure> {
+    let tool = crate::tools::ALL.iter().find(|tool| tool.name == name || short_name(tool) == name);
+    tool.ok_or_else(|| Failure::usage(&format!("there is no tool {name}")))
+}

@@ -1,0 +1,111 @@
+//! The only writer to stdout and stderr. Nothing that leaves through here can control a terminal.
+
+use std::{
+    fmt::Display,
+    io::{self, ErrorKind, Write},
+    process::ExitCode,
+};
+
+use serde_json::Value;
+
+use crate::{config::ConfigError, error::Error, pve::Row};
+
+pub enum Failure {
+    Usage(String),
+    /// An error in the shape that a tool gives it.
+    Reply(Value),
+}
+
+impl Failure {
+    pub fn usage(mistake: &dyn Display) -> Self {
+        Self::Usage(format!("error: {mistake}"))
+    }
+
+    fn other(code: &str, message: String) -> Self {
+        Self::Reply(serde_json::json!({ "error": message, "code": code, "name": "Error" }))
+    }
+
+    pub fn report(self, as_json: bool) -> ExitCode {
+        match &self {
+            Self::Usage(text) => note(text),
+            Self::Reply(error) if as_json => note(&json_text(error)),
+            Self::Reply(error) => note(&format!("error: {}", one_line(error.text("error")))),
+        }
+        ExitCode::from(if matches!(self, Self::Usage(_)) { 2 } else { 1 })
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Reply(error.to_json())
+    }
+}
+
+impl From<ConfigError> for Failure {
+    fn from(mistake: ConfigError) -> Self {
+        Self::other("CONFIG_INVALID", format!("{mistake}. `proxmoxctl doctor` helps with the set-up."))
+    }
+}
+
+pub fn exit_code(is_fine: bool) -> ExitCode {
+    if is_fine { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+pub fn print(text: &str) -> Result<(), Failure> {
+    match write_lines(io::stdout().lock(), text) {
+        // A reader such as `head` has seen enough.
+        Err(cause) if cause.kind() != ErrorKind::BrokenPipe => {
+            Err(Failure::other("OUTPUT_FAILED", format!("cannot write the output: {cause}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub fn print_json(value: &Value) -> Result<(), Failure> {
+    print(&json_text(value))
+}
+
+pub fn note(text: &str) {
+    // There is nowhere left to report that stderr failed.
+    let _ = write_lines(io::stderr().lock(), text);
+}
+
+fn write_lines(mut stream: impl Write, text: &str) -> io::Result<()> {
+    let lines: String = text.split_terminator('\n').map(|line| escaped(line, &['\t']) + "\n").collect();
+    stream.write_all(lines.as_bytes()).and_then(|()| stream.flush())
+}
+
+/// The text with every control character spelt out, so that it can neither break its line nor forge another.
+pub fn one_line(text: &str) -> String {
+    escaped(text, &[])
+}
+
+fn escaped(text: &str, kept: &[char]) -> String {
+    replacing_controls(
+        text,
+        |c| if kept.contains(&c) { c.to_string() } else { c.escape_default().to_string() },
+    )
+}
+
+/// JSON may leave some control characters bare. Escaped, they read back the same.
+fn json_text(value: &Value) -> String {
+    replacing_controls(&value.to_string(), unicode_escape)
+}
+
+/// As JSON and TOML write it.
+pub fn unicode_escape(c: char) -> String {
+    format!("\\u{:04x}", u32::from(c))
+}
+
+pub fn replacing_controls(text: &str, replacement: impl Fn(char) -> String) -> String {
+    let mut result = String::with_capacity(text.len());
+    for c in text.chars() {
+        // Besides controls proper: the line separators, and the marks that reorder a line.
+        if c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            result += &replacement(c);
+        } else {
+            result.push(c);
+        }
+    }
+    result
+}

@@ -1,0 +1,154 @@
+//! A tool's result for a person. Any result can be shown; the everyday ones have their columns chosen.
+
+mod table;
+mod units;
+
+use serde_json::{Value, json};
+
+use super::output::one_line;
+use crate::pve::Row;
+
+/// Keys that are about the listing itself. Those that matter to a person are among the [`notes`].
+const BOOKKEEPING: [&str; 7] = ["count", "total", "next_offset", "next_start", "paged", "warnings", "note"];
+
+/// A tool, one of its lists, and the columns of that list. A list of the tool that is not named here is left out.
+const COLUMNS: &[(&str, &str, &str)] = &[
+    ("status", "nodes", "node status cpu maxcpu mem maxmem disk maxdisk uptime"),
+    ("backup_coverage", "guests", "vmid name type node backup age_days covered_by_job newest"),
+    ("list_vms", "vms", GUEST),
+    ("list_containers", "containers", GUEST),
+    ("list_pool_resources", "resources", "vmid storage type name node status maxmem maxdisk"),
+    ("resource_usage", "samples", "time cpu mem netin netout diskread diskwrite"),
+    ("list_snapshots", "snapshots", "name snaptime parent vmstate description"),
+    ("guest_network", "ipv4", "interface address prefix"),
+    ("list_storage", "nodes", "node storage type active used total used_fraction content"),
+    ("list_storage_content", "content", "content vmid size ctime volid"),
+    ("list_backups", "backups", "vmid ctime size node protected volid"),
+    ("list_templates", "container_templates", "size ctime volid"),
+    ("list_templates", "vm_isos", "size ctime volid"),
+    ("list_disks", "disks", "devpath type size health wearout used model serial"),
+    ("list_node_services", "services", "name state unit-state desc"),
+    ("list_updates", "updates", "Package OldVersion Version Title"),
+    ("list_firewall_rules", "rules", "pos enable type action macro proto source sport dest dport comment"),
+    ("recent_tasks", "tasks", "starttime status upid"),
+    ("cluster_log", "entries", "time node user tag msg"),
+    ("audit_permissions", "paths", "path privilege_count has_all_required missing_required"),
+];
+
+const GUEST: &str = "vmid name node status lock cpu mem maxmem maxdisk uptime pool tags";
+
+pub fn render(tool: &str, result: &Value) -> String {
+    match tool {
+        "next_vmid" => units::plain(&result["vmid"]),
+        "get_task_log" => items(result, "lines").iter().map(|line| format!("{}\n", log_line(line))).collect(),
+        "health" => health(result),
+        "list_storage" => document(tool, &json!({ "nodes": storage_rows(result) })),
+        "recent_tasks" => document(tool, result) + &explanations(items(result, "tasks")),
+        "resource_usage" => usage(result),
+        _ => document(tool, result),
+    }
+}
+
+/// What goes to stderr beside the tables.
+pub fn notes(result: &Value) -> Vec<String> {
+    let warnings = items(result, "warnings").iter().chain(items(result, "not_seen"));
+    let warnings = warnings.map(|warning| format!("warning: {}", units::plain(warning)));
+    let note = result["note"].as_str().map(|note| format!("note: {}", one_line(note)));
+    let more = [("next_offset", "--offset"), ("next_start", "--start")].map(|(key, flag)| {
+        result.integer(key).map(|next| format!("note: there is more; go on with {flag} {next}"))
+    });
+    warnings.chain(note).chain(more.into_iter().flatten()).collect()
+}
+
+fn items<'a>(value: &'a Value, key: &str) -> &'a [Value] {
+    value[key].as_array().map_or(&[], Vec::as_slice)
+}
+
+/// First the plain values, then each object and list.
+fn document(tool: &str, result: &Value) -> String {
+    let is_shown =
+        |(key, value): &(&String, &Value)| !value.is_null() && !BOOKKEEPING.contains(&key.as_str());
+    let entries = result.as_object().into_iter().flatten().filter(is_shown);
+    let (parts, facts): (Vec<_>, Vec<_>) =
+        entries.partition(|(_, value)| value.is_object() || value.is_array());
+    let chosen: Vec<_> = COLUMNS.iter().filter(|(of, ..)| *of == tool).collect();
+    let columns = |key: &str| chosen.iter().find(|(_, list, _)| *list == key).map(|(.., columns)| *columns);
+    let parts: Vec<_> =
+        parts.into_iter().filter(|(key, _)| chosen.is_empty() || columns(key).is_some()).collect();
+    let sections = parts.iter().map(|(key, value)| match value.as_array() {
+        Some(rows) if rows.is_empty() => format!("No {}.\n", one_line(key).replace('_', " ")),
+        _ => {
+            let title = if parts.len() > 1 { format!("{}:\n", one_line(key)) } else { String::new() };
+            title + &section(key, value, columns(key))
+        }
+    });
+    let all = std::iter::once(table::pairs(facts, units::human)).chain(sections);
+    all.filter(|text| !text.is_empty()).collect::<Vec<_>>().join("\n")
+}
+
+fn section(key: &str, value: &Value, columns: Option<&str>) -> String {
+    match value {
+        Value::Array(rows) if rows.iter().all(Value::is_object) => table::rows(rows, columns),
+        Value::Array(items) => items.iter().map(|item| units::plain(item) + "\n").collect(),
+        // Settings are shown as they would be typed, and have other units: `swap` is MiB here and bytes in a status.
+        _ if matches!(key, "config" | "options") => table::object(value, |_, value| units::plain(value)),
+        _ => table::object(value, units::human),
+    }
+}
+
+fn log_line(line: &Value) -> String {
+    one_line(&line.text("t").replace('\t', "    "))
+}
+
+fn storage_rows(result: &Value) -> Vec<Value> {
+    let on_node = |node: &Value| {
+        let mut rows: Vec<_> = items(node, "storage").iter().filter(|row| row.is_object()).cloned().collect();
+        rows.iter_mut().for_each(|row| row["node"] = node["node"].clone());
+        rows
+    };
+    items(result, "nodes").iter().flat_map(on_node).collect()
+}
+
+fn explanations(tasks: &[Value]) -> String {
+    let explain = |task: &Value| {
+        let lines: String =
+            items(task, "log").iter().map(|line| format!("  {}\n", units::plain(line))).collect();
+        format!("\n{} failed:\n{lines}", units::plain(&task["upid"]))
+    };
+    tasks.iter().filter(|task| !items(task, "log").is_empty()).map(explain).collect()
+}
+
+/// The samples, with the summary's figures as their last rows.
+fn usage(result: &Value) -> String {
+    let figure = |name: &str| {
+        let measures = result["summary"].as_object().into_iter().flatten();
+        let figures = measures.map(|(measure, figures)| (measure.clone(), figures[name].clone()));
+        figures.chain([("time".to_owned(), name.into())]).collect::<Value>()
+    };
+    let mut shown = result.clone();
+    if let Some(samples) = shown["samples"].as_array_mut().filter(|samples| !samples.is_empty()) {
+        samples.extend(["mean", "peak"].map(figure));
+    }
+    document("resource_usage", &shown)
+}
+
+fn health(result: &Value) -> String {
+    let mut text = String::new();
+    for finding in items(result, "findings") {
+        let [severity, problem, next_step] =
+            ["severity", "problem", "next_step"].map(|key| units::plain(&finding[key]));
+        let subjects = items(finding, "items")
+            .iter()
+            .map(|item| vec![" ".repeat(8), units::plain(&item["subject"]), units::plain(&item["evidence"])]);
+        text += &format!("{:<10}{problem}\n{}", severity.to_uppercase(), table::aligned(subjects));
+        if let Some(omitted) = finding.integer("omitted") {
+            text += &format!("{:10}and {omitted} more\n", "");
+        }
+        text += &format!("{:10}Next: {next_step}\n\n", "");
+    }
+    for gap in items(result, "not_checked") {
+        let [checks, subject, reason] = ["checks", "subject", "reason"].map(|key| units::plain(&gap[key]));
+        text += &format!("UNCHECKED {subject}: {checks}\n{:10}{reason}\n\n", "");
+    }
+    text + &format!("{}: {}\n", units::plain(&result["status"]), units::plain(&result["summary"]))
+}

@@ -1,0 +1,63 @@
+//! Aligned columns.
+
+use std::collections::BTreeSet;
+
+use comfy_table::{Table, presets};
+use serde_json::Value;
+
+use super::units;
+use crate::cli::output::one_line;
+
+/// A table of all keys that would be wider than this is shown a row at a time.
+const WIDEST: usize = 120;
+
+/// Rows under a heading. Of the `chosen` columns, or else of all keys, those that no row has are left out.
+pub fn rows(rows: &[Value], chosen: Option<&str>) -> String {
+    let mut columns: Vec<&str> = match chosen {
+        Some(chosen) => chosen.split(' ').collect(),
+        None => all_keys(rows),
+    };
+    columns.retain(|key| rows.iter().any(|row| !row[key].is_null()));
+    let heading = columns.iter().map(|key| units::heading(key)).collect();
+    let body = rows.iter().map(|row| columns.iter().map(|key| units::in_row(row, key)).collect());
+    let text = aligned(std::iter::once(heading).chain(body));
+    if chosen.is_none() && text.lines().any(|line| line.chars().count() > WIDEST) {
+        return rows.iter().map(|row| object(row, units::human)).collect::<Vec<_>>().join("\n");
+    }
+    text
+}
+
+/// Proxmox's order of keys changes from call to call, so: those that name a row, and then the rest by name.
+fn all_keys(rows: &[Value]) -> Vec<&str> {
+    let keys: BTreeSet<_> = rows.iter().filter_map(Value::as_object).flat_map(|row| row.keys()).collect();
+    let mut keys: Vec<_> = keys.into_iter().map(String::as_str).filter(|key| *key != "digest").collect();
+    keys.sort_by_key(|key| rank(key));
+    keys
+}
+
+fn rank(key: &str) -> usize {
+    const FIRST: &str = "vmid id sid poolid userid tokenid roleid storage vnet zone rule path name node type";
+    let last = usize::MAX - usize::from(!matches!(key, "comment" | "description"));
+    FIRST.split(' ').position(|first| first == key).unwrap_or(last)
+}
+
+/// An object's entries, one a line.
+pub fn object(value: &Value, show: fn(&str, &Value) -> String) -> String {
+    let mut entries: Vec<_> = value.as_object().into_iter().flatten().collect();
+    entries.sort_by_key(|(key, _)| *key);
+    pairs(entries, show)
+}
+
+pub fn pairs(entries: Vec<(&String, &Value)>, show: fn(&str, &Value) -> String) -> String {
+    aligned(entries.into_iter().map(|(key, value)| vec![one_line(key), show(key, value)]))
+}
+
+/// Nothing is wrapped or cut, so that an id can be copied whole.
+pub fn aligned(rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let mut table = Table::new();
+    table.load_preset(presets::NOTHING).add_rows(rows);
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
+    table.lines().map(|line| format!("{}\n", line.trim_end())).collect()
+}

@@ -1,0 +1,131 @@
+//! One value as text. Proxmox uses the same key for the same measure everywhere, so the key gives the unit.
+
+use serde_json::Value;
+
+use crate::{cli::output::one_line, pve::Row};
+
+const ABSENT: &str = "-";
+
+/// The value as it is, on one line.
+pub fn plain(value: &Value) -> String {
+    match value {
+        Value::Null => ABSENT.to_owned(),
+        Value::Bool(on) => if *on { "yes" } else { "no" }.to_owned(),
+        Value::Number(number) => number.to_string(),
+        Value::String(text) => one_line(text.trim_end()),
+        Value::Array(items) if items.is_empty() => ABSENT.to_owned(),
+        Value::Array(items) => items.iter().map(plain).collect::<Vec<_>>().join(", "),
+        Value::Object(entries) => {
+            let entry = |(key, value): (&String, &Value)| match value {
+                Value::Object(_) => format!("{}=({})", one_line(key), plain(value)),
+                _ => format!("{}={}", one_line(key), plain(value)),
+            };
+            entries.iter().map(entry).collect::<Vec<_>>().join(" ")
+        }
+    }
+}
+
+/// The value in the unit that its key implies.
+pub fn human(key: &str, value: &Value) -> String {
+    let Some(number) = value.as_f64().or_else(|| value.as_str()?.parse().ok()) else { return plain(value) };
+    match key {
+        "mem" | "maxmem" | "memhost" | "freemem" | "balloon" | "swap" | "maxswap" | "disk" | "maxdisk"
+        | "size" | "total" | "used" | "avail" | "netin" | "netout" | "diskread" | "diskwrite" => {
+            bytes(number)
+        }
+        "cpu" | "used_fraction" => format!("{:.1}%", number * 100.0),
+        "uptime" => duration(number as u64),
+        "time" | "ctime" | "snaptime" | "starttime" | "endtime" | "expire" | "timestamp" | "next-run"
+        | "last_sync" | "last_try" | "next_sync" => moment(number as i64),
+        "active" | "enable" | "enabled" | "disable" | "shared" | "protected" | "template" | "vmstate"
+        | "online" | "local" | "quorate" | "privsep" | "propagate" | "special" => {
+            plain(&(number != 0.0).into())
+        }
+        _ => plain(value),
+    }
+}
+
+pub fn in_row(row: &Value, key: &str) -> String {
+    match key {
+        // Otherwise a template looks like any stopped guest.
+        "status" if row.flag("template") => "template".to_owned(),
+        // A sample's traffic is a rate.
+        "netin" | "netout" | "diskread" | "diskwrite" if !row["time"].is_null() && !row[key].is_null() => {
+            human(key, &row[key]) + "/s"
+        }
+        _ => human(key, &row[key]),
+    }
+}
+
+pub fn heading(key: &str) -> String {
+    one_line(match key {
+        "maxcpu" => "cpus",
+        "used_fraction" => "use",
+        "ctime" | "snaptime" => "created",
+        "starttime" => "started",
+        "vmstate" => "ram",
+        "OldVersion" => "installed",
+        other => other,
+    })
+    .to_uppercase()
+}
+
+fn bytes(mut amount: f64) -> String {
+    let mut unit = "B";
+    for larger in ["KiB", "MiB", "GiB", "TiB", "PiB"] {
+        if amount.round() < 1024.0 {
+            break;
+        }
+        (amount, unit) = (amount / 1024.0, larger);
+    }
+    let decimals = usize::from(unit != "B" && amount < 100.0);
+    format!("{amount:.decimals$} {unit}")
+}
+
+fn duration(seconds: u64) -> String {
+    match (seconds / 86_400, seconds / 3600 % 24, seconds / 60 % 60) {
+        _ if seconds == 0 => ABSENT.to_owned(),
+        (0, 0, 0) => format!("{seconds}s"),
+        (0, 0, minutes) => format!("{minutes}m"),
+        (0, hours, minutes) => format!("{hours}h {minutes}m"),
+        (days, hours, _) => format!("{days}d {hours}h"),
+    }
+}
+
+/// Proxmox writes 0 for never.
+fn moment(unix: i64) -> String {
+    match jiff::Timestamp::from_second(unix) {
+        _ if unix == 0 => ABSENT.to_owned(),
+        Ok(time) => time.strftime("%F %R UTC").to_string(),
+        Err(_) => unix.to_string(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_key_gives_its_value_a_unit() {
+        for (key, value, shown) in [
+            ("size", json!(1023), "1023 B"),
+            ("size", json!(1_048_575), "1.0 MiB"),
+            ("maxdisk", json!("34359738368"), "32.0 GiB"),
+            ("total", json!(500u64 << 30), "500 GiB"),
+            ("used", json!("LVM"), "LVM"),
+            ("cpu", json!(0.0421), "4.2%"),
+            ("uptime", json!(0), "-"),
+            ("uptime", json!(3725), "1h 2m"),
+            ("uptime", json!(529_200), "6d 3h"),
+            ("ctime", json!(1_768_478_400), "2026-01-15 12:00 UTC"),
+            ("ctime", json!(i64::MAX), "9223372036854775807"),
+            ("enable", json!(0), "no"),
+            ("name", json!("007"), "007"),
+            ("name", json!("a\n\u{1b}[2J"), r"a\n\u{1b}[2J"),
+        ] {
+            assert_eq!(human(key, &value), shown, "{key} {value}");
+        }
+    }
+}
