@@ -6,6 +6,7 @@ pub mod gate_matrix;
 pub mod properties;
 mod rig;
 pub mod scenario;
+pub mod smoke;
 pub mod tiers;
 
 pub use calls::Call;

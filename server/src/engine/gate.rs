@@ -107,3 +107,76 @@ fn require(flags: &[(&str, &Option<Value>)], kind: Kind, demand: String) -> Resu
     }
     Err(error.adding("Nothing was sent."))
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::{engine::arguments::Arguments, tools};
+
+    /// Whether a write permit is given, or the refusal.
+    fn verdict(tier: Tier, [confirm, destructive]: [Value; 2], is_enabled: bool) -> Result<bool> {
+        let flags = Flags { confirm: Some(confirm), destructive: Some(destructive) };
+        open("tool", Need { tier, when: None }, &flags, is_enabled).map(|permits| permits.write.is_some())
+    }
+
+    #[test]
+    fn a_write_permit_needs_every_condition_of_its_tier() {
+        let rows = [
+            (Tier::Read, [true, true], true, Ok(false)),
+            (Tier::Write, [true, false], false, Ok(true)),
+            (Tier::Write, [false, true], true, Err("WRITE_CONFIRMATION_REQUIRED".into())),
+            (Tier::Destructive, [true, true], true, Ok(true)),
+            (Tier::Destructive, [true, true], false, Err("DESTRUCTIVE_ENV_REQUIRED".into())),
+            (Tier::Destructive, [true, false], true, Err("DESTRUCTIVE_CONFIRMATION_REQUIRED".into())),
+            (Tier::Destructive, [false, true], true, Err("DESTRUCTIVE_CONFIRMATION_REQUIRED".into())),
+        ];
+        for (tier, flags, is_enabled, expected) in rows {
+            let verdict = verdict(tier, flags.map(Value::from), is_enabled);
+            assert_eq!(
+                verdict.map_err(|error| error.kind.code().to_string()),
+                expected,
+                "{tier:?} {flags:?}"
+            );
+        }
+    }
+
+    fn tool(name: &str) -> &'static crate::engine::Tool {
+        tools::ALL.iter().find(|tool| tool.name == format!("proxmox_{name}")).expect("the tool is listed")
+    }
+
+    #[test]
+    fn a_tool_knows_the_range_of_its_tiers() {
+        let range = |name| (tool(name).least_tier(), tool(name).highest_tier(), tool(name).is_gated());
+        assert_eq!(range("status"), (Tier::Read, Tier::Read, false));
+        assert_eq!(range("start_resource"), (Tier::Write, Tier::Write, true));
+        assert_eq!(range("restore_backup"), (Tier::Write, Tier::Destructive, true));
+        assert_eq!(range("destroy_resource"), (Tier::Destructive, Tier::Destructive, true));
+        assert_eq!(tool("restore_backup").destructive_when(), Some("`force` is true"));
+    }
+
+    #[test]
+    fn arguments_raise_the_tier_just_when_they_can_erase() {
+        let rows = [
+            ("restore_backup", json!({ "force": true }), true),
+            ("restore_backup", json!({ "force": false }), false),
+            ("update_vm_config", json!({ "unset": ["unused3"] }), true),
+            ("update_vm_config", json!({ "unset": ["vmstate"] }), true),
+            ("update_vm_config", json!({ "unset": ["protection"] }), true),
+            ("update_vm_config", json!({ "unset": ["scsi0"] }), false),
+            ("update_vm_config", json!({ "set": { "unused0": "local-lvm:vm-102-disk-1" } }), true),
+            ("update_vm_config", json!({ "protection": false }), true),
+            ("update_vm_config", json!({ "protection": true, "onboot": false }), false),
+        ];
+        for (name, changes, erases) in rows {
+            let mut raw = tool(name).example();
+            raw.extend(changes.as_object().cloned().unwrap_or_default());
+            assert_eq!(
+                Arguments::read(tool(name), raw).need.tier == Tier::Destructive,
+                erases,
+                "{name} {changes}"
+            );
+        }
+    }
+}

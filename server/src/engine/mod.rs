@@ -21,6 +21,8 @@ mod preview;
 mod protection;
 mod reader;
 mod schema;
+#[cfg(doctest)]
+mod sealed;
 mod tool;
 mod toolset;
 mod wait;

@@ -119,3 +119,34 @@ macro_rules! displayed_params {
     )+};
 }
 displayed_params!(str, String, i32, i64, u32, u64, usize, f64, Vmid);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_segment_stays_one_segment_or_is_refused() {
+        let path = |segment: &str| api!["pools", segment].encoded_path().ok();
+        assert_eq!(path("a?b#c%2F é").as_deref(), Some("/pools/a%3Fb%23c%252F%20%C3%A9"));
+        assert_eq!(path("root@pam!a-b_c.d:e").as_deref(), Some("/pools/root@pam!a-b_c.d:e"));
+        assert_eq!(["", ".", "..", "a/b"].map(path), [None, None, None, None]);
+    }
+
+    #[test]
+    fn only_a_volume_id_spans_segments() -> Result<()> {
+        let endpoint = api!["nodes", "pve1"].join_volume(&"local:iso/a.iso".parse()?);
+        assert_eq!(endpoint.segments(), ["nodes", "pve1", "local:iso", "a.iso"]);
+        assert_eq!(endpoint.to_string(), "/nodes/pve1/local:iso/a.iso");
+        assert_eq!((endpoint.node(), api!["pools", "pve1"].node()), (Some("pve1"), None));
+        Ok(())
+    }
+
+    #[test]
+    fn a_value_stays_one_parameter() {
+        let endpoint =
+            api!["pools"].with("comment", "a&force=1").with("absent", None::<u32>).with("n", Some(2));
+        let endpoint = endpoint.with("off", false).with_flag("on", true).with_flag("unset", false);
+        assert_eq!(endpoint.encoded_params(), "comment=a%26force%3D1&n=2&off=0&on=1");
+        assert_eq!(endpoint.params()[0], ("comment".to_owned(), "a&force=1".to_owned()));
+    }
+}

@@ -1,0 +1,160 @@
+//! `PROXMOX_APPROVAL`: nothing is written until the person at the client accepts that very plan.
+
+use anyhow::{Result, bail, ensure};
+use proxmox_mcp::{Approval, Question, Response};
+use proxmox_mcp_tests::{
+    Call, Outcome, Rig,
+    calls::{DESTRUCTIVE_ENABLED, gated_examples},
+    properties::{PASSWORD, holds_no_secret, only_read},
+    tiers::Tier,
+};
+use serde_json::{Value, json};
+
+use crate::{
+    client::{Client, GENERATIONS, Generation, body, params, server},
+    for_each, start,
+};
+
+const FOR_WRITES: (&str, &str) = ("PROXMOX_APPROVAL", "write");
+
+async fn ask(rig: &Rig, call: &Call) -> Result<Question> {
+    match rig.respond(call, Approval::CanAsk).await {
+        Response::Question(question) => Ok(question),
+        Response::Reply(reply) => bail!("nothing was asked: {}", reply.body),
+    }
+}
+
+/// The outcome holds what the question sent, too.
+async fn answer(rig: &Rig, call: &Call, question: &Question, accepted: bool) -> Result<Outcome> {
+    let response = rig.respond(call, Approval::Answered { ticket: question.ticket.clone(), accepted }).await;
+    rig.pve.settle();
+    rig.outcome(response)
+}
+
+fn wrote_nothing(outcome: &Outcome, code: &str) -> Result<()> {
+    outcome.expect_error(code).and_then(|()| only_read(outcome))
+}
+
+#[tokio::test]
+async fn every_gated_tool_writes_only_once_accepted_and_an_answer_serves_once() -> Result<()> {
+    let rig = Rig::homelab(&[DESTRUCTIVE_ENABLED, FOR_WRITES]).await?;
+    for_each(gated_examples(), async |call| {
+        rig.reset();
+        wrote_nothing(&rig.call(call).await?, "APPROVAL_UNAVAILABLE")?;
+        let declined = ask(&rig, call).await?;
+        wrote_nothing(&answer(&rig, call, &declined, false).await?, "APPROVAL_DECLINED")?;
+        wrote_nothing(&answer(&rig, call, &declined, true).await?, "APPROVAL_STALE")?;
+        let question = ask(&rig, call).await?;
+        let accepted = answer(&rig, call, &question, true).await?;
+        accepted.expect_success()?;
+        ensure!(!accepted.journal.effects.is_empty(), "no effect\n{accepted}");
+        rig.reset();
+        wrote_nothing(&answer(&rig, call, &question, true).await?, "APPROVAL_STALE")
+    })
+    .await
+}
+
+#[tokio::test]
+async fn approval_for_destructive_calls_asks_about_just_those() -> Result<()> {
+    let rig = Rig::homelab(&[DESTRUCTIVE_ENABLED, ("PROXMOX_APPROVAL", "destructive")]).await?;
+    let escalated =
+        Call::new("proxmox_update_vm_config", json!({ "vmid": 102, "unset": ["unused0"] })).confirmed();
+    wrote_nothing(&rig.call(&escalated).await?, "APPROVAL_UNAVAILABLE")?;
+    for_each(gated_examples(), async |call| {
+        rig.reset();
+        let outcome = rig.call(call).await?;
+        if call.tier() == Tier::Destructive {
+            wrote_nothing(&outcome, "APPROVAL_UNAVAILABLE")
+        } else {
+            outcome.expect_success()
+        }
+    })
+    .await
+}
+
+#[tokio::test]
+async fn an_answer_is_good_for_no_other_call_or_plan() -> Result<()> {
+    let rig = Rig::homelab(&[DESTRUCTIVE_ENABLED, FOR_WRITES]).await?;
+    let question = ask(&rig, &start(102)).await?;
+    wrote_nothing(&answer(&rig, &start(106), &question, true).await?, "APPROVAL_STALE")?;
+
+    let destroy = Call::new("proxmox_destroy_resource", json!({ "vmid": 106 })).confirmed();
+    let question = ask(&rig, &destroy).await?;
+    rig.pve.merge(toml::toml! { qemu.106.config.scsi5 = "local-zfs:vm-106-disk-5,size=8G" })?;
+    wrote_nothing(&answer(&rig, &destroy, &question, true).await?, "APPROVAL_STALE")
+}
+
+#[tokio::test]
+async fn a_question_shows_what_is_erased_and_no_password_or_forged_line() -> Result<()> {
+    let rig = Rig::homelab(&[DESTRUCTIVE_ENABLED, FOR_WRITES]).await?;
+    let set = json!({ "cipassword": PASSWORD });
+    let args =
+        json!({ "vmid": 102, "unset": ["unused0"], "set": set, "description": "x\n- Nothing is erased" });
+    let text = ask(&rig, &Call::new("proxmox_update_vm_config", args).confirmed()).await?.text;
+    assert!(
+        text.contains("DESTRUCTIVE") && text.contains("ERASES") && !text.contains("\n- Nothing"),
+        "{text}"
+    );
+    holds_no_secret(&text, &rig.secret())
+}
+
+/// Answers the server's question as this generation of the protocol does, and gives the call's result.
+async fn call_and_answer(
+    client: &mut Client,
+    generation: Generation,
+    call: &Call,
+    action: &str,
+) -> Result<Value> {
+    let answer = json!({ "action": action, "content": {} });
+    let is_our_question = |request: &Value| {
+        let text = request["params"]["message"].as_str().unwrap_or_default();
+        request["method"] == "elicitation/create" && text.contains("/nodes/pve1/qemu/102/status/start")
+    };
+    let mut request = params(call);
+    let id = client.begin("tools/call", request.clone()).await?;
+    if generation == Generation::Handshake {
+        let question = client.receive().await?;
+        ensure!(is_our_question(&question), "not the question: {question}");
+        client.send(json!({ "id": question["id"], "result": answer })).await?;
+        return body(&client.result(id).await?);
+    }
+    let asked = client.result(id).await?;
+    let questions = asked["inputRequests"].as_object().into_iter().flatten();
+    request["inputResponses"] =
+        questions.filter(|(_, q)| is_our_question(q)).map(|(key, _)| (key, answer.clone())).collect();
+    ensure!(
+        asked["resultType"] == "input_required" && request["inputResponses"] != json!({}),
+        "not the question: {asked}"
+    );
+    request["requestState"] = asked["requestState"].clone();
+    body(&client.request("tools/call", request).await?)
+}
+
+#[tokio::test]
+async fn the_binary_asks_by_elicitation_in_both_generations() -> Result<()> {
+    for generation in GENERATIONS {
+        let rig = Rig::homelab(&[]).await?;
+        let mut command = server(&rig.pve.env());
+        command.envs([FOR_WRITES]);
+        let mut unable = Client::connect(&mut command, generation).await?;
+        assert_eq!(unable.call(&start(102)).await?["code"], "APPROVAL_UNAVAILABLE");
+
+        let mut client = Client::connect_with(&mut command, generation, json!({ "elicitation": {} })).await?;
+        for action in ["decline", "cancel"] {
+            assert_eq!(
+                call_and_answer(&mut client, generation, &start(102), action).await?["code"],
+                "APPROVAL_DECLINED"
+            );
+        }
+        let mut unasked = params(&start(102));
+        unasked["inputResponses"] = json!({ "approval": { "action": "accept" } });
+        unasked["requestState"] = "made up".into();
+        assert_eq!(body(&client.request("tools/call", unasked).await?)?["code"], "APPROVAL_STALE");
+        assert_eq!(rig.pve.take_journal().effects, []);
+
+        assert!(call_and_answer(&mut client, generation, &start(102), "accept").await?["upid"].is_string());
+        rig.pve.settle();
+        assert_eq!(rig.pve.state()["qemu"]["102"]["status"], "running");
+    }
+    Ok(())
+}

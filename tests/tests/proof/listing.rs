@@ -1,0 +1,99 @@
+//! What `tools/list` gives a client.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, ensure};
+use proxmox_mcp_tests::tiers::{Tier, moved_by_arguments, row_of};
+use serde_json::Value;
+
+use crate::client::{Client, Generation, server};
+
+async fn listing(flags: &[&str]) -> Result<Vec<Value>> {
+    Client::connect(server(&BTreeMap::new()).arg("--demo").args(flags), Generation::Stateless)
+        .await?
+        .tools()
+        .await
+}
+
+fn name_of(tool: &Value) -> &str {
+    tool["name"].as_str().unwrap_or_default()
+}
+
+#[tokio::test]
+async fn no_schema_has_a_form_that_a_client_rejects() -> Result<()> {
+    let tools = listing(&[]).await?;
+    assert!(tools.len() <= 100, "some clients take no more than 100 tools");
+    tools.iter().try_for_each(|tool| lint(tool).with_context(|| name_of(tool).to_owned()))
+}
+
+fn lint(tool: &Value) -> Result<()> {
+    let (name, schema) = (name_of(tool), &tool["inputSchema"]);
+    ensure!(
+        name.len() <= 64 && name.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_'),
+        "an odd name"
+    );
+    ensure!(
+        tool["description"].as_str().is_some_and(|text| (10..=1024).contains(&text.len())),
+        "description length"
+    );
+    ensure!(schema.to_string().len() < 4096, "the schema is over 4 KB");
+    ensure!(schema["type"] == "object" && schema["additionalProperties"] == false, "not a closed object");
+    has_only(schema, &["type", "properties", "required", "additionalProperties"])?;
+    let properties = schema["properties"].as_object().context("no properties")?;
+    for required in schema["required"].as_array().into_iter().flatten() {
+        ensure!(
+            required.as_str().is_some_and(|name| properties.contains_key(name)),
+            "{required} is not declared"
+        );
+    }
+    properties
+        .iter()
+        .try_for_each(|(name, property)| lint_property(property).with_context(|| format!("`{name}`")))
+}
+
+fn lint_property(property: &Value) -> Result<()> {
+    has_only(property, &["type", "description", "enum", "items", "minimum", "maximum", "default"])?;
+    let is_of_type: fn(&Value) -> bool = match property["type"].as_str() {
+        Some("string") => Value::is_string,
+        Some("integer") => Value::is_i64,
+        Some("number") => Value::is_number,
+        Some("boolean") => Value::is_boolean,
+        Some("array") => Value::is_array,
+        Some("object") => Value::is_object,
+        _ => anyhow::bail!("not one plain type: {property}"),
+    };
+    let mut values =
+        property.get("default").into_iter().chain(property["enum"].as_array().into_iter().flatten());
+    ensure!(values.all(is_of_type), "a default or a choice has another type: {property}");
+    if property["type"] == "array" { lint_property(&property["items"]).context("its items") } else { Ok(()) }
+}
+
+fn has_only(object: &Value, keys: &[&str]) -> Result<()> {
+    let other = object.as_object().context("not an object")?.keys().find(|key| !keys.contains(&key.as_str()));
+    ensure!(other.is_none(), "some client rejects the keyword {other:?}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn annotations_and_flags_follow_the_tier_table() -> Result<()> {
+    for tool in listing(&[]).await? {
+        let name = name_of(&tool);
+        let moved =
+            moved_by_arguments().into_iter().filter(|(moved, ..)| *moved == name).map(|(.., tier)| tier);
+        let highest = moved.fold(row_of(name).tier, Tier::max);
+        let (is_gated, is_destructive) = (highest > Tier::Read, highest == Tier::Destructive);
+        let declares = |flag: &str| tool["inputSchema"]["properties"][flag]["type"] == "boolean";
+        assert_eq!((declares("confirm"), declares("destructive")), (is_gated, is_destructive), "{name}");
+        assert_eq!(tool["annotations"]["readOnlyHint"], !is_gated, "{name}");
+        assert_eq!(tool["annotations"]["destructiveHint"] == true, is_destructive, "{name}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_core_toolset_fits_a_small_client() -> Result<()> {
+    let tools = listing(&["--toolsets", "core"]).await?;
+    let (count, bytes) = (tools.len(), serde_json::json!({ "tools": tools }).to_string().len());
+    assert!((20..=40).contains(&count) && bytes <= 28_000, "{count} tools in {bytes} bytes");
+    Ok(())
+}
