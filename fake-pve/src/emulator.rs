@@ -14,6 +14,7 @@ use crate::error::Error;
 use crate::fault::{Fault, Faults};
 use crate::journal::Journal;
 use crate::schema::ApiSchema;
+use crate::ssh;
 use crate::state::values::Version;
 use crate::state::{Cluster, State};
 use crate::wire::{self, tls::Identity};
@@ -23,6 +24,7 @@ pub struct FakePve {
     shared: Arc<Shared>,
     address: SocketAddr,
     ca_file: NamedTempFile,
+    ssh: ssh::Access,
     _stop: DropGuard,
 }
 
@@ -75,7 +77,9 @@ impl FakePve {
         });
         let stop = CancellationToken::new();
         tokio::spawn(wire::serve(listener, identity.acceptor, shared.clone(), stop.clone()));
-        Ok(Self { shared, address, ca_file, _stop: stop.drop_guard() })
+        let _stop = stop.clone().drop_guard();
+        let ssh = ssh::Access::open(address, shared.clone(), stop).await?;
+        Ok(Self { shared, address, ca_file, ssh, _stop })
     }
 
     /// Every variable that proxmox-mcp needs to use this emulator, and nothing but this emulator.
@@ -87,7 +91,11 @@ impl FakePve {
             ("PROXMOX_TOKEN_SECRET", state.token_secret(&state.login.token)),
             ("PROXMOX_CA_FILE", self.ca_file.path().display().to_string()),
         ];
-        variables.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
+        variables
+            .into_iter()
+            .chain(self.ssh.env(self.address()))
+            .map(|(name, value)| (name.to_owned(), value))
+            .collect()
     }
 
     /// Where to connect; loopback when it listens on every address.

@@ -136,7 +136,8 @@ impl fmt::Display for Fault {
     }
 }
 
-/// A method and a path. `*` stands for any method or one segment, and a final `**` for the rest.
+/// A method and a path. `*` stands for any HTTP method or one segment, and a final `**` for the rest.
+/// `SSH /<node or vmid>/<event>` names an sshd's `connect`, `session` or `exec`.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Pattern {
@@ -149,7 +150,7 @@ impl TryFrom<String> for Pattern {
 
     fn try_from(text: String) -> Result<Self, String> {
         match text.trim().split_once(' ') {
-            Some((method @ ("GET" | "POST" | "PUT" | "DELETE" | "*"), path))
+            Some((method @ ("GET" | "POST" | "PUT" | "DELETE" | "SSH" | "*"), path))
                 if path.trim().starts_with('/') =>
             {
                 Ok(Self { method: method.into(), path: path.trim().into() })
@@ -161,7 +162,7 @@ impl TryFrom<String> for Pattern {
 
 impl Pattern {
     fn matches(&self, method: &str, path: &str) -> bool {
-        if self.method != "*" && self.method != method {
+        if self.method != method && (self.method != "*" || method == "SSH") {
             return false;
         }
         let mut segments = path.split('/').filter(|segment| !segment.is_empty());

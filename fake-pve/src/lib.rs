@@ -8,8 +8,10 @@ mod emulator;
 mod error;
 mod fault;
 mod file;
+mod guest_os;
 mod journal;
 pub mod schema;
+mod ssh;
 pub mod state;
 mod wire;
 

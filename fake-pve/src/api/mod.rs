@@ -38,6 +38,7 @@ const TABLES: &[&[Route]] = &[
     replication::ROUTES,
     storage_config::ROUTES,
     cluster::ROUTES,
+    guest::agent::ROUTES,
     guest::config::ROUTES,
     guest::power::ROUTES,
     guest::status::ROUTES,

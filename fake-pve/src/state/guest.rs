@@ -6,10 +6,12 @@ use std::fmt::Write as _;
 use serde::{Deserialize, Serialize};
 
 use super::Cluster;
+use super::inside::Sshd;
 use super::services::Firewall;
 use super::tracked::Tracked;
 use super::values::{Props, Size, Time, key_index, sha1_hex};
 use crate::error::{ApiError, ApiResult, ensure};
+use crate::guest_os::GuestOs;
 
 pub type Vmid = u32;
 
@@ -29,6 +31,12 @@ pub struct Guest {
     pub mem: Option<Size>,
     /// Its system does not react to a shutdown request.
     pub ignores_shutdown: bool,
+    /// A VM's agent does not answer, though it is enabled.
+    pub agent_down: bool,
+    #[serde(skip_serializing_if = "Sshd::is_default")]
+    pub sshd: Sshd,
+    #[serde(skip_serializing_if = "GuestOs::is_stock")]
+    pub os: GuestOs,
     /// The config in force.
     pub config: Props,
     /// Values that take effect at the next start.

@@ -4,6 +4,7 @@ pub mod access;
 mod disks;
 mod effects;
 pub mod guest;
+pub mod inside;
 pub mod jobs;
 pub mod node;
 mod power;
@@ -110,6 +111,7 @@ impl Default for Settings {
 pub struct State {
     pub cluster: Cluster,
     pub journal: Journal,
+    pub(crate) agent_commands: inside::AgentCommands,
     queue: Queue,
     /// For each lately changed guest: until when its node's report is stale, and what that report shows.
     stale_reports: BTreeMap<Vmid, (Time, Option<Guest>)>,
@@ -121,6 +123,7 @@ impl State {
         let mut state = Self {
             cluster,
             journal: Journal::default(),
+            agent_commands: inside::AgentCommands::default(),
             queue: Queue::new(task_time),
             stale_reports: BTreeMap::new(),
         };

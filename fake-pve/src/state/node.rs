@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::Cluster;
+use super::inside::Sshd;
 use super::services::Firewall;
 use super::values::{Props, Size, Time};
 use crate::error::{ApiError, ApiResult};
@@ -35,6 +36,7 @@ pub struct Node {
     /// When each expires, by file name, such as `pve-ssl.pem`.
     pub certificates: BTreeMap<String, Time>,
     pub subscription: Props,
+    pub sshd: Sshd,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
@@ -64,6 +66,7 @@ impl Default for Node {
             updates: BTreeMap::new(),
             certificates: BTreeMap::new(),
             subscription: Props::default(),
+            sshd: Sshd::default(),
         }
     }
 }

@@ -1,0 +1,233 @@
+//! A guest's files and services. Owners and modes are recorded, not enforced.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::Facts;
+
+pub const MISSING: &str = "No such file or directory";
+pub const MAX_FILE_BYTES: usize = 64 << 20;
+const MAX_LINK_HOPS: u32 = 40;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Disk {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub system: Option<System>,
+    /// By absolute path, without links in it.
+    pub files: BTreeMap<String, File>,
+    /// By unit name, without `.service`.
+    pub services: BTreeMap<String, Service>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum System {
+    /// GNU programs, bash and systemd.
+    Debian,
+    /// Neither bash nor systemd.
+    Busybox,
+    /// No POSIX program at all, like Windows.
+    NoShell,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Service {
+    Active,
+    Inactive,
+    /// Fails whenever it is started.
+    Failed,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct File {
+    pub kind: Kind,
+    /// A link's content is its target.
+    #[serde(with = "text_or_bytes")]
+    pub content: Vec<u8>,
+    pub mode: u32,
+    pub uid: u32,
+    pub gid: u32,
+    pub mtime: i64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Kind {
+    File,
+    Directory,
+    Link,
+}
+
+impl Default for File {
+    fn default() -> Self {
+        Self::new(Kind::File, "", 0)
+    }
+}
+
+impl File {
+    pub fn new(kind: Kind, content: &str, mtime: i64) -> Self {
+        let mode = match kind {
+            Kind::File => 0o644,
+            Kind::Directory => 0o755,
+            Kind::Link => 0o777,
+        };
+        Self { kind, content: content.into(), mode, uid: 0, gid: 0, mtime }
+    }
+
+    pub fn size(&self) -> usize {
+        if self.kind == Kind::Directory { 4096 } else { self.content.len() }
+    }
+}
+
+impl Disk {
+    /// Lays a stock system under what the cluster file gave, once, and supplies missing parent folders.
+    pub(super) fn install(&mut self, facts: &Facts) {
+        let folder = File::new(Kind::Directory, "", facts.now);
+        if !self.files.contains_key("/") {
+            let debian = facts.system == System::Debian;
+            let release = if debian { "Debian GNU/Linux 12 (bookworm)" } else { "Alpine Linux v3.20" };
+            for (path, content) in [
+                ("/etc/hostname", format!("{}\n", facts.hostname)),
+                ("/etc/hosts", format!("127.0.0.1 localhost\n127.0.1.1 {}\n", facts.hostname)),
+                ("/etc/os-release", format!("PRETTY_NAME=\"{release}\"\n")),
+            ] {
+                self.files.entry(path.into()).or_insert(File::new(Kind::File, &content, facts.now));
+            }
+            let folders = ["/home", "/opt", "/root", "/srv", "/tmp", "/var/log"];
+            for path in folders.into_iter().chain(debian.then_some("/run/systemd/system")) {
+                self.files.entry(path.into()).or_insert(folder.clone());
+            }
+            for unit in ["ssh", "cron"].into_iter().filter(|_| debian) {
+                self.services.entry(unit.into()).or_insert(Service::Active);
+            }
+        }
+        for path in self.files.keys().cloned().collect::<Vec<_>>() {
+            for (end, _) in path.match_indices('/') {
+                self.files.entry(path[..end.max(1)].into()).or_insert(folder.clone());
+            }
+        }
+    }
+
+    /// The key in `files` that an absolute path means. Its last part need not exist.
+    pub fn resolve(&self, path: &str, follow: bool) -> Result<String, &'static str> {
+        let parts = |path: &str| path.rsplit('/').map(String::from).collect::<Vec<_>>();
+        let (mut left, mut at, mut hops) = (parts(path), String::new(), 0);
+        while let Some(part) = left.pop() {
+            match part.as_str() {
+                "" | "." => continue,
+                ".." => {
+                    at.truncate(at.rfind('/').unwrap_or(0));
+                    continue;
+                }
+                _ => {}
+            }
+            let next = format!("{at}/{part}");
+            match self.files.get(&next) {
+                Some(link) if link.kind == Kind::Link && (follow || !left.is_empty()) => {
+                    hops += 1;
+                    if hops > MAX_LINK_HOPS {
+                        return Err("Too many levels of symbolic links");
+                    }
+                    if link.content.starts_with(b"/") {
+                        at.clear();
+                    }
+                    left.extend(parts(&String::from_utf8_lossy(&link.content)));
+                }
+                Some(file) if file.kind != Kind::Directory && !left.is_empty() => {
+                    return Err("Not a directory");
+                }
+                None if left.iter().any(|part| !part.is_empty()) => return Err(MISSING),
+                _ => at = next,
+            }
+        }
+        Ok(if at.is_empty() { "/".into() } else { at })
+    }
+
+    pub fn get(&self, path: &str, follow: bool) -> Result<&File, &'static str> {
+        self.files.get(&self.resolve(path, follow)?).ok_or(MISSING)
+    }
+
+    pub fn get_mut(&mut self, path: &str) -> Result<&mut File, &'static str> {
+        let path = self.resolve(path, true)?;
+        self.files.get_mut(&path).ok_or(MISSING)
+    }
+
+    pub fn read(&self, path: &str) -> Result<Vec<u8>, &'static str> {
+        let file = self.get(path, true)?;
+        if file.kind == Kind::Directory { Err("Is a directory") } else { Ok(file.content.clone()) }
+    }
+
+    pub fn create(&mut self, path: &str, file: File) -> Result<(), &'static str> {
+        let path = self.resolve(path, false)?;
+        if self.files.contains_key(&path) {
+            return Err("File exists");
+        }
+        self.files.insert(path, file);
+        Ok(())
+    }
+
+    /// Readies a file for `append`, and returns its key.
+    pub fn open(&mut self, path: &str, truncate: bool, now: i64) -> Result<String, &'static str> {
+        let path = self.resolve(path, true)?;
+        let file = self.files.entry(path.clone()).or_default();
+        if file.kind == Kind::Directory {
+            return Err("Is a directory");
+        }
+        if truncate {
+            file.content.clear();
+        }
+        file.mtime = now;
+        Ok(path)
+    }
+
+    pub fn append(&mut self, key: &str, bytes: &[u8]) -> Result<(), &'static str> {
+        let file = self.files.get_mut(key).ok_or(MISSING)?;
+        if file.content.len() + bytes.len() > MAX_FILE_BYTES {
+            return Err("No space left on device");
+        }
+        file.content.extend(bytes);
+        Ok(())
+    }
+
+    /// Everything below a folder, each with its path from there.
+    pub fn below(&self, folder: &str) -> Result<Vec<(String, &File)>, &'static str> {
+        self.get(folder, true)?;
+        let prefix = format!("{}/", self.resolve(folder, true)?.trim_end_matches('/'));
+        let inside = self.files.iter().filter_map(|(path, file)| Some((path.strip_prefix(&prefix)?, file)));
+        Ok(inside.filter(|(name, _)| !name.is_empty()).map(|(name, file)| (name.into(), file)).collect())
+    }
+
+    pub fn entries(&self, folder: &str) -> Result<Vec<(String, &File)>, &'static str> {
+        Ok(self.below(folder)?.into_iter().filter(|(name, _)| !name.contains('/')).collect())
+    }
+}
+
+/// Content is written as text where it is text, and otherwise as an array of bytes.
+mod text_or_bytes {
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    #[derive(Deserialize)]
+    #[serde(untagged)]
+    enum Content {
+        Text(String),
+        Bytes(Vec<u8>),
+    }
+
+    pub fn serialize<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
+        match std::str::from_utf8(bytes) {
+            Ok(text) => serializer.serialize_str(text),
+            Err(_) => serializer.collect_seq(bytes),
+        }
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u8>, D::Error> {
+        Ok(match Content::deserialize(deserializer)? {
+            Content::Text(text) => text.into_bytes(),
+            Content::Bytes(bytes) => bytes,
+        })
+    }
+}
