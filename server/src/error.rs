@@ -31,6 +31,12 @@ pub enum Kind {
     Unreachable,
     /// A write may or may not have been carried out.
     OutcomeUnknown,
+    SshConnect,
+    /// SSH worked, but the command did not start in the guest.
+    SshExec,
+    /// A guest command ran out of time, by whichever way it went in.
+    SshTimeout,
+    GuestAgent,
     VmidNotFound,
     UpidInvalid,
     TaskFailed,
@@ -62,6 +68,10 @@ impl Kind {
             Self::Http(_) => ("PROXMOX_HTTP", "ProxmoxClientError"),
             Self::Unreachable => ("PROXMOX_UNREACHABLE", "ProxmoxUnreachableError"),
             Self::OutcomeUnknown => ("OUTCOME_UNKNOWN", "OutcomeUnknownError"),
+            Self::SshConnect => ("SSH_CONNECT_FAILED", "SshExecError"),
+            Self::SshExec => ("SSH_EXEC_FAILED", "SshExecError"),
+            Self::SshTimeout => ("SSH_TIMEOUT_FAILED", "SshExecError"),
+            Self::GuestAgent => ("TOOL_ERROR", "GuestAgentError"),
             Self::VmidNotFound => ("VMID_NOT_FOUND", "Error"),
             Self::UpidInvalid => ("TASK_UPID_INVALID", "Error"),
             Self::TaskFailed => ("TASK_FAILED", "Error"),

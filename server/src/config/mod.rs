@@ -2,18 +2,21 @@
 
 mod connection;
 mod controls;
+mod ssh;
 mod vars;
 
 use std::{collections::BTreeMap, time::Duration};
 
 pub use connection::{Connection, Fingerprint, Trust};
 pub use controls::{Controls, ProtectRule};
-pub use vars::{ConfigError, Vars};
+pub use ssh::{HostKeyFiles, SSH_PORT, Ssh, SshAddress, SshLogin, VmLogin};
+pub use vars::{ConfigError, Vars, read_text};
 
 #[derive(Debug)]
 pub struct Config {
     pub connection: Connection,
     pub controls: Controls,
+    pub ssh: Ssh,
     /// The deadline of one request.
     pub timeout: Duration,
     /// The most characters in one result.
@@ -23,9 +26,11 @@ pub struct Config {
 impl Config {
     pub fn from_vars(vars: &BTreeMap<String, String>) -> Result<Self, ConfigError> {
         let vars = Vars(vars);
+        let (controls, connection) = (Controls::read(vars)?, Connection::read(vars)?);
         Ok(Self {
-            controls: Controls::read(vars)?,
-            connection: Connection::read(vars)?,
+            controls,
+            ssh: Ssh::read(vars, &connection.url)?,
+            connection,
             timeout: Duration::from_secs_f64(vars.number(
                 "PROXMOX_TIMEOUT",
                 "seconds",

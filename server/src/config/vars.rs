@@ -1,6 +1,13 @@
 //! Reading one variable, as people really type or paste it.
 
-use std::{collections::BTreeMap, fmt::Display, io::Read, ops::RangeInclusive, path::PathBuf, str::FromStr};
+use std::{
+    collections::BTreeMap,
+    fmt::Display,
+    io::Read,
+    ops::RangeInclusive,
+    path::{Path, PathBuf},
+    str::FromStr,
+};
 
 use crate::error::quoted;
 
@@ -44,14 +51,8 @@ impl<'a> Vars<'a> {
 
     /// The text of the small file that the variable names.
     pub fn file_text(self, name: &str) -> Result<Option<String>, ConfigError> {
-        const LARGEST: u64 = 4 << 20;
         let Some(path) = self.path(name) else { return Ok(None) };
-        let mut text = String::new();
-        std::fs::File::open(&path)
-            .and_then(|file| {
-                let mut decoder = encoding_rs_io::DecodeReaderBytesBuilder::new();
-                decoder.strip_bom(true).build(file.take(LARGEST)).read_to_string(&mut text)
-            })
+        let text = read_text(&path)
             .map_err(|cause| ConfigError::new(name, format!("cannot read {}: {cause}", path.display())))?;
         Ok(Some(text))
     }
@@ -115,4 +116,13 @@ pub fn choose<T: Copy>(name: &str, value: &str, choices: &[(&str, T)]) -> Result
         let words: Vec<_> = choices.iter().map(|(word, _)| *word).collect();
         ConfigError::new(name, format!("{} is not one of: {}", quoted(value), words.join(", ")))
     })
+}
+
+/// A text file of the user's, in whichever form their editor saved it.
+pub fn read_text(path: &Path) -> std::io::Result<String> {
+    const LARGEST: u64 = 64 << 20;
+    let (file, mut text) = (std::fs::File::open(path)?.take(LARGEST), String::new());
+    let mut decoder = encoding_rs_io::DecodeReaderBytesBuilder::new();
+    decoder.strip_bom(true).build(file).read_to_string(&mut text)?;
+    Ok(text)
 }

@@ -118,6 +118,10 @@ impl Applier<'_> {
             Action::Write { method, endpoint, task } => {
                 self.write(step, method, endpoint, task, awaiting).await
             }
+            Action::Command(command) => {
+                let finished = command.run(self.reader, self.permit).await?;
+                Ok(Output { finished: Some(finished), ..Output::default() })
+            }
             Action::Observe(endpoint) => {
                 let data = self
                     .reader

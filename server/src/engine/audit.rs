@@ -125,7 +125,12 @@ impl Trail {
     }
 
     pub fn note_plan(&self, plan: &Plan) {
-        self.with_facts(|facts| (facts.steps, facts.is_applied) = (plan.describe(), false));
+        self.with_facts(|facts| {
+            (facts.steps, facts.is_applied) = (plan.describe(), false);
+            for step in facts.steps.as_array_mut().into_iter().flatten().filter_map(Value::as_object_mut) {
+                step.shift_remove(super::guest::INPUT_KEY);
+            }
+        });
     }
 
     pub fn note_approved(&self) {

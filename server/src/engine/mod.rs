@@ -12,6 +12,7 @@ mod audit;
 mod budget;
 mod call;
 mod gate;
+pub mod guest;
 mod http;
 mod inspector;
 mod locator;
@@ -60,6 +61,7 @@ pub struct Engine {
     controls: Controls,
     result_budget: usize,
     api: http::Api,
+    guests: guest::Transports,
     locator: locator::Locator,
     tickets: approval::Tickets,
     audit_log: Option<audit::AuditLog>,
@@ -106,6 +108,7 @@ impl Engine {
             controls: config.controls,
             result_budget: config.result_budget,
             api: http::Api::new(config.connection, config.timeout),
+            guests: guest::Transports::new(config.ssh),
             locator: locator::Locator::default(),
             tickets: approval::Tickets::default(),
             calls_in_flight: Semaphore::new(MOST_CALLS_IN_FLIGHT),

@@ -7,6 +7,7 @@ use serde_json::{Map, Value, json};
 
 use super::{
     Endpoint, FreeVmid, TaskReport, Wait,
+    guest::{Finished, GuestCommand},
     http::{Api, Method},
 };
 use crate::{
@@ -37,6 +38,7 @@ pub struct Step {
 
 pub(super) enum Action {
     Write { method: Method, endpoint: Endpoint, task: TaskSource },
+    Command(Box<GuestCommand>),
     Observe(Endpoint),
     Group { branches: Vec<Vec<Step>>, at_once: usize },
 }
@@ -82,6 +84,8 @@ pub struct Output {
     pub upid: Option<Upid>,
     /// Present if the task was awaited.
     pub task: Option<TaskReport>,
+    /// For a guest command.
+    pub finished: Option<Finished>,
     /// For a group, each branch's outputs or the error that ended it.
     pub branches: Vec<Result<Vec<Output>>>,
 }
@@ -170,6 +174,11 @@ impl Step {
 
     pub fn delete(endpoint: Endpoint, words: impl Into<String>) -> Self {
         Self::write(Method::DELETE, endpoint, words)
+    }
+
+    pub fn command(command: GuestCommand, words: impl Into<String>) -> Self {
+        let entered = Target::Guest(command.route.guest.vmid);
+        Self::new(Action::Command(Box::new(command)), words).touching([entered])
     }
 
     /// A read for the reply, made after the steps before it. Its failure is only a warning.
@@ -269,6 +278,7 @@ impl Step {
             Action::Group { branches, .. } => {
                 step["branches"] = branches.iter().map(|steps| describe_all(steps)).collect()
             }
+            Action::Command(command) => command.describe(&mut step),
             Action::Observe(_) => {}
         }
         // Keyed by the config key, so that a password's values are masked like any other.

@@ -38,6 +38,8 @@ pub trait Change: DeserializeOwned + JsonSchema + Send + 'static {
     const EXAMPLE: &'static str;
     /// The engine adds the arguments `wait` and `wait_timeout`, and the result keys `upid` and `task`.
     const STARTS_TASK: bool = false;
+    /// As for a [`Query`].
+    const LISTS: &'static [&'static str] = &[];
     /// Arguments of which the audit log keeps only the length.
     const UNLOGGED: &'static [&'static str] = &[];
 
@@ -104,7 +106,7 @@ impl Tool {
             name: T::NAME,
             toolset: T::TOOLSET,
             in_core: false,
-            lists: &[],
+            lists: T::LISTS,
             starts_task: T::STARTS_TASK,
             unlogged: T::UNLOGGED,
             least: T::GATE.least(),

@@ -1,5 +1,6 @@
 //! Names and numbers that are valid once parsed, so that none can change the meaning of a path or a list.
 
+mod guest_path;
 mod upid;
 mod volid;
 
@@ -9,6 +10,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result, quoted};
+pub use guest_path::GuestPath;
 pub use upid::Upid;
 pub use volid::Volid;
 

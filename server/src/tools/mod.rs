@@ -4,6 +4,7 @@ mod cluster;
 mod common;
 mod config;
 mod disks;
+mod inside;
 mod inventory;
 mod migrate;
 mod network;
@@ -55,6 +56,16 @@ pub static ALL: &[Tool] = &[
     Tool::change::<config::UpdateContainerConfig>().core(),
     Tool::change::<disks::ResizeDisk>().core(),
     Tool::change::<disks::MoveDisk>(),
+    // guest
+    Tool::change::<inside::Exec>().core(),
+    Tool::change::<inside::ReadFile>().core(),
+    Tool::change::<inside::WriteFile>(),
+    Tool::change::<inside::StatPath>(),
+    Tool::change::<inside::ListDirectory>(),
+    Tool::change::<inside::ServiceStatus>().core(),
+    Tool::change::<inside::ServiceStart>(),
+    Tool::change::<inside::ServiceStop>(),
+    Tool::change::<inside::ServiceRestart>(),
     // snapshots
     Tool::query::<snapshots::ListSnapshots>().core(),
     Tool::change::<snapshots::SnapshotResource>().core(),

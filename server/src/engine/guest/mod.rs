@@ -1,0 +1,172 @@
+//! Running a script inside a guest: by `pct exec` on its node, by SSH to it, or through its agent.
+
+mod agent;
+mod capture;
+mod launch;
+mod route;
+mod ssh;
+
+use std::time::Duration;
+
+use serde_json::{Map, Value, json};
+
+use super::{Reader, gate::WritePermit};
+use crate::{
+    config::Ssh,
+    error::{Error, Kind, Result},
+};
+pub use capture::{Capture, fitting, whole_characters};
+pub use launch::Argv;
+pub use route::Route;
+use route::Way;
+pub use ssh::Credentials;
+
+/// The guest stops a command itself. This is how much longer it may take to start it and to report back.
+const GRACE: Duration = Duration::from_secs(20);
+/// How a shell reports SIGKILL, with which the guest ends a command that has run out of time.
+const KILLED: i64 = 137;
+/// Where a step's description has the start of a command's input: for a person to approve, but not for the audit log.
+pub(super) const INPUT_KEY: &str = "input";
+const SHOWN_INPUT: usize = 4000;
+const NEEDS_SHELL: &str = "The guest tools need a Linux guest with /bin/sh, env and setsid.";
+
+/// A script to run in a guest, once.
+pub struct GuestCommand {
+    pub route: Route,
+    pub argv: Argv,
+    pub stdin: Vec<u8>,
+    pub timeout: Duration,
+    /// How much of each stream is kept, if not `PROXMOX_SSH_MAX_OUTPUT_BYTES`.
+    pub keep: Option<usize>,
+}
+
+/// A command that ran to its end.
+#[derive(Debug)]
+pub struct Finished {
+    pub stdout: Capture,
+    pub stderr: Capture,
+    pub exit_code: i64,
+}
+
+pub(super) struct Transports {
+    settings: Ssh,
+    ssh: ssh::Client,
+}
+
+/// What a transport is asked to do.
+struct Job<'a> {
+    argv: Argv,
+    stdin: &'a [u8],
+    patience: Duration,
+    keep: usize,
+}
+
+/// What a transport saw, once it had handed a command over.
+struct Ran {
+    stdout: Capture,
+    stderr: Capture,
+    end: End,
+    took: Duration,
+}
+
+enum End {
+    Exited(i64),
+    Overdue,
+    Refused(String),
+    Unknown(String),
+}
+
+impl Transports {
+    pub fn new(settings: Ssh) -> Self {
+        Self { ssh: ssh::Client::new(settings.clone()), settings }
+    }
+}
+
+impl GuestCommand {
+    pub(super) async fn run(&self, reader: &Reader, permit: &WritePermit) -> Result<Finished> {
+        let Transports { settings, ssh } = &reader.engine.guests;
+        let guest = &self.route.guest;
+        let supervised = self.argv.clone().supervised(self.timeout);
+        let keep = self.keep.unwrap_or(settings.max_output_bytes);
+        let job = |argv| Job { argv, stdin: &self.stdin, patience: self.timeout + GRACE, keep };
+        let ran = match &self.route.way {
+            Way::Agent => agent::run(reader, permit, guest, job(supervised.in_clean_environment())).await?,
+            Way::Node(node) => {
+                let target = node.target(ssh, permit).await?;
+                let pct =
+                    supervised.in_clean_environment().after(&["pct", "exec", &guest.vmid.to_string(), "--"]);
+                let argv = if target.login.user == "root" { pct } else { pct.after(&["sudo", "-n"]) };
+                ssh.run(permit, &target, job(argv)).await?
+            }
+            Way::Configured(target) => ssh.run(permit, target, job(supervised)).await?,
+            Way::Reported(vm) => ssh.run(permit, vm.target(ssh, permit).await?, job(supervised)).await?,
+        };
+        self.judge(ran, reader.budget())
+    }
+
+    fn judge(&self, Ran { stdout, stderr, end, took }: Ran, budget: usize) -> Result<Finished> {
+        let (guest, seconds) = (&self.route.guest, self.timeout.as_secs());
+        let (kind, message) = match end {
+            End::Refused(cause) => return Err(self.not_started(&cause)),
+            End::Exited(code) if !stdout.started() => {
+                let said = format!("{} {}", stderr.preamble(), stdout.preamble());
+                let error = self.not_started(&format!("exit status {code}: {}", said.trim()));
+                let is_in_guest = !matches!(self.route.way, Way::Node(_)) || matches!(code, 126 | 127);
+                return Err(if is_in_guest { error.adding(NEEDS_SHELL) } else { error });
+            }
+            End::Exited(KILLED) if took >= self.timeout => (
+                Kind::SshTimeout,
+                format!("The command in {guest} was stopped, with its children, after {seconds} s."),
+            ),
+            End::Exited(exit_code) => return Ok(Finished { stdout, stderr, exit_code }),
+            End::Overdue => (
+                Kind::SshTimeout,
+                format!(
+                    "The command in {guest} outlived its {seconds} s, and the guest has not confirmed stopping it."
+                ),
+            ),
+            End::Unknown(cause) => (
+                Kind::OutcomeUnknown,
+                format!(
+                    "The result of the command in {guest} is unknown: {cause}. It was not sent again, and may have \
+                     run in whole or in part. Check its effect before you repeat it."
+                ),
+            ),
+        };
+        let so_far = streams(&stdout, &stderr, budget);
+        Err(so_far.into_iter().fold(Error::new(kind, message), |error, (key, value)| error.with(&key, value)))
+    }
+
+    fn not_started(&self, cause: &str) -> Error {
+        let kind = if matches!(self.route.way, Way::Agent) { Kind::GuestAgent } else { Kind::SshExec };
+        Error::new(kind, format!("The command could not be started in {}: {cause}", self.route.guest))
+    }
+
+    /// Adds to a step's description. A tool's script is constant, so its arguments and input say all.
+    pub(super) fn describe(&self, step: &mut Value) {
+        step["via"] = self.route.way.to_string().into();
+        step["arguments"] = json!(self.argv.script_arguments());
+        step["timeout"] = self.timeout.as_secs().into();
+        if !self.stdin.is_empty() {
+            let start = self.stdin.get(..SHOWN_INPUT).unwrap_or(&self.stdin);
+            let more = if start.len() < self.stdin.len() { "…" } else { "" };
+            step[INPUT_KEY] = format!("{}{more}", String::from_utf8_lossy(start)).into();
+        }
+    }
+}
+
+/// `stdout` and `stderr` for a reply of at most `budget` characters, with how much was cut from each.
+pub fn streams(stdout: &Capture, stderr: &Capture, budget: usize) -> Map<String, Value> {
+    let room = budget.saturating_sub(1000);
+    // A short stream leaves its share to the other.
+    let errors = stderr.excerpt(room - stdout.total().saturating_mul(2).min(room / 2));
+    let output = stdout.excerpt(room.saturating_sub(json!(errors.text).to_string().len()));
+    let mut keys = Map::new();
+    for (name, excerpt) in [("stdout", output), ("stderr", errors)] {
+        keys.insert(name.into(), excerpt.text.into());
+        if excerpt.cut > 0 {
+            keys.insert(format!("{name}_cut_bytes"), excerpt.cut.into());
+        }
+    }
+    keys
+}

@@ -1,0 +1,95 @@
+//! One SSH connection, from dialling to logged in.
+
+use std::{sync::Arc, time::Duration};
+
+use russh::{
+    client::{self, Handle},
+    keys::PublicKeyOrCertificate,
+};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::TcpStream,
+    sync::{OnceCell, Semaphore},
+    time::timeout,
+};
+
+use super::{Target, host_keys::Expected, login::Credentials};
+use crate::{config::Ssh, error::Result};
+
+/// sshd allows 10, and counts one for a moment after it has closed.
+pub(super) const SESSIONS_PER_CONNECTION: usize = 8;
+const LOGIN_LIMIT: Duration = Duration::from_secs(20);
+
+pub(super) struct Connection {
+    pub handle: Handle<Expected>,
+    pub sessions: Arc<Semaphore>,
+    pub hostname: OnceCell<String>,
+    /// Held so that the connection which carries this one stays open.
+    _jump: Option<Arc<Connection>>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum HandshakeError {
+    #[error("{0}")]
+    HostKey(String),
+    #[error("the SSH handshake failed: {0}")]
+    Protocol(#[from] russh::Error),
+}
+
+impl client::Handler for Expected {
+    type Error = HandshakeError;
+
+    async fn check_server_key(&mut self, key: &PublicKeyOrCertificate) -> Result<bool, HandshakeError> {
+        self.check(&key.public_key()).map(|()| true).map_err(HandshakeError::HostKey)
+    }
+}
+
+impl Connection {
+    pub async fn open(target: &Target, jump: Option<Arc<Self>>, settings: &Ssh) -> Result<Self> {
+        let opened = timeout(LOGIN_LIMIT, Self::log_in(target, jump.as_deref(), settings)).await;
+        let handle = opened
+            .unwrap_or_else(|_| Err(format!("no login within {} s", LOGIN_LIMIT.as_secs())))
+            .map_err(|cause| target.unreachable(&cause))?;
+        let sessions = Arc::new(Semaphore::new(SESSIONS_PER_CONNECTION));
+        Ok(Self { handle, sessions, hostname: OnceCell::new(), _jump: jump })
+    }
+
+    #[expect(clippy::disallowed_methods, reason = "the one owner of SSH connections")]
+    async fn log_in(
+        target: &Target,
+        jump: Option<&Self>,
+        settings: &Ssh,
+    ) -> Result<Handle<Expected>, String> {
+        let (login, address) = (&target.login, &target.login.address);
+        let credentials = Credentials::gather(login.key.as_deref(), settings.agent_socket.as_deref()).await?;
+        let expected = Expected::load(&settings.host_keys, address)?;
+        let mut handle = match jump {
+            Some(jump) => {
+                let tunnel =
+                    jump.handle.channel_open_direct_tcpip(&address.host, address.port.into(), "127.0.0.1", 0);
+                let tunnel = tunnel
+                    .await
+                    .map_err(|cause| format!("the jump host could not connect to it: {cause}"))?;
+                handshake(tunnel.into_stream(), expected).await?
+            }
+            None => {
+                let socket = TcpStream::connect((address.host.as_str(), address.port)).await;
+                let socket = socket.and_then(|socket| socket.set_nodelay(true).map(|()| socket));
+                handshake(socket.map_err(|cause| cause.to_string())?, expected).await?
+            }
+        };
+        credentials.log_in(&mut handle, &login.user).await?;
+        Ok(handle)
+    }
+}
+
+#[expect(clippy::disallowed_methods, reason = "the one owner of SSH connections")]
+async fn handshake(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    expected: Expected,
+) -> Result<Handle<Expected>, String> {
+    let mut config = client::Config::default();
+    config.keepalive_interval = Some(Duration::from_secs(15));
+    config.preferred.key.to_mut().sort_by_key(|algorithm| !expected.lists(algorithm));
+    client::connect_stream(Arc::new(config), stream, expected).await.map_err(|cause| cause.to_string())
+}

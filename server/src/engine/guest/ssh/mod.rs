@@ -1,0 +1,115 @@
+//! Running a command line over SSH, at most once.
+
+mod connection;
+mod host_keys;
+mod login;
+mod pool;
+
+use std::{fmt, time::Duration};
+
+use russh::ChannelMsg;
+use tokio::time::{Instant, timeout};
+
+use super::{End, Job, Ran, capture::Capture, launch::STARTED};
+use crate::{
+    config::{Ssh, SshLogin},
+    engine::gate::WritePermit,
+    error::{Error, Kind, Result},
+};
+pub use login::Credentials;
+use pool::{Pool, Session};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Target {
+    pub login: SshLogin,
+    pub jump: Option<SshLogin>,
+}
+
+pub(super) struct Client {
+    pool: Pool,
+}
+
+impl Client {
+    pub fn new(settings: Ssh) -> Self {
+        Self { pool: Pool::new(settings) }
+    }
+
+    pub async fn run(&self, _: &WritePermit, target: &Target, job: Job<'_>) -> Result<Ran> {
+        let line = job.argv.line()?;
+        Ok(execute(self.pool.session(target).await?, line, job.stdin, job.patience, job.keep).await)
+    }
+
+    pub async fn connect(&self, _: &WritePermit, target: &Target) -> Result<()> {
+        self.pool.lease(target).await.map(drop)
+    }
+
+    /// What the host calls itself, without a domain. It is asked once a connection.
+    pub async fn hostname(&self, _: &WritePermit, target: &Target) -> Result<String> {
+        if let Some(known) = self.pool.lease(target).await?.connection.hostname.get() {
+            return Ok(known.clone());
+        }
+        let session = self.pool.session(target).await?;
+        let connection = session.lease.connection.clone();
+        let ran =
+            execute(session, format!("echo {STARTED}; uname -n"), &[], Duration::from_secs(20), 1024).await;
+        let End::Exited(_) = ran.end else {
+            return Err(target.unreachable("it did not answer after the login"));
+        };
+        let printed = ran.stdout.excerpt(1024).text;
+        let name = printed.trim().split('.').next().unwrap_or_default().to_lowercase();
+        Ok(connection.hostname.get_or_init(async || name).await.clone())
+    }
+}
+
+async fn execute(session: Session, line: String, stdin: &[u8], patience: Duration, keep: usize) -> Ran {
+    let (mut reader, writer) = session.channel.split();
+    let (mut stdout, mut stderr, mut end) = (Capture::new(keep), Capture::new(keep), None);
+    let send = async {
+        if writer.exec(true, line).await.is_ok() && writer.data(stdin).await.is_ok() {
+            let _ = writer.eof().await;
+        }
+        // Only the other side can say how it went, and it may end without reading its input.
+        std::future::pending().await
+    };
+    let receive = async {
+        while let Some(message) = reader.wait().await {
+            match message {
+                ChannelMsg::Data { data } => stdout.push(&data),
+                ChannelMsg::ExtendedData { data, .. } => stderr.push(&data),
+                ChannelMsg::ExitStatus { exit_status } => end = Some(End::Exited(exit_status.into())),
+                ChannelMsg::ExitSignal { signal_name, .. } => {
+                    end = Some(End::Unknown(format!("its shell got the signal {signal_name:?}")));
+                }
+                ChannelMsg::Failure => {
+                    end = Some(End::Refused("the SSH server runs no commands for this login".into()));
+                    break;
+                }
+                ChannelMsg::Close => break,
+                _ => {}
+            }
+        }
+    };
+    let began = Instant::now();
+    let finished = timeout(patience, async {
+        tokio::select! { () = send => {}, () = receive => {} }
+    })
+    .await;
+    let took = began.elapsed();
+    let _ = timeout(Duration::from_secs(1), writer.close()).await;
+    let unfinished =
+        if finished.is_ok() { End::Unknown("the SSH connection was lost".into()) } else { End::Overdue };
+    Ran { stdout, stderr, end: end.unwrap_or(unfinished), took }
+}
+
+impl Target {
+    fn unreachable(&self, cause: &str) -> Error {
+        Error::new(Kind::SshConnect, format!("Cannot use SSH to {self}: {cause}")).adding("Nothing was run.")
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}@{}", self.login.user, self.login.address)?;
+        self.jump.iter().try_for_each(|jump| write!(f, " through {}", jump.address))
+    }
+}

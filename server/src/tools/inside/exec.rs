@@ -1,0 +1,72 @@
+//! Any command line, in a guest's shell.
+
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::{
+    engine::{
+        Change, Gate, Plan, Reader, Step, Toolset,
+        guest::{Argv, GuestCommand, streams},
+    },
+    error::{Error, Result},
+    ids::Vmid,
+};
+
+/// Linux takes 128 KiB in one argument, and quoting adds to it.
+const LONGEST_COMMAND: usize = 64 << 10;
+
+/// Run a shell command in a running Linux guest. Long output is cut in the middle. Redirect a background job's output.
+#[derive(Deserialize, JsonSchema)]
+pub struct Exec {
+    vmid: Vmid,
+    /// Run by bash, else sh, with no stdin.
+    command: String,
+    /// Seconds until it is killed: 1-3600, default 30.
+    timeout: Option<u64>,
+}
+
+impl Change for Exec {
+    const NAME: &str = "proxmox_exec";
+    const TOOLSET: Toolset = Toolset::Guest;
+    const GATE: Gate<Self> = Gate::Write;
+    const EXAMPLE: &str = r#"{"vmid": 200, "command": "uptime"}"#;
+
+    async fn plan(self, pve: &Reader) -> Result<Plan> {
+        let seconds = self.timeout.unwrap_or(30);
+        if !(1..=3600).contains(&seconds) {
+            return Err(Error::input(format!(
+                "`timeout`: {seconds} is not a number of seconds from 1 to 3600."
+            )));
+        }
+        if self.command.trim().is_empty()
+            || self.command.len() > LONGEST_COMMAND
+            || self.command.contains('\0')
+        {
+            return Err(Error::input(format!(
+                "`command` must be 1 to {LONGEST_COMMAND} bytes of text without NUL. Send a longer script with \
+                 proxmox_write_file."
+            )));
+        }
+        let route = pve.route_into(self.vmid).await?;
+        let (guest, budget) = (route.guest.clone(), pve.budget());
+        let argv = Argv::script(include_str!("scripts/exec.sh"), [self.command]);
+        let command = GuestCommand {
+            route,
+            argv,
+            stdin: Vec::new(),
+            timeout: Duration::from_secs(seconds),
+            keep: None,
+        };
+        Ok(Plan::replying(
+            [Step::command(command, format!("In {guest}, run a shell command"))],
+            move |outputs| {
+                let finished = super::finished(outputs)?;
+                let mut reply = guest.reply(streams(&finished.stdout, &finished.stderr, budget).into());
+                reply["exit_code"] = finished.exit_code.into();
+                Ok(reply)
+            },
+        ))
+    }
+}

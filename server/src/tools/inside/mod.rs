@@ -1,0 +1,88 @@
+//! Commands, files and services inside guests. Each tool is one of the constant scripts beside this file.
+
+mod exec;
+mod files;
+mod services;
+
+use std::time::Duration;
+
+use serde_json::Value;
+
+use crate::{
+    engine::{
+        Output, Plan, Reader, Step,
+        guest::{Argv, Finished, GuestCommand},
+    },
+    error::{Error, Kind, Result},
+    ids::Vmid,
+    pve::Guest,
+};
+pub use exec::Exec;
+pub use files::{ListDirectory, ReadFile, StatPath, WriteFile};
+pub use services::{ServiceRestart, ServiceStart, ServiceStatus, ServiceStop};
+
+/// Above systemd's 90 s for starting or stopping a unit.
+const SCRIPT_TIMEOUT: Duration = Duration::from_secs(200);
+/// A listing of about 300,000 entries.
+const LONGEST_OUTPUT: usize = 16 << 20;
+
+/// One of our own scripts, for which any exit code but 0 is a failure.
+struct Script {
+    vmid: Vmid,
+    /// An order in lower case, such as `read "/etc/hosts"`.
+    order: String,
+    argv: Argv,
+    stdin: Vec<u8>,
+}
+
+/// What a script that succeeded printed.
+struct Printed {
+    guest: Guest,
+    stdout: Vec<u8>,
+    stderr: String,
+}
+
+impl Script {
+    fn new(vmid: Vmid, order: String, text: &'static str, arguments: &[&str]) -> Self {
+        let argv = Argv::script(text, arguments.iter().map(|argument| argument.to_string()));
+        Self { vmid, order, argv, stdin: Vec::new() }
+    }
+
+    async fn plan(
+        self,
+        pve: &Reader,
+        reply: impl FnOnce(Printed) -> Result<Value> + Send + Sync + 'static,
+    ) -> Result<Plan> {
+        let Self { vmid, order, argv, stdin } = self;
+        let route = pve.route_into(vmid).await?;
+        let guest = route.guest.clone();
+        let command =
+            GuestCommand { route, argv, stdin, timeout: SCRIPT_TIMEOUT, keep: Some(LONGEST_OUTPUT) };
+        Ok(Plan::replying([Step::command(command, format!("In {guest}, {order}"))], move |outputs| {
+            let finished = finished(outputs)?;
+            let stderr = finished.stderr.excerpt(2000).text.trim().to_owned();
+            let cause = match (finished.exit_code, finished.stdout.whole()) {
+                (0, Some(stdout)) => return reply(Printed { guest, stdout, stderr }),
+                (0, None) => format!("the answer has more than {LONGEST_OUTPUT} bytes"),
+                (code, _) if stderr.is_empty() => format!("exit code {code}"),
+                _ => stderr,
+            };
+            Err(Error::blocked(format!("Could not {order} in {guest}: {cause}")))
+        }))
+    }
+}
+
+impl Printed {
+    fn unreadable(&self) -> Error {
+        let shown = crate::error::quoted(&String::from_utf8_lossy(&self.stdout));
+        Error::new(
+            Kind::BadReply,
+            format!("{} printed what neither GNU nor BusyBox would: {shown}", self.guest),
+        )
+    }
+}
+
+fn finished(mut outputs: Vec<Output>) -> Result<Finished> {
+    let finished = outputs.pop().and_then(|output| output.finished);
+    finished.ok_or_else(|| Error::new(Kind::Internal, "The plan ran no command."))
+}
