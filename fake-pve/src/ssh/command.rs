@@ -115,7 +115,11 @@ impl Login {
         {
             return Err((255, format!("container '{id}' not running!")));
         }
-        Ok((state.enter(vmid).ok_or_else(missing)?, argv.iter().map(|word| word.to_string()).collect()))
+        // pct decodes its arguments by the locale, and this node's is C.
+        let as_ascii =
+            |byte: u8| if byte.is_ascii() { char::from(byte) } else { char::REPLACEMENT_CHARACTER };
+        let argv = argv.iter().map(|word| word.bytes().map(as_ascii).collect()).collect();
+        Ok((state.enter(vmid).ok_or_else(missing)?, argv))
     }
 }
 

@@ -18,6 +18,9 @@ const CLEAN_ENVIRONMENT: [&str; 7] = [
     "LANG=C.UTF-8",
 ];
 
+/// sshd hands the line to a shell as one argument.
+const LONGEST_LINE: usize = (128 << 10) - 1;
+
 /// A program and its arguments.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Argv(pub Vec<String>);
@@ -46,7 +49,8 @@ impl Argv {
         self.after(&CLEAN_ENVIRONMENT)
     }
 
-    /// The same command in ASCII alone, since Proxmox does not say how it encodes anything else for the agent.
+    /// The same command in ASCII alone. `pct` decodes its arguments by the node's locale, which may be C, and
+    /// Proxmox does not say how it encodes them for the agent.
     pub fn in_ascii(self) -> Self {
         let escape = |byte: u8| match byte {
             b'\\' | 0x80.. => format!("\\0{byte:03o}"),
@@ -67,7 +71,14 @@ impl Argv {
 
     /// As one line for a shell, which is all that SSH carries.
     pub fn line(&self) -> Result<String> {
-        shlex::try_join(self.0.iter().map(String::as_str))
-            .map_err(|_| Error::input("A command or path cannot hold a NUL character."))
+        let line = shlex::try_join(self.0.iter().map(String::as_str))
+            .map_err(|_| Error::input("A command or path cannot hold a NUL character."))?;
+        if line.len() > LONGEST_LINE {
+            return Err(Error::input(format!(
+                "Once quoted, the command has more than the {LONGEST_LINE} bytes that Linux takes. Send it as a \
+                 script with proxmox_write_file."
+            )));
+        }
+        Ok(line)
     }
 }

@@ -93,8 +93,8 @@ impl GuestCommand {
             Way::Agent => agent::run(reader, permit, guest, job(supervised.in_clean_environment())).await?,
             Way::Node(node) => {
                 let target = node.target(ssh, permit).await?;
-                let pct =
-                    supervised.in_clean_environment().after(&["pct", "exec", &guest.vmid.to_string(), "--"]);
+                let inside = supervised.in_ascii().in_clean_environment();
+                let pct = inside.after(&["pct", "exec", &guest.vmid.to_string(), "--"]);
                 let argv = if target.login.user == "root" { pct } else { pct.after(&["sudo", "-n"]) };
                 ssh.run(permit, &target, job(argv)).await?
             }

@@ -54,6 +54,12 @@ impl Connection {
         Ok(Self { handle, sessions, hostname: OnceCell::new(), _jump: jump })
     }
 
+    /// Each session that sshd refuses costs a slot for good. With none free and none held, none will come back.
+    pub fn is_usable(&self) -> bool {
+        let has_slots = Arc::strong_count(&self.sessions) > 1 || self.sessions.available_permits() > 0;
+        has_slots && !self.handle.is_closed()
+    }
+
     #[expect(clippy::disallowed_methods, reason = "the one owner of SSH connections")]
     async fn log_in(
         target: &Target,

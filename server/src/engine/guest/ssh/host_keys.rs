@@ -65,7 +65,7 @@ impl Expected {
                 let mend = ["ssh-keygen", "-f", &path.to_string_lossy(), "-R", &self.address.to_string()];
                 Err(format!(
                     "its host key has changed, to {fingerprint}. That is expected after a reinstall; otherwise another \
-                     machine is answering. Once the operator has checked the key, this forgets the old one: {}",
+                     machine is answering. Once the operator has checked the key, this forgets the old one: `{}`",
                     shlex::try_join(mend).unwrap_or_default()
                 ))
             }

@@ -1,6 +1,6 @@
 //! Proving who we are: the key file first, then the keys in ssh-agent.
 
-use std::{path::Path, sync::Arc};
+use std::{path::Path, sync::Arc, time::Duration};
 
 use russh::{
     client::{Handle, Handler},
@@ -9,36 +9,36 @@ use russh::{
         agent::{AgentIdentity, client::AgentClient},
     },
 };
-use tokio::net::UnixStream;
+use tokio::{net::UnixStream, time::timeout};
 
 use crate::config::read_text;
 
-pub struct Credentials {
-    key: Option<Arc<PrivateKey>>,
-    agent: Option<(AgentClient<UnixStream>, Vec<AgentIdentity>)>,
-    /// What was found, for the message if logging in fails.
-    summary: String,
+/// An agent that wants a touch or a password may take longer to sign, but not to list its keys.
+const AGENT_LIMIT: Duration = Duration::from_secs(5);
+
+type Agent = (AgentClient<UnixStream>, Vec<AgentIdentity>);
+
+pub struct Credentials<'a> {
+    key_file: Option<&'a Path>,
+    key: Result<(PrivateKey, String), String>,
+    agent_socket: Option<&'a Path>,
+    /// Not asked while the key file may do, so that a stuck agent cannot hold up that login.
+    agent: Option<Agent>,
 }
 
-impl Credentials {
+impl<'a> Credentials<'a> {
     /// Fails, without any host having been dialled, when there is nothing to log in with.
-    pub async fn gather(key_file: Option<&Path>, agent_socket: Option<&Path>) -> Result<Self, String> {
-        let (key, mut agent) = (read_key(key_file), ask_agent(agent_socket).await);
-        // sshd allows six tries, so the agent's copy of an encrypted key file goes first.
-        if let (Ok((_, identities)), Some(wanted)) = (&mut agent, key_file.and_then(public_half)) {
-            identities.sort_by_key(|identity| identity.public_key().key_data() != wanted.key_data());
-        }
-        let summary = format!(
-            "{}; {}",
-            key.as_ref().map_or_else(String::clone, |(_, shown)| format!("tried the key {shown}")),
-            agent
-                .as_ref()
-                .map_or_else(String::clone, |(_, held)| format!("tried ssh-agent's {} keys", held.len())),
-        );
-        if key.is_err() && agent.is_err() {
-            return Err(format!("there is no key to log in with: {summary}"));
-        }
-        Ok(Self { key: key.ok().map(|(key, _)| Arc::new(key)), agent: agent.ok(), summary })
+    pub async fn gather(key_file: Option<&'a Path>, agent_socket: Option<&'a Path>) -> Result<Self, String> {
+        let key = read_key(key_file);
+        let agent = match &key {
+            Ok(_) => None,
+            Err(no_key) => Some(
+                ask_agent(agent_socket)
+                    .await
+                    .map_err(|no_agent| format!("there is no key to log in with: {no_key}; {no_agent}"))?,
+            ),
+        };
+        Ok(Self { key_file, key, agent_socket, agent })
     }
 
     pub(super) async fn log_in(
@@ -46,33 +46,46 @@ impl Credentials {
         connection: &mut Handle<impl Handler>,
         user: &str,
     ) -> Result<(), String> {
-        if let Some(key) = self.key {
-            let hash = hash_for(key.public_key(), connection).await;
-            let answer = connection.authenticate_publickey(user, PrivateKeyWithHashAlg::new(key, hash)).await;
+        let of_key = match self.key {
+            Ok((key, shown)) => {
+                let hash = hash_for(key.public_key(), connection).await;
+                let key = PrivateKeyWithHashAlg::new(Arc::new(key), hash);
+                if connection.authenticate_publickey(user, key).await.is_ok_and(|answer| answer.success()) {
+                    return Ok(());
+                }
+                format!("tried the key {shown}")
+            }
+            Err(no_key) => no_key,
+        };
+        let refused = |of_agent: String| {
+            format!(
+                "it refused the login ({of_key}; {of_agent}). Add the public key to authorized_keys of {user}"
+            )
+        };
+        let (mut agent, mut identities) = match self.agent {
+            Some(agent) => agent,
+            None => ask_agent(self.agent_socket).await.map_err(refused)?,
+        };
+        // sshd allows six tries, so the agent's copy of an encrypted key file goes first.
+        if let Some(wanted) = self.key_file.and_then(public_half) {
+            identities.sort_by_key(|identity| identity.public_key().key_data() != wanted.key_data());
+        }
+        let held = identities.len();
+        for identity in identities {
+            let hash = hash_for(&identity.public_key(), connection).await;
+            let answer = match identity {
+                AgentIdentity::PublicKey { key, .. } => {
+                    connection.authenticate_publickey_with(user, key, hash, &mut agent).await
+                }
+                AgentIdentity::Certificate { certificate, .. } => {
+                    connection.authenticate_certificate_with(user, certificate, hash, &mut agent).await
+                }
+            };
             if answer.is_ok_and(|answer| answer.success()) {
                 return Ok(());
             }
         }
-        if let Some((mut agent, identities)) = self.agent {
-            for identity in identities {
-                let hash = hash_for(&identity.public_key(), connection).await;
-                let answer = match identity {
-                    AgentIdentity::PublicKey { key, .. } => {
-                        connection.authenticate_publickey_with(user, key, hash, &mut agent).await
-                    }
-                    AgentIdentity::Certificate { certificate, .. } => {
-                        connection.authenticate_certificate_with(user, certificate, hash, &mut agent).await
-                    }
-                };
-                if answer.is_ok_and(|answer| answer.success()) {
-                    return Ok(());
-                }
-            }
-        }
-        Err(format!(
-            "it refused the login ({}). Add the public key to authorized_keys of {user}",
-            self.summary
-        ))
+        Err(refused(format!("tried ssh-agent's {held} keys")))
     }
 }
 
@@ -100,12 +113,18 @@ fn public_half(path: &Path) -> Option<PublicKey> {
         .ok()
 }
 
-async fn ask_agent(socket: Option<&Path>) -> Result<(AgentClient<UnixStream>, Vec<AgentIdentity>), String> {
+async fn ask_agent(socket: Option<&Path>) -> Result<Agent, String> {
     let socket = socket.ok_or("no ssh-agent is at hand (SSH_AUTH_SOCK is not set for this server)")?;
-    let unusable = |cause| format!("ssh-agent at {} does not answer: {cause}", socket.display());
-    let mut agent = AgentClient::connect_uds(socket).await.map_err(unusable)?;
-    let identities = agent.request_identities().await.map_err(unusable)?;
-    if identities.is_empty() { Err("ssh-agent holds no keys".into()) } else { Ok((agent, identities)) }
+    let ask = async {
+        let mut agent = AgentClient::connect_uds(socket).await?;
+        agent.request_identities().await.map(|identities| (agent, identities))
+    };
+    match timeout(AGENT_LIMIT, ask).await {
+        Ok(Ok((_, identities))) if identities.is_empty() => Err("ssh-agent holds no keys".into()),
+        Ok(Ok(agent)) => Ok(agent),
+        Ok(Err(cause)) => Err(format!("ssh-agent at {} cannot be used: {cause}", socket.display())),
+        Err(_) => Err(format!("ssh-agent at {} does not answer", socket.display())),
+    }
 }
 
 async fn hash_for(key: &PublicKey, connection: &Handle<impl Handler>) -> Option<HashAlg> {

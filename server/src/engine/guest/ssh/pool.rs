@@ -82,7 +82,7 @@ impl Pool {
         let wait = async {
             let mut connections = host.lock().await;
             loop {
-                connections.retain(|connection| !connection.handle.is_closed());
+                connections.retain(|connection| connection.is_usable());
                 for connection in connections.iter() {
                     if let Ok(slot) = connection.sessions.clone().try_acquire_owned() {
                         return Ok(Lease { connection: connection.clone(), slot, host: host.clone() });
