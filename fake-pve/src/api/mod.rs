@@ -16,6 +16,7 @@ mod pools;
 mod replication;
 mod route;
 mod section;
+mod storage;
 mod storage_config;
 mod tasks;
 
@@ -36,6 +37,10 @@ const TABLES: &[&[Route]] = &[
     host::ROUTES,
     pools::ROUTES,
     replication::ROUTES,
+    storage::content::ROUTES,
+    storage::download::ROUTES,
+    storage::status::ROUTES,
+    storage::vzdump::ROUTES,
     storage_config::ROUTES,
     cluster::ROUTES,
     guest::agent::ROUTES,

@@ -96,7 +96,7 @@ impl Cluster {
                 }
                 let backup = Volid(volid).backup().filter(|_| volume.config.is_empty());
                 if let Some(guest) = backup.and_then(|(kind, vmid, _)| self.guests(kind).get(&vmid)) {
-                    volume.config = guest.config.clone();
+                    volume.config = guest.archived_config();
                 }
             }
         }

@@ -1,6 +1,7 @@
 //! The cluster and its rules. Nothing here knows HTTP.
 
 pub mod access;
+pub mod backup;
 mod disks;
 mod effects;
 pub mod guest;
@@ -8,6 +9,7 @@ pub mod inside;
 pub mod jobs;
 pub mod node;
 mod power;
+mod retention;
 pub mod roles;
 pub mod services;
 pub mod storage;

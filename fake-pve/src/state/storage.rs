@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::Cluster;
+use super::guest::Vmid;
 use super::values::{Props, Size, split_list};
-use super::volumes::SHARED;
+use super::volumes::{SHARED, Volid, Volume};
 use crate::error::{ApiError, ApiResult, ensure};
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -73,6 +74,56 @@ impl Storage {
     pub fn is_file_based(&self) -> bool {
         matches!(self.plugin.as_str(), "dir" | "nfs" | "cifs" | "cephfs" | "glusterfs" | "btrfs")
     }
+
+    pub fn is_backup_server(&self) -> bool {
+        self.plugin == "pbs"
+    }
+
+    /// Refuses a name that this type of storage cannot have given to a volume.
+    pub fn check_name(&self, volid: Volid) -> ApiResult<()> {
+        let (name, is_file) = (volid.name(), volid.folder().is_some());
+        let (valid, what) = match self.plugin.as_str() {
+            "pbs" => (volid.backup_time().is_some() && volid.format().starts_with("pbs-"), "PBS"),
+            _ if self.is_file_based() && is_file => {
+                (name.split('/').skip(1).eq([volid.file_name()]), "directory")
+            }
+            _ if self.is_file_based() => (volid.owner().is_some() && name.contains('/'), "directory"),
+            "zfspool" => (!is_file && volid.owner().is_some(), "zfs"),
+            "rbd" => (!is_file && volid.owner().is_some(), "rbd"),
+            _ => (!is_file && volid.owner().is_some(), "lvm"),
+        };
+        ensure!(valid, "unable to parse {what} volume name '{name}'");
+        Ok(())
+    }
+
+    /// Where a node finds the volume.
+    pub fn path_of(&self, volid: Volid) -> String {
+        let (file, option) = (volid.file_name(), |key| self.options.text(key).unwrap_or_default());
+        let folder = match volid.folder() {
+            Some("backup") => "dump".into(),
+            Some("iso") => "template/iso".into(),
+            Some("vztmpl") => "template/cache".into(),
+            Some(other) => other.into(),
+            None => format!("images/{}", volid.owner().unwrap_or_default()),
+        };
+        match self.plugin.as_str() {
+            "pbs" => {
+                format!(
+                    "pbs://{}@{}:{}/{}",
+                    option("username"),
+                    option("server"),
+                    option("datastore"),
+                    volid.name()
+                )
+            }
+            "lvm" | "lvmthin" => format!("/dev/{}/{file}", option("vgname")),
+            "zfspool" if volid.format() == "subvol" => format!("/{}/{file}", option("pool")),
+            "zfspool" => format!("/dev/zvol/{}/{file}", option("pool")),
+            "rbd" => format!("rbd:{}/{file}", option("pool")),
+            _ if option("path").is_empty() => format!("/mnt/pve/{}/{folder}/{file}", volid.storage()),
+            _ => format!("{}/{folder}/{file}", option("path")),
+        }
+    }
 }
 
 impl Cluster {
@@ -87,6 +138,38 @@ impl Cluster {
         ensure!(storage.is_on(node), "storage '{id}' is not available on node '{node}'");
         ensure!(storage.is_active_on(node), "storage '{id}' is not online");
         Ok(storage)
+    }
+
+    /// The volume, if `node` can reach it now.
+    pub fn existing_volume(&self, node: &str, volid: &str) -> ApiResult<&Volume> {
+        self.active_storage(node, Volid(volid).storage())?;
+        let volume = self.volumes.get(self.place(node, volid), volid);
+        volume.ok_or_else(|| ApiError::failed(format!("volume '{volid}' does not exist")))
+    }
+
+    /// Whether `who` may read a volume. `vmid` is the guest that the request is about, whose own volumes pass.
+    pub fn check_volume_access(&self, who: &str, volid: &str, vmid: Option<Vmid>) -> ApiResult<()> {
+        ensure!(
+            volid.contains(':') && !volid.starts_with('/'),
+            "Only root can pass arbitrary filesystem paths."
+        );
+        let volid = Volid(volid);
+        self.storage_config(volid.storage())?.check_name(volid)?;
+        let path = format!("/storage/{}", volid.storage());
+        if self.allows(who, &path, "Datastore.Allocate") {
+            return Ok(());
+        }
+        let (on_storage, owner, on_guest) = match (volid.folder(), volid.owner()) {
+            (Some("iso" | "vztmpl" | "import"), _) => {
+                return self.require(who, &path, "Datastore.AllocateSpace|Datastore.Audit");
+            }
+            (_, Some(owner)) if Some(owner) == vmid => return Ok(()),
+            (Some("backup"), Some(owner)) => ("Datastore.AllocateSpace", owner, "VM.Backup"),
+            (None, Some(owner)) => ("Datastore.Audit", owner, "VM.Config.Disk"),
+            _ => return Err(ApiError::failed(format!("missing privileges to access {}", volid.0))),
+        };
+        self.require(who, &path, on_storage)?;
+        self.require(who, &format!("/vms/{owner}"), on_guest)
     }
 
     pub fn is_shared(&self, storage_or_volid: &str) -> bool {

@@ -34,6 +34,12 @@ pub struct Volume {
     pub config: Props,
 }
 
+impl Volume {
+    pub fn created(&self, volid: Volid) -> Option<Time> {
+        self.ctime.or_else(|| volid.backup_time())
+    }
+}
+
 impl Volumes {
     pub fn get(&self, place: &str, volid: &str) -> Option<&Volume> {
         self.places.get(place)?.get(volid)

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::State;
 use super::guest::{Guest, GuestRef, Vmid};
-use super::tasks::Task;
+use super::tasks::{Task, Upid};
 use crate::error::{ApiError, ApiResult};
 
 /// Describes a task to start.
@@ -17,11 +17,24 @@ pub struct Worker {
     kind: &'static str,
     id: String,
     locks: Vec<(Vmid, &'static str)>,
+    one_at_a_time: bool,
 }
 
 impl Worker {
     pub fn new(node: &str, user: &str, kind: &'static str, id: impl ToString) -> Self {
-        Self { node: node.into(), user: user.into(), kind, id: id.to_string(), locks: Vec::new() }
+        Self {
+            node: node.into(),
+            user: user.into(),
+            kind,
+            id: id.to_string(),
+            locks: Vec::new(),
+            one_at_a_time: false,
+        }
+    }
+
+    /// Makes it wait for the earlier tasks of its type on its node, as backups do.
+    pub fn one_at_a_time(self) -> Self {
+        Self { one_at_a_time: true, ..self }
     }
 
     /// Holds a config lock while the task runs. If the guest is locked already, the work finds that lock.
@@ -70,6 +83,8 @@ struct Job {
     upid: Option<String>,
     course: Course,
     locks: Vec<(Vmid, &'static str)>,
+    /// The task that must end first.
+    behind: Option<String>,
     due_request: u64,
     due_time: Instant,
     work: Work,
@@ -92,6 +107,11 @@ impl State {
         let by_type =
             || self.cluster.settings.tasks.get(worker.kind).or(self.cluster.settings.tasks.get("*")).cloned();
         let course = self.queue.next_course.take().or_else(by_type).unwrap_or_default();
+        let same_type = |upid: &&str| {
+            Upid::parse(upid).is_some_and(|other| other.kind == worker.kind && other.node == worker.node)
+        };
+        let earlier = self.queue.jobs.iter().filter_map(|job| job.upid.as_deref());
+        let behind = worker.one_at_a_time.then(|| earlier.rev().find(same_type)).flatten().map(String::from);
         let mut locks = worker.locks;
         locks.retain(|&(vmid, lock)| {
             let unlocked = self.find_guest_mut(vmid).filter(|guest| guest.lock().is_none());
@@ -99,7 +119,7 @@ impl State {
         });
         self.rotate_tasks();
         self.tasks.insert(upid.clone(), Task { log: course.log.clone(), ..Task::default() });
-        self.enqueue(Some(upid.clone()), course, locks, Box::new(work));
+        self.enqueue(Some(upid.clone()), course, locks, behind, Box::new(work));
         upid
     }
 
@@ -125,7 +145,7 @@ impl State {
             work(state);
             Ok(())
         });
-        self.enqueue(None, Course { requests, ..Course::default() }, Vec::new(), work);
+        self.enqueue(None, Course { requests, ..Course::default() }, Vec::new(), None, work);
     }
 
     /// Takes a guest's id for the task that will fill it in. If that task fails, the id is free again.
@@ -156,7 +176,7 @@ impl State {
 
     /// Runs to its end all work that will end.
     pub fn settle(&mut self) {
-        while let Some(job) = self.take_job(|job| !job.course.hang) {
+        while let Some(job) = self.take_free_job(|_| true) {
             let _ = self.transact(|state| state.finish(job));
         }
     }
@@ -164,9 +184,7 @@ impl State {
     pub(super) fn run_due_work(&mut self) {
         self.queue.requests_served += 1;
         let (request, time) = (self.queue.requests_served, Instant::now());
-        while let Some(job) =
-            self.take_job(|job| !job.course.hang && job.due_request <= request && job.due_time <= time)
-        {
+        while let Some(job) = self.take_free_job(|job| job.due_request <= request && job.due_time <= time) {
             // The result is in the task's record.
             let _ = self.transact(|state| state.finish(job));
         }
@@ -177,11 +195,20 @@ impl State {
         upid: Option<String>,
         course: Course,
         locks: Vec<(Vmid, &'static str)>,
+        behind: Option<String>,
         work: Work,
     ) {
         let due_request = self.queue.requests_served + 1 + u64::from(course.requests);
         let due_time = Instant::now() + self.queue.task_time;
-        self.queue.jobs.push(Job { upid, course, locks, due_request, due_time, work });
+        self.queue.jobs.push(Job { upid, course, locks, behind, due_request, due_time, work });
+    }
+
+    /// Takes a job that neither hangs nor waits for another.
+    fn take_free_job(&mut self, wanted: impl Fn(&Job) -> bool) -> Option<Job> {
+        let jobs = &self.queue.jobs;
+        let waits = |job: &Job| job.behind.is_some() && jobs.iter().any(|other| other.upid == job.behind);
+        let index = jobs.iter().position(|job| !job.course.hang && wanted(job) && !waits(job))?;
+        Some(self.queue.jobs.remove(index))
     }
 
     fn take_job(&mut self, wanted: impl Fn(&Job) -> bool) -> Option<Job> {

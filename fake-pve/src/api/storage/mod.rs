@@ -1,0 +1,11 @@
+//! `/nodes/{node}/storage` and `/nodes/{node}/vzdump`: what storages hold, and the calls that fill them.
+
+pub mod content;
+pub mod download;
+pub mod status;
+pub mod vzdump;
+
+use super::param::{Param, storage};
+
+const STORAGE: Param = storage("storage").required();
+const MAY_SEE: &str = "Datastore.Audit|Datastore.AllocateSpace";
