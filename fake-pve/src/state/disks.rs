@@ -46,7 +46,8 @@ impl Cluster {
         let prefixes = stems.into_iter().chain([format!("{storage}:{vmid}/")]);
         let own = prefixes
             .flat_map(|prefix| self.volumes.starting_with(place, prefix))
-            .map(|(volid, _)| volid.clone());
+            .map(|(volid, _)| volid.clone())
+            .filter(|volid| Volid(volid).owner() == Some(vmid));
         // A linked clone's disks are filed under their base, and so are found only through its config.
         let linked = self.find_guest(vmid).into_iter().flat_map(|(_, guest)| guest.volumes().into_keys());
         let linked =
@@ -70,7 +71,13 @@ impl Cluster {
         self.allocate_named(at, storage, &format!("state-{name}"), size)
     }
 
-    fn disk_id(&self, at: &GuestRef, id: &str, suffix: &str, format: Option<&str>) -> ApiResult<String> {
+    pub(super) fn disk_id(
+        &self,
+        at: &GuestRef,
+        id: &str,
+        suffix: &str,
+        format: Option<&str>,
+    ) -> ApiResult<String> {
         let (storage, vmid, format) = (self.disk_storage(at, id)?, at.vmid, format.unwrap_or("raw"));
         if storage.is_file_based() {
             return Ok(format!("{id}:{vmid}/vm-{vmid}-{suffix}.{format}"));

@@ -10,6 +10,7 @@ use super::inside::Sshd;
 use super::services::Firewall;
 use super::tracked::Tracked;
 use super::values::{Props, Size, Time, key_index, sha1_hex};
+use super::volumes::Volid;
 use crate::error::{ApiError, ApiResult, ensure};
 use crate::guest_os::GuestOs;
 
@@ -43,6 +44,8 @@ pub struct Guest {
     pub pending: Props,
     /// Keys that go at the next start.
     pub pending_delete: BTreeSet<String>,
+    /// Those of `pending_delete` whose volumes go too.
+    pub pending_erase: BTreeSet<String>,
     pub snapshots: BTreeMap<String, Snapshot>,
     pub firewall: Firewall,
 }
@@ -197,6 +200,36 @@ impl Guest {
         let all = snapshots.chain([&self.pending, &self.config]).flat_map(disks);
         all.filter(|(_, disk)| disk.is_image()).map(|(_, disk)| (disk.volume.clone(), disk)).collect()
     }
+
+    pub fn has_snapshot_of(&self, volid: &str) -> bool {
+        self.snapshots
+            .values()
+            .flat_map(|snapshot| disks(&snapshot.config))
+            .any(|(_, disk)| disk.volume == volid)
+    }
+
+    /// Follows a volume to its new id, wherever the guest names it.
+    pub fn rename_volume(&mut self, old: &str, new: &str) {
+        let snapshots = self.snapshots.values_mut().map(|snapshot| &mut snapshot.config);
+        let entries =
+            snapshots.chain([&mut self.pending, &mut self.config]).flat_map(|config| config.iter_mut());
+        for (_, value) in entries.filter(|(key, _)| is_disk_key(key)) {
+            let disk = Disk::parse(value);
+            if disk.volume == old {
+                *value = Disk { volume: new.into(), ..disk }.to_string();
+            }
+        }
+    }
+
+    /// Refuses a change that was made against another state of the config.
+    pub fn check_digest(&self, kind: Kind, digest: Option<&str>) -> ApiResult<()> {
+        let stale = kind.pick(
+            "checksum mismatch (file change by other user?)",
+            "detected modified configuration - file changed by other user? Try again.",
+        );
+        ensure!(digest.is_none_or(|digest| digest == self.digest()), "{stale}");
+        Ok(())
+    }
 }
 
 /// The value of a drive or mount point key.
@@ -232,6 +265,11 @@ impl Disk {
     /// Whether it is a volume of the guest's own: no ISO, empty drive, bind mount or host device.
     pub fn is_image(&self) -> bool {
         self.storage().is_some() && !self.is_cdrom()
+    }
+
+    /// Proxmox destroys only the volumes that bear the guest's id.
+    pub fn belongs_to(&self, vmid: Vmid) -> bool {
+        self.is_image() && Volid(&self.volume).owner() == Some(vmid)
     }
 }
 

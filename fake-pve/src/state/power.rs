@@ -1,11 +1,11 @@
 //! Starting and stopping guests, as the workers do it.
 
-use super::State;
 use super::access::ROOT;
 use super::guest::{GuestRef, Kind, Power, disks};
 use super::node::NodeStatus;
 use super::values::{Props, key_index};
 use super::worker::Worker;
+use super::{Cluster, State};
 use crate::error::{ApiResult, ensure};
 
 impl State {
@@ -111,17 +111,11 @@ impl State {
             }
         }
     }
+}
 
-    fn apply_pending(&mut self, at: &GuestRef) -> ApiResult<()> {
-        let guest = self.guest_mut(at)?;
-        guest.config = guest.next_config();
-        guest.pending.clear();
-        guest.pending_delete.clear();
-        Ok(())
-    }
-
+impl Cluster {
     /// Whether the node has the volumes and bridges that `config` names.
-    fn check_hardware(&self, at: &GuestRef, config: &Props) -> ApiResult<()> {
+    pub(super) fn check_hardware(&self, at: &GuestRef, config: &Props) -> ApiResult<()> {
         for (_, disk) in disks(config).filter(|(key, _)| !key.starts_with("unused")) {
             let Some(storage) = disk.storage() else { continue };
             self.active_storage(&at.node, storage)?;

@@ -238,6 +238,11 @@ pub fn key_index(key: &str, prefix: &str) -> Option<u32> {
     digits.parse().ok().filter(|index: &u32| index.to_string() == digits)
 }
 
+/// `net` for `net3`.
+pub fn key_stem(key: &str) -> &str {
+    key.trim_end_matches(|c: char| c.is_ascii_digit())
+}
+
 pub fn sha1_hex(text: &str) -> String {
     hex::encode(ring::digest::digest(&ring::digest::SHA1_FOR_LEGACY_USE_ONLY, text.as_bytes()))
 }

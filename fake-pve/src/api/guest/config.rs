@@ -45,7 +45,8 @@ fn pending(state: &mut State, call: &Call) -> ApiResult {
     let pending = on_the_wire(call.kind(), &guest.pending);
     let keys: BTreeSet<_> = current.keys().chain(pending.keys()).filter(|key| *key != "lxc").collect();
     let rows = keys.into_iter().map(|key| {
-        let delete = guest.pending_delete.contains(key).then_some(1);
+        let delete =
+            guest.pending_delete.contains(key).then_some(1 + u8::from(guest.pending_erase.contains(key)));
         row! { "key": key, "value": current.get(key), "pending": pending.get(key), "delete": delete }
     });
     Ok(rows.collect())

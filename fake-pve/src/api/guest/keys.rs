@@ -4,6 +4,7 @@ use crate::api::param::{
     Param, alias, choice, flag, formatted, group, int, number, properties, storage, text,
 };
 use crate::state::values::Version::V9;
+use crate::state::values::key_stem;
 
 const COMMON: &[Param] = &[
     text("description").max_len(8192),
@@ -289,7 +290,7 @@ const MOUNT: &[Param] = &[
 
 /// The declaration of a config key, indexed or not.
 pub fn declaration(keys: &[Param], key: &str) -> Option<Param> {
-    let stem = key.trim_end_matches(|c: char| c.is_ascii_digit());
+    let stem = key_stem(key);
     let declares =
         |param: &&Param| param.name == key || (stem != key && param.name.strip_suffix("[n]") == Some(stem));
     keys.iter().find(declares).copied()

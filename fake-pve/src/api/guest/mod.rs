@@ -1,7 +1,18 @@
 //! `/nodes/{node}/qemu` and `/nodes/{node}/lxc`. A handler serves both kinds where they agree.
 
 pub mod agent;
+pub mod bulk;
+pub mod clone;
 pub mod config;
+pub mod create;
+pub mod destroy;
+pub mod disks;
+pub mod edit;
 mod keys;
+pub mod migrate;
 pub mod power;
+mod restore;
+mod rights;
+mod settings;
+pub mod snapshots;
 pub mod status;

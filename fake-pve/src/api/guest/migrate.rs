@@ -1,0 +1,150 @@
+//! Asking for a guest's migration, and asking what stands in its way.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Map, Value};
+
+use crate::api::param::{Param, choice, flag, formatted, group, int, node, number};
+use crate::api::{Call, Route, row};
+use crate::error::{ApiError, ApiResult, ensure};
+use crate::state::State;
+use crate::state::guest::{Guest, GuestRef, Kind, disks};
+use crate::state::migration::Migration;
+use crate::state::values::Version::V9;
+use crate::state::values::split_list;
+use crate::state::volumes::Volid;
+use crate::state::worker::Worker;
+
+const COMMON: &[Param] = &[node("target").required(), flag("online")];
+const MIGRATE: Route = Route::post("/nodes/{node}/qemu/{vmid}/migrate", migrate).needs_on_guest("VM.Migrate");
+const PRECONDITIONS: Route = Route::get("/nodes/{node}/qemu/{vmid}/migrate", preconditions)
+    .needs_on_guest("VM.Migrate")
+    .params(&[node("target")]);
+
+pub const ROUTES: &[Route] = &[
+    MIGRATE.params(&[
+        group(COMMON),
+        int("bwlimit").min(0),
+        flag("force"),
+        formatted("migration_network", "CIDR"),
+        choice("migration_type", "secure insecure"),
+        formatted("targetstorage", "storage-pair-list"),
+        flag("with-conntrack-state").only(V9),
+        flag("with-local-disks"),
+    ]),
+    MIGRATE.at("/nodes/{node}/lxc/{vmid}/migrate").params(&[
+        group(COMMON),
+        number("bwlimit").min(0),
+        flag("restart"),
+        formatted("target-storage", "storage-pair-list"),
+        int("timeout"),
+    ]),
+    PRECONDITIONS,
+    PRECONDITIONS.at("/nodes/{node}/lxc/{vmid}/migrate").only(V9),
+];
+
+fn migrate(state: &mut State, call: &Call) -> ApiResult {
+    check_target(state, call)?;
+    call.refuse_root_options(&["force", "migration_type", "migration_network"])?;
+    let plan = Migration {
+        target: call.given("target").into(),
+        online: call.flag("online"),
+        restart: call.flag("restart"),
+        with_local_disks: call.flag("with-local-disks"),
+        storage_map: call.given(call.kind().pick("targetstorage", "target-storage")).into(),
+    };
+    Ok(begin(state, &call.who, call.guest(), plan)?.into())
+}
+
+pub fn check_target(state: &State, call: &Call) -> ApiResult<()> {
+    let target = call.given("target");
+    if target == call.node() {
+        return Err(ApiError::parameter("target", "target is local node."));
+    }
+    state.check_quorum()?;
+    ensure!(state.nodes.contains_key(target), "no such cluster node '{target}'");
+    Ok(())
+}
+
+/// Gives the UPID of the migration, or of the request to the HA manager.
+pub fn begin(state: &mut State, who: &str, at: GuestRef, plan: Migration) -> ApiResult<String> {
+    let guest = state.guest(&at)?;
+    if at.kind == Kind::Qemu {
+        guest.check_unlocked(at.kind)?;
+    }
+    let refusal = at.kind.pick("VM without --online", "container without --online or --restart");
+    ensure!(!guest.is_running() || plan.online || plan.restart, "can't migrate running {refusal}");
+    for storage in
+        split_list(&plan.storage_map).filter_map(|pair| pair.rsplit(':').next()).filter(|id| *id != "1")
+    {
+        state.require(who, &format!("/storage/{storage}"), "Datastore.AllocateSpace")?;
+        if !state.storage_config(storage)?.holds(at.kind.content()) {
+            let name = at.kind.pick("targetstorage", "target-storage");
+            return Err(ApiError::parameter(name, format!("storage '{storage}' does not support vm images")));
+        }
+    }
+    if let Some(storage) = missing_storages(state, guest, &plan).first().filter(|_| at.kind == Kind::Qemu) {
+        return Err(ApiError::failed(format!(
+            "storage '{storage}' is not available on node '{}'",
+            plan.target
+        )));
+    }
+    if state.managed_by_ha(at.kind, at.vmid).is_none() {
+        return Ok(state.spawn_migration(who, at, plan));
+    }
+    Ok(state.spawn(Worker::new(&at.node, who, "hamigrate", at.vmid), move |state, log| {
+        log.line(format!("Requesting HA migration for {at} to node {}", plan.target));
+        state.request_ha_migration(at, plan.target)
+    }))
+}
+
+fn preconditions(state: &mut State, call: &Call) -> ApiResult {
+    let guest = state.guest(&call.guest())?;
+    if call.contains_key("target") {
+        check_target(state, call)?;
+    }
+    let (mut allowed, mut refused) = (Vec::new(), Map::new());
+    for node in state.nodes.keys().filter(|node| *node != call.node()) {
+        let missing =
+            missing_storages(state, guest, &Migration { target: node.clone(), ..Migration::default() });
+        if missing.is_empty() || call.kind() == Kind::Lxc {
+            allowed.push(node);
+        } else {
+            refused.insert(node.clone(), row! { "unavailable_storages": missing });
+        }
+    }
+    let running = u8::from(guest.is_running());
+    if call.kind() == Kind::Lxc {
+        return Ok(row! { "running": running, "allowed-nodes": allowed, "not-allowed-nodes": refused });
+    }
+    // PVE 8 works out the nodes only for a stopped VM.
+    let lists_nodes = state.version == V9 || !guest.is_running();
+    Ok(row! {
+        "running": running, "local_disks": local_disk_rows(state, guest), "local_resources": guest.local_devices(),
+        "allowed_nodes": lists_nodes.then_some(allowed), "not_allowed_nodes": lists_nodes.then_some(refused),
+        "mapped-resources": [], "mapped-resource-info": {}, "has-dbus-vmstate": (state.version == V9).then_some(1),
+    })
+}
+
+fn local_disk_rows(state: &State, guest: &Guest) -> Value {
+    let rows = state.local_disks(guest).into_iter().map(|disk| {
+        let key = disks(&guest.config).find(|(_, own)| own.volume == disk.volume).map(|(key, _)| key);
+        row! {
+            "volid": disk.volume, "drivename": key, "size": disk.size(), "shared": 0,
+            "cdrom": u8::from(disk.is_cdrom() || disk.is_cloud_init()),
+            "is_unused": u8::from(key.is_some_and(|key| key.starts_with("unused"))),
+        }
+    });
+    rows.collect()
+}
+
+/// The storages that the guest would need on the target, and that are not configured there.
+fn missing_storages(state: &State, guest: &Guest, plan: &Migration) -> BTreeSet<String> {
+    let needed = guest.volumes().into_keys().map(|volid| {
+        let own = Volid(&volid).storage();
+        if state.is_shared(own) { own } else { plan.storage_for(own) }.to_owned()
+    });
+    needed
+        .filter(|id| !state.storage.get(id).is_some_and(|storage| storage.is_enabled_on(&plan.target)))
+        .collect()
+}

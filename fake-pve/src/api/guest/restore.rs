@@ -1,0 +1,135 @@
+//! Restoring a backup, as a new guest or over an existing one.
+
+use super::create::{check_id_is_free, commission};
+use super::rights::Rights;
+use super::settings;
+use crate::api::Call;
+use crate::error::{ApiResult, ensure};
+use crate::state::State;
+use crate::state::guest::{Disk, Guest, GuestRef, Kind, disks};
+use crate::state::values::{Props, key_stem};
+use crate::state::volumes::Volid;
+
+pub fn restore(state: &mut State, call: &Call) -> ApiResult {
+    let at = call.guest();
+    let context = format!("unable to restore {at}");
+    let rights = Rights::new(state, call, &at);
+    let replaced = state.guest(&at).ok().filter(|_| call.flag("force"));
+    if replaced.is_none() || !state.allows(&call.who, &at.acl_path(), "VM.Backup") {
+        rights.allocate()?;
+    }
+    let archive = archive(call);
+    rights.read_volume(archive)?;
+    ensure!(
+        Volid(archive).folder() == Some("backup"),
+        "unable to use volume {archive} - content type needs to be 'backup'"
+    );
+    let overrides = settings::requested(state, call)?;
+    rights.set(&overrides, call.flag_or("unprivileged", true))?;
+    let default_storage = (at.kind == Kind::Lxc && !overrides.contains_key("rootfs")).then_some("local");
+    if let Some(storage) = call.text("storage").or(default_storage) {
+        rights.put_disks_on(storage)?;
+    }
+    if let Some(guest) = replaced {
+        guest.check_unlocked(at.kind).map_err(|locked| locked.prefixed(&format!("{context} - ")))?;
+        guest.check_unprotected(&context)?;
+        let running =
+            at.kind.pick(format!("{context} - vm is running"), "can't overwrite running container".into());
+        ensure!(!guest.is_running(), "{running}");
+    } else {
+        check_id_is_free(state, &at)
+            .map_err(|taken| taken.prefixed(at.kind.pick(&format!("{context} - "), "")))?;
+        state.reserve(&at);
+    }
+    let (worker, call) =
+        (call.guest_worker("qmrestore", "vzrestore").locking(at.vmid, "create"), call.clone());
+    let upid = state.spawn(worker, move |state, _| {
+        unpack(state, &call, overrides).map_err(|cause| cause.prefixed(&format!("{context} - ")))?;
+        commission(state, &call)
+    });
+    Ok(upid.into())
+}
+
+fn archive(call: &Call) -> &str {
+    call.given(call.kind().pick("archive", "ostemplate"))
+}
+
+fn unpack(state: &mut State, call: &Call, mut overrides: Props) -> ApiResult<()> {
+    let at = call.guest();
+    let mut config = saved_config(state, call)?;
+    config.retain(|key, _| !overrides.contains_key(key));
+    let rights = Rights::new(state, call, &at);
+    rights.use_bridges(&config)?;
+    let mut images = Vec::new();
+    for (key, disk) in disks(&config).filter(|(_, disk)| disk.is_image()) {
+        let usual = at.kind.pick(Volid(&disk.volume).storage(), "local");
+        let storage = call.text("storage").unwrap_or(usual).to_owned();
+        rights.fill_storage(&storage)?;
+        state.disk_storage(&at, &storage)?;
+        images.push((key.to_owned(), disk, storage));
+    }
+    let spared = clear(state, &at, |key| config.contains_key(key) || overrides.contains_key(key))?;
+    for (key, disk, storage) in images {
+        config.set(&key, state.allocate_like(&at, &disk, &storage, None)?);
+    }
+    if call.flag("unique") {
+        settings::renew_identity(state, &at, &mut config);
+    }
+    settings::create_disks(state, &at, &mut overrides)?;
+    config.extend(overrides.0);
+    state.guest_mut(&at)?.config = config;
+    spared.iter().try_for_each(|disk| state.release_disk(&at, disk))
+}
+
+/// The config in the archive, less what a backup does not hold.
+fn saved_config(state: &State, call: &Call) -> ApiResult<Props> {
+    let (at, archive) = (call.guest(), archive(call));
+    let mut config = state.readable_volume(&at.node, archive)?.config.clone();
+    let saved_kind = Volid(archive).backup().map(|(kind, ..)| kind);
+    ensure!(
+        saved_kind == Some(at.kind),
+        "ERROR: couldn't determine format and compression type of '{archive}'"
+    );
+    // A cluster file may list the backup of a guest that is gone, and say nothing of its content.
+    if config.is_empty() {
+        let storage = state.storage.iter().find(|(_, storage)| storage.holds(at.kind.content()));
+        let storage = storage.map_or("local", |(id, _)| id);
+        config.set(at.kind.pick("scsi0", "rootfs"), format!("{storage}:vm-{}-disk-0,size=8G", at.vmid));
+    }
+    config.retain(|key, value| match key_stem(key) {
+        "lock" | "parent" | "unused" | "vmstate" => false,
+        "ide" | "sata" | "scsi" | "virtio" => {
+            let options = Disk::parse(value).options;
+            !options.contains_key("backup") || options.flag("backup")
+        }
+        _ => true,
+    });
+    Ok(config)
+}
+
+/// Erases what the restore replaces. Gives the rest: a VM's disks under keys that the backup lacks.
+fn clear(state: &mut State, at: &GuestRef, is_restored: impl Fn(&str) -> bool) -> ApiResult<Vec<Disk>> {
+    let guest = state.guest_mut(at)?;
+    let blank = Guest {
+        node: at.node.clone(),
+        pool: guest.pool.clone(),
+        ip: guest.ip.clone(),
+        firewall: guest.firewall.clone(),
+        ..Guest::default()
+    };
+    let old = std::mem::replace(guest, blank);
+    let replaced: Vec<_> =
+        disks(&old.config).filter(|(key, _)| is_restored(key)).map(|(_, disk)| disk.volume).collect();
+    let own = old.volumes().into_values().filter(|disk| disk.belongs_to(at.vmid));
+    let (erased, spared): (Vec<_>, Vec<_>) = own.partition(|disk| {
+        at.kind == Kind::Lxc
+            || disk.is_cloud_init()
+            || disk.volume.contains("-state-")
+            || replaced.contains(&disk.volume)
+    });
+    for disk in erased {
+        let place = state.place(&at.node, &disk.volume);
+        state.volumes.erase(place, &disk.volume);
+    }
+    Ok(spared)
+}

@@ -1,0 +1,171 @@
+//! The privileges that a config needs beyond those of its route: by key, by storage and by bridge.
+
+use super::settings::new_disk_size;
+use crate::api::Call;
+use crate::error::{ApiError, ApiResult, ensure};
+use crate::state::State;
+use crate::state::guest::{Disk, GuestRef, Kind, is_disk_key};
+use crate::state::pending::is_cloud_init_key;
+use crate::state::values::{Props, key_stem};
+use crate::state::volumes::Volid;
+
+/// What the caller may do to one guest.
+pub struct Rights<'a> {
+    state: &'a State,
+    who: &'a str,
+    at: &'a GuestRef,
+    /// Stands in for a guest that is about to join it.
+    pool: Option<&'a str>,
+}
+
+impl<'a> Rights<'a> {
+    pub fn new(state: &'a State, call: &'a Call, at: &'a GuestRef) -> Self {
+        Self { state, who: &call.who, at, pool: call.text("pool") }
+    }
+
+    /// Whether the caller may make the guest, in a pool that exists.
+    pub fn allocate(&self) -> ApiResult<()> {
+        self.on_guest("VM.Allocate").map_err(|_| ApiError::new(403, "Permission check failed"))?;
+        self.pool.map_or(Ok(()), |pool| {
+            ensure!(self.state.pools.contains_key(pool), "pool '{pool}' does not exist");
+            Ok(())
+        })
+    }
+
+    /// Each setting, and all that it refers to.
+    pub fn set(&self, settings: &Props, unprivileged: bool) -> ApiResult<()> {
+        for (key, value) in settings.iter() {
+            self.touch(key, value, unprivileged)?;
+            if is_disk_key(key) {
+                self.use_disk(key, &Disk::parse(value))?;
+            }
+        }
+        self.use_bridges(settings)
+    }
+
+    /// Setting `key` to `value`, or deleting it while it has that value.
+    pub fn touch(&self, key: &str, value: &str, unprivileged: bool) -> ApiResult<()> {
+        if key == "startup" {
+            self.state.require(self.who, "/", "Sys.Modify")?;
+        }
+        let needed = match self.at.kind {
+            Kind::Qemu => vm_privileges(key, value)?,
+            Kind::Lxc => container_privileges(key, value, unprivileged)?,
+        };
+        needed.iter().try_for_each(|privileges| self.on_guest(privileges))
+    }
+
+    pub fn use_bridges(&self, config: &Props) -> ApiResult<()> {
+        for (_, nic) in config.iter().filter(|(key, _)| key_stem(key) == "net") {
+            let nic = Props::parse(nic, "model");
+            let Some(bridge) = nic.text("bridge") else { continue };
+            let zone = self.state.sdn.vnets.get(bridge).and_then(|vnet| vnet.text("zone"));
+            let vlan = nic.text("tag").map(|tag| format!("/{tag}")).unwrap_or_default();
+            let path = format!("/sdn/zones/{}/{bridge}{vlan}", zone.unwrap_or("localnetwork"));
+            self.state.require(self.who, &path, "SDN.Use")?;
+        }
+        Ok(())
+    }
+
+    pub fn fill_storage(&self, storage: &str) -> ApiResult<()> {
+        self.state.require(self.who, &format!("/storage/{storage}"), "Datastore.AllocateSpace")
+    }
+
+    /// Also that the storage is meant for such disks.
+    pub fn put_disks_on(&self, storage: &str) -> ApiResult<()> {
+        self.fill_storage(storage)?;
+        if self.state.storage_config(storage)?.holds(self.at.kind.content()) {
+            return Ok(());
+        }
+        let what = self.at.kind.pick("vm images", "container directories");
+        Err(ApiError::parameter("storage", format!("storage '{storage}' does not support {what}")))
+    }
+
+    pub fn read_volume(&self, volid: &str) -> ApiResult<()> {
+        self.state.check_volume_access(self.who, volid, Some(self.at.vmid))
+    }
+
+    fn use_disk(&self, key: &str, disk: &Disk) -> ApiResult<()> {
+        if let Some(source) = disk.options.text("import-from") {
+            if new_disk_size(disk).is_none_or(|size| size.0 > 0) {
+                let syntax =
+                    "'import-from' requires special syntax - use <storage ID>:0,import-from=<source>";
+                return Err(ApiError::parameter(key, syntax));
+            }
+            if let Some(content) = Volid(source).folder().filter(|content| *content != "import") {
+                let problem =
+                    format!("{source} has wrong type '{content}' - needs to be 'images' or 'import'");
+                return Err(ApiError::parameter(key, problem));
+            }
+            self.read_volume(source)?;
+        }
+        match disk.storage() {
+            Some(storage) if new_disk_size(disk).is_some() || disk.is_cloud_init() => {
+                self.put_disks_on(storage)
+            }
+            None if disk.volume == "none" => Ok(()),
+            None if disk.volume == "cdrom" => self.state.require(self.who, "/", "Sys.Console"),
+            _ => self.read_volume(&disk.volume),
+        }
+    }
+
+    fn on_guest(&self, privileges: &str) -> ApiResult<()> {
+        let by_pool = |pool| self.state.require(self.who, &format!("/pool/{pool}"), privileges).is_ok();
+        if self.pool.is_some_and(by_pool) {
+            return Ok(());
+        }
+        self.state.require(self.who, &self.at.acl_path(), privileges)
+    }
+}
+
+/// All of these are needed; `|` separates alternatives.
+fn vm_privileges(key: &str, value: &str) -> ApiResult<&'static [&'static str]> {
+    let disk = Disk::parse(value);
+    Ok(match key_stem(key) {
+        "vmstate" => &["VM.Config.Disk", "VM.PowerMgmt"],
+        _ if is_disk_key(key) && disk.is_cloud_init() => &["VM.Config.Cloudinit", "VM.Config.CDROM"],
+        _ if is_disk_key(key) && disk.is_cdrom() => &["VM.Config.CDROM"],
+        _ if is_disk_key(key) => &["VM.Config.Disk"],
+        "boot" | "bootdisk" | "vmstatestorage" | "virtiofs" => &["VM.Config.Disk"],
+        "cores" | "cpu" | "cpulimit" | "cpuunits" | "numa" | "smp" | "sockets" | "vcpus" => {
+            &["VM.Config.CPU"]
+        }
+        "memory" | "balloon" | "shares" | "allow-ksm" => &["VM.Config.Memory"],
+        "net" => &["VM.Config.Network"],
+        "freeze" => &["VM.PowerMgmt"],
+        stem if is_cloud_init_key(stem) => &["VM.Config.Cloudinit|VM.Config.Network"],
+        "serial" | "usb" | "hostpci" => {
+            let harmless = value == "socket" || value.contains("spice") || value.contains("mapping=");
+            let devices = if key.starts_with("hostpci") { "non-mapped" } else { "real" };
+            ensure!(harmless, "only root can set '{key}' config for {devices} devices");
+            &["VM.Config.HWType"]
+        }
+        "acpi" | "audio" | "hotplug" | "kvm" | "machine" | "rng" | "scsihw" | "smbios" | "tablet" | "vga"
+        | "watchdog" => &["VM.Config.HWType"],
+        "agent" | "autostart" | "bios" | "description" | "keyboard" | "localtime" | "migrate_downtime"
+        | "migrate_speed" | "name" | "onboot" | "ostype" | "protection" | "reboot" | "startdate"
+        | "startup" | "tags" | "tdf" | "template" => &["VM.Config.Options"],
+        _ => return Err(ApiError::failed(format!("only root can set '{key}' config"))),
+    })
+}
+
+fn container_privileges(key: &str, value: &str, unprivileged: bool) -> ApiResult<&'static [&'static str]> {
+    let root_only = |what: &str| Err(ApiError::forbidden(&format!("{what} is only allowed for root@pam")));
+    Ok(match key_stem(key) {
+        "cores" | "cpulimit" | "cpuunits" => &["VM.Config.CPU"],
+        "memory" | "swap" => &["VM.Config.Memory"],
+        "rootfs" | "mp" if Disk::parse(value).storage().is_none() => {
+            return root_only("mount point type bind");
+        }
+        "rootfs" | "mp" | "unused" => &["VM.Config.Disk"],
+        "net" | "nameserver" | "searchdomain" | "hostname" => &["VM.Config.Network"],
+        "dev" => return root_only("configuring device passthrough"),
+        "hookscript" => return root_only("changing the hookscript"),
+        "features" if !unprivileged => return root_only("changing feature flags for privileged container"),
+        "features" if Props::parse(value, "").keys().any(|feature| feature != "nesting") => {
+            return root_only("changing feature flags (except nesting)");
+        }
+        "features" => &["VM.Allocate"],
+        _ => &["VM.Config.Options"],
+    })
+}

@@ -1,0 +1,167 @@
+//! Putting pending config changes in force, and what that does to the disks that they displace.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::Cluster;
+use super::guest::{Disk, Guest, GuestRef, disks, is_disk_key};
+use super::values::{Props, key_stem, split_list};
+use super::volumes::Volid;
+use crate::error::{ApiResult, ensure};
+
+impl Cluster {
+    /// For a guest that is not running.
+    pub fn apply_pending(&mut self, at: &GuestRef) -> ApiResult<()> {
+        self.guest(at)?.pending_keys().iter().try_for_each(|key| self.apply_change(at, key))
+    }
+
+    /// Applies what a running guest can take, and gives the cause of each change that failed, by key.
+    pub fn hot_plug(&mut self, at: &GuestRef) -> ApiResult<BTreeMap<String, String>> {
+        let mut failures = BTreeMap::new();
+        for key in self.guest(at)?.pending_keys() {
+            let guest = self.guest(at)?;
+            if !at.kind.pick(vm_takes(guest, &key), container_takes(guest, &key)) {
+                continue;
+            }
+            let device = guest.pending.get_key_value(&key).into_iter().collect();
+            let outcome = self.check_hardware(at, &device).and_then(|()| self.apply_change(at, &key));
+            if let Err(cause) = outcome {
+                let context = at.kind.pick("hotplug problem - ".into(), format!("unable to hotplug {key}: "));
+                failures.insert(key, format!("{context}{cause}"));
+            }
+        }
+        Ok(failures)
+    }
+
+    /// Forgets a pending change. A disk that was made for it stays, as an unused one.
+    pub fn revert_change(&mut self, at: &GuestRef, key: &str) -> ApiResult<()> {
+        let guest = self.guest_mut(at)?;
+        guest.pending_delete.remove(key);
+        guest.pending_erase.remove(key);
+        let dropped = guest.pending.remove(key).filter(|_| is_disk_key(key));
+        dropped.map_or(Ok(()), |value| self.release_disk(at, &Disk::parse(&value)))
+    }
+
+    /// Removes a disk's key and destroys its volume, if that is the guest's own.
+    pub fn erase_disk(&mut self, at: &GuestRef, key: &str) -> ApiResult<()> {
+        let mut without = self.guest(at)?.clone();
+        let disk = Disk::parse(&without.config.remove(key).unwrap_or_default());
+        if disk.belongs_to(at.vmid) {
+            let volid = &disk.volume;
+            ensure!(
+                disk.is_cloud_init() || !without.volumes().contains_key(volid),
+                "unable to delete '{volid}' - volume is still in use (snapshot?)"
+            );
+            self.erase_volume(&at.node, volid)?;
+        }
+        *self.guest_mut(at)? = without;
+        Ok(())
+    }
+
+    /// Lists a disk that left its key as unused, unless another key holds it. A cloud-init drive just goes.
+    pub fn release_disk(&mut self, at: &GuestRef, disk: &Disk) -> ApiResult<()> {
+        let guest = self.guest_mut(at)?;
+        let held =
+            disks(&guest.config).chain(disks(&guest.pending)).any(|(_, own)| own.volume == disk.volume);
+        if held || !disk.belongs_to(at.vmid) {
+            return Ok(());
+        }
+        if disk.is_cloud_init() {
+            return self.erase_volume(&at.node, &disk.volume);
+        }
+        let mut slots = (0..=guest.config.len()).map(|index| format!("unused{index}"));
+        let free = slots.find(|key| !guest.config.contains_key(key)).unwrap_or_default();
+        guest.config.set(&free, &disk.volume);
+        Ok(())
+    }
+
+    fn erase_volume(&mut self, node: &str, volid: &str) -> ApiResult<()> {
+        self.active_storage(node, Volid(volid).storage())?;
+        let place = self.place(node, volid);
+        self.volumes.erase(place, volid);
+        Ok(())
+    }
+
+    fn apply_change(&mut self, at: &GuestRef, key: &str) -> ApiResult<()> {
+        if self.guest(at)?.pending_erase.contains(key) {
+            self.erase_disk(at, key)?;
+        }
+        let guest = self.guest_mut(at)?;
+        guest.pending_delete.remove(key);
+        guest.pending_erase.remove(key);
+        let old = guest.config.remove(key);
+        if let Some(value) = guest.pending.remove(key) {
+            if is_disk_key(key) {
+                let attached = Disk::parse(&value).volume;
+                guest.config.retain(|key, volume| key_stem(key) != "unused" || *volume != attached);
+            }
+            guest.config.set(key, value);
+        }
+        old.filter(|_| is_disk_key(key)).map_or(Ok(()), |old| self.release_disk(at, &Disk::parse(&old)))
+    }
+}
+
+impl Guest {
+    fn pending_keys(&self) -> BTreeSet<String> {
+        self.pending.keys().chain(&self.pending_delete).cloned().collect()
+    }
+}
+
+/// Whether the pending change of `key` applies while the VM runs.
+fn vm_takes(guest: &Guest, key: &str) -> bool {
+    let (old, new) = (guest.config.text(key), guest.pending.text(key));
+    let allows = |hotplug: Option<&str>, feature: &str| {
+        let features = hotplug.filter(|features| *features != "1").unwrap_or("network,disk,usb");
+        split_list(features).any(|allowed| allowed == feature)
+    };
+    let plugs = |feature| allows(guest.config.text("hotplug"), feature);
+    let swaps_medium =
+        [old, new].iter().all(|drive| drive.is_some_and(|drive| drive.contains("media=cdrom")));
+    match key_stem(key) {
+        "name" | "description" | "tags" | "onboot" | "protection" | "startup" | "shares" | "cpulimit"
+        | "cpuunits" | "vmstatestorage" | "migrate_speed" | "migrate_downtime" | "unused" => true,
+        stem if is_cloud_init_key(stem) => true,
+        "hotplug" => ["cpu", "memory"].iter().all(|feature| allows(old, feature) == allows(new, feature)),
+        "balloon" => (old == Some("0")) == (new == Some("0")),
+        "memory" => plugs("memory"),
+        "vcpus" => plugs("cpu"),
+        "tablet" | "usb" => plugs("usb"),
+        "net" => plugs("network") || old.zip(new).is_some_and(|(old, new)| card(old) == card(new)),
+        "ide" | "sata" => swaps_medium,
+        "scsi" | "virtio" => {
+            let same_volume =
+                old.zip(new).filter(|(old, new)| Disk::parse(old).volume == Disk::parse(new).volume);
+            match same_volume {
+                Some((old, new)) => fixed_options(old) == fixed_options(new),
+                None => swaps_medium || plugs("disk"),
+            }
+        }
+        _ => false,
+    }
+}
+
+fn container_takes(guest: &Guest, key: &str) -> bool {
+    match key_stem(key) {
+        "hostname" | "description" | "tags" | "onboot" | "protection" | "startup" | "lock" | "cores"
+        | "cpulimit" | "cpuunits" | "memory" | "swap" | "net" | "unused" => true,
+        "mp" => !guest.config.contains_key(key),
+        _ => false,
+    }
+}
+
+/// A VM's NIC is written with its model and MAC first.
+fn card(nic: &str) -> Option<&str> {
+    nic.split(',').next()
+}
+
+/// The options of a drive that QEMU reads only when it starts.
+fn fixed_options(drive: &str) -> Props {
+    let mut options = Disk::parse(drive).options;
+    options.retain(|key, _| {
+        matches!(key.as_str(), "aio" | "cache" | "discard" | "iothread" | "queues" | "ro" | "ssd")
+    });
+    options
+}
+
+pub fn is_cloud_init_key(stem: &str) -> bool {
+    stem.starts_with("ci") || matches!(stem, "ipconfig" | "nameserver" | "searchdomain" | "sshkeys")
+}
