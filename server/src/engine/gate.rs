@@ -154,6 +154,7 @@ mod tests {
         assert_eq!(range("restore_backup"), (Tier::Write, Tier::Destructive, true));
         assert_eq!(range("destroy_resource"), (Tier::Destructive, Tier::Destructive, true));
         assert_eq!(tool("restore_backup").destructive_when(), Some("`force` is true"));
+        assert!(tool("status").in_core && !tool("move_disk").in_core);
     }
 
     #[test]

@@ -143,7 +143,6 @@ async fn bad_configuration_exits_2_and_names_the_variable_and_its_form() -> Resu
         ("PROXMOX_CA_FILE", env!("CARGO_MANIFEST_PATH"), "PEM"),
         ("PROXMOX_TLS_FINGERPRINT", "AB:CD", "32 pairs"),
         ("PROXMOX_TIMEOUT", "soon", "seconds"),
-        ("PROXMOX_ENABLE_DESTRUCTIVE", "please", "true"),
         ("PROXMOX_READ_ONLY", "ture", "true"),
         ("PROXMOX_TOOLSETS", "core,firewal", "firewall"),
         ("PROXMOX_TOOLSETS", ",", "no items"),
@@ -162,6 +161,17 @@ async fn bad_configuration_exits_2_and_names_the_variable_and_its_form() -> Resu
         holds_no_secret(&message, &rig.secret())?;
     }
     assert!(rig.pve.take_journal().is_empty());
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_mistyped_permission_stays_off_and_says_so() -> Result<()> {
+    let mut command = server(&BTreeMap::new());
+    command.arg("--demo").env("PROXMOX_ENABLE_DESTRUCTIVE", "please");
+    let mut client = Client::connect(&mut command, Generation::Handshake).await?;
+    let destroy = Call::example("proxmox_destroy_resource").confirmed();
+    assert_eq!(client.call(&destroy).await?["code"], "DESTRUCTIVE_ENV_REQUIRED");
+    assert!(String::from_utf8(client.leave().await?.stderr)?.contains("PROXMOX_ENABLE_DESTRUCTIVE"));
     Ok(())
 }
 
