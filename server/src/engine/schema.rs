@@ -93,6 +93,7 @@ fn plain(property: &Value) -> Value {
     for key in ["type", "enum", "items", "minimum", "maximum", "default", "description"] {
         result[key] = match (key, &property[key]) {
             (_, Value::Null) => continue,
+            ("description", text) if *text == "" => continue,
             ("type", Value::Array(types)) => types.iter().find(is_present).cloned().unwrap_or_default(),
             ("enum", Value::Array(names)) => names.iter().filter(is_present).cloned().collect(),
             ("items", items) => json!({ "type": plain(items)["type"] }),

@@ -1,5 +1,6 @@
 //! The one list of tools.
 
+mod backups;
 mod cluster;
 mod common;
 mod config;
@@ -72,5 +73,10 @@ pub static ALL: &[Tool] = &[
     Tool::change::<snapshots::RollbackSnapshot>().core(),
     Tool::change::<snapshots::DeleteSnapshot>().core(),
     // backups
+    Tool::query::<backups::ListBackups>().core(),
+    Tool::change::<backups::RunBackup>().core(),
+    Tool::query::<backups::ListBackupJobs>(),
+    Tool::change::<backups::CreateBackupJob>(),
+    Tool::change::<backups::DeleteBackupJob>(),
     Tool::change::<provision::RestoreBackup>().core(),
 ];

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::prelude::*;
-use crate::ids::Tag;
+use crate::{engine::Node, ids::Tag};
 
 #[derive(Default, Deserialize, JsonSchema)]
 pub struct GuestFilter {
@@ -32,26 +32,13 @@ impl GuestFilter {
     /// The matching rows of `/cluster/resources`, by VMID. Warns where the list may be short or stale.
     pub async fn rows(&self, pve: &Reader) -> Result<Vec<Value>> {
         let (mut rows, nodes) = tokio::try_join!(pve.guest_rows(), pve.nodes())?;
-        if let Some(node) = self.node.as_ref().filter(|node| nodes.iter().all(|known| known.name != **node)) {
-            let known: Vec<_> = nodes.iter().map(|known| &*known.name).collect();
-            return Err(Error::input(format!("`node`: there is no node {node}, only {}.", known.join(", "))));
-        }
+        self.node.iter().try_for_each(|node| require_node(&nodes, "node", node))?;
         if rows.is_empty()
             && let Some(remedy) = pve.missing_privilege("/vms", "VM.Audit").await
         {
             pve.warn(format!("Guests may be hidden. {remedy}"));
         }
-        let offline: BTreeSet<&str> =
-            nodes.iter().filter(|node| !node.online).map(|node| &*node.name).collect();
-        for node in &offline {
-            pve.warn(format!("Node {node} is offline, so the status of its guests is unknown."));
-        }
-        // Proxmox goes on showing a dead node's guests as they last were, for five minutes.
-        for row in
-            rows.iter_mut().filter(|row| offline.contains(row.text("node")) && row["status"] != "unknown")
-        {
-            row["last_status"] = std::mem::replace(&mut row["status"], "unknown".into());
-        }
+        doubt_offline_guests(pve, &mut rows, &nodes);
         rows.retain(|row| self.matches(row));
         if let Some(pool) = self.pool.as_ref().filter(|_| rows.is_empty())
             && let Some(remedy) = pve.missing_privilege(&format!("/pool/{pool}"), "Pool.Audit").await
@@ -71,4 +58,27 @@ impl GuestFilter {
                 .as_ref()
                 .is_none_or(|name| row.text("name").to_lowercase().contains(&name.trim().to_lowercase()))
     }
+}
+
+/// Fails unless the node that `argument` names is one of `nodes`.
+pub fn require_node(nodes: &[Node], argument: &str, name: &NodeName) -> Result<()> {
+    if nodes.iter().any(|node| node.name == *name) {
+        return Ok(());
+    }
+    let known: Vec<_> = nodes.iter().map(|node| &*node.name).collect();
+    Err(Error::input(format!("`{argument}`: there is no node {name}, only {}.", known.join(", "))))
+}
+
+pub fn doubt_offline_guests(pve: &Reader, rows: &mut [Value], nodes: &[Node]) {
+        let offline: BTreeSet<&str> =
+            nodes.iter().filter(|node| !node.online).map(|node| &*node.name).collect();
+        for node in &offline {
+            pve.warn(format!("Node {node} is offline, so the status of its guests is unknown."));
+        }
+        // Proxmox goes on showing a dead node's guests as they last were, for five minutes.
+        for row in
+            rows.iter_mut().filter(|row| offline.contains(row.text("node")) && row["status"] != "unknown")
+        {
+            row["last_status"] = std::mem::replace(&mut row["status"], "unknown".into());
+        }
 }

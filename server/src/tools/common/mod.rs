@@ -1,11 +1,19 @@
 //! What tools of several domains share.
 
+mod content;
 mod filter;
+mod list;
+mod sight;
+mod text;
 mod free_form;
 mod placement;
 mod size;
 
-pub use filter::GuestFilter;
+pub use content::{ContentFilter, Holding};
+pub use filter::{GuestFilter, require_node};
+pub use list::List;
+pub use sight::{GuestVolumes, hidden_storages};
+pub use text::{Comment, Schedule};
 pub use free_form::FreeForm;
 pub use placement::{choose_node, node_storage};
 pub use size::{DiskSize, Gibibytes};
@@ -16,7 +24,7 @@ pub mod prelude {
     pub use serde::Deserialize;
     pub use serde_json::{Value, json};
 
-    pub use super::{listing, yes};
+    pub use super::{listing, merged, word, yes};
     pub(crate) use crate::engine::api;
     pub use crate::{
         engine::{Change, Gate, Plan, Query, Reader, Step, Toolset},
@@ -31,6 +39,19 @@ pub fn listing(key: &str, rows: Vec<serde_json::Value>) -> serde_json::Value {
     let mut reply = serde_json::json!({ "count": rows.len() });
     reply[key] = rows.into();
     reply
+}
+
+/// The keys of `first`, then those of `second`.
+pub fn merged(mut first: serde_json::Value, second: serde_json::Value) -> serde_json::Value {
+    if let (Some(first), serde_json::Value::Object(second)) = (first.as_object_mut(), second) {
+        first.extend(second);
+    }
+    first
+}
+
+/// A choice among an argument's words, as it was written.
+pub fn word(choice: impl serde::Serialize) -> String {
+    serde_json::json!(choice).as_str().unwrap_or_default().to_owned()
 }
 
 /// For `#[serde(default = "yes")]`.

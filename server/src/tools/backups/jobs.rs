@@ -1,0 +1,143 @@
+//! Scheduled backups.
+
+use super::{Destination, Mode};
+use crate::{
+    engine::{Endpoint, Param, Target},
+    ids::text_id,
+    pve::split_list,
+    tools::common::{Comment, List, Schedule, prelude::*},
+};
+
+text_id!(JobId, about: "From proxmox_list_backup_jobs.",
+    expected: "a backup job's id, as proxmox_list_backup_jobs gives it",
+    pattern: r"\w[\w.:-]{0,49}");
+
+/// Lists scheduled backup jobs.
+#[derive(Deserialize, JsonSchema)]
+pub struct ListBackupJobs {}
+
+impl Query for ListBackupJobs {
+    const NAME: &str = "proxmox_list_backup_jobs";
+    const TOOLSET: Toolset = Toolset::Backups;
+    const EXAMPLE: &str = "{}";
+    const LISTS: &[&str] = &["jobs"];
+
+    async fn answer(self, pve: &Reader) -> Result<Value> {
+        Ok(listing("jobs", pve.rows(api!["cluster", "backup"], &["id"]).await?))
+    }
+}
+
+#[derive(Clone, Copy, Default, Deserialize, serde::Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Compression {
+    #[default]
+    Zstd,
+    Gzip,
+    Lzo,
+    #[serde(rename = "0")]
+    None,
+}
+
+/// Schedules backups of one of `all`, `vmid` or `pool`. Without `prune` it keeps every backup, and so fills the storage.
+#[derive(Deserialize, JsonSchema)]
+pub struct CreateBackupJob {
+    schedule: Schedule,
+    storage: StorageId,
+    all: Option<bool>,
+    /// Such as 100,101.
+    #[serde(default)]
+    vmid: List<Vmid>,
+    pool: Option<PoolId>,
+    #[serde(default)]
+    mode: Mode,
+    #[serde(default)]
+    compress: Compression,
+    #[serde(default = "yes")]
+    enabled: bool,
+    #[serde(default)]
+    mailto: List<String>,
+    comment: Option<Comment>,
+    /// Apply the storage's retention.
+    #[serde(default)]
+    prune: bool,
+}
+
+impl Change for CreateBackupJob {
+    const NAME: &str = "proxmox_create_backup_job";
+    const TOOLSET: Toolset = Toolset::Backups;
+    const GATE: Gate<Self> = Gate::DestructiveIf("`prune` is true", |job| job.prune);
+    const EXAMPLE: &str = r#"{"schedule": "sun 04:00", "storage": "pbs", "pool": "prod"}"#;
+
+    async fn plan(self, pve: &Reader) -> Result<Plan> {
+        let all = self.all == Some(true);
+        let whom = match (all, self.vmid.text(), &self.pool) {
+            (true, None, None) => "all guests".to_owned(),
+            (false, Some(vmids), None) => format!("guests {vmids}"),
+            (false, None, Some(pool)) => format!("pool {pool}"),
+            _ => return Err(Error::input("Give exactly one of `all`, `vmid` and `pool`.")),
+        };
+        let to = Destination::read(pve, self.storage, self.prune).await?;
+        let endpoint = to
+            .add_to(api!["cluster", "backup"].with("schedule", &self.schedule))
+            .with_flag("all", all)
+            .with("vmid", &self.vmid)
+            .with("pool", &self.pool)
+            .with("mode", word(self.mode))
+            .with("compress", word(self.compress))
+            .with("enabled", self.enabled)
+            .with("mailto", self.mailto)
+            .with("comment", self.comment);
+        let id = id_for(&endpoint);
+        let words = format!("Schedule backups of {whom} to {} at {}", to.storage, self.schedule);
+        let step = Step::post(endpoint.with("id", &id), words)
+            .touching(covered_by(&json!({ "all": all, "pool": self.pool })))
+            .erasing(to.pruned(format!("{whom}, on every run,")));
+        let reply = json!({
+            "id": id, "schedule": self.schedule, "storage": to.storage, "created": true, "retention": to.outcome(),
+        });
+        // Proxmox would take the job, and then fail every run.
+        Ok(Plan::new([step], reply).blocked_by(to.obstacle().map(Error::blocked)))
+    }
+}
+
+/// Proxmox does not say which id it invents. One that follows from the job also makes a repeated call fail, not double it.
+fn id_for(job: &Endpoint) -> String {
+    let digest = ring::digest::digest(&ring::digest::SHA256, json!(job.params()).to_string().as_bytes());
+    format!("backup-{}", hex::encode(&digest.as_ref()[..6]))
+}
+
+/// Deletes a backup job. Its backups stay.
+#[derive(Deserialize, JsonSchema)]
+pub struct DeleteBackupJob {
+    id: JobId,
+}
+
+impl Change for DeleteBackupJob {
+    const NAME: &str = "proxmox_delete_backup_job";
+    const TOOLSET: Toolset = Toolset::Backups;
+    const GATE: Gate<Self> = Gate::Write;
+    const EXAMPLE: &str = r#"{"id": "nightly"}"#;
+
+    async fn plan(self, pve: &Reader) -> Result<Plan> {
+        let endpoint = api!["cluster", "backup", self.id];
+        let job = match pve.get(endpoint.clone()).await {
+            // Deleting takes another privilege than reading. Such a job could cover any guest.
+            Err(error) if error.kind == crate::error::Kind::Http(403) => None,
+            job => Some(job?),
+        };
+        let covered = job.as_ref().map_or(vec![Target::AllGuests], covered_by);
+        let step = Step::delete(endpoint, format!("Delete backup job {}", self.id)).touching(covered);
+        Ok(Plan::new([step], json!({ "id": self.id, "deleted": true, "job": job })))
+    }
+}
+
+fn covered_by(job: &Value) -> Vec<Target> {
+    if let Ok(pool) = job.text("pool").parse() {
+        return vec![Target::GuestsIn(pool)];
+    }
+    if job.flag("all") {
+        return vec![job.text("node").parse().map_or(Target::AllGuests, Target::GuestsOn)];
+    }
+    let listed = split_list(job.text("vmid")).filter_map(|vmid| vmid.parse().ok());
+    listed.chain(job.vmid()).map(Target::Guest).collect()
+}

@@ -1,0 +1,68 @@
+//! Backups: those that exist, making one, and the jobs that make them.
+
+mod jobs;
+mod survey;
+mod vzdump;
+
+use std::cmp::Reverse;
+
+use super::common::prelude::*;
+pub use jobs::{CreateBackupJob, DeleteBackupJob, ListBackupJobs};
+pub use survey::{Found, Survey};
+pub use vzdump::{Destination, Mode};
+
+/// Lists backups on all storages and nodes, newest first.
+#[derive(Deserialize, JsonSchema)]
+pub struct ListBackups {
+    /// Only this node's storages.
+    node: Option<NodeName>,
+    vmid: Option<Vmid>,
+}
+
+impl Query for ListBackups {
+    const NAME: &str = "proxmox_list_backups";
+    const TOOLSET: Toolset = Toolset::Backups;
+    const EXAMPLE: &str = r#"{"vmid": 100}"#;
+    const LISTS: &[&str] = &["backups"];
+
+    async fn answer(self, pve: &Reader) -> Result<Value> {
+        let survey = Survey::<serde_json::Map<_, _>>::take(pve, self.node.as_ref(), self.vmid).await?;
+        let mut rows = Vec::new();
+        for Found { storage, node, shared, backups } in survey.found {
+            let place = json!({ "storage": storage, "node": node, "shared": shared });
+            rows.extend(backups.into_iter().map(|row| merged(row.into(), place.clone())));
+        }
+        rows.sort_by_cached_key(|row| (Reverse(row.integer("ctime")), row.text("volid").to_owned()));
+        Ok(merged(json!({ "node": self.node }), listing("backups", rows)))
+    }
+}
+
+/// Backs up a guest now. Older backups are all kept unless `prune`.
+#[derive(Deserialize, JsonSchema)]
+pub struct RunBackup {
+    vmid: Vmid,
+    storage: StorageId,
+    /// suspend and stop cause downtime.
+    #[serde(default)]
+    mode: Mode,
+    /// Erase backups beyond the storage's retention.
+    #[serde(default)]
+    prune: bool,
+}
+
+impl Change for RunBackup {
+    const NAME: &str = "proxmox_run_backup";
+    const TOOLSET: Toolset = Toolset::Backups;
+    const GATE: Gate<Self> = Gate::DestructiveIf("`prune` is true", |backup| backup.prune);
+    const EXAMPLE: &str = r#"{"vmid": 100, "storage": "nas", "wait": true}"#;
+    const STARTS_TASK: bool = true;
+
+    async fn plan(self, pve: &Reader) -> Result<Plan> {
+        let ((guest, status), to) =
+            tokio::try_join!(pve.guest(self.vmid), Destination::read(pve, self.storage, self.prune))?;
+        let reply = guest.reply(json!({ "storage": to.storage, "mode": self.mode, "retention": to.outcome() }));
+        Ok(Plan::new([to.back_up(&guest, self.mode)], reply)
+            .blocked_by(guest.lock_in(&status, &[]))
+            .foreseeing(to.obstacle()))
+    }
+}

@@ -1,0 +1,88 @@
+//! The request that makes a backup. Left to its defaults, it would also erase older ones.
+
+use super::RunBackup;
+use crate::{engine::Endpoint, tools::common::prelude::*};
+
+#[derive(Clone, Copy, Default, Deserialize, serde::Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    #[default]
+    Snapshot,
+    Suspend,
+    Stop,
+}
+
+/// A storage to back up to, and what becomes of the older backups there.
+pub struct Destination {
+    pub storage: StorageId,
+    prune: bool,
+    /// Proxmox takes `prune-backups` only from a token with `Datastore.Allocate`.
+    may_override_retention: bool,
+    /// Its row in `/storage`, if the token sees one.
+    definition: Option<Value>,
+}
+
+impl Destination {
+    pub async fn read(pve: &Reader, storage: StorageId, prune: bool) -> Result<Self> {
+        let path = format!("/storage/{storage}");
+        let (held, storages) = tokio::try_join!(pve.privileges(&path), pve.rows(api!["storage"], &[]))?;
+        let definition = storages.into_iter().find(|row| row["storage"] == *storage);
+        Ok(Self { storage, prune, may_override_retention: held.contains_key("Datastore.Allocate"), definition })
+    }
+
+    /// Adds the storage and the retention to a request for a backup or a backup job.
+    pub fn add_to(&self, endpoint: Endpoint) -> Endpoint {
+        // With `remove=0` alone, a backup fails once the storage's retention is full.
+        let keep_all = (!self.prune && self.may_override_retention).then_some("keep-all=1");
+        endpoint.with("storage", &self.storage).with("remove", self.prune).with("prune-backups", keep_all)
+    }
+
+    pub fn back_up(&self, guest: &Guest, mode: Mode) -> Step {
+        let endpoint = api!["nodes", guest.node, "vzdump"].with("vmid", guest.vmid);
+        let endpoint = self.add_to(endpoint).with("mode", word(mode)).with("compress", "zstd");
+        Step::post(endpoint, format!("Back up {guest} to {} in {} mode", self.storage, word(mode)))
+            .needing_task()
+            .standing_for(RunBackup::NAME)
+            .erasing(self.pruned(guest))
+    }
+
+    /// What pruning erases of the backups of `whom`.
+    pub fn pruned(&self, whom: impl std::fmt::Display) -> Option<String> {
+        self.prune.then(|| format!("the backups of {whom} on {} beyond {}", self.storage, self.retention()))
+    }
+
+    /// For the reply: what becomes of older backups.
+    pub fn outcome(&self) -> String {
+        match self.own_retention() {
+            _ if self.prune => format!("Older backups beyond {} are erased.", self.retention()),
+            Some(_) if !self.may_override_retention => format!(
+                "All older backups are kept. Without Datastore.Allocate on the storage, the backup fails if they \
+                 already fill {}.",
+                self.retention()
+            ),
+            _ => "All older backups are kept.".to_owned(),
+        }
+    }
+
+    /// Why Proxmox will probably refuse to back up there.
+    pub fn obstacle(&self) -> Option<String> {
+        let problem = match &self.definition {
+            None => "does not exist, or is hidden from this token",
+            Some(row) if !row.lists("content", "backup") => "does not hold backups",
+            Some(row) if row.flag("disable") => "is disabled",
+            Some(_) => return None,
+        };
+        Some(format!("Storage {} {problem}. proxmox_list_storage shows which take `backup`.", self.storage))
+    }
+
+    fn own_retention(&self) -> Option<&str> {
+        self.definition.as_ref()?["prune-backups"].as_str().filter(|rule| *rule != "keep-all=1")
+    }
+
+    fn retention(&self) -> String {
+        match self.definition.as_ref().and_then(|row| row["prune-backups"].as_str()) {
+            Some(rule) => format!("the storage's retention ({rule})"),
+            None => "the node's default retention".to_owned(),
+        }
+    }
+}

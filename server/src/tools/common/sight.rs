@@ -1,0 +1,77 @@
+//! What the token can see. Proxmox leaves the rest out of a list, and says nothing.
+
+use super::prelude::*;
+use crate::pve::grant_advice;
+
+/// What is missing and how to grant it, unless the token holds one of `privileges` on everything below `path`.
+pub async fn hidden_below(pve: &Reader, path: &str, privileges: &[&str]) -> Result<Option<String>> {
+    let held = pve.privileges(path).await?;
+    let sees_all = privileges.iter().any(|name| held.get(*name) == Some(&true));
+    Ok(privileges.first().filter(|_| !sees_all).map(|privilege| lack(pve, path, privilege)))
+}
+
+fn lack(pve: &Reader, path: &str, privilege: &str) -> String {
+    let token = pve.token_id();
+    format!("The token {token} lacks {privilege} on {path}. {}", grant_advice(token, path, privilege))
+}
+
+/// Why the token may not see every storage.
+pub async fn hidden_storages(pve: &Reader) -> Result<Option<String>> {
+    hidden_below(pve, "/storage", &["Datastore.Audit", "Datastore.AllocateSpace"]).await
+}
+
+#[derive(Clone, Copy)]
+pub enum GuestVolumes {
+    Backups,
+    Disks,
+}
+
+/// Volumes that a storage's listing leaves out.
+pub struct Hidden {
+    /// Those of every guest, and not only of the guests on which the token lacks a privilege.
+    pub entirely: bool,
+    pub remedy: String,
+}
+
+impl GuestVolumes {
+    /// What the token cannot see of them on `storage`, for one guest or for all.
+    pub async fn hidden(self, pve: &Reader, storage: &StorageId, of: Option<Vmid>) -> Result<Option<Hidden>> {
+        let (on_storage, on_guest) = match self {
+            Self::Backups => ("Datastore.AllocateSpace", "VM.Backup"),
+            Self::Disks => ("Datastore.Audit", "VM.Config.Disk"),
+        };
+        let path = format!("/storage/{storage}");
+        let held = pve.privileges(&path).await?;
+        if held.contains_key("Datastore.Allocate") {
+            return Ok(None);
+        }
+        if !held.contains_key(on_storage) {
+            let remedy = format!("It takes {on_guest} on the guest too. {}", lack(pve, &path, on_storage));
+            return Ok(Some(Hidden { entirely: true, remedy }));
+        }
+        let remedy = match of {
+            Some(vmid) => pve.missing_privilege(&format!("/vms/{vmid}"), on_guest).await,
+            None => hidden_below(pve, "/vms", &[on_guest]).await?,
+        };
+        Ok(remedy.map(|remedy| Hidden { entirely: of.is_some(), remedy }))
+    }
+
+    /// As [`hidden`](Self::hidden), and warns of it.
+    pub async fn warn_if_hidden(
+        self,
+        pve: &Reader,
+        storage: &StorageId,
+        of: Option<Vmid>,
+    ) -> Result<Option<Hidden>> {
+        let hidden = self.hidden(pve, storage, of).await?;
+        if let Some(Hidden { entirely, remedy }) = &hidden {
+            let noun = match self {
+                Self::Backups => "Backups",
+                Self::Disks => "Guest disks",
+            };
+            let extent = if *entirely { "are" } else { "may be" };
+            pve.warn(format!("{noun} on storage {storage} {extent} hidden from this token. {remedy}"));
+        }
+        Ok(hidden)
+    }
+}
