@@ -1,6 +1,15 @@
 //! The one list of tools.
 
+mod access;
 mod backups;
+mod firewall;
+mod ha;
+mod nodes;
+mod pools;
+mod replication;
+mod sdn;
+mod smoke;
+mod storage;
 mod cluster;
 mod common;
 mod config;
@@ -22,6 +31,10 @@ pub static ALL: &[Tool] = &[
     // cluster
     Tool::query::<cluster::Status>().core(),
     Tool::query::<preview::Preview>().core(),
+    Tool::query::<cluster::ClusterStatus>(),
+    Tool::query::<cluster::ClusterLog>(),
+    Tool::query::<cluster::GetClusterOptions>(),
+    Tool::query::<cluster::ListMetricServers>(),
     // inventory
     Tool::query::<inventory::ListVms>().core(),
     Tool::query::<inventory::ListContainers>().core(),
@@ -79,4 +92,55 @@ pub static ALL: &[Tool] = &[
     Tool::change::<backups::CreateBackupJob>(),
     Tool::change::<backups::DeleteBackupJob>(),
     Tool::change::<provision::RestoreBackup>().core(),
+    // storage
+    Tool::query::<storage::ListStorage>().core(),
+    Tool::query::<storage::ListStorageContent>(),
+    Tool::query::<storage::ListTemplates>(),
+    Tool::change::<storage::DownloadUrl>(),
+    Tool::change::<storage::DeleteVolume>(),
+    Tool::query::<storage::ListStorageConfig>(),
+    Tool::change::<storage::CreateStorage>(),
+    Tool::change::<storage::DeleteStorage>(),
+    // nodes
+    Tool::query::<nodes::ListNodeServices>(),
+    Tool::query::<nodes::ListDisks>(),
+    Tool::query::<nodes::ListUpdates>(),
+    Tool::change::<nodes::NodePower>(),
+    // firewall
+    Tool::query::<firewall::ListFirewallRules>(),
+    Tool::query::<firewall::GetFirewallOptions>(),
+    Tool::change::<firewall::AddFirewallRule>(),
+    Tool::change::<firewall::DeleteFirewallRule>(),
+    Tool::change::<firewall::SetFirewallEnabled>(),
+    // access
+    Tool::query::<access::ListUsers>(),
+    Tool::query::<access::ListRoles>(),
+    Tool::query::<access::ListAcl>(),
+    Tool::change::<access::SetAcl>(),
+    Tool::query::<access::ListTokens>(),
+    Tool::change::<access::CreateToken>(),
+    Tool::change::<access::DeleteToken>(),
+    Tool::query::<access::AuditPermissions>(),
+    // pools
+    Tool::query::<pools::ListPools>(),
+    Tool::query::<pools::ListPoolResources>(),
+    Tool::change::<pools::CreatePool>(),
+    Tool::change::<pools::UpdatePool>(),
+    Tool::change::<pools::DeletePool>(),
+    // ha
+    Tool::query::<ha::HaStatus>(),
+    Tool::query::<ha::ListHaResources>(),
+    Tool::query::<ha::ListHaRules>(),
+    Tool::change::<ha::AddHaResource>(),
+    Tool::change::<ha::DeleteHaResource>(),
+    // replication
+    Tool::query::<replication::ListReplication>(),
+    Tool::change::<replication::CreateReplication>(),
+    Tool::change::<replication::DeleteReplication>(),
+    // sdn
+    Tool::query::<sdn::ListSdnZones>(),
+    Tool::query::<sdn::ListSdnVnets>(),
+    // smoke
+    Tool::query::<smoke::ValidateQemuSmokeSource>(),
+    Tool::change::<smoke::CleanupSmokeResources>(),
 ];

@@ -2,7 +2,7 @@
 
 use super::{Destination, Mode};
 use crate::{
-    engine::{Endpoint, Param, Target},
+    engine::{Endpoint, Target},
     ids::text_id,
     pve::split_list,
     tools::common::{Comment, List, Schedule, prelude::*},
@@ -70,7 +70,7 @@ impl Change for CreateBackupJob {
 
     async fn plan(self, pve: &Reader) -> Result<Plan> {
         let all = self.all == Some(true);
-        let whom = match (all, self.vmid.text(), &self.pool) {
+        let whom = match (all, self.vmid.joined(), &self.pool) {
             (true, None, None) => "all guests".to_owned(),
             (false, Some(vmids), None) => format!("guests {vmids}"),
             (false, None, Some(pool)) => format!("pool {pool}"),

@@ -3,7 +3,7 @@
 use futures::future::try_join_all;
 use serde::de::DeserializeOwned;
 
-use crate::tools::common::{ContentFilter, GuestVolumes, Holding, hidden_storages, prelude::*};
+use crate::tools::common::{ContentFilter, Filtered, GuestVolumes, Holding, require_node, prelude::*};
 
 /// `T` is what to keep of each row: a small struct keeps a large cluster cheap.
 pub struct Survey<T> {
@@ -36,9 +36,9 @@ impl<T: DeserializeOwned> Survey<T> {
     /// Of all nodes and guests, or `only_on` one node and `only_of` one guest. Fails if no storage can be read.
     pub async fn take(pve: &Reader, only_on: Option<&NodeName>, only_of: Option<Vmid>) -> Result<Self> {
         let (mut storages, mut nodes, unseen) =
-            tokio::try_join!(pve.rows(api!["storage"], &["storage"]), pve.nodes(), hidden_storages(pve))?;
+            tokio::try_join!(pve.rows(api!["storage"], &["storage"]), pve.nodes(), Filtered::STORAGES.warn_if_partial(pve))?;
         if let Some(only) = only_on {
-            crate::tools::common::require_node(&nodes, "node", only)?;
+            require_node(&nodes, "node", only)?;
             nodes.retain(|node| node.name == *only);
         }
         storages.retain(|row| row.lists("content", "backup") && !row.flag("disable"));
@@ -51,10 +51,7 @@ impl<T: DeserializeOwned> Survey<T> {
         let (holdings, hidden) = tokio::join!(filter.read_all(pve, &storages, &nodes), hidden);
 
         let mut survey = Self { found: Vec::new(), gaps: hidden?.into_iter().flatten().collect() };
-        if let Some(remedy) = unseen {
-            pve.warn(format!("Storages and their backups may be hidden from this token. {remedy}"));
-            survey.gaps.push(Gap::StoragesHidden);
-        }
+        survey.gaps.extend(unseen.then_some(Gap::StoragesHidden));
         let mut first_failure = None;
         for holding in holdings {
             let place = holding.place();

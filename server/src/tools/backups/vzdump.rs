@@ -1,7 +1,7 @@
 //! The request that makes a backup. Left to its defaults, it would also erase older ones.
 
 use super::RunBackup;
-use crate::{engine::Endpoint, tools::common::prelude::*};
+use crate::{engine::Endpoint, tools::common::{definition_of, prelude::*}};
 
 #[derive(Clone, Copy, Default, Deserialize, serde::Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -18,15 +18,13 @@ pub struct Destination {
     prune: bool,
     /// Proxmox takes `prune-backups` only from a token with `Datastore.Allocate`.
     may_override_retention: bool,
-    /// Its row in `/storage`, if the token sees one.
-    definition: Option<Value>,
+    definition: Value,
 }
 
 impl Destination {
     pub async fn read(pve: &Reader, storage: StorageId, prune: bool) -> Result<Self> {
         let path = format!("/storage/{storage}");
-        let (held, storages) = tokio::try_join!(pve.privileges(&path), pve.rows(api!["storage"], &[]))?;
-        let definition = storages.into_iter().find(|row| row["storage"] == *storage);
+        let (held, definition) = tokio::try_join!(pve.privileges(&path), definition_of(pve, &storage))?;
         Ok(Self { storage, prune, may_override_retention: held.contains_key("Datastore.Allocate"), definition })
     }
 
@@ -67,20 +65,20 @@ impl Destination {
     /// Why Proxmox will probably refuse to back up there.
     pub fn obstacle(&self) -> Option<String> {
         let problem = match &self.definition {
-            None => "does not exist, or is hidden from this token",
-            Some(row) if !row.lists("content", "backup") => "does not hold backups",
-            Some(row) if row.flag("disable") => "is disabled",
-            Some(_) => return None,
+            Value::Null => "does not exist, or is hidden from this token",
+            row if !row.lists("content", "backup") => "does not hold backups",
+            row if row.flag("disable") => "is disabled",
+            _ => return None,
         };
         Some(format!("Storage {} {problem}. proxmox_list_storage shows which take `backup`.", self.storage))
     }
 
     fn own_retention(&self) -> Option<&str> {
-        self.definition.as_ref()?["prune-backups"].as_str().filter(|rule| *rule != "keep-all=1")
+        self.definition["prune-backups"].as_str().filter(|rule| *rule != "keep-all=1")
     }
 
     fn retention(&self) -> String {
-        match self.definition.as_ref().and_then(|row| row["prune-backups"].as_str()) {
+        match self.definition["prune-backups"].as_str() {
             Some(rule) => format!("the storage's retention ({rule})"),
             None => "the node's default retention".to_owned(),
         }

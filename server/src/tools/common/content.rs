@@ -9,6 +9,11 @@ use crate::engine::Node;
 /// A dead storage is slow to fail on every node, so only this many are asked for a shared one.
 const MOST_ATTEMPTS: usize = 3;
 
+/// A storage's row in `/storage`; null if the token sees none. Asking for that one alone takes `Datastore.Allocate`.
+pub async fn definition_of(pve: &Reader, storage: &StorageId) -> Result<Value> {
+    Ok(pve.rows(api!["storage"], &[]).await?.into_iter().find(|row| row["storage"] == **storage).unwrap_or_default())
+}
+
 /// The content of one copy of a storage.
 pub struct Holding<T> {
     pub storage: StorageId,
@@ -28,12 +33,12 @@ impl<T> Holding<T> {
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct ContentFilter {
-    pub content: Option<&'static str>,
+pub struct ContentFilter<'a> {
+    pub content: Option<&'a str>,
     pub vmid: Option<Vmid>,
 }
 
-impl ContentFilter {
+impl ContentFilter<'_> {
     pub async fn read<T: DeserializeOwned>(
         self,
         pve: &Reader,

@@ -25,9 +25,15 @@ impl<T> Deref for List<T> {
     }
 }
 
+impl<T: Display> List<T> {
+    pub fn joined(&self) -> Option<String> {
+        (!self.is_empty()).then(|| joined(self.iter(), ","))
+    }
+}
+
 impl<T: Display> Param for List<T> {
     fn text(&self) -> Option<String> {
-        (!self.is_empty()).then(|| joined(self.iter(), ","))
+        self.joined()
     }
 }
 

@@ -9,10 +9,10 @@ mod free_form;
 mod placement;
 mod size;
 
-pub use content::{ContentFilter, Holding};
-pub use filter::{GuestFilter, require_node};
-pub use list::List;
-pub use sight::{GuestVolumes, hidden_storages};
+pub use content::{ContentFilter, Holding, definition_of};
+pub use filter::{GuestFilter, doubt_offline_guests, require_node};
+pub use list::{List, joined};
+pub use sight::{Filtered, GuestVolumes, hidden_below, warn_of_hidden};
 pub use text::{Comment, Schedule};
 pub use free_form::FreeForm;
 pub use placement::{choose_node, node_storage};
@@ -52,6 +52,13 @@ pub fn merged(mut first: serde_json::Value, second: serde_json::Value) -> serde_
 /// A choice among an argument's words, as it was written.
 pub fn word(choice: impl serde::Serialize) -> String {
     serde_json::json!(choice).as_str().unwrap_or_default().to_owned()
+}
+
+/// PVE 9 replaced HA groups with rules, and split the guest agent's privilege.
+pub async fn is_before_pve_9(pve: &prelude::Reader) -> prelude::Result<bool> {
+    let version = pve.get(prelude::api!["version"]).await?;
+    let major = version["version"].as_str().and_then(|text| text.split('.').next()?.parse::<u32>().ok());
+    Ok(major.is_some_and(|major| major < 9))
 }
 
 /// For `#[serde(default = "yes")]`.

@@ -1,7 +1,7 @@
 //! What the token can see. Proxmox leaves the rest out of a list, and says nothing.
 
 use super::prelude::*;
-use crate::pve::grant_advice;
+use crate::{engine::Endpoint, pve::grant_advice};
 
 /// What is missing and how to grant it, unless the token holds one of `privileges` on everything below `path`.
 pub async fn hidden_below(pve: &Reader, path: &str, privileges: &[&str]) -> Result<Option<String>> {
@@ -13,11 +13,6 @@ pub async fn hidden_below(pve: &Reader, path: &str, privileges: &[&str]) -> Resu
 fn lack(pve: &Reader, path: &str, privilege: &str) -> String {
     let token = pve.token_id();
     format!("The token {token} lacks {privilege} on {path}. {}", grant_advice(token, path, privilege))
-}
-
-/// Why the token may not see every storage.
-pub async fn hidden_storages(pve: &Reader) -> Result<Option<String>> {
-    hidden_below(pve, "/storage", &["Datastore.Audit", "Datastore.AllocateSpace"]).await
 }
 
 #[derive(Clone, Copy)]
@@ -73,5 +68,36 @@ impl GuestVolumes {
             pve.warn(format!("{noun} on storage {storage} {extent} hidden from this token. {remedy}"));
         }
         Ok(hidden)
+    }
+}
+
+/// `remedy` is there if the token lacks what it takes to see all `things`.
+pub fn warn_of_hidden(pve: &Reader, things: &str, remedy: Option<String>) {
+    if let Some(remedy) = remedy {
+        pve.warn(format!("{things} may be hidden from this token. {remedy}"));
+    }
+}
+
+/// A list that has a row only for what the token holds one of `privileges` on, somewhere `below` an ACL path.
+pub struct Filtered {
+    pub things: &'static str,
+    pub below: &'static str,
+    pub privileges: &'static [&'static str],
+}
+
+impl Filtered {
+    pub const STORAGES: Self =
+        Self { things: "Storages", below: "/storage", privileges: &["Datastore.Audit", "Datastore.AllocateSpace"] };
+
+    /// The rows, sorted by `keys`. Warns if there could be more.
+    pub async fn rows(&self, pve: &Reader, endpoint: Endpoint, keys: &[&str]) -> Result<Vec<Value>> {
+        Ok(tokio::try_join!(pve.rows(endpoint, keys), self.warn_if_partial(pve))?.0)
+    }
+
+    pub async fn warn_if_partial(&self, pve: &Reader) -> Result<bool> {
+        let remedy = hidden_below(pve, self.below, self.privileges).await?;
+        let is_partial = remedy.is_some();
+        warn_of_hidden(pve, self.things, remedy);
+        Ok(is_partial)
     }
 }

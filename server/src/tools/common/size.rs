@@ -48,6 +48,13 @@ impl FromStr for DiskSize {
     }
 }
 
+impl DiskSize {
+    /// A disk's `size=`, where a bare number is bytes.
+    pub fn bytes_in_config(text: &str) -> Option<f64> {
+        amount(text).map(|(number, unit)| number * 1024f64.powi(unit.map_or(0, |unit| unit as i32 + 1)))
+    }
+}
+
 impl FromStr for Gibibytes {
     type Err = Error;
 

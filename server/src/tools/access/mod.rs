@@ -1,0 +1,56 @@
+//! Who may do what: users, roles, the ACL and API tokens.
+
+mod acl;
+mod audit;
+mod tokens;
+
+use super::common::{Filtered, prelude::*};
+use crate::ids::text_id;
+pub use acl::{ListAcl, SetAcl};
+pub use audit::AuditPermissions;
+pub use tokens::{CreateToken, DeleteToken, ListTokens};
+
+// A name may hold nearly anything, but a separator would make it a list of two.
+text_id!(UserId, about: "user@realm",
+    expected: "a user id with its realm, such as ops@pve",
+    pattern: r"[^\s\x00-\x1f:/,;]+@[A-Za-z][\w.-]+");
+text_id!(UserOrToken, about: "user@realm or user@realm!token",
+    expected: "a user such as ops@pve, or a token such as ops@pve!ci",
+    pattern: r"[^\s\x00-\x1f:/,;]+@[A-Za-z][\w.-]+(![A-Za-z][\w.-]+)?");
+
+/// Lists users.
+#[derive(Deserialize, JsonSchema)]
+pub struct ListUsers {}
+
+impl Query for ListUsers {
+    const NAME: &str = "proxmox_list_users";
+    const TOOLSET: Toolset = Toolset::Access;
+    const EXAMPLE: &str = "{}";
+    const LISTS: &[&str] = &["users"];
+
+    async fn answer(self, pve: &Reader) -> Result<Value> {
+        const USERS: Filtered =
+            Filtered { things: "Users", below: "/access/groups", privileges: &["Sys.Audit", "User.Modify"] };
+        let mut users = USERS.rows(pve, api!["access", "users"], &["userid"]).await?;
+        // In old set-ups these are the secrets of a second factor.
+        for keys in users.iter_mut().filter_map(|user| user.get_mut("keys")) {
+            *keys = "***".into();
+        }
+        Ok(listing("users", users))
+    }
+}
+
+/// Lists roles and their privileges.
+#[derive(Deserialize, JsonSchema)]
+pub struct ListRoles {}
+
+impl Query for ListRoles {
+    const NAME: &str = "proxmox_list_roles";
+    const TOOLSET: Toolset = Toolset::Access;
+    const EXAMPLE: &str = "{}";
+    const LISTS: &[&str] = &["roles"];
+
+    async fn answer(self, pve: &Reader) -> Result<Value> {
+        Ok(listing("roles", pve.rows(api!["access", "roles"], &["roleid"]).await?))
+    }
+}

@@ -1,0 +1,99 @@
+//! API tokens.
+
+use super::UserId;
+use crate::{
+    ids::text_id,
+    tools::common::{Comment, prelude::*},
+};
+
+text_id!(TokenName, about: "The name after '!'.",
+    expected: "a token's name: a letter, then letters, digits, '.', '-' or '_', without the user",
+    pattern: r"[A-Za-z][\w.-]+");
+
+/// Lists a user's API tokens, without their secrets.
+#[derive(Deserialize, JsonSchema)]
+pub struct ListTokens {
+    userid: UserId,
+}
+
+impl Query for ListTokens {
+    const NAME: &str = "proxmox_list_tokens";
+    const TOOLSET: Toolset = Toolset::Access;
+    const EXAMPLE: &str = r#"{"userid": "ops@pve"}"#;
+    const LISTS: &[&str] = &["tokens"];
+
+    async fn answer(self, pve: &Reader) -> Result<Value> {
+        let tokens = pve.rows(api!["access", "users", self.userid, "token"], &["tokenid"]).await;
+        Ok(merged(json!({ "userid": self.userid }), listing("tokens", tokens.map_err(explain_refusal)?)))
+    }
+}
+
+/// Proxmox's refusal names no privilege here.
+fn explain_refusal(error: Error) -> Error {
+    if error.kind != crate::error::Kind::Http(403) {
+        return error;
+    }
+    error.adding("Tokens take User.Modify on /access/groups, and a user that exists.")
+}
+
+/// Creates an API token. Its secret is in the reply, once.
+#[derive(Deserialize, JsonSchema)]
+pub struct CreateToken {
+    userid: UserId,
+    tokenid: TokenName,
+    comment: Option<Comment>,
+    /// false gives it all of its user's rights.
+    #[serde(default = "yes")]
+    privsep: bool,
+    /// Unix time; 0 is never.
+    expire: Option<u64>,
+}
+
+impl Change for CreateToken {
+    const NAME: &str = "proxmox_create_token";
+    const TOOLSET: Toolset = Toolset::Access;
+    const GATE: Gate<Self> = Gate::Write;
+    const EXAMPLE: &str = r#"{"userid": "ops@pve", "tokenid": "grafana"}"#;
+
+    async fn plan(self, _: &Reader) -> Result<Plan> {
+        let (user, name) = (self.userid, self.tokenid);
+        let endpoint = api!["access", "users", user, "token", name]
+            .with("privsep", self.privsep)
+            .with("expire", self.expire)
+            .with("comment", self.comment);
+        let rights = if self.privsep { "no rights until proxmox_set_acl grants some" } else { "all of its user's rights" };
+        let step = Step::post(endpoint, format!("Create token {user}!{name}, with {rights}"));
+        Ok(Plan::replying([step], move |outputs| {
+            Ok(json!({
+                "userid": user, "tokenid": name, "full_tokenid": format!("{user}!{name}"),
+                "secret": outputs.first().map(|created| &created.data["value"]),
+                "note": format!("Proxmox cannot show the secret again. The token has {rights}."),
+            }))
+        }))
+    }
+}
+
+/// Revokes an API token for good, with its ACLs.
+#[derive(Deserialize, JsonSchema)]
+pub struct DeleteToken {
+    userid: UserId,
+    tokenid: TokenName,
+}
+
+impl Change for DeleteToken {
+    const NAME: &str = "proxmox_delete_token";
+    const TOOLSET: Toolset = Toolset::Access;
+    const GATE: Gate<Self> = Gate::Write;
+    const EXAMPLE: &str = r#"{"userid": "ops@pve", "tokenid": "ci"}"#;
+
+    async fn plan(self, pve: &Reader) -> Result<Plan> {
+        let (user, name) = (self.userid, self.tokenid);
+        let mut words = format!("Delete token {user}!{name}");
+        if format!("{user}!{name}") == pve.token_id() {
+            words.push_str(", which this server itself uses");
+            pve.warn("That is this server's own token. Every call fails until its operator gives it another.");
+        }
+        let step = Step::delete(api!["access", "users", user, "token", name], words);
+        Ok(Plan::new([step], json!({ "userid": user, "tokenid": name, "deleted": true })))
+    }
+}

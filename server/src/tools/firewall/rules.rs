@@ -1,0 +1,183 @@
+//! A firewall's rules, which are known only by their position.
+
+use super::{Firewall, Scope};
+use crate::{
+    ids::{Digest, text_id},
+    tools::common::{Comment, List, joined, prelude::*},
+};
+
+text_id!(Action, about: "ACCEPT, DROP, REJECT or a group.",
+    expected: "ACCEPT, DROP, REJECT or the name of a security group",
+    pattern: r"[A-Za-z][\w-]{1,19}");
+
+/// Lists a firewall's rules in order.
+#[derive(Deserialize, JsonSchema)]
+pub struct ListFirewallRules {
+    #[serde(flatten)]
+    scope: Scope,
+}
+
+impl Query for ListFirewallRules {
+    const NAME: &str = "proxmox_list_firewall_rules";
+    const TOOLSET: Toolset = Toolset::Firewall;
+    const EXAMPLE: &str = r#"{"scope": "cluster"}"#;
+    const LISTS: &[&str] = &["rules"];
+
+    async fn answer(self, pve: &Reader) -> Result<Value> {
+        let firewall = self.scope.find(pve).await?;
+        Ok(firewall.reply(listing("rules", rules_of(pve, &firewall).await?)))
+    }
+}
+
+async fn rules_of(pve: &Reader, firewall: &Firewall) -> Result<Vec<Value>> {
+    pve.rows(firewall.at("rules"), &["pos"]).await
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, serde::Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum RuleType {
+    In,
+    Out,
+    Group,
+}
+
+/// Adds a firewall rule at `pos`. The first rule that matches wins.
+#[derive(Deserialize, JsonSchema)]
+pub struct AddFirewallRule {
+    #[serde(flatten)]
+    scope: Scope,
+    #[serde(rename = "type")]
+    kind: RuleType,
+    action: Action,
+    /// IPs, CIDRs or +ipset.
+    #[serde(default)]
+    source: List<String>,
+    #[serde(default)]
+    dest: List<String>,
+    #[serde(default)]
+    proto: List<String>,
+    /// Such as 22,8000:8100; needs proto.
+    #[serde(default)]
+    dport: List<String>,
+    #[serde(default)]
+    sport: List<String>,
+    /// Such as SSH.
+    #[serde(default, rename = "macro")]
+    service: List<String>,
+    comment: Option<Comment>,
+    #[serde(default = "yes")]
+    enable: bool,
+    #[serde(default)]
+    pos: usize,
+}
+
+impl Change for AddFirewallRule {
+    const NAME: &str = "proxmox_add_firewall_rule";
+    const TOOLSET: Toolset = Toolset::Firewall;
+    const GATE: Gate<Self> = Gate::Write;
+    const EXAMPLE: &str =
+        r#"{"scope": "guest", "vmid": 100, "type": "in", "action": "ACCEPT", "proto": "tcp", "dport": "22"}"#;
+
+    async fn plan(self, pve: &Reader) -> Result<Plan> {
+        let rule = self.rule()?;
+        let firewall = self.scope.find(pve).await?;
+        let pos = if self.pos == 0 { 0 } else { self.pos.min(rules_of(pve, &firewall).await?.len()) };
+        tokio::join!(firewall.warn_if_off(pve), firewall.warn_if_bypassed(pve));
+
+        // Proxmox puts every new rule first, whatever `pos` says. It stays off until it is in its place.
+        let rules = firewall.at("rules");
+        let fields = FIELDS.iter().fold(rules.clone(), |create, key| create.with(key, rule[*key].as_str()));
+        let create = fields.with("comment", self.comment).with("enable", self.enable && pos == 0);
+        let state = if self.enable && pos == 0 { "" } else { ", disabled" };
+        let words = format!("Add the rule `{}` at the top of the {firewall} firewall{state}", in_words(&rule));
+        let mut steps = vec![Step::post(create, words)];
+        if pos > 0 {
+            // `moveto` counts in the list that still has the rule at its top.
+            steps.push(Step::put(rules.clone().join(0).with("moveto", pos + 1), format!("Move it to position {pos}")));
+            let placed = rules.join(pos);
+            steps.extend(self.enable.then(|| Step::put(placed.clone().with("enable", true), "Enable it")));
+            steps.push(Step::observe(placed));
+        }
+        let reply = firewall.reply(json!({ "type": self.kind, "action": rule["action"], "pos": pos, "added": true }));
+        let plan = Plan::replying(steps, move |outputs| match outputs.last().map(|output| &output.data) {
+            Some(found) if found.is_object() && !in_words(found).eq_ignore_ascii_case(&in_words(&rule)) => {
+                Err(Error::blocked(format!(
+                    "Someone else changed the rules meanwhile, so the rule moved or enabled at position {pos} is `{}` \
+                     and not the new one. Check them all with proxmox_list_firewall_rules.",
+                    in_words(found)
+                )))
+            }
+            _ => Ok(reply),
+        });
+        Ok(plan.in_turn())
+    }
+}
+
+/// What a rule matches and does.
+const FIELDS: [&str; 8] = ["type", "action", "macro", "proto", "source", "sport", "dest", "dport"];
+
+impl AddFirewallRule {
+    fn rule(&self) -> Result<Value> {
+        let is_group = self.kind == RuleType::Group;
+        let action = if is_group { self.action.to_string() } else { self.action.to_ascii_uppercase() };
+        if !is_group && !["ACCEPT", "DROP", "REJECT"].contains(&&*action) {
+            return Err(Error::input("`action` must be ACCEPT, DROP or REJECT, unless `type` is group."));
+        }
+        if self.proto.len() > 1 || self.service.len() > 1 {
+            return Err(Error::input("A rule takes one `proto` and one `macro`; add a rule for each."));
+        }
+        if self.proto.is_empty() && !(self.dport.is_empty() && self.sport.is_empty()) {
+            return Err(Error::input("`dport` and `sport` need `proto`, such as tcp."));
+        }
+        let rule = json!({
+            "type": self.kind, "action": action, "macro": self.service.joined(),
+            "proto": self.proto.joined().map(|proto| proto.to_ascii_lowercase()),
+            "source": self.source.joined(), "sport": self.sport.joined(),
+            "dest": self.dest.joined(), "dport": self.dport.joined(),
+        });
+        // Proxmox would drop them, and apply the group to all traffic.
+        match FIELDS[2..].iter().find(|key| is_group && !rule[**key].is_null()) {
+            Some(key) => Err(Error::input(format!("A rule of `type` group takes no `{key}`."))),
+            None => Ok(rule),
+        }
+    }
+}
+
+fn in_words(rule: &Value) -> String {
+    let given = FIELDS.iter().filter(|key| !rule[**key].is_null());
+    joined(given.map(|key| format!("{key}={}", rule[*key].to_string().trim_matches('"'))), " ")
+}
+
+/// Deletes the firewall rule at `pos`. Later rules move up.
+#[derive(Deserialize, JsonSchema)]
+pub struct DeleteFirewallRule {
+    #[serde(flatten)]
+    scope: Scope,
+    pos: usize,
+    /// From the list; fails if it changed.
+    digest: Option<Digest>,
+}
+
+impl Change for DeleteFirewallRule {
+    const NAME: &str = "proxmox_delete_firewall_rule";
+    const TOOLSET: Toolset = Toolset::Firewall;
+    const GATE: Gate<Self> = Gate::Write;
+    const EXAMPLE: &str = r#"{"scope": "guest", "vmid": 100, "pos": 0}"#;
+
+    async fn plan(self, pve: &Reader) -> Result<Plan> {
+        let (firewall, pos) = (self.scope.find(pve).await?, self.pos);
+        let rules = rules_of(pve, &firewall).await?;
+        let rule = rules.get(pos).ok_or_else(|| {
+            let count = rules.len();
+            Error::blocked(format!("The {firewall} firewall has no rule at position {pos}: it has {count}, counted from 0."))
+        })?;
+        // Always with a digest, so that the rule that goes is the one that was read.
+        let digest = self.digest.as_deref().or(rule["digest"].as_str());
+        let stale = (digest != rule["digest"].as_str())
+            .then(|| "The rules have changed since `digest` was read; list them again.".to_owned());
+        let words = format!("Delete rule {pos} of the {firewall} firewall, `{}`", in_words(rule));
+        let step = Step::delete(firewall.at("rules").join(pos).with("digest", digest), words);
+        let reply = firewall.reply(json!({ "pos": pos, "deleted": true, "rule": rule }));
+        Ok(Plan::new([step], reply).foreseeing(stale).in_turn())
+    }
+}

@@ -1,0 +1,132 @@
+//! Replication of a guest's ZFS disks to another node.
+
+use std::collections::HashMap;
+
+use super::common::{Comment, Filtered, Schedule, prelude::*, require_node};
+use crate::{engine::Target, ids::text_id};
+
+text_id!(JobId, about: "Such as 100-0.",
+    expected: "a replication job's id: a VMID, a hyphen and a number, such as 100-0",
+    pattern: r"[1-9][0-9]{2,8}-[0-9]{1,9}");
+
+/// Lists replication jobs, with each one's last sync and error.
+#[derive(Deserialize, JsonSchema)]
+pub struct ListReplication {}
+
+impl Query for ListReplication {
+    const NAME: &str = "proxmox_list_replication";
+    const TOOLSET: Toolset = Toolset::Replication;
+    const EXAMPLE: &str = "{}";
+    const LISTS: &[&str] = &["jobs"];
+
+    async fn answer(self, pve: &Reader) -> Result<Value> {
+        const JOBS: Filtered = Filtered { things: "Jobs", below: "/vms", privileges: &["VM.Audit"] };
+        let jobs = JOBS.rows(pve, api!["cluster", "replication"], &["guest", "jobnum"]).await?;
+        let mut states = HashMap::new();
+        if !jobs.is_empty() {
+            // Only the node that runs a job knows how it fares.
+            let by_node = pve.on_nodes(None, |node| pve.rows(api!["nodes", node, "replication"], &[])).await;
+            let rows = pve.or_warn("The jobs' state", by_node).into_iter().flatten().flat_map(|(_, rows)| rows);
+            states.extend(rows.map(|row| (row.text("id").to_owned(), row)));
+        }
+        let with_state = |job: Value| {
+            let state = states.remove(job.text("id")).unwrap_or_default();
+            merged(job, state)
+        };
+        Ok(listing("jobs", jobs.into_iter().map(with_state).collect()))
+    }
+}
+
+/// Replicates a guest's ZFS disks to another node on a schedule.
+#[derive(Deserialize, JsonSchema)]
+pub struct CreateReplication {
+    vmid: Vmid,
+    target: NodeName,
+    #[serde(default)]
+    job_number: u32,
+    #[serde(default = "quarter_hourly")]
+    schedule: Schedule,
+    /// MB/s; 0 is no limit.
+    #[schemars(range(min = 0))]
+    rate: Option<f64>,
+    comment: Option<Comment>,
+    disable: Option<bool>,
+}
+
+fn quarter_hourly() -> Schedule {
+    "*/15".parse().expect("the schedule is a literal")
+}
+
+impl Change for CreateReplication {
+    const NAME: &str = "proxmox_create_replication";
+    const TOOLSET: Toolset = Toolset::Replication;
+    const GATE: Gate<Self> = Gate::Write;
+    const EXAMPLE: &str = r#"{"vmid": 107, "target": "pve2"}"#;
+
+    async fn plan(self, pve: &Reader) -> Result<Plan> {
+        let rate = self.rate.filter(|rate| *rate > 0.0);
+        if rate.is_some_and(|rate| rate < 1.0) {
+            return Err(Error::input("`rate` must be at least 1 MB/s, or 0 for no limit."));
+        }
+        let id: JobId = format!("{}-{}", self.vmid, self.job_number).parse()?;
+        let target = self.target;
+        let ((guest, _), nodes, jobs) =
+            tokio::try_join!(pve.guest(self.vmid), pve.nodes(), pve.rows(api!["cluster", "replication"], &[]))?;
+        require_node(&nodes, "target", &target)?;
+        let obstacle = if guest.node == target {
+            Some(format!("{guest} is on the target already."))
+        } else {
+            let is_taken = jobs.iter().any(|job| job["id"] == *id);
+            is_taken.then(|| format!("There is a job {id} already; pass another `job_number`."))
+        };
+        let endpoint = api!["cluster", "replication"]
+            .with("id", &id)
+            .with("type", "local")
+            .with("target", &target)
+            .with("schedule", &self.schedule)
+            .with("rate", rate)
+            .with("comment", self.comment)
+            .with_flag("disable", self.disable == Some(true));
+        let step = Step::post(endpoint, format!("Replicate {guest} to {target} at {}", self.schedule))
+            .touching([Target::Guest(guest.vmid)]);
+        let reply = guest.reply(json!({ "id": id, "target": target, "created": true }));
+        Ok(Plan::new([step], reply).foreseeing(obstacle))
+    }
+}
+
+/// Removes a replication job. The replicas stay on the target unless `erase_replicas`.
+#[derive(Deserialize, JsonSchema)]
+pub struct DeleteReplication {
+    id: JobId,
+    /// Drop it at once, with no cleanup.
+    force: Option<bool>,
+    #[serde(default)]
+    erase_replicas: bool,
+}
+
+impl Change for DeleteReplication {
+    const NAME: &str = "proxmox_delete_replication";
+    const TOOLSET: Toolset = Toolset::Replication;
+    const GATE: Gate<Self> = Gate::DestructiveIf("`erase_replicas` is true", |delete| delete.erase_replicas);
+    const EXAMPLE: &str = r#"{"id": "101-0"}"#;
+
+    async fn plan(self, pve: &Reader) -> Result<Plan> {
+        let (id, forced, erases) = (self.id, self.force == Some(true), self.erase_replicas);
+        if forced && erases {
+            return Err(Error::input("`force` skips the cleanup that `erase_replicas` asks for; give only one."));
+        }
+        let vmid: Vmid = id.split('-').next().unwrap_or_default().parse()?;
+        let endpoint = api!["cluster", "replication", id];
+        // Proxmox would report success for a forced removal of a job that is not there.
+        let job = pve.get(endpoint.clone()).await?;
+        let replicas = format!("the replicas of guest {vmid} on {}", job.text("target"));
+        // It refuses `keep` beside `force`, which erases nothing anyway.
+        let endpoint = endpoint.with_flag("force", forced).with_flag("keep", !forced && !erases);
+        let when = if forced { "The job is gone" } else { "The job goes at its next run, within a minute or so" };
+        let note = format!("{when}, and {replicas} {}.", if erases { "are erased" } else { "stay" });
+        let step = Step::delete(endpoint, format!("Remove replication job {id}"))
+            .touching([Target::Guest(vmid)])
+            .erasing(erases.then_some(replicas));
+        Ok(Plan::new([step], json!({ "id": id, "deleted": true, "note": note })))
+    }
+}

@@ -1,0 +1,107 @@
+//! A file fetched by a node.
+
+use crate::tools::common::{ContentFilter, prelude::*};
+
+#[derive(Clone, Copy, Deserialize, serde::Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Downloadable {
+    Iso,
+    Vztmpl,
+    Import,
+}
+
+#[derive(Clone, Copy, Deserialize, serde::Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Algorithm {
+    Md5,
+    Sha1,
+    Sha256,
+    Sha512,
+}
+
+impl Algorithm {
+    fn hex_digits(self) -> usize {
+        match self {
+            Self::Md5 => 32,
+            Self::Sha1 => 40,
+            Self::Sha256 => 64,
+            Self::Sha512 => 128,
+        }
+    }
+}
+
+/// Has a node download an ISO, container template or disk image (import). Never overwrites.
+#[derive(Deserialize, JsonSchema)]
+pub struct DownloadUrl {
+    node: NodeName,
+    storage: StorageId,
+    content: Downloadable,
+    url: String,
+    /// With its extension.
+    filename: String,
+    checksum: Option<String>,
+    checksum_algorithm: Option<Algorithm>,
+    #[serde(default = "yes")]
+    verify_certificates: bool,
+}
+
+impl Change for DownloadUrl {
+    const NAME: &str = "proxmox_download_url";
+    const TOOLSET: Toolset = Toolset::Storage;
+    const GATE: Gate<Self> = Gate::Write;
+    const EXAMPLE: &str = r#"{"node": "pve1", "storage": "local", "content": "iso", "url": "https://mirror.example/alpine.iso", "filename": "alpine.iso", "wait": true}"#;
+    const STARTS_TASK: bool = true;
+
+    async fn plan(self, pve: &Reader) -> Result<Plan> {
+        let (url, filename, checksum) = (self.url()?, self.filename()?, self.checksum()?);
+        let (node, storage, content) = (self.node, self.storage, word(self.content));
+        let volid = format!("{storage}:{content}/{filename}");
+        let present = ContentFilter { content: Some(&content), vmid: None }.read::<Value>(pve, &node, &storage).await;
+        // With a checksum, Proxmox accepts a file that is there and matches.
+        let is_in_the_way = checksum.is_none() && present.is_ok_and(|rows| rows.iter().any(|row| row["volid"] == volid));
+        let endpoint = api!["nodes", node, "storage", storage, "download-url"]
+            .with("content", &content)
+            .with("filename", &filename)
+            .with("url", url.as_str())
+            .with("checksum", checksum.as_ref().map(|(digits, _)| digits))
+            .with("checksum-algorithm", checksum.as_ref().map(|(_, algorithm)| word(algorithm)))
+            .with("verify-certificates", self.verify_certificates);
+        let words = format!("Download {volid} to {node} from {}", url.host_str().unwrap_or_default());
+        let reply = json!({ "node": node, "storage": storage, "content": content, "filename": filename, "volid": volid });
+        Ok(Plan::new([Step::post(endpoint, words).needing_task()], reply)
+            .foreseeing(is_in_the_way.then(|| format!("{volid} exists already, so the download fails."))))
+    }
+}
+
+impl DownloadUrl {
+    /// The error leaves the URL out, since it may hold a password.
+    fn url(&self) -> Result<url::Url> {
+        let url = url::Url::parse(&self.url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        url.ok_or_else(|| Error::input("`url` must be a whole http:// or https:// address."))
+    }
+
+    /// The name as Proxmox would rewrite it, so that the reply has the true one.
+    fn filename(&self) -> Result<String> {
+        let name = self.filename.trim();
+        if name.contains(['/', '\\']) || name.trim_matches('.').is_empty() || name.chars().count() > 255 {
+            return Err(Error::input("`filename` must be a name of up to 255 characters, without a folder."));
+        }
+        Ok(name.replace(|c: char| !c.is_ascii_alphanumeric() && !"_.-".contains(c), "_"))
+    }
+
+    fn checksum(&self) -> Result<Option<(String, Algorithm)>> {
+        let digits = self.checksum.as_deref().map(str::trim).filter(|digits| !digits.is_empty());
+        match (digits, self.checksum_algorithm) {
+            (None, None) => Ok(None),
+            (Some(digits), Some(algorithm)) => {
+                let length = algorithm.hex_digits();
+                if digits.len() != length || !digits.bytes().all(|digit| digit.is_ascii_hexdigit()) {
+                    let name = word(algorithm);
+                    return Err(Error::input(format!("`checksum` must be {length} hexadecimal digits for {name}.")));
+                }
+                Ok(Some((digits.to_ascii_lowercase(), algorithm)))
+            }
+            _ => Err(Error::input("`checksum` and `checksum_algorithm` go together.")),
+        }
+    }
+}

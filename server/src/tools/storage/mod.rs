@@ -1,0 +1,133 @@
+//! Storages and what they hold.
+
+mod definitions;
+mod delete_volume;
+mod download;
+mod users;
+
+use super::common::{ContentFilter, Filtered, GuestVolumes, choose_node, definition_of, prelude::*};
+use crate::pve::sort_rows;
+pub use definitions::{CreateStorage, DeleteStorage, ListStorageConfig};
+pub use delete_volume::DeleteVolume;
+pub use download::DownloadUrl;
+
+/// Each node's storages, with content types and free space.
+#[derive(Deserialize, JsonSchema)]
+pub struct ListStorage {
+    /// Default: all.
+    node: Option<NodeName>,
+}
+
+impl Query for ListStorage {
+    const NAME: &str = "proxmox_list_storage";
+    const TOOLSET: Toolset = Toolset::Storage;
+    const EXAMPLE: &str = r#"{"node": "pve1"}"#;
+    const LISTS: &[&str] = &["nodes"];
+
+    async fn answer(self, pve: &Reader) -> Result<Value> {
+        let by_node = pve.on_nodes(self.node, |node| pve.rows(api!["nodes", node, "storage"], &["storage"]));
+        let (by_node, _) = tokio::try_join!(by_node, Filtered::STORAGES.warn_if_partial(pve))?;
+        for (node, storages) in &by_node {
+            for dead in storages.iter().filter(|row| row.flag("enabled") && !row.flag("active")) {
+                pve.warn(format!("Storage {} is not available on {node}.", dead.text("storage")));
+            }
+        }
+        let nodes = by_node.into_iter().map(|(node, storages)| json!({ "node": node, "storage": storages }));
+        Ok(listing("nodes", nodes.collect()))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, serde::Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Content {
+    Backup,
+    Iso,
+    Vztmpl,
+    Images,
+    Rootdir,
+    Snippets,
+    Import,
+}
+
+async fn volumes(pve: &Reader, node: &NodeName, storage: &StorageId, filter: ContentFilter<'_>) -> Result<Vec<Value>> {
+    let mut rows = filter.read(pve, node, storage).await?;
+    sort_rows(&mut rows, &["volid"]);
+    Ok(rows)
+}
+
+/// Lists the volumes on one storage of a node.
+#[derive(Deserialize, JsonSchema)]
+pub struct ListStorageContent {
+    node: NodeName,
+    storage: StorageId,
+    content: Option<Content>,
+    vmid: Option<Vmid>,
+}
+
+impl Query for ListStorageContent {
+    const NAME: &str = "proxmox_list_storage_content";
+    const TOOLSET: Toolset = Toolset::Storage;
+    const EXAMPLE: &str = r#"{"node": "pve1", "storage": "local"}"#;
+    const LISTS: &[&str] = &["content"];
+
+    async fn answer(self, pve: &Reader) -> Result<Value> {
+        let content = self.content.map(word);
+        let filter = ContentFilter { content: content.as_deref(), vmid: self.vmid };
+        let (rows, definition) =
+            tokio::try_join!(volumes(pve, &self.node, &self.storage, filter), definition_of(pve, &self.storage))?;
+        let is_listed = |kind: Content| {
+            self.content.is_none_or(|only| only == kind) && definition.lists("content", &word(kind))
+        };
+        if is_listed(Content::Backup) {
+            GuestVolumes::Backups.warn_if_hidden(pve, &self.storage, self.vmid).await?;
+        }
+        if is_listed(Content::Images) || is_listed(Content::Rootdir) {
+            GuestVolumes::Disks.warn_if_hidden(pve, &self.storage, self.vmid).await?;
+        }
+        Ok(merged(json!({ "node": self.node, "storage": self.storage }), listing("content", rows)))
+    }
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Deserialize, serde::Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum TemplateKind {
+    Vztmpl,
+    Iso,
+    #[default]
+    Both,
+}
+
+/// Lists container templates and ISO images, for creating guests.
+#[derive(Deserialize, JsonSchema)]
+pub struct ListTemplates {
+    /// Default: one with the storage.
+    node: Option<NodeName>,
+    #[serde(default = "local")]
+    storage: StorageId,
+    #[serde(default)]
+    kind: TemplateKind,
+}
+
+pub fn local() -> StorageId {
+    "local".parse().expect("the id is a literal")
+}
+
+impl Query for ListTemplates {
+    const NAME: &str = "proxmox_list_templates";
+    const TOOLSET: Toolset = Toolset::Storage;
+    const EXAMPLE: &str = "{}";
+    const LISTS: &[&str] = &["container_templates", "vm_isos"];
+
+    async fn answer(self, pve: &Reader) -> Result<Value> {
+        let node = &choose_node(pve, self.node, &[&self.storage], &[]).await?;
+        let (storage, wanted) = (&self.storage, self.kind);
+        let of_kind = |kind: TemplateKind| async move {
+            if wanted != kind && wanted != TemplateKind::Both {
+                return Ok(Vec::new());
+            }
+            volumes(pve, node, storage, ContentFilter { content: Some(&word(kind)), vmid: None }).await
+        };
+        let (templates, isos) = tokio::try_join!(of_kind(TemplateKind::Vztmpl), of_kind(TemplateKind::Iso))?;
+        Ok(json!({ "node": node, "storage": storage, "container_templates": templates, "vm_isos": isos }))
+    }
+}
