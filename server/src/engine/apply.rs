@@ -36,6 +36,7 @@ pub(super) async fn run(
 ) -> Result<Value> {
     let tracker = reader.engine.plans_in_flight.clone();
     let applying = tracker.spawn(async move {
+        let _turn = if plan.takes_turn { Some(reader.engine.turn.lock().await) } else { None };
         trail.record_intent().await?;
         let applier = Applier { reader: &reader, permit: &permit, trail: &trail };
         let last = Awaiting { wait: plan.wait.or(wait), is_needed: false, ends_on_cancel: true };

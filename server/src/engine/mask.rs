@@ -69,6 +69,7 @@ fn collect(arguments: &Map<String, Value>, secrets: &mut Vec<String>) {
         match value {
             Value::String(text) if is_secret_key(key) => secrets.push(text.clone()),
             Value::Number(number) if is_secret_key(key) => secrets.push(number.to_string()),
+            Value::String(text) if key == "url" => secrets.extend(password_in_url(text)),
             Value::Object(inner) => collect(inner, secrets),
             // An object argument may come as its JSON text.
             Value::String(text) if key != "content" && text.trim_start().starts_with('{') => {
@@ -81,4 +82,12 @@ fn collect(arguments: &Map<String, Value>, secrets: &mut Vec<String>) {
             _ => {}
         }
     }
+}
+
+/// As it was typed, and as it is sent.
+fn password_in_url(text: &str) -> Vec<String> {
+    let Some(sent) = url::Url::parse(text).ok().and_then(|url| url.password().map(str::to_owned)) else {
+        return Vec::new();
+    };
+    vec![percent_encoding::percent_decode_str(&sent).decode_utf8_lossy().into_owned(), sent]
 }

@@ -67,6 +67,8 @@ pub struct Engine {
     audit_log: Option<audit::AuditLog>,
     calls_in_flight: Semaphore,
     plans_in_flight: TaskTracker,
+    /// Held while a plan made [`Plan::in_turn`] is applied.
+    turn: tokio::sync::Mutex<()>,
     closing: CancellationToken,
 }
 
@@ -113,6 +115,7 @@ impl Engine {
             tickets: approval::Tickets::default(),
             calls_in_flight: Semaphore::new(MOST_CALLS_IN_FLIGHT),
             plans_in_flight: TaskTracker::new(),
+            turn: Default::default(),
             closing: CancellationToken::new(),
         }))
     }

@@ -23,6 +23,7 @@ pub struct Plan {
     pub(super) blockers: Vec<Error>,
     pub(super) obstacles: Vec<String>,
     pub(super) wait: Option<Wait>,
+    pub(super) takes_turn: bool,
     pub(super) free_vmid: Option<FreeVmid>,
 }
 
@@ -107,6 +108,7 @@ impl Plan {
             blockers: Vec::new(),
             obstacles: Vec::new(),
             wait: None,
+            takes_turn: false,
             free_vmid: None,
         }
     }
@@ -127,6 +129,11 @@ impl Plan {
     /// For a tool whose own arguments say how to await the last write.
     pub fn waiting(self, wait: Option<Wait>) -> Self {
         Self { wait, ..self }
+    }
+
+    /// For steps that address things by position: no other such plan is applied between them.
+    pub fn in_turn(self) -> Self {
+        Self { takes_turn: true, ..self }
     }
 
     /// The first step makes a guest under this id. If someone else takes it first, the tool plans again.

@@ -18,7 +18,6 @@ pub use volid::Volid;
 /// `about` is its default description in a schema, and `expected` completes "... is not".
 macro_rules! text_id {
     ($name:ident, about: $about:literal, expected: $expected:literal, pattern: $pattern:literal) => {
-        #[doc = $about]
         #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]
         pub struct $name(String);
 

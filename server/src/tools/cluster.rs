@@ -39,7 +39,9 @@ impl Query for ClusterStatus {
         // A standalone node has no row for a cluster.
         let quorate = clusters.iter().all(|cluster| cluster.flag("quorate"));
         if !quorate {
-            pve.warn("The cluster has no quorum: no guest can start and no config can change until it returns.");
+            pve.warn(
+                "The cluster has no quorum: no guest can start and no config can change until it returns.",
+            );
         }
         Ok(merged(listing("nodes", nodes), json!({ "cluster": clusters.first(), "quorate": quorate })))
     }

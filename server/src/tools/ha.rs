@@ -1,6 +1,9 @@
 //! High availability.
 
-use super::{common::{Comment, prelude::*}, power};
+use super::{
+    common::{Comment, prelude::*},
+    power,
+};
 use crate::{engine::Target, ids::text_id};
 
 text_id!(ServiceId, about: "vm:100, ct:200 or a VMID.",
@@ -68,7 +71,10 @@ impl Query for ListHaRules {
             return Ok(listing("rules", pve.rows(api!["cluster", "ha", "rules"], &["rule"]).await?));
         }
         let groups = pve.rows(api!["cluster", "ha", "groups"], &["group"]).await?;
-        Ok(merged(listing("rules", groups), json!({ "note": "PVE 8 has no HA rules. These are its HA groups." })))
+        Ok(merged(
+            listing("rules", groups),
+            json!({ "note": "PVE 8 has no HA rules. These are its HA groups." }),
+        ))
     }
 }
 
@@ -103,7 +109,11 @@ impl Change for AddHaResource {
         let (guest, status) = pve.guest(self.sid.vmid()?).await?;
         let sid = format!("{}:{}", guest.kind.pick("vm", "ct"), guest.vmid);
         if !self.sid.means(&sid) {
-            return Err(Error::input(format!("`sid`: {} is a {}, so its id is {sid}.", guest.vmid, guest.kind.noun())));
+            return Err(Error::input(format!(
+                "`sid`: {} is a {}, so its id is {sid}.",
+                guest.vmid,
+                guest.kind.noun()
+            )));
         }
         let power_change = match (self.state, status["status"] == "running") {
             (RequestedState::Started, false) => Some(("starts it", power::StartResource::NAME)),
@@ -125,7 +135,9 @@ impl Change for AddHaResource {
             }
             None => Step::post(endpoint, format!("Put {guest} under HA")),
         };
-        let template = status.flag("template").then(|| Error::blocked(format!("{guest} is a template, which cannot run.")));
+        let template = status
+            .flag("template")
+            .then(|| Error::blocked(format!("{guest} is a template, which cannot run.")));
         let reply = json!({ "sid": sid, "state": self.state, "added": true });
         Ok(Plan::new([step.touching([Target::Guest(guest.vmid)])], reply)
             .blocked_by(template)
@@ -147,8 +159,11 @@ impl Change for DeleteHaResource {
 
     /// The guest is not looked up: its entry may have outlived it, or its node may be down.
     async fn plan(self, _: &Reader) -> Result<Plan> {
-        let step = Step::delete(api!["cluster", "ha", "resources", self.sid], format!("Take {} out of HA", self.sid))
-            .touching([Target::Guest(self.sid.vmid()?)]);
+        let step = Step::delete(
+            api!["cluster", "ha", "resources", self.sid],
+            format!("Take {} out of HA", self.sid),
+        )
+        .touching([Target::Guest(self.sid.vmid()?)]);
         Ok(Plan::new([step], json!({ "sid": self.sid, "deleted": true })))
     }
 }

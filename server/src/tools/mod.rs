@@ -2,26 +2,26 @@
 
 mod access;
 mod backups;
-mod firewall;
-mod ha;
-mod nodes;
-mod pools;
-mod replication;
-mod sdn;
-mod smoke;
-mod storage;
 mod cluster;
 mod common;
 mod config;
 mod disks;
+mod firewall;
+mod ha;
 mod inside;
 mod inventory;
 mod migrate;
 mod network;
+mod nodes;
+mod pools;
 mod power;
 mod preview;
 mod provision;
+mod replication;
+mod sdn;
+mod smoke;
 mod snapshots;
+mod storage;
 mod tasks;
 mod usage;
 

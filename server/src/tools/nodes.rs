@@ -39,8 +39,8 @@ impl Query for ListDisks {
     const LISTS: &[&str] = &["disks"];
 
     async fn answer(self, pve: &Reader) -> Result<Value> {
-        let endpoint =
-            api!["nodes", self.node, "disks", "list"].with_flag("include-partitions", self.include_partitions);
+        let endpoint = api!["nodes", self.node, "disks", "list"]
+            .with_flag("include-partitions", self.include_partitions);
         of_node(pve, &self.node, "disks", endpoint, "devpath").await
     }
 }
@@ -105,7 +105,8 @@ impl Change for NodePower {
             touched.extend(fenced.filter_map(|row| row.text("node").parse().ok()).map(Target::GuestsOn));
         }
         let endpoint = api!["nodes", node, "status"].with("command", word(self.command));
-        let reply = json!({ "node": node, "command": self.command, "issued": true, "running_guests": active });
+        let reply =
+            json!({ "node": node, "command": self.command, "issued": true, "running_guests": active });
         Ok(Plan::new([Step::post(endpoint, words).touching(touched)], reply)
             .foreseeing((!is_online).then(|| format!("Node {node} is offline."))))
     }

@@ -26,7 +26,8 @@ impl Query for ListReplication {
         if !jobs.is_empty() {
             // Only the node that runs a job knows how it fares.
             let by_node = pve.on_nodes(None, |node| pve.rows(api!["nodes", node, "replication"], &[])).await;
-            let rows = pve.or_warn("The jobs' state", by_node).into_iter().flatten().flat_map(|(_, rows)| rows);
+            let rows =
+                pve.or_warn("The jobs' state", by_node).into_iter().flatten().flat_map(|(_, rows)| rows);
             states.extend(rows.map(|row| (row.text("id").to_owned(), row)));
         }
         let with_state = |job: Value| {
@@ -70,8 +71,11 @@ impl Change for CreateReplication {
         }
         let id: JobId = format!("{}-{}", self.vmid, self.job_number).parse()?;
         let target = self.target;
-        let ((guest, _), nodes, jobs) =
-            tokio::try_join!(pve.guest(self.vmid), pve.nodes(), pve.rows(api!["cluster", "replication"], &[]))?;
+        let ((guest, _), nodes, jobs) = tokio::try_join!(
+            pve.guest(self.vmid),
+            pve.nodes(),
+            pve.rows(api!["cluster", "replication"], &[])
+        )?;
         require_node(&nodes, "target", &target)?;
         let obstacle = if guest.node == target {
             Some(format!("{guest} is on the target already."))
@@ -113,7 +117,9 @@ impl Change for DeleteReplication {
     async fn plan(self, pve: &Reader) -> Result<Plan> {
         let (id, forced, erases) = (self.id, self.force == Some(true), self.erase_replicas);
         if forced && erases {
-            return Err(Error::input("`force` skips the cleanup that `erase_replicas` asks for; give only one."));
+            return Err(Error::input(
+                "`force` skips the cleanup that `erase_replicas` asks for; give only one.",
+            ));
         }
         let vmid: Vmid = id.split('-').next().unwrap_or_default().parse()?;
         let endpoint = api!["cluster", "replication", id];
@@ -122,7 +128,8 @@ impl Change for DeleteReplication {
         let replicas = format!("the replicas of guest {vmid} on {}", job.text("target"));
         // It refuses `keep` beside `force`, which erases nothing anyway.
         let endpoint = endpoint.with_flag("force", forced).with_flag("keep", !forced && !erases);
-        let when = if forced { "The job is gone" } else { "The job goes at its next run, within a minute or so" };
+        let when =
+            if forced { "The job is gone" } else { "The job goes at its next run, within a minute or so" };
         let note = format!("{when}, and {replicas} {}.", if erases { "are erased" } else { "stay" });
         let step = Step::delete(endpoint, format!("Remove replication job {id}"))
             .touching([Target::Guest(vmid)])

@@ -79,7 +79,8 @@ impl Change for SetAcl {
             return Err(Error::input("Give `userid` or `group`."));
         }
         let (path, removes) = (self.path.normalized(), self.remove == Some(true));
-        let is_token = self.userid.as_ref().is_some_and(|id| id.rsplit('@').next().is_some_and(|end| end.contains('!')));
+        let is_token =
+            self.userid.as_ref().is_some_and(|id| id.rsplit('@').next().is_some_and(|end| end.contains('!')));
         let endpoint = api!["access", "acl"]
             .with("path", &path)
             .with("roles", &roles)
@@ -91,8 +92,7 @@ impl Change for SetAcl {
             true => format!("Revoke {roles} on {path} from {holders}"),
             false => format!("Grant {roles} on {path} to {holders}"),
         };
-        let reply =
-            json!({ "path": path, "roles": roles, "userid": self.userid, "group": self.group, "removed": removes });
+        let reply = json!({ "path": path, "roles": roles, "userid": self.userid, "group": self.group, "removed": removes });
         Ok(Plan::new([Step::put(endpoint, words).touching(self.path.guests())], reply))
     }
 }

@@ -48,7 +48,8 @@ impl Query for AuditPermissions {
             required.extend(NEEDED.split_whitespace());
             required.push(if is_before_pve_9(pve).await? { "VM.Monitor" } else { "VM.GuestAgent.Audit" });
         }
-        let paths = try_join_all(self.paths().into_iter().map(|path| self.audit(pve, path, &required))).await?;
+        let paths =
+            try_join_all(self.paths().into_iter().map(|path| self.audit(pve, path, &required))).await?;
         let userid = self.userid.as_deref().unwrap_or("current");
         Ok(json!({ "userid": userid, "required_privileges": required, "paths": paths }))
     }
@@ -61,7 +62,9 @@ impl AuditPermissions {
             paths.extend(["/".to_owned(), format!("/pool/{}", self.pool)]);
             paths.extend([&self.template_storage, &self.root_storage].map(|id| format!("/storage/{id}")));
             paths.push("/sdn".to_owned());
-            paths.extend([self.source_vmid, self.target_vmid].iter().flatten().map(|vmid| format!("/vms/{vmid}")));
+            paths.extend(
+                [self.source_vmid, self.target_vmid].iter().flatten().map(|vmid| format!("/vms/{vmid}")),
+            );
         }
         let mut seen = std::collections::HashSet::new();
         paths.retain(|path| seen.insert(path.clone()));
@@ -69,7 +72,8 @@ impl AuditPermissions {
     }
 
     async fn audit(&self, pve: &Reader, path: String, required: &[&str]) -> Result<Value> {
-        let by_path = pve.get(api!["access", "permissions"].with("path", &path).with("userid", &self.userid)).await?;
+        let by_path =
+            pve.get(api!["access", "permissions"].with("path", &path).with("userid", &self.userid)).await?;
         let mut held = by_path[&path].as_object().cloned().unwrap_or_default();
         held.sort_keys();
         // A privilege's value says only whether it propagates: one with 0 is held too.

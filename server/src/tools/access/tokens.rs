@@ -61,7 +61,11 @@ impl Change for CreateToken {
             .with("privsep", self.privsep)
             .with("expire", self.expire)
             .with("comment", self.comment);
-        let rights = if self.privsep { "no rights until proxmox_set_acl grants some" } else { "all of its user's rights" };
+        let rights = if self.privsep {
+            "no rights until proxmox_set_acl grants some"
+        } else {
+            "all of its user's rights"
+        };
         let step = Step::post(endpoint, format!("Create token {user}!{name}, with {rights}"));
         Ok(Plan::replying([step], move |outputs| {
             Ok(json!({
@@ -91,7 +95,9 @@ impl Change for DeleteToken {
         let mut words = format!("Delete token {user}!{name}");
         if format!("{user}!{name}") == pve.token_id() {
             words.push_str(", which this server itself uses");
-            pve.warn("That is this server's own token. Every call fails until its operator gives it another.");
+            pve.warn(
+                "That is this server's own token. Every call fails until its operator gives it another.",
+            );
         }
         let step = Step::delete(api!["access", "users", user, "token", name], words);
         Ok(Plan::new([step], json!({ "userid": user, "tokenid": name, "deleted": true })))

@@ -60,7 +60,8 @@ impl Change for RunBackup {
     async fn plan(self, pve: &Reader) -> Result<Plan> {
         let ((guest, status), to) =
             tokio::try_join!(pve.guest(self.vmid), Destination::read(pve, self.storage, self.prune))?;
-        let reply = guest.reply(json!({ "storage": to.storage, "mode": self.mode, "retention": to.outcome() }));
+        let reply =
+            guest.reply(json!({ "storage": to.storage, "mode": self.mode, "retention": to.outcome() }));
         Ok(Plan::new([to.back_up(&guest, self.mode)], reply)
             .blocked_by(guest.lock_in(&status, &[]))
             .foreseeing(to.obstacle()))

@@ -3,7 +3,7 @@
 use futures::future::try_join_all;
 use serde::de::DeserializeOwned;
 
-use crate::tools::common::{ContentFilter, Filtered, GuestVolumes, Holding, require_node, prelude::*};
+use crate::tools::common::{ContentFilter, Filtered, GuestVolumes, Holding, prelude::*, require_node};
 
 /// `T` is what to keep of each row: a small struct keeps a large cluster cheap.
 pub struct Survey<T> {
@@ -35,8 +35,11 @@ pub enum Gap {
 impl<T: DeserializeOwned> Survey<T> {
     /// Of all nodes and guests, or `only_on` one node and `only_of` one guest. Fails if no storage can be read.
     pub async fn take(pve: &Reader, only_on: Option<&NodeName>, only_of: Option<Vmid>) -> Result<Self> {
-        let (mut storages, mut nodes, unseen) =
-            tokio::try_join!(pve.rows(api!["storage"], &["storage"]), pve.nodes(), Filtered::STORAGES.warn_if_partial(pve))?;
+        let (mut storages, mut nodes, unseen) = tokio::try_join!(
+            pve.rows(api!["storage"], &["storage"]),
+            pve.nodes(),
+            Filtered::STORAGES.warn_if_partial(pve)
+        )?;
         if let Some(only) = only_on {
             require_node(&nodes, "node", only)?;
             nodes.retain(|node| node.name == *only);
@@ -57,7 +60,8 @@ impl<T: DeserializeOwned> Survey<T> {
             let place = holding.place();
             let Holding { storage, node, shared, volumes } = holding;
             if let Err(error) = &volumes {
-                first_failure.get_or_insert_with(|| error.clone().adding(format!("{place} could not be read.")));
+                first_failure
+                    .get_or_insert_with(|| error.clone().adding(format!("{place} could not be read.")));
             }
             match pve.or_warn(&place, volumes) {
                 Some(backups) => survey.found.push(Found { storage, node, shared, backups }),

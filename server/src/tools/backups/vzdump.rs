@@ -1,7 +1,10 @@
 //! The request that makes a backup. Left to its defaults, it would also erase older ones.
 
 use super::RunBackup;
-use crate::{engine::Endpoint, tools::common::{definition_of, prelude::*}};
+use crate::{
+    engine::Endpoint,
+    tools::common::{definition_of, prelude::*},
+};
 
 #[derive(Clone, Copy, Default, Deserialize, serde::Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -25,7 +28,12 @@ impl Destination {
     pub async fn read(pve: &Reader, storage: StorageId, prune: bool) -> Result<Self> {
         let path = format!("/storage/{storage}");
         let (held, definition) = tokio::try_join!(pve.privileges(&path), definition_of(pve, &storage))?;
-        Ok(Self { storage, prune, may_override_retention: held.contains_key("Datastore.Allocate"), definition })
+        Ok(Self {
+            storage,
+            prune,
+            may_override_retention: held.contains_key("Datastore.Allocate"),
+            definition,
+        })
     }
 
     /// Adds the storage and the retention to a request for a backup or a backup job.

@@ -11,7 +11,12 @@ const MOST_ATTEMPTS: usize = 3;
 
 /// A storage's row in `/storage`; null if the token sees none. Asking for that one alone takes `Datastore.Allocate`.
 pub async fn definition_of(pve: &Reader, storage: &StorageId) -> Result<Value> {
-    Ok(pve.rows(api!["storage"], &[]).await?.into_iter().find(|row| row["storage"] == **storage).unwrap_or_default())
+    Ok(pve
+        .rows(api!["storage"], &[])
+        .await?
+        .into_iter()
+        .find(|row| row["storage"] == **storage)
+        .unwrap_or_default())
 }
 
 /// The content of one copy of a storage.
@@ -60,10 +65,13 @@ impl ContentFilter<'_> {
         let mut reads = Vec::new();
         for (index, definition) in definitions.iter().enumerate() {
             let Ok(storage) = definition.text("storage").parse::<StorageId>() else { continue };
-            let has_it = |node: &&Node| definition["nodes"].is_null() || definition.lists("nodes", &node.name);
+            let has_it =
+                |node: &&Node| definition["nodes"].is_null() || definition.lists("nodes", &node.name);
             let mut hosts: Vec<_> = nodes.iter().filter(has_it).collect();
             if !definition.flag("shared") {
-                reads.extend(hosts.into_iter().map(|node| self.read_copy(pve, storage.clone(), false, vec![node])));
+                reads.extend(
+                    hosts.into_iter().map(|node| self.read_copy(pve, storage.clone(), false, vec![node])),
+                );
             } else if !hosts.is_empty() {
                 hosts.retain(|node| node.online);
                 // Large listings are slow, so they go to different nodes.

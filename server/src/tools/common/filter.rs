@@ -70,15 +70,13 @@ pub fn require_node(nodes: &[Node], argument: &str, name: &NodeName) -> Result<(
 }
 
 pub fn doubt_offline_guests(pve: &Reader, rows: &mut [Value], nodes: &[Node]) {
-        let offline: BTreeSet<&str> =
-            nodes.iter().filter(|node| !node.online).map(|node| &*node.name).collect();
-        for node in &offline {
-            pve.warn(format!("Node {node} is offline, so the status of its guests is unknown."));
-        }
-        // Proxmox goes on showing a dead node's guests as they last were, for five minutes.
-        for row in
-            rows.iter_mut().filter(|row| offline.contains(row.text("node")) && row["status"] != "unknown")
-        {
-            row["last_status"] = std::mem::replace(&mut row["status"], "unknown".into());
-        }
+    let offline: BTreeSet<&str> = nodes.iter().filter(|node| !node.online).map(|node| &*node.name).collect();
+    for node in &offline {
+        pve.warn(format!("Node {node} is offline, so the status of its guests is unknown."));
+    }
+    // Proxmox goes on showing a dead node's guests as they last were, for five minutes.
+    for row in rows.iter_mut().filter(|row| offline.contains(row.text("node")) && row["status"] != "unknown")
+    {
+        row["last_status"] = std::mem::replace(&mut row["status"], "unknown".into());
+    }
 }

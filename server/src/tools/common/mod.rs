@@ -2,21 +2,21 @@
 
 mod content;
 mod filter;
-mod list;
-mod sight;
-mod text;
 mod free_form;
+mod list;
 mod placement;
+mod sight;
 mod size;
+mod text;
 
 pub use content::{ContentFilter, Holding, definition_of};
 pub use filter::{GuestFilter, doubt_offline_guests, require_node};
-pub use list::{List, joined};
-pub use sight::{Filtered, GuestVolumes, hidden_below, warn_of_hidden};
-pub use text::{Comment, Schedule};
 pub use free_form::FreeForm;
+pub use list::{List, joined};
 pub use placement::{choose_node, node_storage};
+pub use sight::{Filtered, GuestVolumes, hidden_below, warn_of_hidden};
 pub use size::{DiskSize, Gibibytes};
+pub use text::{Comment, Schedule};
 
 /// What nearly every file of tools needs.
 pub mod prelude {

@@ -86,8 +86,11 @@ pub struct Filtered {
 }
 
 impl Filtered {
-    pub const STORAGES: Self =
-        Self { things: "Storages", below: "/storage", privileges: &["Datastore.Audit", "Datastore.AllocateSpace"] };
+    pub const STORAGES: Self = Self {
+        things: "Storages",
+        below: "/storage",
+        privileges: &["Datastore.Audit", "Datastore.AllocateSpace"],
+    };
 
     /// The rows, sorted by `keys`. Warns if there could be more.
     pub async fn rows(&self, pve: &Reader, endpoint: Endpoint, keys: &[&str]) -> Result<Vec<Value>> {

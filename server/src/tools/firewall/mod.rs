@@ -79,7 +79,9 @@ impl Firewall {
 
     async fn warn_if_off(&self, pve: &Reader) {
         if pve.get(self.at("options")).await.is_ok_and(|options| !self.is_enabled_by(&options)) {
-            pve.warn(format!("No rule is in force while the {self} firewall is off; see proxmox_set_firewall_enabled."));
+            pve.warn(format!(
+                "No rule is in force while the {self} firewall is off; see proxmox_set_firewall_enabled."
+            ));
         }
     }
 
@@ -92,7 +94,9 @@ impl Firewall {
         let config = pve.get(guest.at(&["config"])).await.unwrap_or_default();
         for (key, nic) in config.as_object().into_iter().flatten() {
             let is_nic = key.strip_prefix("net").is_some_and(|number| number.parse::<u8>().is_ok());
-            if is_nic && !PropertyString::parse(nic.as_str().unwrap_or_default()).get("firewall").is_some_and(is_on) {
+            if is_nic
+                && !PropertyString::parse(nic.as_str().unwrap_or_default()).get("firewall").is_some_and(is_on)
+            {
                 pve.warn(format!("{key} of {guest} is not filtered, because it lacks firewall=1."));
             }
         }
@@ -145,7 +149,8 @@ impl Change for SetFirewallEnabled {
             words = format!("{words}, after which {effect}");
             pve.warn(format!("From now on {effect}."));
         }
-        let edit = Edit { key: "enable".into(), old: options["enable"].clone(), new: u8::from(self.enable).into() };
+        let edit =
+            Edit { key: "enable".into(), old: options["enable"].clone(), new: u8::from(self.enable).into() };
         let step = Step::put(firewall.at("options").with("enable", self.enable), words)
             .editing(vec![edit])
             // Every guest's firewall hangs on the cluster's switch.

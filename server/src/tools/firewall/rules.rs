@@ -89,16 +89,21 @@ impl Change for AddFirewallRule {
         let fields = FIELDS.iter().fold(rules.clone(), |create, key| create.with(key, rule[*key].as_str()));
         let create = fields.with("comment", self.comment).with("enable", self.enable && pos == 0);
         let state = if self.enable && pos == 0 { "" } else { ", disabled" };
-        let words = format!("Add the rule `{}` at the top of the {firewall} firewall{state}", in_words(&rule));
+        let words =
+            format!("Add the rule `{}` at the top of the {firewall} firewall{state}", in_words(&rule));
         let mut steps = vec![Step::post(create, words)];
         if pos > 0 {
             // `moveto` counts in the list that still has the rule at its top.
-            steps.push(Step::put(rules.clone().join(0).with("moveto", pos + 1), format!("Move it to position {pos}")));
+            steps.push(Step::put(
+                rules.clone().join(0).with("moveto", pos + 1),
+                format!("Move it to position {pos}"),
+            ));
             let placed = rules.join(pos);
             steps.extend(self.enable.then(|| Step::put(placed.clone().with("enable", true), "Enable it")));
             steps.push(Step::observe(placed));
         }
-        let reply = firewall.reply(json!({ "type": self.kind, "action": rule["action"], "pos": pos, "added": true }));
+        let reply =
+            firewall.reply(json!({ "type": self.kind, "action": rule["action"], "pos": pos, "added": true }));
         let plan = Plan::replying(steps, move |outputs| match outputs.last().map(|output| &output.data) {
             Some(found) if found.is_object() && !in_words(found).eq_ignore_ascii_case(&in_words(&rule)) => {
                 Err(Error::blocked(format!(
@@ -169,7 +174,9 @@ impl Change for DeleteFirewallRule {
         let rules = rules_of(pve, &firewall).await?;
         let rule = rules.get(pos).ok_or_else(|| {
             let count = rules.len();
-            Error::blocked(format!("The {firewall} firewall has no rule at position {pos}: it has {count}, counted from 0."))
+            Error::blocked(format!(
+                "The {firewall} firewall has no rule at position {pos}: it has {count}, counted from 0."
+            ))
         })?;
         // Always with a digest, so that the rule that goes is the one that was read.
         let digest = self.digest.as_deref().or(rule["digest"].as_str());

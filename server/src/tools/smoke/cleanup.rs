@@ -77,7 +77,11 @@ impl Change for CleanupSmokeResources {
 
     async fn plan(self, pve: &Reader) -> Result<Plan> {
         let members = Pool::read(pve, &self.pool).await?.members;
-        let matches: Vec<_> = join_all(members.iter().map(|member| self.judge(pve, member))).await.into_iter().flatten().collect();
+        let matches: Vec<_> = join_all(members.iter().map(|member| self.judge(pve, member)))
+            .await
+            .into_iter()
+            .flatten()
+            .collect();
         let targets: Vec<_> = matches.iter().map(|found| found.row.clone()).collect();
         let (mut doomed, mut branches, mut running) = (Vec::new(), Vec::new(), Vec::new());
         for Match { row, fate } in matches {
@@ -127,7 +131,8 @@ impl CleanupSmokeResources {
 
     async fn steps_to_destroy(&self, pve: &Reader, vmid: Vmid) -> Result<Vec<Step>> {
         let (force, destroy_unreferenced_disks) = (self.force, self.destroy_unreferenced_disks);
-        let (_, steps, blockers) = DestroyResource { vmid, purge: true, force, destroy_unreferenced_disks }.steps(pve).await?;
+        let (_, steps, blockers) =
+            DestroyResource { vmid, purge: true, force, destroy_unreferenced_disks }.steps(pve).await?;
         blockers.into_iter().next().map_or(Ok(steps), Err)
     }
 }

@@ -33,7 +33,8 @@ impl Query for ValidateQemuSmokeSource {
         let (config, rows) = tokio::try_join!(pve.get(guest.at(&["config"])), pve.guest_rows())?;
         let pool = rows.iter().find(|row| row.vmid() == Some(guest.vmid)).map(|row| &row["pool"]);
         let keys = config.as_object().into_iter().flatten().map(|(key, _)| key.as_str());
-        let mut unsafe_keys: Vec<_> = keys.filter(|key| key.starts_with("hostpci") || key.starts_with("usb")).collect();
+        let mut unsafe_keys: Vec<_> =
+            keys.filter(|key| key.starts_with("hostpci") || key.starts_with("usb")).collect();
         unsafe_keys.sort_unstable();
         let has_raw_args = !config.text("args").is_empty();
         let has_agent = config.flag("agent")
@@ -42,11 +43,14 @@ impl Query for ValidateQemuSmokeSource {
         let is_running = status["status"] == "running";
 
         let blockers = [
-            (!unsafe_keys.is_empty()).then(|| format!("It passes host devices through: {}.", unsafe_keys.join(", "))),
+            (!unsafe_keys.is_empty())
+                .then(|| format!("It passes host devices through: {}.", unsafe_keys.join(", "))),
             has_raw_args.then(|| "It has raw QEMU `args`.".to_owned()),
             (!has_agent).then(|| "Its guest agent is not enabled.".to_owned()),
-            (disk_gb > f64::from(most)).then(|| format!("Its disks have {disk_gb:.1} GiB, over the limit of {most}.")),
-            (is_running && !self.allow_running).then(|| "It is running; stop it, or pass `allow_running`.".to_owned()),
+            (disk_gb > f64::from(most))
+                .then(|| format!("Its disks have {disk_gb:.1} GiB, over the limit of {most}.")),
+            (is_running && !self.allow_running)
+                .then(|| "It is running; stop it, or pass `allow_running`.".to_owned()),
         ];
         let blockers: Vec<_> = blockers.into_iter().flatten().collect();
         let warnings = Vec::from_iter(guest.lock_in(&status, &[]).map(|lock| lock.message));
@@ -64,7 +68,9 @@ impl Query for ValidateQemuSmokeSource {
 /// A full clone copies every data disk, but Proxmox's `maxdisk` is the boot disk's size alone.
 fn disk_bytes(config: &Value, status: &Value) -> f64 {
     let is_data = |key: &str| !key.starts_with("efidisk") && !key.starts_with("tpmstate");
-    let disks = attached_volumes(config).into_iter().filter(|disk| is_data(&disk.key) && disk.options.get("media") != Some("cdrom"));
+    let disks = attached_volumes(config)
+        .into_iter()
+        .filter(|disk| is_data(&disk.key) && disk.options.get("media") != Some("cdrom"));
     let sum: f64 = disks.filter_map(|disk| DiskSize::bytes_in_config(disk.options.get("size")?)).sum();
     sum.max(status.number("maxdisk").unwrap_or_default())
 }

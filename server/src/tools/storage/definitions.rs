@@ -59,7 +59,8 @@ impl Change for CreateStorage {
     const NAME: &str = "proxmox_create_storage";
     const TOOLSET: Toolset = Toolset::Storage;
     const GATE: Gate<Self> = Gate::Write;
-    const EXAMPLE: &str = r#"{"storage": "media", "type": "dir", "content": "iso", "options": {"path": "/mnt/media"}}"#;
+    const EXAMPLE: &str =
+        r#"{"storage": "media", "type": "dir", "content": "iso", "options": {"path": "/mnt/media"}}"#;
 
     async fn plan(self, pve: &Reader) -> Result<Plan> {
         let (id, kind) = (self.storage, word(self.kind));
@@ -72,9 +73,12 @@ impl Change for CreateStorage {
         ])?;
         // Proxmox's reply has the key that it generated, which stays out of ours.
         if settings.iter().any(|(key, _)| key == "encryption-key") {
-            pve.warn(format!("Keep a copy of /etc/pve/priv/storage/{id}.enc: without that key no backup can be read."));
+            pve.warn(format!(
+                "Keep a copy of /etc/pve/priv/storage/{id}.enc: without that key no backup can be read."
+            ));
         }
-        let endpoint = settings.iter().fold(api!["storage"], |endpoint, (key, value)| endpoint.with(key, value));
+        let endpoint =
+            settings.iter().fold(api!["storage"], |endpoint, (key, value)| endpoint.with(key, value));
         let step = Step::post(endpoint, format!("Define the {kind} storage {id}"));
         Ok(Plan::new([step], json!({ "storage": id, "type": kind, "created": true })))
     }
@@ -99,16 +103,22 @@ impl Change for DeleteStorage {
         let Dependents { guests, unknown } = Dependents::find(pve, &id, &definition).await?;
         let mut words = format!("Remove storage {id}");
         if !guests.is_empty() {
-            let cut_off = format!("puts disks, images or backups of these guests out of reach: {}", joined(&guests, ", "));
+            let cut_off = format!(
+                "puts disks, images or backups of these guests out of reach: {}",
+                joined(&guests, ", ")
+            );
             pve.warn(format!("This {cut_off}. Define the storage again to get at them."));
             words = format!("{words}, which {cut_off}");
         }
         let is_encrypted = !definition["encryption-key"].is_null();
         let has_login = matches!(definition.text("type"), "pbs" | "cifs" | "rbd" | "cephfs" | "esxi");
-        let step = Step::delete(api!["storage", id], words)
-            .touching(guests.into_iter().map(Target::Guest).chain(unknown))
-            .erasing(has_login.then(|| format!("the stored credentials of {id}")))
-            .erasing(is_encrypted.then(|| format!("the encryption key of {id}, without which no backup on it can be read")));
+        let step =
+            Step::delete(api!["storage", id], words)
+                .touching(guests.into_iter().map(Target::Guest).chain(unknown))
+                .erasing(has_login.then(|| format!("the stored credentials of {id}")))
+                .erasing(is_encrypted.then(|| {
+                    format!("the encryption key of {id}, without which no backup on it can be read")
+                }));
         Ok(Plan::new([step], json!({ "storage": id, "deleted": true, "definition": definition })))
     }
 }
@@ -126,22 +136,29 @@ impl Dependents {
         let nodes = pve.nodes().await?;
         let mut found = Self::default();
         let mut may_be_attached = false;
-        for holding in ContentFilter::default().read_all::<Value>(pve, std::slice::from_ref(definition), &nodes).await {
+        for holding in
+            ContentFilter::default().read_all::<Value>(pve, std::slice::from_ref(definition), &nodes).await
+        {
             let Some(rows) = pve.or_warn(&holding.place(), holding.volumes) else {
                 found.unknown.insert(Target::AllGuests);
                 continue;
             };
             found.guests.extend(rows.iter().filter_map(Row::vmid));
-            may_be_attached |= rows.iter().any(|row| row.text("volid").parse().is_ok_and(|volid| is_attachable(&volid)));
+            may_be_attached |=
+                rows.iter().any(|row| row.text("volid").parse().is_ok_and(|volid| is_attachable(&volid)));
         }
         // An ISO image has no owner, and a disk can be attached to another guest than its owner.
         if may_be_attached {
-            let (rows, unseen) = tokio::try_join!(pve.guest_rows(), hidden_below(pve, "/vms", &["VM.Audit"]))?;
+            let (rows, unseen) =
+                tokio::try_join!(pve.guest_rows(), hidden_below(pve, "/vms", &["VM.Audit"]))?;
             found.unknown.extend(unseen.map(|_| Target::AllGuests));
-            let guests = rows.iter().filter_map(Guest::from_row).filter(|guest| !found.guests.contains(&guest.vmid));
+            let guests =
+                rows.iter().filter_map(Guest::from_row).filter(|guest| !found.guests.contains(&guest.vmid));
             for (guest, references) in references_of_all(pve, guests.collect(), &nodes).await {
                 match references {
-                    Ok(all) => found.guests.extend(all.iter().any(|(_, volid)| volid.storage() == *id).then_some(guest.vmid)),
+                    Ok(all) => found
+                        .guests
+                        .extend(all.iter().any(|(_, volid)| volid.storage() == *id).then_some(guest.vmid)),
                     Err(_) => drop(found.unknown.insert(Target::Guest(guest.vmid))),
                 }
             }

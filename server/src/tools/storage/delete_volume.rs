@@ -1,6 +1,8 @@
 //! Erasing a volume. Proxmox does not ask whether a guest uses it, so this does.
 
-use super::users::{Reference, file_content, is_attachable, is_same_volume, references_in, references_of_all};
+use super::users::{
+    Reference, file_content, is_attachable, is_same_volume, references_in, references_of_all,
+};
 use crate::{
     engine::Target,
     tools::{
@@ -22,8 +24,7 @@ impl Change for DeleteVolume {
     const NAME: &str = "proxmox_delete_volume";
     const TOOLSET: Toolset = Toolset::Storage;
     const GATE: Gate<Self> = Gate::Destructive;
-    const EXAMPLE: &str =
-        r#"{"node": "pve1", "storage": "pbs", "volume": "pbs:backup/vm/100/2026-01-14T03:00:00Z", "wait": true}"#;
+    const EXAMPLE: &str = r#"{"node": "pve1", "storage": "pbs", "volume": "pbs:backup/vm/100/2026-01-14T03:00:00Z", "wait": true}"#;
     const STARTS_TASK: bool = true;
 
     async fn plan(self, pve: &Reader) -> Result<Plan> {
@@ -31,16 +32,25 @@ impl Change for DeleteVolume {
         let (node, storage) = (self.node, self.storage);
         let filter = ContentFilter { content: file_content(&volid), vmid: volid.owner() };
         let listed: Vec<Value> = filter.read(pve, &node, &storage).await?;
-        let is_it = |row: &Value| row.text("volid").parse().is_ok_and(|listed| is_same_volume(&listed, &volid));
+        let is_it =
+            |row: &Value| row.text("volid").parse().is_ok_and(|listed| is_same_volume(&listed, &volid));
         let row = listed.into_iter().find(is_it).unwrap_or_default();
 
         let mut blockers = Vec::new();
         if row.is_null() {
             // Proxmox would report that it had erased it.
-            let kind = if file_content(&volid) == Some("backup") { GuestVolumes::Backups } else { GuestVolumes::Disks };
+            let kind = if file_content(&volid) == Some("backup") {
+                GuestVolumes::Backups
+            } else {
+                GuestVolumes::Disks
+            };
             blockers.push(Error::blocked(match kind.hidden(pve, &storage, volid.owner()).await? {
-                Some(hidden) => format!("No volume {volid} is visible on {node}, but it may exist. {}", hidden.remedy),
-                None => format!("There is no volume {volid} on {node}. proxmox_list_storage_content lists them."),
+                Some(hidden) => {
+                    format!("No volume {volid} is visible on {node}, but it may exist. {}", hidden.remedy)
+                }
+                None => {
+                    format!("There is no volume {volid} on {node}. proxmox_list_storage_content lists them.")
+                }
             }));
         } else if is_attachable(&volid) {
             blockers.extend(Search { pve, node: &node, volid: &volid }.why_it_must_stay().await?);
@@ -66,7 +76,11 @@ impl DeleteVolume {
         let whole = if has_storage { text.to_owned() } else { format!("{}:{text}", self.storage) };
         let volid: Volid = whole.parse().map_err(|error| Error::input(format!("`volume`: {error}.")))?;
         if volid.storage() != self.storage {
-            return Err(Error::input(format!("`volume` is on {}, but `storage` is {}.", volid.storage(), self.storage)));
+            return Err(Error::input(format!(
+                "`volume` is on {}, but `storage` is {}.",
+                volid.storage(),
+                self.storage
+            )));
         }
         Ok(volid)
     }
@@ -110,7 +124,9 @@ impl Search<'_> {
             match references.map(|references| self.use_among(&references, &guest, "")) {
                 Ok(None) => {}
                 Ok(refusal) => return Ok(refusal),
-                Err(error) => doubt = doubt.or(Some(format!("The config of {guest} could not be read: {error}"))),
+                Err(error) => {
+                    doubt = doubt.or(Some(format!("The config of {guest} could not be read: {error}")))
+                }
             }
         }
         let Some(doubt) = doubt else { return Ok(None) };
@@ -146,8 +162,11 @@ impl Search<'_> {
         let job = jobs.iter().find(|job| job.integer("guest") == Some(vmid) && job["target"] == **self.node);
         Ok(job.map(|job| {
             let (volid, id) = (self.volid, job.text("id"));
-            Error::blocked(format!("{volid} on {} is a replica of {owner}. Remove replication job {id} first.", self.node))
-                .with("vmid", owner.vmid)
+            Error::blocked(format!(
+                "{volid} on {} is a replica of {owner}. Remove replication job {id} first.",
+                self.node
+            ))
+            .with("vmid", owner.vmid)
         }))
     }
 
@@ -157,8 +176,13 @@ impl Search<'_> {
             false => "Delete that snapshot first.",
             true if !self.is_disk() => "Take it out of the config first.",
             true if key.starts_with("unused") => "To erase it, unset that key in the guest's config.",
-            true => "To erase it, unset that key in the guest's config, and then the unused disk that it becomes.",
+            true => {
+                "To erase it, unset that key in the guest's config, and then the unused disk that it becomes."
+            }
         };
-        Some(Error::blocked(format!("{guest} uses {} as {key}{place}. {advice}", self.volid)).with("vmid", guest.vmid))
+        Some(
+            Error::blocked(format!("{guest} uses {} as {key}{place}. {advice}", self.volid))
+                .with("vmid", guest.vmid),
+        )
     }
 }

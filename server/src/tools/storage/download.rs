@@ -56,9 +56,11 @@ impl Change for DownloadUrl {
         let (url, filename, checksum) = (self.url()?, self.filename()?, self.checksum()?);
         let (node, storage, content) = (self.node, self.storage, word(self.content));
         let volid = format!("{storage}:{content}/{filename}");
-        let present = ContentFilter { content: Some(&content), vmid: None }.read::<Value>(pve, &node, &storage).await;
+        let present =
+            ContentFilter { content: Some(&content), vmid: None }.read::<Value>(pve, &node, &storage).await;
         // With a checksum, Proxmox accepts a file that is there and matches.
-        let is_in_the_way = checksum.is_none() && present.is_ok_and(|rows| rows.iter().any(|row| row["volid"] == volid));
+        let is_in_the_way =
+            checksum.is_none() && present.is_ok_and(|rows| rows.iter().any(|row| row["volid"] == volid));
         let endpoint = api!["nodes", node, "storage", storage, "download-url"]
             .with("content", &content)
             .with("filename", &filename)
@@ -97,7 +99,9 @@ impl DownloadUrl {
                 let length = algorithm.hex_digits();
                 if digits.len() != length || !digits.bytes().all(|digit| digit.is_ascii_hexdigit()) {
                     let name = word(algorithm);
-                    return Err(Error::input(format!("`checksum` must be {length} hexadecimal digits for {name}.")));
+                    return Err(Error::input(format!(
+                        "`checksum` must be {length} hexadecimal digits for {name}."
+                    )));
                 }
                 Ok(Some((digits.to_ascii_lowercase(), algorithm)))
             }

@@ -49,7 +49,12 @@ enum Content {
     Import,
 }
 
-async fn volumes(pve: &Reader, node: &NodeName, storage: &StorageId, filter: ContentFilter<'_>) -> Result<Vec<Value>> {
+async fn volumes(
+    pve: &Reader,
+    node: &NodeName,
+    storage: &StorageId,
+    filter: ContentFilter<'_>,
+) -> Result<Vec<Value>> {
     let mut rows = filter.read(pve, node, storage).await?;
     sort_rows(&mut rows, &["volid"]);
     Ok(rows)
@@ -73,8 +78,10 @@ impl Query for ListStorageContent {
     async fn answer(self, pve: &Reader) -> Result<Value> {
         let content = self.content.map(word);
         let filter = ContentFilter { content: content.as_deref(), vmid: self.vmid };
-        let (rows, definition) =
-            tokio::try_join!(volumes(pve, &self.node, &self.storage, filter), definition_of(pve, &self.storage))?;
+        let (rows, definition) = tokio::try_join!(
+            volumes(pve, &self.node, &self.storage, filter),
+            definition_of(pve, &self.storage)
+        )?;
         let is_listed = |kind: Content| {
             self.content.is_none_or(|only| only == kind) && definition.lists("content", &word(kind))
         };

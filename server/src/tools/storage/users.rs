@@ -25,7 +25,11 @@ pub async fn references_of_all(
     for guest in guests {
         let is_online = nodes.iter().any(|node| node.name == guest.node && node.online);
         reads.push(async move {
-            let found = if is_online { references_of(pve, &guest).await } else { Err(Error::blocked("its node is offline")) };
+            let found = if is_online {
+                references_of(pve, &guest).await
+            } else {
+                Err(Error::blocked("its node is offline"))
+            };
             (guest, found)
         });
     }
@@ -42,10 +46,12 @@ async fn references_of(pve: &Reader, guest: &Guest) -> Result<Vec<Reference>> {
 }
 
 pub fn references_in(config: &Value) -> Vec<Reference> {
-    let mut references: Vec<_> = attached_volumes(config).into_iter().map(|volume| (volume.key, volume.volid)).collect();
+    let mut references: Vec<_> =
+        attached_volumes(config).into_iter().map(|volume| (volume.key, volume.volid)).collect();
     for key in ["hookscript", "cicustom"] {
         let snippets = PropertyString::parse(config.text(key));
-        references.extend(snippets.items().filter_map(|(_, item)| Some((key.to_owned(), item.parse().ok()?))));
+        references
+            .extend(snippets.items().filter_map(|(_, item)| Some((key.to_owned(), item.parse().ok()?))));
     }
     references
 }
@@ -53,7 +59,8 @@ pub fn references_in(config: &Value) -> Vec<Reference> {
 /// A linked clone's disk goes by two ids, with and without its base in front.
 pub fn is_same_volume(a: &Volid, b: &Volid) -> bool {
     let file = |volid: &Volid| volid.name().rsplit('/').next().map(str::to_owned);
-    a == b || (a.storage() == b.storage() && a.owner().is_some() && a.owner() == b.owner() && file(a) == file(b))
+    a == b
+        || (a.storage() == b.storage() && a.owner().is_some() && a.owner() == b.owner() && file(a) == file(b))
 }
 
 /// The content type of a file, which its id starts with. A guest's disk has none.
