@@ -30,7 +30,7 @@ enum Command {
 
 #[derive(Args)]
 struct Serve {
-    /// A built-in cluster or a cluster file.
+    /// A cluster file, or homelab, single, degraded or generated:GUESTS[:NODES].
     #[arg(long, value_name = "NAME|FILE", default_value = "homelab")]
     cluster: String,
     /// The address to bind; port 0 takes a free one.

@@ -1,6 +1,7 @@
 //! Cluster files: loading one, merging an overlay into it, and saying where a mistake is.
 
 mod complete;
+mod generated;
 
 use std::io::Read as _;
 
@@ -17,21 +18,25 @@ const FORMAT: u32 = 1;
 /// In an overlay, this value takes its key away.
 const REMOVE: &str = "<remove>";
 
-const BUILT_IN: &[(&str, &str)] = &[("homelab", include_str!("../../clusters/homelab.toml"))];
+const BUILT_IN: &[(&str, &str)] = &[
+    ("homelab", include_str!("../../clusters/homelab.toml")),
+    ("single", include_str!("../../clusters/single.toml")),
+    ("degraded", include_str!("../../clusters/degraded.toml")),
+];
+const BUILT_IN_NAMES: &str = "homelab, single, degraded and generated:GUESTS[:NODES]";
 
 impl Cluster {
     /// Loads a built-in cluster by name, or a cluster file by path.
     pub fn load(name_or_file: &str) -> Result<Self, Error> {
-        if let Some((name, text)) = BUILT_IN.iter().find(|(name, _)| *name == name_or_file) {
-            return Self::parse(text, name);
+        if let Some(cluster) = Self::built_in(name_or_file) {
+            return cluster;
         }
         let mut text = String::new();
         std::fs::File::open(name_or_file)
             .and_then(|file| encoding_rs_io::DecodeReaderBytes::new(file).read_to_string(&mut text))
             .map_err(|cause| {
-                let names = BUILT_IN.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ");
                 Error::Cluster(format!(
-                    "cannot read cluster file `{name_or_file}`: {cause}; the built-in clusters are {names}"
+                    "cannot read cluster file `{name_or_file}`: {cause}; the built-in clusters are {BUILT_IN_NAMES}"
                 ))
             })?;
         Self::parse(&text, name_or_file)
@@ -63,14 +68,24 @@ impl Cluster {
         value
     }
 
-    fn from_table(table: toml::Table) -> Result<Self, Mistake> {
+    fn built_in(name: &str) -> Option<Result<Self, Error>> {
+        if let Some(size) = name.strip_prefix("generated:") {
+            return Some(generated::generate(size));
+        }
+        BUILT_IN.iter().find(|(known, _)| *known == name).map(|(_, text)| Self::parse(text, name))
+    }
+
+    fn from_table(mut table: toml::Table) -> Result<Self, Mistake> {
         if table.get("format").and_then(toml::Value::as_integer) != Some(FORMAT.into()) {
             return Err(Mistake::new(
                 &["format"],
                 format!("this program reads files that say `format = {FORMAT}`"),
             ));
         }
-        Self::default().merged(table)
+        let Some(base) = table.remove("extends") else { return Self::default().merged(table) };
+        let unknown = || Error::Cluster(format!("{base} is not built in; there are {BUILT_IN_NAMES}"));
+        let base = base.as_str().and_then(Self::built_in).unwrap_or_else(|| Err(unknown()));
+        base.map_err(|error| Mistake::new(&["extends"], error.to_string()))?.merged(table)
     }
 
     fn merged(&self, overlay: toml::Table) -> Result<Self, Mistake> {

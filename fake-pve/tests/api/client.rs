@@ -84,7 +84,6 @@ impl Pve {
 
     /// Runs the task that the request starts to its end, and gives its exit status.
     #[track_caller]
-    #[allow(dead_code)]
     pub fn task(&self, request: &str) -> String {
         let upid = self.ok(request);
         self.settle();

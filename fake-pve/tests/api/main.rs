@@ -3,10 +3,15 @@
 mod access;
 mod backup_jobs;
 mod client;
+mod cluster_files;
+mod clusters;
 mod datacenter;
 mod firewall;
 mod ha;
 mod host;
 mod pools;
 mod replication;
+mod serve;
+mod storage;
 mod storage_config;
+mod vzdump;
