@@ -7,6 +7,7 @@ mod connection;
 mod controls;
 mod every_tool;
 mod gate;
+mod guests;
 mod listing;
 mod parsers;
 mod runner;

@@ -76,6 +76,7 @@ pub(super) fn hostname(shell: &Shell, words: &[&str]) -> Printed {
 pub(super) fn uname(shell: &Shell, words: &[&str]) -> Printed {
     match words {
         [] | ["-s"] => line("Linux"),
+        ["-n"] => line(&shell.machine.facts.hostname),
         ["-r"] => line(KERNEL),
         ["-m"] => line("x86_64"),
         ["-a"] => line(&format!("Linux {} {KERNEL} x86_64", shell.machine.facts.hostname)),

@@ -18,9 +18,6 @@ const CLEAN_ENVIRONMENT: [&str; 7] = [
     "LANG=C.UTF-8",
 ];
 
-/// sshd hands the line to a shell as one argument.
-const LONGEST_LINE: usize = (128 << 10) - 1;
-
 /// A program and its arguments.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Argv(pub Vec<String>);
@@ -28,7 +25,10 @@ pub struct Argv(pub Vec<String>);
 impl Argv {
     /// Runs `script` with `arguments` as `$1`, `$2` and so on.
     pub fn script(script: &'static str, arguments: impl IntoIterator<Item = String>) -> Self {
-        Self(arguments.into_iter().collect()).after(&["/bin/sh", "-c", script, "sh"])
+        // The guest's `ps` shows it, and `pgrep -f` would match words in its comments.
+        let lines: Vec<_> =
+            script.lines().map(str::trim_start).filter(|line| !line.starts_with('#')).collect();
+        Self(arguments.into_iter().collect()).after(&["/bin/sh", "-c", &lines.join("\n"), "sh"])
     }
 
     /// What was given to [`Self::script`].
@@ -71,14 +71,7 @@ impl Argv {
 
     /// As one line for a shell, which is all that SSH carries.
     pub fn line(&self) -> Result<String> {
-        let line = shlex::try_join(self.0.iter().map(String::as_str))
-            .map_err(|_| Error::input("A command or path cannot hold a NUL character."))?;
-        if line.len() > LONGEST_LINE {
-            return Err(Error::input(format!(
-                "Once quoted, the command has more than the {LONGEST_LINE} bytes that Linux takes. Send it as a \
-                 script with proxmox_write_file."
-            )));
-        }
-        Ok(line)
+        shlex::try_join(self.0.iter().map(String::as_str))
+            .map_err(|_| Error::input("A command or path cannot hold a NUL character."))
     }
 }

@@ -6,7 +6,7 @@ mod launch;
 mod route;
 mod ssh;
 
-use std::time::Duration;
+use std::{borrow::Cow, time::Duration};
 
 use serde_json::{Map, Value, json};
 
@@ -28,16 +28,25 @@ const KILLED: i64 = 137;
 /// Where a step's description has the start of a command's input: for a person to approve, but not for the audit log.
 pub(super) const INPUT_KEY: &str = "input";
 const SHOWN_INPUT: usize = 4000;
+/// Shows that a command line arrived whole: the start of one can be a different and worse command.
+pub const COMMAND_END: &str = "proxmox-mcp:end";
 const NEEDS_SHELL: &str = "The guest tools need a Linux guest with /bin/sh, env and setsid.";
 
 /// A script to run in a guest, once.
 pub struct GuestCommand {
     pub route: Route,
     pub argv: Argv,
-    pub stdin: Vec<u8>,
+    pub input: Input,
     pub timeout: Duration,
     /// How much of each stream is kept, if not `PROXMOX_SSH_MAX_OUTPUT_BYTES`.
     pub keep: Option<usize>,
+}
+
+/// What the script reads on stdin.
+pub enum Input {
+    Content(Vec<u8>),
+    /// Followed by [`COMMAND_END`]. As an argument, its own `pgrep -f` would find it in each of our shells.
+    CommandLine(String),
 }
 
 /// A command that ran to its end.
@@ -88,7 +97,11 @@ impl GuestCommand {
         let guest = &self.route.guest;
         let supervised = self.argv.clone().supervised(self.timeout);
         let keep = self.keep.unwrap_or(settings.max_output_bytes);
-        let job = |argv| Job { argv, stdin: &self.stdin, patience: self.timeout + GRACE, keep };
+        let stdin = match &self.input {
+            Input::Content(bytes) => Cow::from(bytes),
+            Input::CommandLine(line) => format!("{line}{COMMAND_END}").into_bytes().into(),
+        };
+        let job = |argv| Job { argv, stdin: &stdin, patience: self.timeout + GRACE, keep };
         let ran = match &self.route.way {
             Way::Agent => agent::run(reader, permit, guest, job(supervised.in_clean_environment())).await?,
             Way::Node(node) => {
@@ -147,10 +160,14 @@ impl GuestCommand {
         step["via"] = self.route.way.to_string().into();
         step["arguments"] = json!(self.argv.script_arguments());
         step["timeout"] = self.timeout.as_secs().into();
-        if !self.stdin.is_empty() {
-            let start = self.stdin.get(..SHOWN_INPUT).unwrap_or(&self.stdin);
-            let more = if start.len() < self.stdin.len() { "…" } else { "" };
-            step[INPUT_KEY] = format!("{}{more}", String::from_utf8_lossy(start)).into();
+        match &self.input {
+            Input::CommandLine(line) => step["arguments"] = json!([line]),
+            Input::Content(bytes) if bytes.is_empty() => {}
+            Input::Content(bytes) => {
+                let start = bytes.get(..SHOWN_INPUT).unwrap_or(bytes);
+                let more = if start.len() < bytes.len() { "…" } else { "" };
+                step[INPUT_KEY] = format!("{}{more}", String::from_utf8_lossy(start)).into();
+            }
         }
     }
 }

@@ -8,14 +8,14 @@ use serde::Deserialize;
 use crate::{
     engine::{
         Change, Gate, Plan, Reader, Step, Toolset,
-        guest::{Argv, GuestCommand, streams},
+        guest::{Argv, COMMAND_END, GuestCommand, Input, streams},
     },
     error::{Error, Result},
     ids::Vmid,
 };
 
-/// Linux takes 128 KiB in one argument, and quoting adds to it.
-const LONGEST_COMMAND: usize = 64 << 10;
+/// Linux takes 128 KiB in the one argument that the shell gets it in.
+const LONGEST_COMMAND: usize = 120 << 10;
 
 /// Run a shell command in a running Linux guest. Long output is cut in the middle. Redirect a background job's output.
 #[derive(Deserialize, JsonSchema)]
@@ -51,11 +51,11 @@ impl Change for Exec {
         }
         let route = pve.route_into(self.vmid).await?;
         let (guest, budget) = (route.guest.clone(), pve.budget());
-        let argv = Argv::script(include_str!("scripts/exec.sh"), [self.command]);
+        let argv = Argv::script(include_str!("scripts/exec.sh"), [COMMAND_END.into()]);
         let command = GuestCommand {
             route,
             argv,
-            stdin: Vec::new(),
+            input: Input::CommandLine(self.command),
             timeout: Duration::from_secs(seconds),
             keep: None,
         };

@@ -11,7 +11,7 @@ use serde_json::Value;
 use crate::{
     engine::{
         Output, Plan, Reader, Step,
-        guest::{Argv, Finished, GuestCommand},
+        guest::{Argv, Finished, GuestCommand, Input},
     },
     error::{Error, Kind, Result},
     ids::Vmid,
@@ -56,8 +56,13 @@ impl Script {
         let Self { vmid, order, argv, stdin } = self;
         let route = pve.route_into(vmid).await?;
         let guest = route.guest.clone();
-        let command =
-            GuestCommand { route, argv, stdin, timeout: SCRIPT_TIMEOUT, keep: Some(LONGEST_OUTPUT) };
+        let command = GuestCommand {
+            route,
+            argv,
+            input: Input::Content(stdin),
+            timeout: SCRIPT_TIMEOUT,
+            keep: Some(LONGEST_OUTPUT),
+        };
         Ok(Plan::replying([Step::command(command, format!("In {guest}, {order}"))], move |outputs| {
             let finished = finished(outputs)?;
             let stderr = finished.stderr.excerpt(2000).text.trim().to_owned();

@@ -1,3 +1,4 @@
+# shellcheck shell=sh
 # Runs a command for at most $1 seconds, then stops this whole session and so exits by SIGKILL.
 # $2 is printed on both streams first: what precedes it came from the login or from pct.
 limit=$1

@@ -1,3 +1,4 @@
+# shellcheck shell=sh
 # Runs "$@" after decoding each argument's backslash escapes. The x guards trailing newlines.
 for word; do
   shift

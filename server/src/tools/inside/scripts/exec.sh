@@ -1,3 +1,9 @@
-# Runs the command line $1, with bash where there is one.
-if command -v bash >/dev/null; then exec bash -c -- "$1"; fi
-exec sh -c -- "$1"
+# shellcheck shell=sh
+# Runs the command line on stdin, which ends in $1 if it is whole, with bash where there is one.
+received=$(cat)
+if [ "${received%"$1"}" = "$received" ]; then
+  echo "only part of the command arrived, so it was not run" >&2
+  exit 125
+fi
+if command -v bash >/dev/null; then exec bash -c -- "${received%"$1"}"; fi
+exec sh -c -- "${received%"$1"}"

@@ -1,3 +1,4 @@
+# shellcheck shell=sh
 # Prints "MODE SIZE MTIME ./NAME/" for each entry of the folder $1: no name holds a slash.
 # Entries that vanish meanwhile are reported on stderr and do not fail the listing.
 fail() {

@@ -1,3 +1,4 @@
+# shellcheck shell=sh
 # Prints the size of the file $1 on a line, then at most $3 bytes from byte number $2.
 stat -L -c %s "$1" || exit
 if [ ! -f "$1" ]; then

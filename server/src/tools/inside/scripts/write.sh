@@ -1,3 +1,4 @@
+# shellcheck shell=sh
 # Replaces the file $1 with the $2 bytes on stdin, all at once or not at all.
 fail() {
   echo "$1" >&2
