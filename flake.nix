@@ -34,9 +34,11 @@
             doCheck = false;
             nativeBuildInputs = [ pkgs.installShellFiles ];
             postInstall = ''
-              for shell in bash zsh fish; do
-                "$out/bin/proxmoxctl" completions "$shell" >"proxmoxctl.$shell"
-                installShellCompletion "proxmoxctl.$shell"
+              for program in proxmoxctl proxops; do
+                for shell in bash zsh fish; do
+                  "$out/bin/$program" completions "$shell" >"$program.$shell"
+                  installShellCompletion "$program.$shell"
+                done
               done
             '';
             meta = {

@@ -37,6 +37,12 @@ pub struct Options {
 /// An engine, and the emulator that it talks to under `--demo`.
 pub struct Launched {
     pub engine: Arc<Engine>,
+    _surroundings: Surroundings,
+}
+
+/// The variables that count, and the emulator that they lead to under `--demo`.
+pub struct Surroundings {
+    pub vars: BTreeMap<String, String>,
     #[cfg(feature = "demo")]
     _demo: Option<crate::demo::Demo>,
 }
@@ -77,6 +83,13 @@ impl Options {
     }
 
     pub async fn launch(&self) -> Result<Launched, ConfigError> {
+        let surroundings = self.surroundings().await?;
+        let engine = Engine::new(Config::from_vars(&surroundings.vars)?)?;
+        Ok(Launched { engine, _surroundings: surroundings })
+    }
+
+    /// Also starts the log.
+    pub async fn surroundings(&self) -> Result<Surroundings, ConfigError> {
         let vars = self.vars();
         let logger = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false);
         let logger = logger.with_max_level(tracing::Level::DEBUG).finish();
@@ -91,10 +104,10 @@ impl Options {
             let demo = crate::demo::Demo::start(cluster).await?;
             let mut vars = config::without_connection(&vars);
             vars.extend(demo.vars());
-            return Ok(Launched { engine: Engine::new(Config::from_vars(&vars)?)?, _demo: Some(demo) });
+            return Ok(Surroundings { vars, _demo: Some(demo) });
         }
-        Ok(Launched {
-            engine: Engine::new(Config::from_vars(&vars)?)?,
+        Ok(Surroundings {
+            vars,
             #[cfg(feature = "demo")]
             _demo: None,
         })

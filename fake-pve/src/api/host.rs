@@ -22,6 +22,7 @@ pub const ROUTES: &[Route] = &[
     .required()]),
     Route::get("/nodes/{node}/version", cluster::version),
     Route::get("/nodes/{node}/time", time).needs(NODE, "Sys.Audit"),
+    Route::get("/nodes/{node}/network", bridges).params(&[choice("type", "bridge any_local_bridge")]),
     Route::get("/nodes/{node}/services", services).needs(NODE, "Sys.Audit"),
     Route::get("/nodes/{node}/disks/list", disks)
         .needs(NODE, "Sys.Audit")
@@ -59,6 +60,14 @@ fn power(state: &mut State, call: &Call) -> ApiResult {
 
 fn time(state: &mut State, _: &Call) -> ApiResult {
     Ok(row! { "time": state.now, "localtime": state.now, "timezone": "UTC" })
+}
+
+/// Of a node's interfaces, only its bridges are emulated.
+fn bridges(state: &mut State, call: &Call) -> ApiResult {
+    let visible = state.node(call.node())?.bridges.iter().filter(|name| {
+        state.require(&call.who, &format!("/sdn/zones/localnetwork/{name}"), "SDN.Audit|SDN.Use").is_ok()
+    });
+    Ok(visible.map(|name| row! { "iface": name, "type": "bridge", "active": 1, "autostart": 1 }).collect())
 }
 
 /// Name and description. Each runs unless the node says otherwise.

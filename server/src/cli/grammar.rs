@@ -12,6 +12,7 @@ use clap_complete::Shell;
 use super::{
     flags,
     output::{self, Failure},
+    recipe::Recipe,
     session, short_name, shortcuts, tool_named,
 };
 use crate::{
@@ -42,6 +43,10 @@ pub fn command(name: &'static str) -> Command {
         .args(global_flags());
     shortcuts::add_to(root).subcommands([
         call(),
+        Command::new("doctor").about("Check the set-up, and say how to mend it"),
+        Recipe::augment_args(Command::new("token-recipe")),
+        #[cfg(feature = "demo")]
+        Command::new("record").about("Print a copy of the cluster, as a file for --demo"),
         Options::augment_args(Command::new("mcp"))
             .about("Run the MCP server, as proxmox-mcp does")
             .long_about(None),

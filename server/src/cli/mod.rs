@@ -1,8 +1,13 @@
 //! `proxmoxctl`: the tier 1 tools as commands, and help with setting up.
 
+mod doctor;
 mod flags;
 mod grammar;
 mod output;
+mod privileges;
+mod recipe;
+#[cfg(feature = "demo")]
+mod record;
 mod session;
 mod shortcuts;
 mod view;
@@ -32,6 +37,7 @@ pub fn main(name: &'static str) -> ExitCode {
 
 async fn run(name: &'static str, matches: &ArgMatches) -> Result<ExitCode, Failure> {
     let (words, given) = grammar::innermost(matches);
+    let (options, as_json) = (session::options(given), given.get_flag("json"));
     match words[..] {
         [] => {
             grammar::check_nothing_swallowed(matches)?;
@@ -41,6 +47,13 @@ async fn run(name: &'static str, matches: &ArgMatches) -> Result<ExitCode, Failu
             let options = Options::from_arg_matches(given).map_err(|cause| Failure::usage(&cause))?;
             return Ok(crate::mcp::serve(&options).await);
         }
+        ["doctor"] => return doctor::run(&options, as_json).await,
+        ["token-recipe"] => {
+            let recipe = recipe::Recipe::from_arg_matches(given).map_err(|cause| Failure::usage(&cause))?;
+            recipe.print(&options, as_json).await?;
+        }
+        #[cfg(feature = "demo")]
+        ["record"] => record::run(&options, as_json).await?,
         ["completions"] => {
             let mut script = Vec::new();
             if let Some(shell) = given.get_one::<Shell>("shell") {

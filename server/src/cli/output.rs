@@ -88,16 +88,16 @@ fn escaped(text: &str, kept: &[char]) -> String {
 }
 
 /// JSON may leave some control characters bare. Escaped, they read back the same.
-fn json_text(value: &Value) -> String {
-    replacing_controls(&value.to_string(), unicode_escape)
+pub fn json_text(value: &Value) -> String {
+    replacing_controls(&value.to_string(), |c| format!("\\u{:04x}", u32::from(c)))
 }
 
-/// As JSON and TOML write it.
-pub fn unicode_escape(c: char) -> String {
-    format!("\\u{:04x}", u32::from(c))
+/// A command that a shell splits back into these words.
+pub fn shell_line(words: &[&str]) -> String {
+    shlex::Quoter::new().allow_nul(true).join(words.iter().copied()).unwrap_or_default()
 }
 
-pub fn replacing_controls(text: &str, replacement: impl Fn(char) -> String) -> String {
+fn replacing_controls(text: &str, replacement: impl Fn(char) -> String) -> String {
     let mut result = String::with_capacity(text.len());
     for c in text.chars() {
         // Besides controls proper: the line separators, and the marks that reorder a line.

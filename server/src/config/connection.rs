@@ -15,6 +15,7 @@ use super::{ConfigError, Vars};
 pub struct Connection {
     /// What comes before `/api2/json`, with no query or fragment.
     pub url: Url,
+    /// Empty for requests that are to carry no token.
     pub token_id: String,
     pub token_secret: SecretString,
     pub trust: Trust,
@@ -51,7 +52,7 @@ impl Connection {
 
 // None of these messages repeats the value: a secret pasted into the wrong variable must not reach a log.
 
-fn url(vars: Vars) -> Result<Url, ConfigError> {
+pub fn url(vars: Vars) -> Result<Url, ConfigError> {
     const NAME: &str = "PROXMOX_URL";
     const EXPECTED: &str = "the address of a node, such as https://pve.example:8006";
     let invalid = |cause: &dyn fmt::Display| ConfigError::new(NAME, format!("{cause}; expected {EXPECTED}"));
@@ -80,28 +81,31 @@ fn url(vars: Vars) -> Result<Url, ConfigError> {
     Ok(url)
 }
 
-fn token_id(vars: Vars) -> Result<String, ConfigError> {
+pub fn token_id(vars: Vars) -> Result<String, ConfigError> {
     const NAME: &str = "PROXMOX_TOKEN_ID";
     const EXPECTED: &str = "user@realm!name, such as root@pam!mcp";
     let value = vars.required(NAME, EXPECTED)?;
     let value = value.strip_prefix("PVEAPIToken=").unwrap_or(value);
+    if !is_token_id(value) {
+        return Err(ConfigError::new(NAME, format!("expected {EXPECTED}, without the secret")));
+    }
+    Ok(value.to_owned())
+}
+
+pub fn is_token_id(text: &str) -> bool {
     let is_word =
         |word: &str| !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
-    let is_token = value.rsplit_once('!').is_some_and(|(user, token)| {
+    text.rsplit_once('!').is_some_and(|(user, token)| {
         let is_user = |(name, realm): (&str, &str)| {
             !name.is_empty()
                 && !name.contains(|c: char| c.is_whitespace() || c.is_control())
                 && is_word(realm)
         };
         user.rsplit_once('@').is_some_and(is_user) && is_word(token)
-    });
-    if !is_token {
-        return Err(ConfigError::new(NAME, format!("expected {EXPECTED}, without the secret")));
-    }
-    Ok(value.to_owned())
+    })
 }
 
-fn secret(vars: Vars) -> Result<SecretString, ConfigError> {
+pub fn secret(vars: Vars) -> Result<SecretString, ConfigError> {
     const NAME: &str = "PROXMOX_TOKEN_SECRET";
     const FILE: &str = "PROXMOX_TOKEN_SECRET_FILE";
     const EXPECTED: &str = "the token's secret, a UUID that Proxmox shows once";
@@ -120,7 +124,7 @@ fn secret(vars: Vars) -> Result<SecretString, ConfigError> {
 }
 
 /// The strictest setting wins, so that a leftover `PROXMOX_TLS_INSECURE` cannot undo a pin.
-fn trust(vars: Vars) -> Result<Trust, ConfigError> {
+pub fn trust(vars: Vars) -> Result<Trust, ConfigError> {
     let insecure = vars.permission("PROXMOX_TLS_INSECURE");
     Ok(match (fingerprint(vars)?, own_ca(vars)?) {
         (Some(pin), _) => Trust::Pinned(pin),

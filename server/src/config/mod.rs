@@ -1,6 +1,6 @@
 //! The server's settings. This module is the only reader of the environment.
 
-mod connection;
+pub mod connection;
 mod controls;
 mod ssh;
 mod vars;
@@ -31,12 +31,7 @@ impl Config {
             controls,
             ssh: Ssh::read(vars, &connection.url)?,
             connection,
-            timeout: Duration::from_secs_f64(vars.number(
-                "PROXMOX_TIMEOUT",
-                "seconds",
-                0.1..=3600.0,
-                35.0,
-            )?),
+            timeout: timeout(vars)?,
             result_budget: vars.number(
                 "PROXMOX_MAX_RESULT_CHARS",
                 "characters",
@@ -45,6 +40,13 @@ impl Config {
             )?,
         })
     }
+}
+
+pub const USUAL_TIMEOUT: Duration = Duration::from_secs(35);
+
+pub fn timeout(vars: Vars) -> Result<Duration, ConfigError> {
+    let seconds = vars.number("PROXMOX_TIMEOUT", "seconds", 0.1..=3600.0, USUAL_TIMEOUT.as_secs_f64())?;
+    Ok(Duration::from_secs_f64(seconds))
 }
 
 /// The process's variables. Bytes that are not UTF-8 are replaced, so that such a value is refused and not ignored.

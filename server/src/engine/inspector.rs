@@ -1,15 +1,20 @@
 //! The engine as the command line holds it: tier 1 and nothing else.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use serde_json::{Map, Value};
+use url::Url;
 
 use super::{
-    Caller, Engine, Reader, Response, Tier, Tool,
+    Caller, Engine, Reader, Response, Tier, Tool, api,
     arguments::Arguments,
-    gate::{self, Flags, Need},
+    gate::{self, Flags, Need, ReadPermit},
+    http::Api,
 };
-use crate::error::{Error, Result};
+use crate::{
+    config::{Connection, Trust},
+    error::{Error, Kind, Result},
+};
 
 /// It never hands the gate a flag, and without one the gate makes no write permit.
 pub struct Inspector(Arc<Engine>);
@@ -55,14 +60,28 @@ impl Inspector {
 
     /// For reads that no tool makes. What it returns is not masked: see [`Self::masked`].
     pub fn reader(&self) -> Result<Reader> {
-        let permits = gate::open("reading", Need { tier: Tier::Read, when: None }, &Flags::default(), false)?;
-        Ok(Reader::new(self.0.clone(), permits.read, unpaged(), usize::MAX))
+        Ok(Reader::new(self.0.clone(), read_permit()?, unpaged(), usize::MAX))
+    }
+
+    /// Whether the API answers at `url` under a trusted certificate. The request carries no token.
+    pub async fn knock(url: Url, trust: Trust, timeout: Duration) -> Result<()> {
+        let anonymous = Connection { url, trust, token_id: String::new(), token_secret: "".into() };
+        // The login page's list of realms: Proxmox serves it to anyone, where a refusal would take 3 seconds.
+        let realms = api!["access", "domains"];
+        match Api::new(anonymous, timeout).read::<Value>(&read_permit()?, &realms).await {
+            Err(error) if error.kind != Kind::Http(401) => Err(error),
+            _ => Ok(()),
+        }
     }
 
     /// The value without the token's secret, and without whatever is under a key such as `password`.
     pub fn masked(&self, value: Value) -> Value {
         self.0.mask(&Map::new()).masked(value)
     }
+}
+
+fn read_permit() -> Result<ReadPermit> {
+    Ok(gate::open("reading", Need { tier: Tier::Read, when: None }, &Flags::default(), false)?.read)
 }
 
 fn unpaged() -> Caller {

@@ -1,6 +1,6 @@
 //! A tool's result for a person. Any result can be shown; the everyday ones have their columns chosen.
 
-mod table;
+pub mod table;
 mod units;
 
 use serde_json::{Value, json};

@@ -149,11 +149,12 @@ impl Api {
             HeaderValue::from_str(&format!("PVEAPIToken={}", utf8_percent_encode(&token, ESCAPED)))
                 .map_err(|cause| internal(&cause))?;
         login.set_sensitive(true);
+        let login = (!self.connection.token_id.is_empty()).then_some((header::AUTHORIZATION, login));
         reqwest::Client::builder()
             .tls_backend_preconfigured(
                 tls::client_config(&self.connection.trust).map_err(|cause| internal(&cause))?,
             )
-            .default_headers(HeaderMap::from_iter([(header::AUTHORIZATION, login)]))
+            .default_headers(HeaderMap::from_iter(login))
             .user_agent(concat!("proxmox-mcp/", env!("CARGO_PKG_VERSION")))
             .redirect(reqwest::redirect::Policy::none())
             .retry(reqwest::retry::never())

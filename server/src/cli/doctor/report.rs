@@ -1,0 +1,133 @@
+//! What `doctor` found, for a person and as JSON.
+
+use serde::Serialize;
+use serde_json::json;
+
+use super::toolsets::Allowance;
+use crate::{
+    cli::{
+        output::{self, Failure, one_line},
+        view::table,
+    },
+    config::ConfigError,
+    error::Error,
+};
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Ok,
+    Warning,
+    Failed,
+    Skipped,
+}
+
+#[derive(Serialize)]
+pub struct Finding {
+    status: Status,
+    detail: String,
+    /// Lines, of which a command has one to itself.
+    fix: Vec<String>,
+}
+
+impl Finding {
+    pub fn new(status: Status, detail: impl Into<String>) -> Self {
+        Self { status, detail: detail.into(), fix: Vec::new() }
+    }
+
+    pub fn ok(detail: impl Into<String>) -> Self {
+        Self::new(Status::Ok, detail)
+    }
+
+    pub fn fix(mut self, line: impl Into<String>) -> Self {
+        self.fix.push(line.into());
+        self
+    }
+}
+
+/// An error says what happened, and then what to do.
+impl From<&Error> for Finding {
+    fn from(error: &Error) -> Self {
+        match error.message.split_once(". ") {
+            Some((what, fix)) => Self::new(Status::Failed, format!("{what}.")).fix(fix),
+            None => Self::new(Status::Failed, &error.message).fix(
+                "Check that PROXMOX_URL leads to a working node: https://HOST:8006 opens its web interface.",
+            ),
+        }
+    }
+}
+
+impl From<ConfigError> for Finding {
+    fn from(mistake: ConfigError) -> Self {
+        Self::new(Status::Failed, mistake.to_string())
+    }
+}
+
+const CHECKS: [&str; 8] = ["URL", "TLS", "Token", "Settings", "Version", "Quorum", "Privileges", "SSH"];
+
+pub struct Report {
+    findings: [Finding; CHECKS.len()],
+    pub toolsets: Vec<Allowance>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Check {
+    Url,
+    Tls,
+    Token,
+    Settings,
+    Version,
+    Quorum,
+    Privileges,
+    Ssh,
+}
+
+impl Report {
+    pub fn new() -> Self {
+        let skipped = |_| Finding::new(Status::Skipped, "Not checked until the failures are mended.");
+        Self { findings: CHECKS.map(skipped), toolsets: Vec::new() }
+    }
+
+    pub fn set(&mut self, check: Check, finding: Finding) {
+        self.findings[check as usize] = finding;
+    }
+
+    pub fn is_fine(&self) -> bool {
+        self.findings.iter().all(|finding| finding.status != Status::Failed)
+    }
+
+    pub fn print(&self, as_json: bool) -> Result<(), Failure> {
+        let checks = CHECKS.iter().zip(&self.findings);
+        if as_json {
+            let checks: serde_json::Map<_, _> =
+                checks.map(|(name, finding)| (name.to_lowercase(), json!(finding))).collect();
+            return output::print_json(
+                &json!({ "ok": self.is_fine(), "checks": checks, "toolsets": self.toolsets }),
+            );
+        }
+        let mut text = String::new();
+        for (name, finding) in checks {
+            let status = match finding.status {
+                Status::Ok => "ok",
+                Status::Warning => "warn",
+                Status::Failed => "FAIL",
+                Status::Skipped => "-",
+            };
+            text += &format!("{status:<6}{name:<12}{}\n", one_line(&finding.detail));
+            for (index, line) in finding.fix.iter().enumerate() {
+                text += &format!("{:<13}{:<5}{}\n", "", if index == 0 { "Fix:" } else { "" }, one_line(line));
+            }
+        }
+        if !self.toolsets.is_empty() {
+            let heading = ["TOOLSET", "ALLOWED", "THE TOKEN CANNOT"].map(String::from).to_vec();
+            let rows = self.toolsets.iter().flat_map(Allowance::rows);
+            text += &format!("\n{}", table::aligned(std::iter::once(heading).chain(rows)));
+        }
+        text += if self.is_fine() {
+            "\nReady. Give your MCP client the same PROXMOX_* variables; `proxmox-mcp` in a terminal shows how.\n"
+        } else {
+            "\nMend what failed, and run `proxmoxctl doctor` again.\n"
+        };
+        output::print(&text)
+    }
+}

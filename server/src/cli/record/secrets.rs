@@ -1,0 +1,72 @@
+//! Secrets inside free text. Those under a key of their own, and the token's, are masked as they are read.
+
+use std::sync::LazyLock;
+
+use regex_lite::Regex;
+use serde_json::Value;
+
+/// Ids are left alone: a storage named `secret` has volumes such as `secret:backup/...`.
+const FREE_TEXT: [&str; 9] =
+    ["args", "comment", "description", "error", "exitstatus", "http_proxy", "log", "notes", "options"];
+
+/// Each match is replaced by its first group and stars.
+const PATTERNS: [&str; 4] = [
+    r#"(?i)((?:password|passwd|passphrase|pwd|\bpass|\bpw|secret|api[-_ ]?key|private[-_ ]?key)[\w-]*["'*]*[ \t]*[=:]\**[ \t]*)(?:"[^"\n]*"|'[^'\n]*'|\S+)"#,
+    // Not the end of a task id such as `UPID:...:ci@pve!token:`.
+    r"(?i)((?:^|[^!\w-])[\w-]*token[ \t]*[=:][ \t]*|\bbearer[ \t]+|--password[ \t]+)\S+",
+    r"(?s)(-----BEGIN [A-Z ]*PRIVATE KEY-----).*?(?:-----END [A-Z ]*-----|$)",
+    r"([?&](?:sig|signature|key|X-Amz-Signature|X-Amz-Credential)=)[^&\s]+",
+];
+
+pub fn remove(value: &mut Value, key: &str) {
+    match value {
+        Value::Object(entries) => entries.iter_mut().for_each(|(key, entry)| remove(entry, key)),
+        Value::Array(items) => items.iter_mut().for_each(|item| remove(item, key)),
+        // Any variable of a container may be one.
+        Value::String(text) if key == "env" || key.starts_with("lxc.environment") => {
+            let names = text.split('\0').map(|variable| variable.split('=').next().unwrap_or_default());
+            *text = names.map(|name| format!("{name}=***")).collect::<Vec<_>>().join("\0");
+        }
+        Value::String(text) if FREE_TEXT.contains(&key) => *text = without_secrets(text),
+        _ => {}
+    }
+}
+
+fn without_secrets(text: &str) -> String {
+    fn compiled(pattern: &str) -> Regex {
+        Regex::new(pattern).expect("a constant pattern is valid")
+    }
+    static LABELLED: LazyLock<[Regex; 4]> = LazyLock::new(|| PATTERNS.map(compiled));
+    static LOGIN_IN_URL: LazyLock<Regex> = LazyLock::new(|| compiled(r"://[^/\s]+@"));
+    let text = LOGIN_IN_URL.replace_all(text, "://***@").into_owned();
+    LABELLED.iter().rev().fold(text, |text, pattern| pattern.replace_all(&text, "${1}***").into_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::without_secrets;
+
+    #[test]
+    fn labelled_secrets_go_and_the_rest_stays() {
+        for (text, left) in [
+            ("root password: hunter2 (change it)", "root password: *** (change it)"),
+            ("**Password:** hunter2", "**Password:** ***"),
+            ("DB_PASSWORD=\"two words\" PORT=5432", "DB_PASSWORD=*** PORT=5432"),
+            ("GITHUB_TOKEN=abc", "GITHUB_TOKEN=***"),
+            ("Authorization: Bearer abc", "Authorization: Bearer ***"),
+            ("http://me:p@ss@proxy.example:3128/", "http://***@proxy.example:3128/"),
+            ("https://a.example/x.iso?sig=abc&v=1", "https://a.example/x.iso?sig=***&v=1"),
+            (
+                "-----BEGIN RSA PRIVATE KEY-----\nabc\n-----END RSA PRIVATE KEY-----\nok",
+                "-----BEGIN RSA PRIVATE KEY-----***\nok",
+            ),
+        ] {
+            assert_eq!(without_secrets(text), left);
+        }
+        for harmless in
+            ["Resets passwords at 02:00", "end task UPID:a:1:2:3:x::ci@pve!my-token: OK", "bypass: on"]
+        {
+            assert_eq!(without_secrets(harmless), harmless);
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! Reading a cluster for its recording: what cannot be read is noted, and the rest goes on.
+
+use std::{cell::RefCell, collections::BTreeMap, fmt::Display};
+
+use futures::{StreamExt, stream};
+use serde_json::Value;
+
+use crate::{
+    engine::{Endpoint, Inspector, Reader},
+    error::{Kind, Result},
+};
+
+/// Proxmox has three workers a node, and the cluster is in use.
+const AT_ONCE: usize = 6;
+const MOST_NAMED: usize = 10;
+
+pub struct Source<'a> {
+    inspector: &'a Inspector,
+    pub reader: Reader,
+    /// By Proxmox's clock.
+    pub now: i64,
+    /// By what is missing and why: whose it is.
+    gaps: RefCell<BTreeMap<(&'static str, String), Vec<String>>>,
+}
+
+/// What a read is for, such as the `firewall` of `guest 100`.
+#[derive(Clone, Copy)]
+pub struct Part<'a>(pub &'static str, pub &'a dyn Display);
+
+pub const CLUSTER: &dyn Display = &"the cluster";
+
+impl<'a> Source<'a> {
+    pub async fn new(inspector: &'a Inspector) -> Result<Self> {
+        let reader = inspector.reader()?;
+        Ok(Self { inspector, now: reader.now().await?, reader, gaps: RefCell::default() })
+    }
+
+    pub async fn try_get(&self, endpoint: Endpoint) -> Result<Value> {
+        Ok(self.masked(self.reader.get(endpoint).await?))
+    }
+
+    pub fn masked(&self, value: Value) -> Value {
+        self.inspector.masked(value)
+    }
+
+    /// Null if it cannot be read.
+    pub async fn get(&self, part: Part<'_>, endpoint: Endpoint) -> Value {
+        self.or_note(part, self.try_get(endpoint).await)
+    }
+
+    pub async fn rows(&self, part: Part<'_>, endpoint: Endpoint) -> Vec<Value> {
+        match self.get(part, endpoint).await {
+            Value::Array(rows) => rows.into_iter().filter(Value::is_object).collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    pub fn or_note(&self, part: Part, result: Result<Value>) -> Value {
+        result.unwrap_or_else(|error| {
+            match error.kind {
+                Kind::Http(403) => self.note(part, "the token lacks the privilege"),
+                _ => self.note(part, error.message.split(". ").next().unwrap_or_default()),
+            }
+            Value::Null
+        })
+    }
+
+    pub fn note(&self, Part(what, whose): Part, why: &str) {
+        self.gaps.borrow_mut().entry((what, why.to_owned())).or_default().push(whose.to_string());
+    }
+
+    /// A line for each kind of gap.
+    pub fn gaps(&self) -> Vec<String> {
+        let line = |((what, why), mut whose): ((&str, String), Vec<String>)| {
+            whose.sort();
+            whose.dedup();
+            let others = whose.split_off(whose.len().min(MOST_NAMED)).len();
+            let others = if others > 0 { format!(" and {others} more") } else { String::new() };
+            format!("{what} of {}{others}: {why}", whose.join(", "))
+        };
+        self.gaps.take().into_iter().map(line).collect()
+    }
+}
+
+/// The results in order, a few reads at a time.
+pub async fn each<T>(reads: impl IntoIterator<Item = impl Future<Output = T>>) -> Vec<T> {
+    stream::iter(reads).buffered(AT_ONCE).collect().await
+}

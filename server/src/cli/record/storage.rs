@@ -1,0 +1,64 @@
+//! Storages, their use on each node, and their volumes.
+
+use serde_json::{Value, json};
+
+use super::{
+    sections::{if_set, keyed, list, moment, settings},
+    source::{CLUSTER, Part, Source, each},
+};
+use crate::{
+    engine::{Node, api},
+    pve::Row,
+};
+
+/// The tables `storage` and `volumes`. `shares` are the storage rows of `/cluster/resources`, one for each node.
+pub async fn storages(source: &Source<'_>, nodes: &[Node], shares: &[Value]) -> (Value, Value) {
+    let definitions = source.rows(Part("the storages", CLUSTER), api!["storage"]).await;
+    let is_online =
+        |share: &&Value| nodes.iter().any(|node| node.online && *node.name == *share.text("node"));
+    let is_available = |share: &Value| share["status"] == "available";
+    let shares_of = |storage: &Value| -> Vec<&Value> {
+        shares.iter().filter(|share| share["storage"] == storage["storage"]).collect()
+    };
+    let is_shared =
+        |storage: &Value| storage.flag("shared") || shares_of(storage).iter().any(|row| row.flag("shared"));
+    let storages = keyed(&definitions, "storage", |storage| {
+        let known = shares_of(storage).into_iter().filter(|share| is_online(share) || is_available(share));
+        let on = keyed(
+            known,
+            "node",
+            |share| json!({ "offline": if_set(!is_available(share)), "total": share.integer("maxdisk"), "used": share.integer("disk") }),
+        );
+        json!({
+            "type": storage["type"], "content": storage["content"], "shared": if_set(is_shared(storage)),
+            "disable": if_set(storage.flag("disable")), "nodes": list(storage, "nodes"), "on": on,
+            "options": settings(storage, "storage type content shared disable nodes"),
+        })
+    });
+
+    let mut listings = Vec::new();
+    for storage in &definitions {
+        let (id, shared) = (storage.text("storage"), is_shared(storage));
+        let (up, down): (Vec<_>, Vec<_>) =
+            shares_of(storage).into_iter().filter(is_online).partition(|share| is_available(share));
+        if storage.flag("disable") || (!down.is_empty() && (up.is_empty() || !shared)) {
+            source.note(Part("the volumes", &id), "the storage is disabled or not online");
+        }
+        let nodes = up.into_iter().map(|share| share.text("node")).take(if shared { 1 } else { usize::MAX });
+        listings.extend(nodes.map(|node| (if shared { "shared" } else { node }, node, id)));
+    }
+    let read = listings.into_iter().map(|(place, node, id)| async move {
+        (place, source.rows(Part("the volumes", &id), api!["nodes", node, "storage", id, "content"]).await)
+    });
+    let mut volumes = json!({});
+    for (place, mut rows) in each(read).await {
+        crate::pve::sort_rows(&mut rows, &["volid"]);
+        for row in rows {
+            volumes[place][row.text("volid")] = json!({
+                "size": row.integer("size").unwrap_or(0), "ctime": moment(&row, "ctime"), "notes": row["notes"],
+                "protected": if_set(row.flag("protected")),
+            });
+        }
+    }
+    (storages, volumes)
+}
