@@ -43,15 +43,16 @@ pub(super) async fn run(
         let outputs = applier.sequence(&plan.steps, last).await;
         drop(plan.free_vmid);
         let outputs = outputs.map_err(|error| plan.obstacles.iter().fold(error, Error::adding));
-        let result = outputs.and_then(|outputs| {
+        let result = async {
+ let outputs = outputs?;
             plan.obstacles.iter().for_each(|obstacle| reader.warn(obstacle));
             let task_keys = starts_task.then(|| task_keys(&outputs));
-            let mut reply = (plan.reply)(outputs)?;
+            let mut reply = (plan.reply)(&reader, outputs).await?;
             for (key, value) in task_keys.into_iter().flatten() {
                 reply[key] = value;
             }
             Ok(reply)
-        });
+        }.await;
         if let Err(error) = trail.record_outcome(&result).await {
             reader.warn(format!("The audit log lacks this call's outcome: {error}"));
         }

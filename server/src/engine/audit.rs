@@ -84,6 +84,7 @@ struct Entry {
     mask: Mask,
     call: String,
     tool: &'static str,
+    logged_result: &'static [&'static str],
     arguments: Value,
     facts: Mutex<Facts>,
 }
@@ -110,6 +111,7 @@ impl Trail {
                 mask: mask.clone(),
                 call: uuid::Uuid::new_v4().to_string(),
                 tool: tool.name,
+logged_result: tool.logged_result,
                 arguments: arguments.iter().map(logged).collect::<Map<_, _>>().into(),
                 facts: Mutex::default(),
             })
@@ -149,7 +151,7 @@ impl Trail {
     }
 
     pub async fn record_outcome(&self, result: &Result<Value>) -> Result<()> {
-        self.record("outcome", self.permission(), Some(result.as_ref().map(drop))).await
+        self.record("outcome", self.permission(), Some(result.as_ref())).await
     }
 
     /// Records a call that ended before any plan was applied.
@@ -159,7 +161,7 @@ impl Trail {
         }
         let recorded = match result {
             Ok(Done::Asks(_)) => self.record("question", "asked", None).await,
-            Ok(Done::Answered(_)) => self.record("outcome", "allowed", Some(Ok(()))).await,
+            Ok(Done::Answered(reply)) => self.record("outcome", "allowed", Some(Ok(reply))).await,
             Err(error) => self.record("outcome", "refused", Some(Err(error))).await,
         };
         if let Err(error) = recorded {
@@ -171,10 +173,14 @@ impl Trail {
         if self.with_facts(|facts| facts.is_approved) == Some(true) { "approved" } else { "allowed" }
     }
 
-    async fn record(&self, event: &str, decision: &str, outcome: Option<Result<(), &Error>>) -> Result<()> {
+    async fn record(&self, event: &str, decision: &str, outcome: Option<Result<&Value, &Error>>) -> Result<()> {
         let Some(entry) = &self.0 else { return Ok(()) };
         let outcome = outcome.map(|outcome| match outcome {
-            Ok(()) => json!({ "ok": true }),
+            Ok(reply) => {
+                let mut outcome = json!({ "ok": true });
+                entry.logged_result.iter().for_each(|key| outcome[*key] = reply[*key].clone());
+                entry.mask.masked(outcome)
+            }
             Err(error) => json!({ "ok": false, "code": error.kind.code(), "error": entry.mask.masked(json!(error.message)) }),
         });
         let record = self.with_facts(|facts| {

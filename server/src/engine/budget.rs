@@ -26,6 +26,19 @@ pub fn rows_within<'a>(rows: impl IntoIterator<Item = &'a Value>, room: usize) -
     rows.into_iter().enumerate().take_while(fits).count()
 }
 
+/// What `render` makes of a cap on its lists that lets the whole fit in `room` characters: no cap if possible.
+pub fn capped_to_fit(room: usize, render: impl Fn(usize) -> Value) -> Value {
+    // No item takes less than a character.
+    let mut cap = room;
+    loop {
+        let body = render(cap);
+        if cap == 0 || char_count(&body) <= room {
+            return body;
+        }
+        cap -= cap.div_ceil(3);
+    }
+}
+
 /// Cuts the arrays under `lists`, taken as one run of rows, to a page.
 pub(super) fn page(body: &mut Value, lists: &[&str], page: Page, budget: usize) {
     if lists.is_empty() {

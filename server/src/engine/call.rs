@@ -102,7 +102,7 @@ impl<'a> Call<'a> {
         reader.unless_cancelled(protection::check(reader, &plan)).await?;
         plan.check()?;
         if plan.is_empty() {
-            return (plan.reply)(Vec::new()).map(Done::Answered);
+            return (plan.reply)(reader, Vec::new()).await.map(Done::Answered);
         }
         let permit = permit.ok_or_else(|| Error::new(Kind::Internal, "A tier 1 call planned a write."))?;
         if let Some(question) = self.question(&plan, self.arguments.need.tier)? {
@@ -125,7 +125,7 @@ impl<'a> Call<'a> {
             return Ok(None);
         };
         Ok(Some(Question {
-            text: preview::for_a_person(self.tool.name, tier, &self.mask.masked(steps)),
+            text: preview::for_a_person(self.tool.name, tier, &self.mask.masked(steps), &plan.left_out),
             ticket,
         }))
     }

@@ -41,7 +41,7 @@ use crate::{
     error::{Error, Kind, Result, quoted},
 };
 pub use approval::{ANSWER_WITHIN, Approval, Question};
-pub use budget::{char_count, rows_within};
+pub use budget::{capped_to_fit, char_count, rows_within};
 pub use gate::{Gate, Tier};
 pub(crate) use http::api;
 pub use http::{Answer, Endpoint, Param};

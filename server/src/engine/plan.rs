@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use futures::{FutureExt, future::BoxFuture};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use super::{
-    Endpoint, FreeVmid, TaskReport, Wait,
+    Endpoint, FreeVmid, Reader, TaskReport, Wait,
     guest::{Finished, GuestCommand},
     http::{Api, Method},
 };
@@ -16,16 +17,19 @@ use crate::{
     pve::PropertyString,
 };
 
-/// Steps, run in order until one fails, and a pure function from their outputs to the reply.
+/// Steps, run in order until one fails, and a function from their outputs to the reply.
 pub struct Plan {
     pub(super) steps: Vec<Step>,
-    pub(super) reply: Box<dyn FnOnce(Vec<Output>) -> Result<Value> + Send + Sync>,
+    pub(super) reply: MakeReply,
+    pub(super) left_out: Vec<Value>,
     pub(super) blockers: Vec<Error>,
     pub(super) obstacles: Vec<String>,
     pub(super) wait: Option<Wait>,
     pub(super) takes_turn: bool,
     pub(super) free_vmid: Option<FreeVmid>,
 }
+
+type MakeReply = Box<dyn for<'a> FnOnce(&'a Reader, Vec<Output>) -> BoxFuture<'a, Result<Value>> + Send + Sync>;
 
 pub struct Step {
     pub(super) words: String,
@@ -101,10 +105,19 @@ impl Plan {
         steps: impl IntoIterator<Item = Step>,
         reply: impl FnOnce(Vec<Output>) -> Result<Value> + Send + Sync + 'static,
     ) -> Self {
+        Self::reviewing(steps, |_, outputs| std::future::ready(reply(outputs)).boxed())
+    }
+
+    /// For a reply that has to read what became of the writes, as when one task works on many guests.
+    pub fn reviewing<F>(steps: impl IntoIterator<Item = Step>, reply: F) -> Self
+    where
+        F: for<'a> FnOnce(&'a Reader, Vec<Output>) -> BoxFuture<'a, Result<Value>> + Send + Sync + 'static,
+    {
         let steps = steps.into_iter().collect();
         Self {
             steps,
             reply: Box::new(reply),
+            left_out: Vec::new(),
             blockers: Vec::new(),
             obstacles: Vec::new(),
             wait: None,
@@ -124,6 +137,11 @@ impl Plan {
     pub fn foreseeing(mut self, obstacle: Option<String>) -> Self {
         self.obstacles.extend(obstacle);
         self
+    }
+
+    /// Guests that the call chose but no step serves, as `{reason, vmids}`, for the preview and the question.
+    pub fn leaving_out(self, left_out: Vec<Value>) -> Self {
+        Self { left_out, ..self }
     }
 
     /// For a tool whose own arguments say how to await the last write.

@@ -25,13 +25,14 @@ impl Reader {
         if tier == Tier::Destructive && !engine.controls.destructive_enabled {
             blockers.push(gate::destructive_disabled("The call is destructive"));
         }
-        let mut steps = json!([]);
+        let (mut steps, mut left_out) = (json!([]), Vec::new());
         match arguments.prepare(self).await {
             Ok(Prepared::Plan(plan)) => {
                 engine.check_reach(&plan)?;
                 plan.check_requests()?;
                 blockers.extend(protection::check(self, &plan).await.err());
                 steps = plan.describe();
+left_out = plan.left_out;
                 blockers
                     .extend(plan.blockers.into_iter().chain(plan.obstacles.into_iter().map(Error::blocked)));
             }
@@ -43,7 +44,7 @@ impl Reader {
             .iter()
             .map(|error| json!({ "code": error.kind.code(), "error": error.message }))
             .collect();
-        Ok(json!({
+        let mut preview = json!({
             "tool": name,
             "tier": tier as u8,
             "needs": {
@@ -54,15 +55,22 @@ impl Reader {
             },
             "blockers": blockers,
             "steps": steps,
-        }))
+        });
+        if !left_out.is_empty() {
+            preview["left_out"] = left_out.into();
+        }
+        Ok(preview)
     }
 }
 
 /// The text of an approval question, from a plan's description.
-pub(super) fn for_a_person(tool: &str, tier: Tier, steps: &Value) -> String {
+pub(super) fn for_a_person(tool: &str, tier: Tier, steps: &Value, left_out: &[Value]) -> String {
     let kind = if tier == Tier::Destructive { "a DESTRUCTIVE change" } else { "a change" };
     let mut text = format!("The agent asks for {kind} ({tool}):\n");
     write_steps(&mut text, steps, 0);
+    for guests in left_out {
+        let _ = writeln!(text, "Left out, {}: {}", guests["vmids"], visible(guests.text("reason")));
+    }
     text + "Accept to carry it out."
 }
 

@@ -9,12 +9,13 @@ use std::{
 use futures::future::join_all;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use tokio::time::{Instant, timeout_at};
 
 use super::{Answer, Caller, Endpoint, Engine, api, gate::ReadPermit};
 use crate::{
     error::{Error, Kind, Result},
     ids::NodeName,
-    pve::{Row, grant_advice, sort_rows},
+    pve::{Rights, Row, grant_advice, sort_rows},
 };
 
 /// A read-only client for one call. Finding guests, following tasks and protection add their methods to it.
@@ -103,6 +104,11 @@ impl Reader {
         Ok(held.as_object().into_iter().flatten().map(|(name, _)| (name.clone(), held.flag(name))).collect())
     }
 
+    /// What the token holds everywhere, for a call that asks about many paths.
+    pub async fn rights(&self) -> Result<Rights> {
+        Ok(Rights::new(self.token_id(), self.get(api!["access", "permissions"]).await?))
+    }
+
     /// Proxmox hides rows instead of refusing. Says so, with the remedy, if the token lacks `privilege` on `path`.
     pub async fn missing_privilege(&self, path: &str, privilege: &str) -> Option<String> {
         let is_held = self.privileges(path).await.ok()?.contains_key(privilege);
@@ -155,6 +161,15 @@ impl Reader {
             Some(Value::Array(own)) => own.extend(warnings.into_iter().map(Value::from)),
             _ if warnings.is_empty() => {}
             _ => body["warnings"] = warnings.into(),
+        }
+    }
+
+    /// What `work` gives, unless the deadline passes or the call is abandoned first.
+    pub async fn within<T>(&self, deadline: Instant, work: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            biased;
+            () = self.abandoned() => None,
+            done = timeout_at(deadline, work) => done.ok(),
         }
     }
 

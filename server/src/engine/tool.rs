@@ -42,6 +42,8 @@ pub trait Change: DeserializeOwned + JsonSchema + Send + 'static {
     const LISTS: &'static [&'static str] = &[];
     /// Arguments of which the audit log keeps only the length.
     const UNLOGGED: &'static [&'static str] = &[];
+    /// Result keys that the audit log adds to the outcome, for a call that can succeed in part.
+    const LOGGED_RESULT: &'static [&'static str] = &[];
 
     fn plan(self, pve: &Reader) -> impl Future<Output = Result<Plan>> + Send;
 }
@@ -55,6 +57,7 @@ pub struct Tool {
     pub lists: &'static [&'static str],
     pub starts_task: bool,
     pub(super) unlogged: &'static [&'static str],
+    pub(super) logged_result: &'static [&'static str],
     pub(super) least: Need,
     example: &'static str,
     derive_schema: fn() -> Value,
@@ -86,6 +89,7 @@ impl Tool {
             lists: T::LISTS,
             starts_task: false,
             unlogged: &[],
+logged_result: &[],
             least: OPEN,
             example: T::EXAMPLE,
             derive_schema: schema::derive::<T>,
@@ -109,6 +113,7 @@ impl Tool {
             lists: T::LISTS,
             starts_task: T::STARTS_TASK,
             unlogged: T::UNLOGGED,
+logged_result: T::LOGGED_RESULT,
             least: T::GATE.least(),
             example: T::EXAMPLE,
             derive_schema: schema::derive::<T>,

@@ -2,11 +2,13 @@
 
 mod guest;
 mod property_string;
+mod rights;
 mod row;
 pub mod task_log;
 
 pub use guest::{AttachedVolume, Guest, GuestKind, attached_volumes};
 pub use property_string::PropertyString;
+pub use rights::Rights;
 pub use row::{Row, is_on, sort_rows, split_list};
 
 /// The commands that give a token one privilege. Its user gets it too, since a token never holds more than its user.

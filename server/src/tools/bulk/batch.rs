@@ -1,0 +1,112 @@
+//! Guests that are handed to Proxmox together, in one task that outlives the call and this server.
+
+use std::time::Duration;
+
+use futures::{
+    FutureExt,
+    future::{BoxFuture, join_all},
+};
+use tokio::time::Instant;
+
+use super::{
+    selection::Member,
+    tally::{Tally, Verdict},
+};
+use crate::{engine::Output, ids::Upid, tools::common::prelude::*};
+
+/// How long the verdicts may take to read once the wait is over.
+const TIME_TO_JUDGE: Duration = Duration::from_secs(20);
+
+pub struct Batch {
+    pub node: NodeName,
+    /// For a migration.
+    pub target: Option<NodeName>,
+    pub members: Vec<Member>,
+}
+
+/// What follows the submission.
+pub struct Ending {
+    /// `None` awaits nothing.
+    pub patience: Option<Duration>,
+    pub judge: Judge,
+    /// Further keys of the reply.
+    pub more: Value,
+}
+
+/// Awaits a batch's task until the deadline, and then gives one verdict a member.
+type Judge = for<'a> fn(&'a Reader, &'a Batch, &'a Upid, Instant) -> BoxFuture<'a, Result<Vec<Verdict>>>;
+
+impl Batch {
+    pub fn vmids(&self) -> Vec<Vmid> {
+        self.members.iter().map(|member| member.guest.vmid).collect()
+    }
+
+    /// Never empty, which Proxmox would take for every guest.
+    pub fn vmid_list(&self) -> String {
+        self.vmids().iter().map(Vmid::to_string).collect::<Vec<_>>().join(",")
+    }
+
+    /// A verdict for each member.
+    async fn follow(&self, pve: &Reader, upid: &Upid, patience: Option<Duration>, judge: Judge) -> Vec<Verdict> {
+        let judged = match patience.map(|patience| Instant::now() + patience) {
+            Some(deadline) => pve.within(deadline + TIME_TO_JUDGE, judge(pve, self, upid, deadline)).await,
+            None => None,
+        };
+        let judged = judged.and_then(|verdicts| pve.or_warn(&format!("The result of {upid}"), verdicts));
+        judged.unwrap_or_else(|| vec![Verdict::Running; self.members.len()])
+    }
+}
+
+/// Submits every batch before it awaits any, so that none depends on this server staying up.
+pub fn plan(batches: Vec<(Batch, Step)>, words: String, mut tally: Tally, ending: Ending) -> Plan {
+let Ending { patience, judge, more } = ending;
+    let (batches, branches): (Vec<_>, Vec<_>) = batches.into_iter().map(|(batch, step)| (batch, vec![step.needing_task()])).unzip();
+    let group = (!batches.is_empty()).then(|| Step::group(branches, batches.len(), words));
+    let left_out = tally.left_out();
+    Plan::reviewing(group, move |pve, outputs| {
+        async move {
+            let mut begun = Vec::new();
+            for (batch, branch) in batches.iter().zip(outputs.into_iter().flat_map(|group| group.branches)) {
+                match branch {
+                    Ok(outputs) => begun.extend(outputs.into_iter().find_map(|output: Output| Some((batch, output.upid?)))),
+                    Err(error) => batch.vmids().into_iter().for_each(|vmid| tally.record(vmid, Verdict::Failed(error.message.clone()))),
+                }
+            }
+            let verdicts = join_all(begun.iter().map(|(batch, upid)| batch.follow(pve, upid, patience, judge))).await;
+            let mut tasks = Vec::new();
+            for ((batch, upid), verdicts) in begun.into_iter().zip(verdicts) {
+                batch.vmids().into_iter().zip(verdicts).for_each(|(vmid, verdict)| tally.record(vmid, verdict));
+                let mut task = json!({ "upid": upid, "node": batch.node, "vmids": batch.vmids() });
+                if let Some(target) = &batch.target {
+                    task["target"] = json!(target);
+                }
+                tasks.push(task);
+            }
+            Ok(merged(tally.reply(&tasks, pve.budget()), more))
+        }
+        .boxed()
+    })
+    .leaving_out(left_out)
+}
+
+/// Awaits a task until the deadline. Its status, whether it failed or not: that says little of any one guest.
+pub async fn status_by(pve: &Reader, upid: &Upid, deadline: Instant) -> Result<Value> {
+    let wait = crate::engine::Wait::up_to(deadline.saturating_duration_since(Instant::now()));
+    match pve.await_task(upid, wait).await {
+        Ok(report) if report.done => Ok(report.status),
+        _ => pve.task_status(upid).await,
+    }
+}
+
+/// A task over thousands of guests writes more than the end that `task_log_text` reads.
+pub async fn whole_log(pve: &Reader, upid: &Upid) -> Result<Vec<String>> {
+    const LINES_A_REQUEST: u64 = 20_000;
+    let mut lines = Vec::new();
+    loop {
+        let (rows, total) = pve.task_log(upid, lines.len() as u64, LINES_A_REQUEST).await?;
+        lines.extend(rows.iter().map(|row| row.text("t").to_owned()));
+        if rows.is_empty() || lines.len() as u64 >= total {
+            return Ok(lines);
+        }
+    }
+}

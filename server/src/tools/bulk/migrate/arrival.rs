@@ -1,0 +1,125 @@
+//! Whether each guest of a migration arrived. Proxmox's task over them ends OK as long as one of them set off.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use tokio::time::{Instant, sleep};
+
+use super::{Batch, Member, Verdict, batch};
+use crate::{
+    ids::Upid,
+    pve::task_log,
+    tools::{bulk::selection::Live, common::prelude::*},
+};
+
+/// Each takes a request for its log.
+const MOST_EXPLAINED: usize = 25;
+
+pub async fn judge(pve: &Reader, batch: &Batch, upid: &Upid, deadline: Instant) -> Result<Vec<Verdict>> {
+    let status = batch::status_by(pve, upid, deadline).await?;
+    let has_ended = status["status"] == "stopped";
+    let mut pause = Duration::from_millis(100);
+    // The HA manager moves its guests only after that task has ended.
+    let scene = loop {
+        let scene = Scene::read(pve, batch, &status).await?;
+        let is_settled = |member| !matches!(scene.verdict(member, has_ended), Some(Verdict::Running));
+        if Instant::now() + pause >= deadline || batch.members.iter().all(is_settled) {
+            break scene;
+        }
+        pve.report_progress(format!("Waiting for the HA manager to move guests off {}", batch.node));
+        sleep(pause).await;
+        pause = (pause * 2).min(Duration::from_secs(5));
+    };
+    let mut refusals = None;
+    let mut explained = 0;
+    let mut verdicts = Vec::new();
+    for member in &batch.members {
+        let vmid = member.guest.vmid;
+        verdicts.push(match (scene.verdict(member, has_ended), scene.failed_tasks.get(&vmid)) {
+            (Some(Verdict::Failed(reason)), Some(task)) if explained < MOST_EXPLAINED => {
+                explained += 1;
+                Verdict::Failed(reason + &cause(pve, task).await.unwrap_or_default())
+            }
+            (Some(verdict), _) => verdict,
+            (None, _) => {
+                if refusals.is_none() {
+                    refusals = Some(by_guest(&batch::whole_log(pve, upid).await?));
+                }
+                let logged = refusals.as_mut().and_then(|refusals| refusals.remove(&vmid));
+                let reason = logged.unwrap_or_else(|| format!("its task ended with: {}", status.text("exitstatus")));
+                Verdict::Failed(format!("Still on {}: {reason}", batch.node))
+            }
+        });
+    }
+    Ok(verdicts)
+}
+
+/// The cluster at one moment.
+struct Scene<'a> {
+    batch: &'a Batch,
+    rows: BTreeMap<Vmid, Value>,
+    on_target: Live,
+    /// The guests' own migration tasks.
+    failed_tasks: BTreeMap<Vmid, Value>,
+}
+
+impl<'a> Scene<'a> {
+    async fn read(pve: &Reader, batch: &'a Batch, status: &Value) -> Result<Self> {
+        let history = api!["nodes", batch.node, "tasks"]
+            .with("source", "all")
+            .with("since", status.integer("starttime"))
+            .with("limit", 4 * batch.members.len() + 1000);
+        let tasks = pve.rows(history, &["starttime", "pid"]).await?;
+        let migrations = tasks.into_iter().filter(|task| ["qmigrate", "vzmigrate", "hamigrate"].contains(&task.text("type")));
+        let mut failed_tasks: BTreeMap<Vmid, Value> = migrations.filter_map(|task| Some((task.text("id").parse().ok()?, task))).collect();
+        failed_tasks.retain(|_, newest| task_log::has_failed(newest));
+        let rows = pve.guest_rows().await?.into_iter().filter_map(|row| Some((row.vmid()?, row))).collect();
+        let arrivals: Vec<_> = batch.members.iter().map(|member| as_arrived(batch, member)).collect();
+        Ok(Self { batch, rows, on_target: Live::read(pve, arrivals.iter()).await, failed_tasks })
+    }
+
+    /// `None` for a guest that Proxmox passed over.
+    fn verdict(&self, member: &Member, has_ended: bool) -> Option<Verdict> {
+        let Some(row) = self.rows.get(&member.guest.vmid) else {
+            return Some(Verdict::Failed("The guest is no longer in the inventory.".to_owned()));
+        };
+        let (node, arrived) = (row.text("node"), as_arrived(self.batch, member));
+        let failure = |what: String| Some(Verdict::Failed(format!("On {node}: {what}.")));
+        if let Some(task) = self.failed_tasks.get(&member.guest.vmid) {
+            return failure(task.text("status").to_owned());
+        }
+        let status = self.on_target.status_of(&arrived).ok().filter(|status| status["lock"] != "migrate");
+        match status {
+            Some(status) if !member.is_running || status["status"] == "running" => Some(Verdict::Done),
+            _ if row["hastate"] == "error" => failure("the HA manager has given up on it".to_owned()),
+            _ if !has_ended || member.is_under_ha() => Some(Verdict::Running),
+            Some(_) => failure("it ran before the move, and is stopped now".to_owned()),
+            None if *member.guest.node != *node => failure("its state there could not be confirmed".to_owned()),
+            None => None,
+        }
+    }
+}
+
+fn as_arrived(batch: &Batch, member: &Member) -> Guest {
+    Guest { node: batch.target.as_ref().unwrap_or(&batch.node).clone(), ..member.guest.clone() }
+}
+
+async fn cause(pve: &Reader, task: &Value) -> Option<String> {
+    let log = pve.task_log_text(&task.text("upid").parse().ok()?).await.ok()?;
+    let line = task_log::causes(&log).into_iter().next()?;
+    // Its time stamp would make like failures differ.
+    Some(format!(" Its log says: {}", line.split_once("ERROR: ").map_or(&*line, |(_, error)| error)))
+}
+
+/// What the task over all guests logged about each. It announces a guest, and any refusal follows.
+fn by_guest(log: &[String]) -> BTreeMap<Vmid, String> {
+    let mut said: BTreeMap<Vmid, Vec<&str>> = BTreeMap::new();
+    let mut current = None;
+    for line in log.iter().take_while(|line| !line.starts_with("TASK ") && !line.starts_with("All jobs finished")) {
+        let announced = ["Check VM ", "Migrating VM ", "Migrating CT "].iter().find_map(|start| line.strip_prefix(start));
+        match announced {
+            Some(rest) => current = rest.split(':').next().and_then(|vmid| vmid.parse().ok()),
+            None => current.into_iter().for_each(|vmid| said.entry(vmid).or_default().push(line.trim())),
+        }
+    }
+    said.into_iter().map(|(vmid, lines)| (vmid, lines.join(" "))).collect()
+}

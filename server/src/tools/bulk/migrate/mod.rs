@@ -1,0 +1,77 @@
+//! Moving many guests, as when a node is drained.
+
+mod arrival;
+mod obstacles;
+mod placement;
+
+use std::collections::BTreeMap;
+
+use futures::FutureExt;
+
+use super::{
+    BulkAction,
+    batch::{self, Batch},
+    selection::{Member, select},
+    tally::Verdict,
+};
+use crate::tools::{
+    common::{a_few_at_once, counted, prelude::*},
+    migrate::MigrateResource,
+};
+use obstacles::Storages;
+use placement::Targets;
+
+pub async fn plan(pve: &Reader, args: &BulkAction) -> Result<Plan> {
+    match (&args.node, &args.target) {
+        (None, None) => return Err(Error::input("A migration needs `target`, or `node` to drain that node.")),
+        (node, target) if node == target => return Err(Error::input("`target` is the node to be drained.")),
+        _ => {}
+    }
+    let is_there = |member: &Member| {
+        (Some(&member.guest.node) == args.target.as_ref()).then(|| Verdict::skipped("Already on the target."))
+    };
+    let (members, mut tally) = select(pve, args, is_there).await?;
+    let (nodes, storages) = tokio::try_join!(pve.nodes(), Storages::read(pve))?;
+    let mut targets = Targets::new(&nodes, args)?;
+    let copies_disks = args.with_local_disks.unwrap_or(true);
+    let names = targets.names();
+    let examined = members.iter().map(|member| obstacles::open_nodes(pve, member, &names, &storages, copies_disks));
+    let open_nodes = a_few_at_once(examined).await;
+    let mut movers: Vec<_> = members.into_iter().zip(open_nodes).collect();
+    movers.sort_by_key(|(member, _)| placement::precedence(member));
+    let mut routes: BTreeMap<_, Vec<Member>> = BTreeMap::new();
+    for (member, open) in movers {
+        match open.and_then(|open| targets.place(&member, &open)) {
+            Ok(target) => routes.entry((member.guest.node.clone(), target)).or_default().push(member),
+            Err(reason) => tally.record(member.guest.vmid, Verdict::cannot(reason)),
+        }
+    }
+    targets.overbooked().for_each(|warning| pve.warn(warning));
+    let words = format!("Migrate {}", counted(routes.values().map(Vec::len).sum(), "guest"));
+    let workers: u32 = if routes.len() == 1 { 2 } else { 1 };
+    let batches = routes.into_iter().map(|((node, target), mut members)| {
+        members.sort_by_key(|member| member.guest.vmid);
+        let batch = Batch { node, target: Some(target.clone()), members };
+        let endpoint = api!["nodes", batch.node, "migrateall"]
+            .with("target", &target)
+            .with("vms", batch.vmid_list())
+            .with("maxworkers", workers)
+            .with_flag("with-local-disks", copies_disks);
+        let step = Step::post(endpoint, in_words(&batch, &target)).standing_for(MigrateResource::NAME);
+        (batch, step)
+    });
+    let ending = batch::Ending {
+        patience: args.patience(),
+        judge: |pve, batch, upid, deadline| arrival::judge(pve, batch, upid, deadline).boxed(),
+        more: json!({}),
+    };
+    Ok(batch::plan(batches.collect(), words, tally, ending))
+}
+
+fn in_words(batch: &Batch, target: &NodeName) -> String {
+    let words = format!("Migrate {} from {} to {target}", counted(batch.members.len(), "guest"), batch.node);
+    match batch.members.iter().filter(|member| member.is_running && member.guest.kind == GuestKind::Lxc).count() {
+        0 => words,
+        restarts => format!("{words}, which restarts {}", counted(restarts, "running container")),
+    }
+}

@@ -1,0 +1,114 @@
+//! One action over many guests.
+
+mod backup;
+mod batch;
+mod each;
+mod migrate;
+mod selection;
+mod tally;
+
+use std::time::Duration;
+
+use super::common::prelude::*;
+use crate::ids::{SnapshotName, Tag};
+
+/// Starts, shuts down, reboots, snapshots, backs up or migrates the guests that match all of vmids, tag, pool and
+/// node (give one or more). Skips templates, protected guests and those already so; goes on past a failure; never
+/// hard-stops. migrate with node drains it; running containers restart.
+#[derive(Deserialize, JsonSchema)]
+pub struct BulkAction {
+    action: Action,
+    /// Guest ids.
+    vmids: Option<Vec<Vmid>>,
+    tag: Option<Tag>,
+    pool: Option<PoolId>,
+    node: Option<NodeName>,
+    /// Refuse a larger match. Default 25.
+    #[serde(default = "twenty_five")]
+    #[schemars(range(min = 1, max = 10_000))]
+    max_guests: usize,
+    /// For snapshot.
+    snapname: Option<SnapshotName>,
+    /// For backup.
+    storage: Option<StorageId>,
+    /// Backup: erase older ones by the storage's retention.
+    #[serde(default)]
+    prune: bool,
+    /// For migrate. Default: by free memory.
+    target: Option<NodeName>,
+    /// Copy running VMs' local disks. Default true.
+    with_local_disks: Option<bool>,
+    /// Seconds a guest may take.
+    #[schemars(range(min = 1, max = 3600))]
+    shutdown_timeout: Option<u32>,
+    /// Default true. False only submits a backup or migration.
+    #[serde(default = "yes")]
+    wait: bool,
+    /// Seconds a task, default 120.
+    #[serde(default = "two_minutes")]
+    #[schemars(range(min = 1, max = 3600))]
+    wait_timeout: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, serde::Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Action {
+    Start,
+    Shutdown,
+    Reboot,
+    Snapshot,
+    Backup,
+    Migrate,
+}
+
+fn twenty_five() -> usize {
+    25
+}
+
+fn two_minutes() -> u64 {
+    120
+}
+
+impl Change for BulkAction {
+    const NAME: &str = "proxmox_bulk_action";
+    const TOOLSET: Toolset = Toolset::Power;
+    const GATE: Gate<Self> = Gate::DestructiveIf("`prune` is true", |args| args.prune);
+    const EXAMPLE: &str = r#"{"action": "start", "tag": "dev"}"#;
+    const LOGGED_RESULT: &[&str] = &["ok", "counts", "failed"];
+
+    async fn plan(self, pve: &Reader) -> Result<Plan> {
+        self.check_options()?;
+        match (self.action, &self.snapname, &self.storage) {
+            (Action::Start, ..) => each::start(pve, &self).await,
+            (Action::Shutdown, ..) => each::shut_down(pve, &self).await,
+            (Action::Reboot, ..) => each::reboot(pve, &self).await,
+            (Action::Snapshot, Some(name), _) => each::snapshot(pve, &self, name).await,
+            (Action::Snapshot, None, _) => Err(Error::input("A snapshot needs `snapname`.")),
+            (Action::Backup, _, Some(storage)) => backup::plan(pve, &self, storage).await,
+            (Action::Backup, _, None) => Err(Error::input("A backup needs `storage`.")),
+            (Action::Migrate, ..) => migrate::plan(pve, &self).await,
+        }
+    }
+}
+
+impl BulkAction {
+    fn check_options(&self) -> Result<()> {
+        let options = [
+            ("snapname", self.snapname.is_some(), Action::Snapshot),
+            ("storage", self.storage.is_some(), Action::Backup),
+            ("prune", self.prune, Action::Backup),
+            ("target", self.target.is_some(), Action::Migrate),
+            ("with_local_disks", self.with_local_disks.is_some(), Action::Migrate),
+            ("shutdown_timeout", self.shutdown_timeout.is_some(), Action::Shutdown),
+        ];
+        match options.into_iter().find(|(_, is_given, action)| *is_given && *action != self.action) {
+            Some((name, _, action)) => Err(Error::input(format!("`{name}` is only for the action {}.", json!(action)))),
+            None => Ok(()),
+        }
+    }
+
+    /// How long to await the tasks that Proxmox runs over many guests.
+    fn patience(&self) -> Option<Duration> {
+        self.wait.then(|| Duration::from_secs(self.wait_timeout))
+    }
+}

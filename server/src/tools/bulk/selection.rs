@@ -1,0 +1,126 @@
+//! The guests that a bulk action is for, as they are now.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures::future::join_all;
+
+use super::{
+    Action, BulkAction,
+    tally::{Tally, Verdict},
+};
+use crate::tools::common::{GuestFilter, prelude::*};
+
+pub struct Member {
+    pub guest: Guest,
+    /// Its row in `/cluster/resources`.
+    pub row: Value,
+    pub is_running: bool,
+}
+
+impl Member {
+    pub fn is_paused(&self) -> bool {
+        self.is_running && self.row["status"] == "paused"
+    }
+
+    pub fn is_under_ha(&self) -> bool {
+        !matches!(self.row.text("hastate"), "" | "ignored")
+    }
+}
+
+/// The guests to work on, and a tally of the other matches. `exception` gives the action's own reasons to leave one.
+pub async fn select(
+    pve: &Reader,
+    args: &BulkAction,
+    exception: impl Fn(&Member) -> Option<Verdict>,
+) -> Result<(Vec<Member>, Tally)> {
+    let mut tally = Tally::new(args.action);
+    let rows = matching(pve, args, &mut tally).await?;
+    let shield = pve.shield().await?;
+    let mut candidates = Vec::new();
+    for (guest, row) in rows.into_iter().filter_map(|row| Some((Guest::from_row(&row)?, row))) {
+        match shield.check(&row) {
+            Err(refusal) if refusal.to_json().get("vmid").is_none() => return Err(refusal),
+            Err(_) => tally.record(guest.vmid, Verdict::skipped("Protected by the operator (PROXMOX_PROTECT).")),
+            Ok(()) => candidates.push((guest, row)),
+        }
+    }
+    let live = Live::read(pve, candidates.iter().map(|(guest, _)| guest)).await;
+    let mut members = Vec::new();
+    for (guest, row) in candidates {
+        let status = live.status_of(&guest);
+        let is_running = status.as_ref().is_ok_and(|status| status["status"] == "running");
+        let member = Member { guest, row, is_running };
+        let verdict = match status {
+            _ if member.row.flag("template") => Some(Verdict::skipped("A template.")),
+            Ok(status) if status.flag("template") => Some(Verdict::skipped("A template.")),
+            Ok(status) => exception(&member).or_else(|| locked(status, args.action)),
+            Err(reason) => Some(Verdict::cannot(reason)),
+        };
+        match verdict {
+            Some(verdict) => tally.record(member.guest.vmid, verdict),
+            None => members.push(member),
+        }
+    }
+    Ok((members, tally))
+}
+
+async fn matching(pve: &Reader, args: &BulkAction, tally: &mut Tally) -> Result<Vec<Value>> {
+    let narrows = args.tag.is_some() || args.pool.is_some() || args.node.is_some();
+    // An empty list beside `node` must not come to mean the whole node.
+    if args.vmids.as_ref().map_or(!narrows, Vec::is_empty) {
+        return Err(Error::input("Choose guests with `vmids` (not empty), `tag`, `pool` or `node`."));
+    }
+    let filter = GuestFilter { tag: args.tag.clone(), pool: args.pool.clone(), node: args.node.clone(), ..GuestFilter::default() };
+    let mut rows = filter.rows(pve).await?;
+    let mut unmatched: BTreeSet<_> = args.vmids.iter().flatten().copied().collect();
+    if args.vmids.is_some() {
+        rows.retain(|row| row.vmid().is_some_and(|vmid| unmatched.remove(&vmid)));
+    } else if !pve.rights().await?.holds_below("/vms", "VM.Audit") {
+        pve.warn("The token lacks VM.Audit on /vms, so guests that it cannot see may match too.");
+    }
+    if rows.len() > args.max_guests {
+        let (count, most) = (rows.len(), args.max_guests);
+        let message = format!("{count} guests match, more than `max_guests` ({most}). Narrow the choice, or raise it.");
+        return Err(Error::input(message).with("count", count));
+    }
+    let verdict = match narrows {
+        true => Verdict::skipped("In `vmids`, but no visible guest of that `tag`, `pool` or `node`."),
+        false => Verdict::cannot("no such guest is visible to the token."),
+    };
+    unmatched.into_iter().for_each(|vmid| tally.record(vmid, verdict.clone()));
+    Ok(rows)
+}
+
+fn locked(status: &Value, action: Action) -> Option<Verdict> {
+    let lock = status.text("lock");
+    // A hibernated VM holds this lock until it is started again.
+    let is_harmless = lock == "suspended" && matches!(action, Action::Start | Action::Backup);
+    (!lock.is_empty() && !is_harmless).then(|| Verdict::cannot(format!("locked ({lock}).")))
+}
+
+/// Guests as their nodes see them. The inventory's `status` lags by seconds, which is too long to skip a guest on.
+pub struct Live(BTreeMap<(NodeName, &'static str), Result<BTreeMap<Vmid, Value>>>);
+
+impl Live {
+    pub async fn read(pve: &Reader, guests: impl Iterator<Item = &Guest>) -> Self {
+        let lists: BTreeSet<_> = guests.map(|guest| (guest.node.clone(), guest.kind.api_name())).collect();
+        let reads = lists.into_iter().map(|(node, kind)| async move {
+            let rows = pve.rows(api!["nodes", node, kind], &[]).await;
+            let by_vmid = rows.map(|rows| rows.into_iter().filter_map(|row| Some((row.vmid()?, row))).collect());
+            ((node, kind), by_vmid)
+        });
+        Self(join_all(reads).await.into_iter().collect())
+    }
+
+    pub fn status_of(&self, guest: &Guest) -> Result<&Value, String> {
+        let status = match self.0.get(&(guest.node.clone(), guest.kind.api_name())) {
+            Some(Err(error)) if error.kind == crate::error::Kind::Http(595) => {
+                return Err(format!("node {} cannot be reached.", guest.node));
+            }
+            Some(Err(error)) => return Err(error.message.clone()),
+            Some(Ok(statuses)) => statuses.get(&guest.vmid),
+            None => None,
+        };
+        status.ok_or_else(|| format!("it has just left {}.", guest.node))
+    }
+}

@@ -1,0 +1,147 @@
+//! What became of each guest, and the reply that says so.
+
+use std::{cmp::Reverse, collections::BTreeMap};
+
+use super::Action;
+use crate::{
+    engine::{capped_to_fit, char_count},
+    tools::common::prelude::*,
+};
+
+/// Further reasons share one entry, so that the guests' ids keep their room.
+const MOST_REASONS: usize = 25;
+const LONGEST_REASON: usize = 500;
+/// Room for the warnings that the engine adds.
+const RESERVE: usize = 3000;
+
+#[derive(Clone)]
+pub enum Verdict {
+    Done,
+    /// It needs nothing done, or may not be touched.
+    Skipped(String),
+    /// It is not as wanted, whether or not a request was sent.
+    Failed(String),
+    /// Its task has not ended.
+    Running,
+}
+
+impl Verdict {
+    pub fn skipped(reason: &str) -> Self {
+        Self::Skipped(reason.to_owned())
+    }
+
+    /// Known beforehand.
+    pub fn cannot(reason: impl std::fmt::Display) -> Self {
+        Self::Failed(format!("Not attempted: {reason}"))
+    }
+}
+
+pub struct Tally {
+    action: Action,
+    verdicts: BTreeMap<Vmid, Verdict>,
+}
+
+impl Tally {
+    pub fn new(action: Action) -> Self {
+        Self { action, verdicts: BTreeMap::new() }
+    }
+
+    pub fn record(&mut self, vmid: Vmid, verdict: Verdict) {
+        self.verdicts.insert(vmid, verdict);
+    }
+
+    /// Before the first write, these are the guests that the plan leaves out.
+    pub fn left_out(&self) -> Vec<Value> {
+        let groups = self.failed().into_iter().chain(self.skipped());
+        groups.map(|(reason, vmids)| json!({ "reason": reason, "vmids": vmids })).collect()
+    }
+
+    /// `tasks` are those that work on many guests. When room is short, the failures' ids are the last to go.
+    pub fn reply(&self, tasks: &[Value], budget: usize) -> Value {
+        let (failed, skipped) = (self.failed(), self.skipped());
+        let done = self.having(|verdict| matches!(verdict, Verdict::Done));
+        let running = self.having(|verdict| matches!(verdict, Verdict::Running));
+        let size = |groups: &Groups| groups.iter().map(|(_, vmids)| vmids.len()).sum::<usize>();
+        let counts = json!({ "done": done.len(), "failed": size(&failed), "running": running.len(), "skipped": size(&skipped) });
+        let render = |failures_cap: usize, cap: usize| {
+            let mut reply = json!({
+                "action": self.action, "ok": failed.is_empty(), "matched": self.verdicts.len(), "counts": counts,
+                "failed": listed(&failed, failures_cap), "skipped": listed(&skipped, cap),
+                "running": first(&running, cap), "done": first(&done, cap),
+            });
+            if !tasks.is_empty() {
+                let shown = tasks.iter().map(|task| {
+                    let mut task = task.clone();
+                    task["vmids"].as_array_mut().into_iter().for_each(|vmids| vmids.truncate(cap));
+                    task
+                });
+                reply["tasks"] = shown.take(cap).collect();
+            }
+            if cap < budget.saturating_sub(RESERVE) {
+                reply["truncated"] = "Lists are cut to fit; the counts are whole.".into();
+            }
+            if self.verdicts.is_empty() {
+                reply["note"] = "No guest matches.".into();
+            } else if !running.is_empty() {
+                reply["note"] = "Tasks still run and can fail. proxmox_wait_task and proxmox_recent_tasks follow them.".into();
+            }
+            reply
+        };
+        let room = budget.saturating_sub(RESERVE);
+        let reply = capped_to_fit(room, |cap| render(usize::MAX, cap));
+        if char_count(&reply) <= room { reply } else { capped_to_fit(room, |cap| render(cap, 0)) }
+    }
+
+    fn having(&self, test: impl Fn(&Verdict) -> bool) -> Vec<Vmid> {
+        self.verdicts.iter().filter(|(_, verdict)| test(verdict)).map(|(vmid, _)| *vmid).collect()
+    }
+
+    fn failed(&self) -> Groups {
+        self.by_reason(|verdict| if let Verdict::Failed(reason) = verdict { Some(reason) } else { None })
+    }
+
+    fn skipped(&self) -> Groups {
+        self.by_reason(|verdict| if let Verdict::Skipped(reason) = verdict { Some(reason) } else { None })
+    }
+
+    /// Reasons that differ only in the guest's id are one reason. The commonest comes first.
+    fn by_reason(&self, reason_of: impl Fn(&Verdict) -> Option<&String>) -> Groups {
+        let mut alike: BTreeMap<String, (&String, Vec<Vmid>)> = BTreeMap::new();
+        for (vmid, verdict) in &self.verdicts {
+            let Some(reason) = reason_of(verdict) else { continue };
+            alike.entry(without_id(reason, *vmid)).or_insert((reason, Vec::new())).1.push(*vmid);
+        }
+        let worded = alike.into_iter().map(|(general, (first, vmids))| {
+            let reason = if vmids.len() == 1 { first } else { &general };
+            (reason.chars().take(LONGEST_REASON).collect(), vmids)
+        });
+        let mut groups: Groups = worded.collect();
+        groups.sort_by_key(|(_, vmids)| (Reverse(vmids.len()), vmids[0]));
+        if groups.len() > MOST_REASONS {
+            let rest = groups.split_off(MOST_REASONS).into_iter().flat_map(|(_, vmids)| vmids).collect();
+            groups.push(("Other reasons. A call on fewer guests, or proxmox_recent_tasks, gives each.".to_owned(), rest));
+        }
+        groups
+    }
+}
+
+type Groups = Vec<(String, Vec<Vmid>)>;
+
+fn without_id(reason: &str, vmid: Vmid) -> String {
+    let id = vmid.to_string();
+    let pieces = reason.split_inclusive(|c: char| !c.is_ascii_digit());
+    let general = pieces.map(|piece| match piece.strip_prefix(&id) {
+        Some(rest) if !rest.starts_with(|c: char| c.is_ascii_digit()) => format!("<vmid>{rest}"),
+        _ => piece.to_owned(),
+    });
+    general.collect()
+}
+
+fn first(vmids: &[Vmid], cap: usize) -> &[Vmid] {
+    &vmids[..cap.min(vmids.len())]
+}
+
+fn listed(groups: &Groups, cap: usize) -> Value {
+    let entry = |(reason, vmids): &(String, Vec<Vmid>)| json!({ "reason": reason, "count": vmids.len(), "vmids": first(vmids, cap) });
+    groups.iter().map(entry).collect()
+}
