@@ -44,7 +44,7 @@ pub(super) async fn run(
         drop(plan.free_vmid);
         let outputs = outputs.map_err(|error| plan.obstacles.iter().fold(error, Error::adding));
         let result = async {
- let outputs = outputs?;
+            let outputs = outputs?;
             plan.obstacles.iter().for_each(|obstacle| reader.warn(obstacle));
             let task_keys = starts_task.then(|| task_keys(&outputs));
             let mut reply = (plan.reply)(&reader, outputs).await?;
@@ -52,7 +52,8 @@ pub(super) async fn run(
                 reply[key] = value;
             }
             Ok(reply)
-        }.await;
+        }
+        .await;
         if let Err(error) = trail.record_outcome(&result).await {
             reader.warn(format!("The audit log lacks this call's outcome: {error}"));
         }

@@ -111,7 +111,7 @@ impl Trail {
                 mask: mask.clone(),
                 call: uuid::Uuid::new_v4().to_string(),
                 tool: tool.name,
-logged_result: tool.logged_result,
+                logged_result: tool.logged_result,
                 arguments: arguments.iter().map(logged).collect::<Map<_, _>>().into(),
                 facts: Mutex::default(),
             })
@@ -173,7 +173,12 @@ logged_result: tool.logged_result,
         if self.with_facts(|facts| facts.is_approved) == Some(true) { "approved" } else { "allowed" }
     }
 
-    async fn record(&self, event: &str, decision: &str, outcome: Option<Result<&Value, &Error>>) -> Result<()> {
+    async fn record(
+        &self,
+        event: &str,
+        decision: &str,
+        outcome: Option<Result<&Value, &Error>>,
+    ) -> Result<()> {
         let Some(entry) = &self.0 else { return Ok(()) };
         let outcome = outcome.map(|outcome| match outcome {
             Ok(reply) => {

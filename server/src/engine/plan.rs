@@ -29,7 +29,8 @@ pub struct Plan {
     pub(super) free_vmid: Option<FreeVmid>,
 }
 
-type MakeReply = Box<dyn for<'a> FnOnce(&'a Reader, Vec<Output>) -> BoxFuture<'a, Result<Value>> + Send + Sync>;
+type MakeReply =
+    Box<dyn for<'a> FnOnce(&'a Reader, Vec<Output>) -> BoxFuture<'a, Result<Value>> + Send + Sync>;
 
 pub struct Step {
     pub(super) words: String,

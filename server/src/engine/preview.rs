@@ -32,7 +32,7 @@ impl Reader {
                 plan.check_requests()?;
                 blockers.extend(protection::check(self, &plan).await.err());
                 steps = plan.describe();
-left_out = plan.left_out;
+                left_out = plan.left_out;
                 blockers
                     .extend(plan.blockers.into_iter().chain(plan.obstacles.into_iter().map(Error::blocked)));
             }

@@ -2,12 +2,15 @@
 
 mod access;
 mod backups;
+mod bulk;
 mod cluster;
 mod common;
 mod config;
+mod coverage;
 mod disks;
 mod firewall;
 mod ha;
+mod health;
 mod inside;
 mod inventory;
 mod migrate;
@@ -30,6 +33,7 @@ use crate::engine::Tool;
 pub static ALL: &[Tool] = &[
     // cluster
     Tool::query::<cluster::Status>().core(),
+    Tool::query::<health::Health>().core(),
     Tool::query::<preview::Preview>().core(),
     Tool::query::<cluster::ClusterStatus>(),
     Tool::query::<cluster::ClusterLog>(),
@@ -57,6 +61,7 @@ pub static ALL: &[Tool] = &[
     Tool::change::<power::ResetResource>(),
     Tool::change::<power::SuspendResource>(),
     Tool::change::<power::ResumeResource>(),
+    Tool::change::<bulk::BulkAction>().core(),
     // provision
     Tool::query::<provision::NextVmid>(),
     Tool::change::<provision::CreateVm>().core(),
@@ -87,6 +92,7 @@ pub static ALL: &[Tool] = &[
     Tool::change::<snapshots::DeleteSnapshot>().core(),
     // backups
     Tool::query::<backups::ListBackups>().core(),
+    Tool::query::<coverage::BackupCoverage>().core(),
     Tool::change::<backups::RunBackup>().core(),
     Tool::query::<backups::ListBackupJobs>(),
     Tool::change::<backups::CreateBackupJob>(),

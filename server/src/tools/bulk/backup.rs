@@ -30,9 +30,12 @@ pub async fn plan(pve: &Reader, args: &BulkAction, storage: &StorageId) -> Resul
         let batch = Batch { node, target: None, members };
         let endpoint = to.add_to(api!["nodes", batch.node, "vzdump"].with("vmid", batch.vmid_list()));
         let whom = format!("{} of {}", counted(batch.members.len(), "guest"), batch.node);
-        let step = Step::post(endpoint.with("mode", "snapshot").with("compress", "zstd"), format!("Back up {whom} to {storage}"))
-            .standing_for(RunBackup::NAME)
-            .erasing(to.pruned(whom));
+        let step = Step::post(
+            endpoint.with("mode", "snapshot").with("compress", "zstd"),
+            format!("Back up {whom} to {storage}"),
+        )
+        .standing_for(RunBackup::NAME)
+        .erasing(to.pruned(whom));
         (batch, step)
     });
     let ending = batch::Ending {
@@ -47,7 +50,8 @@ pub async fn plan(pve: &Reader, args: &BulkAction, storage: &StorageId) -> Resul
 async fn judge(pve: &Reader, batch: &Batch, upid: &Upid, deadline: Instant) -> Result<Vec<Verdict>> {
     let status = batch::status_by(pve, upid, deadline).await?;
     let log = batch::whole_log(pve, upid).await?;
-    let finished = |line: &String| line.strip_prefix("INFO: Finished Backup of VM ")?.split(' ').next()?.parse().ok();
+    let finished =
+        |line: &String| line.strip_prefix("INFO: Finished Backup of VM ")?.split(' ').next()?.parse().ok();
     let saved: BTreeSet<Vmid> = log.iter().filter_map(finished).collect();
     let mut failed = task_log::failed_backups(&log);
     let verdict = |vmid| match failed.remove(&vmid) {

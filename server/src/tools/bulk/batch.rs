@@ -47,7 +47,13 @@ impl Batch {
     }
 
     /// A verdict for each member.
-    async fn follow(&self, pve: &Reader, upid: &Upid, patience: Option<Duration>, judge: Judge) -> Vec<Verdict> {
+    async fn follow(
+        &self,
+        pve: &Reader,
+        upid: &Upid,
+        patience: Option<Duration>,
+        judge: Judge,
+    ) -> Vec<Verdict> {
         let judged = match patience.map(|patience| Instant::now() + patience) {
             Some(deadline) => pve.within(deadline + TIME_TO_JUDGE, judge(pve, self, upid, deadline)).await,
             None => None,
@@ -59,8 +65,9 @@ impl Batch {
 
 /// Submits every batch before it awaits any, so that none depends on this server staying up.
 pub fn plan(batches: Vec<(Batch, Step)>, words: String, mut tally: Tally, ending: Ending) -> Plan {
-let Ending { patience, judge, more } = ending;
-    let (batches, branches): (Vec<_>, Vec<_>) = batches.into_iter().map(|(batch, step)| (batch, vec![step.needing_task()])).unzip();
+    let Ending { patience, judge, more } = ending;
+    let (batches, branches): (Vec<_>, Vec<_>) =
+        batches.into_iter().map(|(batch, step)| (batch, vec![step.needing_task()])).unzip();
     let group = (!batches.is_empty()).then(|| Step::group(branches, batches.len(), words));
     let left_out = tally.left_out();
     Plan::reviewing(group, move |pve, outputs| {
@@ -68,14 +75,23 @@ let Ending { patience, judge, more } = ending;
             let mut begun = Vec::new();
             for (batch, branch) in batches.iter().zip(outputs.into_iter().flat_map(|group| group.branches)) {
                 match branch {
-                    Ok(outputs) => begun.extend(outputs.into_iter().find_map(|output: Output| Some((batch, output.upid?)))),
-                    Err(error) => batch.vmids().into_iter().for_each(|vmid| tally.record(vmid, Verdict::Failed(error.message.clone()))),
+                    Ok(outputs) => begun
+                        .extend(outputs.into_iter().find_map(|output: Output| Some((batch, output.upid?)))),
+                    Err(error) => batch
+                        .vmids()
+                        .into_iter()
+                        .for_each(|vmid| tally.record(vmid, Verdict::Failed(error.message.clone()))),
                 }
             }
-            let verdicts = join_all(begun.iter().map(|(batch, upid)| batch.follow(pve, upid, patience, judge))).await;
+            let verdicts =
+                join_all(begun.iter().map(|(batch, upid)| batch.follow(pve, upid, patience, judge))).await;
             let mut tasks = Vec::new();
             for ((batch, upid), verdicts) in begun.into_iter().zip(verdicts) {
-                batch.vmids().into_iter().zip(verdicts).for_each(|(vmid, verdict)| tally.record(vmid, verdict));
+                batch
+                    .vmids()
+                    .into_iter()
+                    .zip(verdicts)
+                    .for_each(|(vmid, verdict)| tally.record(vmid, verdict));
                 let mut task = json!({ "upid": upid, "node": batch.node, "vmids": batch.vmids() });
                 if let Some(target) = &batch.target {
                     task["target"] = json!(target);

@@ -52,7 +52,9 @@ pub async fn reboot(pve: &Reader, args: &BulkAction) -> Result<Plan> {
 
 pub async fn snapshot(pve: &Reader, args: &BulkAction, name: &SnapshotName) -> Result<Plan> {
     let (members, mut tally) = select(pve, args, |_| None).await?;
-    let names = a_few_at_once(members.iter().map(|member| snapshots::snapshot_names(pve, &member.guest))).await;
+    let names =
+        a_few_at_once(members.iter().map(|member| snapshots::snapshot_names(pve, &member.guest)).collect())
+            .await;
     let mut lacking = Vec::new();
     for (member, names) in members.into_iter().zip(names) {
         match names {
@@ -74,7 +76,12 @@ fn unless_running(member: &Member, stopped: &str) -> Option<Verdict> {
 }
 
 /// Each task is awaited before the next takes its turn, which is what bounds the load on the cluster.
-fn plan(args: &BulkAction, (members, mut tally): (Vec<Member>, Tally), verb: &str, step: impl Fn(&Guest) -> Step) -> Plan {
+fn plan(
+    args: &BulkAction,
+    (members, mut tally): (Vec<Member>, Tally),
+    verb: &str,
+    step: impl Fn(&Guest) -> Step,
+) -> Plan {
     let branches: Vec<_> = members.iter().map(|member| vec![step(&member.guest).needing_task()]).collect();
     let vmids: Vec<_> = members.iter().map(|member| member.guest.vmid).collect();
     let words = format!("{verb} {}, up to {TASKS_AT_ONCE} at a time", counted(vmids.len(), "guest"));
@@ -84,7 +91,9 @@ fn plan(args: &BulkAction, (members, mut tally): (Vec<Member>, Tally), verb: &st
     Plan::reviewing(group, move |pve, outputs| {
         for (vmid, branch) in vmids.into_iter().zip(outputs.into_iter().flat_map(|group| group.branches)) {
             let verdict = match branch {
-                Ok(outputs) if outputs.iter().flat_map(|output| &output.task).any(|task| task.done) => Verdict::Done,
+                Ok(outputs) if outputs.iter().flat_map(|output| &output.task).any(|task| task.done) => {
+                    Verdict::Done
+                }
                 Ok(_) => Verdict::Running,
                 Err(error) => Verdict::Failed(error.message),
             };

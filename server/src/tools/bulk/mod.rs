@@ -102,7 +102,9 @@ impl BulkAction {
             ("shutdown_timeout", self.shutdown_timeout.is_some(), Action::Shutdown),
         ];
         match options.into_iter().find(|(_, is_given, action)| *is_given && *action != self.action) {
-            Some((name, _, action)) => Err(Error::input(format!("`{name}` is only for the action {}.", json!(action)))),
+            Some((name, _, action)) => {
+                Err(Error::input(format!("`{name}` is only for the action {}.", json!(action))))
+            }
             None => Ok(()),
         }
     }

@@ -40,7 +40,9 @@ pub async fn select(
     for (guest, row) in rows.into_iter().filter_map(|row| Some((Guest::from_row(&row)?, row))) {
         match shield.check(&row) {
             Err(refusal) if refusal.to_json().get("vmid").is_none() => return Err(refusal),
-            Err(_) => tally.record(guest.vmid, Verdict::skipped("Protected by the operator (PROXMOX_PROTECT).")),
+            Err(_) => {
+                tally.record(guest.vmid, Verdict::skipped("Protected by the operator (PROXMOX_PROTECT)."))
+            }
             Ok(()) => candidates.push((guest, row)),
         }
     }
@@ -70,7 +72,12 @@ async fn matching(pve: &Reader, args: &BulkAction, tally: &mut Tally) -> Result<
     if args.vmids.as_ref().map_or(!narrows, Vec::is_empty) {
         return Err(Error::input("Choose guests with `vmids` (not empty), `tag`, `pool` or `node`."));
     }
-    let filter = GuestFilter { tag: args.tag.clone(), pool: args.pool.clone(), node: args.node.clone(), ..GuestFilter::default() };
+    let filter = GuestFilter {
+        tag: args.tag.clone(),
+        pool: args.pool.clone(),
+        node: args.node.clone(),
+        ..GuestFilter::default()
+    };
     let mut rows = filter.rows(pve).await?;
     let mut unmatched: BTreeSet<_> = args.vmids.iter().flatten().copied().collect();
     if args.vmids.is_some() {
@@ -80,7 +87,8 @@ async fn matching(pve: &Reader, args: &BulkAction, tally: &mut Tally) -> Result<
     }
     if rows.len() > args.max_guests {
         let (count, most) = (rows.len(), args.max_guests);
-        let message = format!("{count} guests match, more than `max_guests` ({most}). Narrow the choice, or raise it.");
+        let message =
+            format!("{count} guests match, more than `max_guests` ({most}). Narrow the choice, or raise it.");
         return Err(Error::input(message).with("count", count));
     }
     let verdict = match narrows {
@@ -106,7 +114,8 @@ impl Live {
         let lists: BTreeSet<_> = guests.map(|guest| (guest.node.clone(), guest.kind.api_name())).collect();
         let reads = lists.into_iter().map(|(node, kind)| async move {
             let rows = pve.rows(api!["nodes", node, kind], &[]).await;
-            let by_vmid = rows.map(|rows| rows.into_iter().filter_map(|row| Some((row.vmid()?, row))).collect());
+            let by_vmid =
+                rows.map(|rows| rows.into_iter().filter_map(|row| Some((row.vmid()?, row))).collect());
             ((node, kind), by_vmid)
         });
         Self(join_all(reads).await.into_iter().collect())

@@ -83,7 +83,9 @@ impl Tally {
             if self.verdicts.is_empty() {
                 reply["note"] = "No guest matches.".into();
             } else if !running.is_empty() {
-                reply["note"] = "Tasks still run and can fail. proxmox_wait_task and proxmox_recent_tasks follow them.".into();
+                reply["note"] =
+                    "Tasks still run and can fail. proxmox_wait_task and proxmox_recent_tasks follow them."
+                        .into();
             }
             reply
         };
@@ -119,7 +121,10 @@ impl Tally {
         groups.sort_by_key(|(_, vmids)| (Reverse(vmids.len()), vmids[0]));
         if groups.len() > MOST_REASONS {
             let rest = groups.split_off(MOST_REASONS).into_iter().flat_map(|(_, vmids)| vmids).collect();
-            groups.push(("Other reasons. A call on fewer guests, or proxmox_recent_tasks, gives each.".to_owned(), rest));
+            groups.push((
+                "Other reasons. A call on fewer guests, or proxmox_recent_tasks, gives each.".to_owned(),
+                rest,
+            ));
         }
         groups
     }

@@ -8,6 +8,7 @@ mod placement;
 mod sight;
 mod size;
 mod text;
+mod wording;
 
 pub use content::{ContentFilter, Holding, definition_of};
 pub use filter::{GuestFilter, doubt_offline_guests, require_node};
@@ -17,6 +18,7 @@ pub use placement::{choose_node, node_storage};
 pub use sight::{Filtered, GuestVolumes, hidden_below, warn_of_hidden};
 pub use size::{DiskSize, Gibibytes};
 pub use text::{Comment, Schedule};
+pub use wording::{counted, in_units, span};
 
 /// What nearly every file of tools needs.
 pub mod prelude {
@@ -64,4 +66,10 @@ pub async fn is_before_pve_9(pve: &prelude::Reader) -> prelude::Result<bool> {
 /// For `#[serde(default = "yes")]`.
 pub fn yes() -> bool {
     true
+}
+
+/// The results of many reads, in order. All at once, the last would time out in the queue for a connection.
+pub async fn a_few_at_once<F: Future>(reads: Vec<F>) -> Vec<F::Output> {
+    use futures::StreamExt;
+    futures::stream::iter(reads).buffered(8).collect().await
 }

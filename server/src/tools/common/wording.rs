@@ -7,13 +7,15 @@ pub fn counted(count: usize, noun: &str) -> String {
 
 pub fn in_units(bytes: f64) -> String {
     let units = [(40, "TiB"), (30, "GiB")];
-    let (power, unit) = units.into_iter().find(|(power, _)| bytes >= 2f64.powi(*power)).unwrap_or((20, "MiB"));
+    let (power, unit) =
+        units.into_iter().find(|(power, _)| bytes >= 2f64.powi(*power)).unwrap_or((20, "MiB"));
     format!("{} {unit}", (bytes / 2f64.powi(power) * 10.0).round() / 10.0)
 }
 
 /// A span of time in its largest whole unit.
 pub fn span(seconds: i64) -> String {
     let units = [(2 * 86_400, 86_400, "day"), (3600, 3600, "hour")];
-    let (_, length, unit) = units.into_iter().find(|(from, ..)| seconds >= *from).unwrap_or((0, 60, "minute"));
+    let (_, length, unit) =
+        units.into_iter().find(|(from, ..)| seconds >= *from).unwrap_or((0, 60, "minute"));
     counted((seconds.max(0) / length) as usize, unit)
 }

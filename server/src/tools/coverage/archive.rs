@@ -51,7 +51,8 @@ struct Listed {
 
 impl<'a> Archive<'a> {
     pub async fn read(pve: &Reader, rights: &'a Rights, deadline: Instant) -> Self {
-        let mut archive = Self { rights, newest: HashMap::new(), blind_spots: Vec::new(), is_filtered_by_guest: false };
+        let mut archive =
+            Self { rights, newest: HashMap::new(), blind_spots: Vec::new(), is_filtered_by_guest: false };
         let lists = async { tokio::try_join!(pve.rows(api!["storage"], &["storage"]), pve.nodes()) };
         match pve.within(deadline, lists).await.unwrap_or_else(|| Err(Error::blocked(TOO_SLOW))) {
             Ok((mut storages, nodes)) => {
@@ -66,12 +67,19 @@ impl<'a> Archive<'a> {
 
     fn keep_visible(&mut self, storages: &mut Vec<Value>) {
         let rights = self.rights;
-        if !["Datastore.Audit", "Datastore.AllocateSpace"].iter().any(|name| rights.holds_below("/storage", name)) {
-            self.blind_spots.push(format!("Storages may be hidden. {}", rights.lack("/storage", "Datastore.Audit")));
+        if !["Datastore.Audit", "Datastore.AllocateSpace"]
+            .iter()
+            .any(|name| rights.holds_below("/storage", name))
+        {
+            self.blind_spots
+                .push(format!("Storages may be hidden. {}", rights.lack("/storage", "Datastore.Audit")));
         }
         let holds = |row: &Value, name| rights.holds(&format!("/storage/{}", row.text("storage")), name);
-        let hidden: Vec<_> = storages.extract_if(.., |row| !holds(row, "Datastore.Allocate") && !holds(row, "Datastore.AllocateSpace")).collect();
-        self.is_filtered_by_guest = hidden.iter().chain(&*storages).any(|row| !holds(row, "Datastore.Allocate"));
+        let hidden: Vec<_> = storages
+            .extract_if(.., |row| !holds(row, "Datastore.Allocate") && !holds(row, "Datastore.AllocateSpace"))
+            .collect();
+        self.is_filtered_by_guest =
+            hidden.iter().chain(&*storages).any(|row| !holds(row, "Datastore.Allocate"));
         if !hidden.is_empty() {
             let names: Vec<_> = hidden.iter().map(|row| row.text("storage")).collect();
             let lack = rights.lack("/storage", "Datastore.AllocateSpace");
@@ -86,13 +94,24 @@ impl<'a> Archive<'a> {
             let name = format!("Storage {}", storage.text("storage"));
             match storage.flag("shared") {
                 true => copies.push((name, storage, nodes)),
-                false => copies.extend(nodes.iter().map(|node| (format!("{name} on {}", node.name), storage, slice::from_ref(node)))),
+                false => copies.extend(
+                    nodes
+                        .iter()
+                        .map(|node| (format!("{name} on {}", node.name), storage, slice::from_ref(node))),
+                ),
             }
         }
         let filter = ContentFilter { content: Some("backup"), vmid: None };
-        let reads: Vec<_> = copies.iter().map(|(_, storage, hosts)| pve.within(deadline, filter.read_all::<Listed>(pve, slice::from_ref(storage), hosts))).collect();
+        let reads: Vec<_> = copies
+            .iter()
+            .map(|(_, storage, hosts)| {
+                pve.within(deadline, filter.read_all::<Listed>(pve, slice::from_ref(storage), hosts))
+            })
+            .collect();
         for ((place, ..), holdings) in copies.iter().zip(join_all(reads).await) {
-            let listings = holdings.map_or(vec![Err(Error::blocked(TOO_SLOW))], |read| read.into_iter().map(|holding| holding.volumes).collect());
+            let listings = holdings.map_or(vec![Err(Error::blocked(TOO_SLOW))], |read| {
+                read.into_iter().map(|holding| holding.volumes).collect()
+            });
             for listing in listings {
                 match listing {
                     Ok(rows) => rows.into_iter().for_each(|row| self.add(row)),
@@ -131,12 +150,18 @@ impl<'a> Archive<'a> {
     /// Why these guests may have backups that were not seen.
     pub fn blind_spots(&self, guests: &[&Value]) -> Vec<String> {
         let hidden = guests.iter().any(|guest| self.hides(guest));
-        let lack = hidden.then(|| format!("A guest's backups are hidden without VM.Backup on it. {}", self.rights.lack("/vms", "VM.Backup")));
+        let lack = hidden.then(|| {
+            format!(
+                "A guest's backups are hidden without VM.Backup on it. {}",
+                self.rights.lack("/vms", "VM.Backup")
+            )
+        });
         self.blind_spots.iter().cloned().chain(lack).collect()
     }
 
     fn hides(&self, guest: &Value) -> bool {
-        self.is_filtered_by_guest && guest.vmid().is_none_or(|vmid| !self.rights.holds(&format!("/vms/{vmid}"), "VM.Backup"))
+        self.is_filtered_by_guest
+            && guest.vmid().is_none_or(|vmid| !self.rights.holds(&format!("/vms/{vmid}"), "VM.Backup"))
     }
 }
 

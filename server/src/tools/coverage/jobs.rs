@@ -19,7 +19,8 @@ pub async fn enabled(pve: &Reader, rights: &Rights) -> Result<Vec<Job>> {
     let job = |row: Value| Job {
         listed: vmids(&row["vmid"]),
         excluded: vmids(&row["exclude"]),
-        sees_pool: rights.holds(&format!("/pool/{}", row.text("pool")), "Pool.Audit") || rights.holds_below("/pool", "Pool.Audit"),
+        sees_pool: rights.holds(&format!("/pool/{}", row.text("pool")), "Pool.Audit")
+            || rights.holds_below("/pool", "Pool.Audit"),
         row,
     };
     Ok(rows.into_iter().filter(|row| row["enabled"].is_null() || row.flag("enabled")).map(job).collect())
@@ -43,7 +44,9 @@ impl Job {
         match self.row.get("pool") {
             // A job leaves out the pools nested in its own.
             Some(pool) => (self.sees_pool || guest.get("pool").is_some()).then(|| *pool == guest["pool"]),
-            None => Some(self.listed.contains(&vmid) || (self.row.flag("all") && !self.excluded.contains(&vmid))),
+            None => {
+                Some(self.listed.contains(&vmid) || (self.row.flag("all") && !self.excluded.contains(&vmid)))
+            }
         }
     }
 }

@@ -39,16 +39,22 @@ impl Query for BackupCoverage {
     async fn answer(self, pve: &Reader) -> Result<Value> {
         let deadline = Instant::now() + PATIENCE;
         let (rows, rights, now) = tokio::try_join!(self.filter.rows(pve), pve.rights(), pve.now())?;
-        let (archive, jobs) = tokio::join!(Archive::read(pve, &rights, deadline), jobs::enabled(pve, &rights));
+        let (archive, jobs) =
+            tokio::join!(Archive::read(pve, &rights, deadline), jobs::enabled(pve, &rights));
         let jobs = pve.or_warn("The backup jobs", jobs);
         if !rows.is_empty() && !rights.holds_below("/vms", "VM.Audit") {
             pve.warn(format!("Guests may be hidden. {}", rights.lack("/vms", "VM.Audit")));
         }
         let guests = rows.iter().filter(|row| !row.flag("template"));
-        let mut judged: Vec<_> = guests.map(|row| (archive.cover(row, now, self.max_age_days), archive.newest(row), row)).collect();
+        let mut judged: Vec<_> = guests
+            .map(|row| (archive.cover(row, now, self.max_age_days), archive.newest(row), row))
+            .collect();
         judged.sort_by_key(|(cover, newest, _)| (*cover, newest.map(|backup| backup.time)));
-        let having = |wanted| judged.iter().filter(|(cover, ..)| *cover == wanted).map(|(.., row)| *row).collect::<Vec<_>>();
-        let [ok, missing, too_old, unknown] = [Cover::Recent, Cover::Missing, Cover::TooOld, Cover::Unknown].map(having);
+        let having = |wanted| {
+            judged.iter().filter(|(cover, ..)| *cover == wanted).map(|(.., row)| *row).collect::<Vec<_>>()
+        };
+        let [ok, missing, too_old, unknown] =
+            [Cover::Recent, Cover::Missing, Cover::TooOld, Cover::Unknown].map(having);
         let reply = json!({
             "summary": format!(
                 "Of {}, {} backed up within {} d, {} missing, {} too old, {} unknown.",

@@ -45,7 +45,11 @@ pub fn nodes(survey: &Survey) {
         let name = node.text("node");
         let guests = counted(guests_on.get(name).copied().unwrap_or(0), "guest");
         let evidence = format!("status {}, with {guests} on it", node.text("status"));
-        survey.found(if survey.is_offline(node) { OFFLINE } else { SILENT }, format!("node {name}"), evidence);
+        survey.found(
+            if survey.is_offline(node) { OFFLINE } else { SILENT },
+            format!("node {name}"),
+            evidence,
+        );
     }
 }
 
@@ -54,7 +58,11 @@ pub async fn quorum(survey: &Survey<'_>) {
     // A node on its own has no such row.
     if let Some(cluster) = rows.iter().find(|row| row["type"] == "cluster" && !row.flag("quorate")) {
         let nodes = || rows.iter().filter(|row| row["type"] == "node");
-        let evidence = format!("not quorate, with {} of {} nodes online", nodes().filter(|node| node.flag("online")).count(), nodes().count());
+        let evidence = format!(
+            "not quorate, with {} of {} nodes online",
+            nodes().filter(|node| node.flag("online")).count(),
+            nodes().count()
+        );
         survey.found(NO_QUORUM, format!("cluster {}", cluster.text("name")), evidence);
     }
 }
@@ -65,14 +73,21 @@ pub async fn ha(survey: &Survey<'_>) {
     let is_in_use = rows.iter().any(|row| row["type"] == "service");
     for row in &rows {
         let (node, status) = (row.text("node"), row.text("status"));
-        let has_stalled = ["dead?", "lost_agent_lock", "unable to read"].iter().any(|sign| status.contains(sign));
+        let has_stalled =
+            ["dead?", "lost_agent_lock", "unable to read"].iter().any(|sign| status.contains(sign));
         match row.text("type") {
             "service" if ["error", "fence", "recovery"].contains(&row.text("state")) => {
-                survey.found(HA_RESOURCE, format!("{} on {node}", row.text("sid")), format!("state {}", row.text("state")));
+                survey.found(
+                    HA_RESOURCE,
+                    format!("{} on {node}", row.text("sid")),
+                    format!("state {}", row.text("state")),
+                );
             }
             // An offline node has its own finding, and its resources theirs.
             "lrm" if survey.is_offline(row) => {}
-            role @ ("master" | "lrm") if is_in_use && has_stalled => survey.found(HA_MANAGER, format!("{role} on {node}"), status),
+            role @ ("master" | "lrm") if is_in_use && has_stalled => {
+                survey.found(HA_MANAGER, format!("{role} on {node}"), status)
+            }
             _ => {}
         }
     }
@@ -84,7 +99,10 @@ pub async fn ceph(survey: &Survey<'_>) {
     }
     let is_used = survey.storages.iter().any(|row| ["rbd", "cephfs"].contains(&row.text("plugintype")));
     let is_absent = |error: &Error| {
-        error.kind == Kind::Http(500) && ["not installed", "not initialized", "not enabled"].iter().any(|sign| error.message.contains(sign))
+        error.kind == Kind::Http(500)
+            && ["not installed", "not initialized", "not enabled"]
+                .iter()
+                .any(|sign| error.message.contains(sign))
     };
     let read = async {
         match survey.pve.get(api!["cluster", "ceph", "status"]).await {
@@ -101,7 +119,12 @@ pub async fn ceph(survey: &Survey<'_>) {
         return;
     }
     let finding = |severity: &Value| if severity == "HEALTH_ERR" { CEPH_ERROR } else { CEPH_WARNING };
-    let causes: BTreeMap<_, _> = health["checks"].as_object().into_iter().flatten().filter(|(_, check)| !check.flag("muted")).collect();
+    let causes: BTreeMap<_, _> = health["checks"]
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(_, check)| !check.flag("muted"))
+        .collect();
     if causes.is_empty() {
         survey.found(finding(&health["status"]), "Ceph", health.text("status"));
     }

@@ -44,10 +44,15 @@ pub async fn onboot(survey: &Survey<'_>, most: usize) {
 pub async fn snapshots(survey: &Survey<'_>, most: usize) {
     for (row, listed) in read_each(survey, Check::Snapshots, |_| true, "snapshot", most).await {
         let age = |snapshot: &Value| snapshot.integer("snaptime").map_or(0, |time| survey.now - time);
-        let old: Vec<_> = real_snapshots(&listed).into_iter().filter(|snapshot| age(snapshot) > SNAPSHOT_AGE).collect();
+        let old: Vec<_> =
+            real_snapshots(&listed).into_iter().filter(|snapshot| age(snapshot) > SNAPSHOT_AGE).collect();
         if let [oldest, others @ ..] = &old[..] {
             let more = if others.is_empty() { String::new() } else { format!(", and {} more", others.len()) };
-            survey.found(OLD_SNAPSHOT, guest_subject(row), format!("{}, {} old{more}", oldest.text("name"), span(age(oldest))));
+            survey.found(
+                OLD_SNAPSHOT,
+                guest_subject(row),
+                format!("{}, {} old{more}", oldest.text("name"), span(age(oldest))),
+            );
         }
     }
 }
@@ -56,11 +61,14 @@ pub async fn backups(survey: &Survey<'_>, max_age_days: f64) {
     let archive = Archive::read(survey.pve, &survey.rights, survey.deadline).await;
     let mut unknown = Vec::new();
     for row in survey.guests.iter().filter(|row| !row.flag("template")) {
-        let newest = archive.newest(row).map(|backup| format!("the newest is {} old", span(survey.now - backup.time)));
+        let newest =
+            archive.newest(row).map(|backup| format!("the newest is {} old", span(survey.now - backup.time)));
         match archive.cover(row, survey.now, max_age_days) {
             Cover::Recent => {}
             Cover::Unknown => unknown.push(row),
-            Cover::Missing | Cover::TooOld => survey.found(UNSAVED, guest_subject(row), newest.as_deref().unwrap_or("none on any storage")),
+            Cover::Missing | Cover::TooOld => {
+                survey.found(UNSAVED, guest_subject(row), newest.as_deref().unwrap_or("none on any storage"))
+            }
         }
     }
     if unknown.is_empty() {
@@ -68,7 +76,11 @@ pub async fn backups(survey: &Survey<'_>, max_age_days: f64) {
     }
     let vmids: Vec<_> = unknown.iter().take(10).map(|row| row["vmid"].to_string()).collect();
     let more = if unknown.len() > vmids.len() { ", ..." } else { "" };
-    let subject = format!("{} with no recent backup in sight ({}{more})", counted(unknown.len(), "guest"), vmids.join(", "));
+    let subject = format!(
+        "{} with no recent backup in sight ({}{more})",
+        counted(unknown.len(), "guest"),
+        vmids.join(", ")
+    );
     survey.missed(Check::Backups, subject, archive.blind_spots(&unknown).join(" "));
 }
 
@@ -92,19 +104,34 @@ async fn read_each<'a>(
     }
     let total = wanted.len();
     let mut by_node: BTreeMap<&str, Vec<_>> = BTreeMap::new();
-    wanted.into_iter().take(most).for_each(|(row, endpoint)| by_node.entry(row.text("node")).or_default().push((row, endpoint)));
+    wanted
+        .into_iter()
+        .take(most)
+        .for_each(|(row, endpoint)| by_node.entry(row.text("node")).or_default().push((row, endpoint)));
     let reads: Vec<_> = by_node.into_values().map(|guests| one_by_one(survey, check, guests)).collect();
     let mut read: Vec<_> = join_all(reads).await.into_iter().flatten().collect();
     if read.len() < total {
-        let bound = if total > most { format!("`max_guests` is {most}.") } else { "The rest failed or came too late.".to_owned() };
-        survey.missed(check, counted(total - read.len(), "guest"), format!("Read {} of {total}. {bound}", read.len()));
+        let bound = if total > most {
+            format!("`max_guests` is {most}.")
+        } else {
+            "The rest failed or came too late.".to_owned()
+        };
+        survey.missed(
+            check,
+            counted(total - read.len(), "guest"),
+            format!("Read {} of {total}. {bound}", read.len()),
+        );
     }
     read.sort_by_key(|(row, _)| row.vmid());
     read
 }
 
 /// In turn, so that the node's other checks do not queue behind its guests, nor other nodes behind one that hangs.
-async fn one_by_one<'a>(survey: &Survey<'_>, check: Check, guests: Vec<(&'a Value, Endpoint)>) -> Vec<(&'a Value, Value)> {
+async fn one_by_one<'a>(
+    survey: &Survey<'_>,
+    check: Check,
+    guests: Vec<(&'a Value, Endpoint)>,
+) -> Vec<(&'a Value, Value)> {
     let mut read = Vec::new();
     for (row, endpoint) in guests {
         match survey.pve.within(survey.deadline, survey.pve.get(endpoint)).await {

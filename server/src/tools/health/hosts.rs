@@ -6,13 +6,15 @@ use super::{
 };
 use crate::tools::common::{counted, prelude::*, span};
 
-const DISK_STEP: &str = "Make sure of your backups, then replace it; `smartctl -a` on the node has the details.";
+const DISK_STEP: &str =
+    "Make sure of your backups, then replace it; `smartctl -a` on the node has the details.";
 const FAILING_DISK: Finding = Check::Disks.critical("Disk is failing", DISK_STEP);
 const WORN_DISK: Finding = Check::Disks.warning("SSD is nearly worn out", DISK_STEP);
 /// Proxmox's `wearout` is the percentage of life that is left.
 const LEAST_LIFE_LEFT: f64 = 10.0;
 
-const SERVICE_STEP: &str = "On the node, `journalctl -u NAME` says why, and `systemctl restart NAME` starts it.";
+const SERVICE_STEP: &str =
+    "On the node, `journalctl -u NAME` says why, and `systemctl restart NAME` starts it.";
 const CORE_SERVICE: Finding = Check::Services.critical("Core Proxmox service is not running", SERVICE_STEP);
 const SERVICE: Finding = Check::Services.warning("Host service is not running", SERVICE_STEP);
 const CORE_SERVICES: [&str; 5] = ["corosync", "pve-cluster", "pvedaemon", "pveproxy", "pvestatd"];
@@ -38,8 +40,12 @@ pub async fn disks(survey: &Survey<'_>) {
             let life_left = disk.number("wearout").filter(|left| *left <= LEAST_LIFE_LEFT);
             match (disk.text("health"), life_left) {
                 ("PASSED" | "OK", None) => {}
-                ("PASSED" | "OK", Some(left)) => survey.found(WORN_DISK, subject, format!("{left}% of its life left; {label}")),
-                ("" | "UNKNOWN" | "N/A" | "SMART Disabled", _) => survey.missed(Check::Disks, subject, "The disk gives no SMART status."),
+                ("PASSED" | "OK", Some(left)) => {
+                    survey.found(WORN_DISK, subject, format!("{left}% of its life left; {label}"))
+                }
+                ("" | "UNKNOWN" | "N/A" | "SMART Disabled", _) => {
+                    survey.missed(Check::Disks, subject, "The disk gives no SMART status.")
+                }
                 (health, _) => survey.found(FAILING_DISK, subject, format!("SMART says {health}; {label}")),
             }
         }
@@ -50,10 +56,16 @@ pub async fn services(survey: &Survey<'_>) {
     for (node, services) in survey.on_nodes(Check::Services, |node| api!["nodes", node, "services"]).await {
         for service in services {
             let (name, activity) = (service.text("name"), service.text("active-state"));
-            let may_idle = service["unit-state"] != "enabled" || OFTEN_IDLE.contains(&name) || (name == "corosync" && survey.nodes.len() == 1);
+            let may_idle = service["unit-state"] != "enabled"
+                || OFTEN_IDLE.contains(&name)
+                || (name == "corosync" && survey.nodes.len() == 1);
             if activity == "failed" || (activity == "inactive" && !may_idle) {
                 let finding = if CORE_SERVICES.contains(&name) { CORE_SERVICE } else { SERVICE };
-                survey.found(finding, format!("{name} on {node}"), format!("{}: {}", service.text("desc"), service.text("state")));
+                survey.found(
+                    finding,
+                    format!("{name} on {node}"),
+                    format!("{}: {}", service.text("desc"), service.text("state")),
+                );
             }
         }
     }
@@ -65,8 +77,12 @@ pub async fn certificates(survey: &Survey<'_>) {
         for certificate in certificates {
             let subject = format!("{} on {node}", certificate.text("filename"));
             match certificate.integer("notafter").map(|end| end.saturating_sub(survey.now)) {
-                Some(left @ ..0) => survey.found(EXPIRED, subject, format!("expired {} ago", span(left.saturating_neg()))),
-                Some(left @ ..CERTIFICATE_NOTICE) => survey.found(EXPIRING, subject, format!("expires in {}", span(left))),
+                Some(left @ ..0) => {
+                    survey.found(EXPIRED, subject, format!("expired {} ago", span(left.saturating_neg())))
+                }
+                Some(left @ ..CERTIFICATE_NOTICE) => {
+                    survey.found(EXPIRING, subject, format!("expires in {}", span(left)))
+                }
                 Some(_) => {}
                 None => survey.missed(Check::Certificates, subject, "Proxmox gives no expiry for it."),
             }

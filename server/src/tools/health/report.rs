@@ -38,7 +38,24 @@ pub enum Check {
 impl Check {
     const ALL: [Self; 16] = {
         use Check::*;
-        [Quorum, Nodes, Ceph, Storage, Disks, RootDisk, Memory, Services, Ha, Onboot, Replication, Tasks, Locks, Backups, Certificates, Snapshots]
+        [
+            Quorum,
+            Nodes,
+            Ceph,
+            Storage,
+            Disks,
+            RootDisk,
+            Memory,
+            Services,
+            Ha,
+            Onboot,
+            Replication,
+            Tasks,
+            Locks,
+            Backups,
+            Certificates,
+            Snapshots,
+        ]
     };
 
     pub const fn critical(self, problem: &'static str, next_step: &'static str) -> Finding {
@@ -106,13 +123,15 @@ impl Report {
         capped_to_fit(budget.saturating_sub(1000), |cap| {
             // A cap of a few still shows one subject a finding, and several gaps.
             let (shown, gaps_shown) = (cap.min(most), cap.saturating_mul(5).max(1));
-            let mut not_checked: Vec<_> = gaps.iter().take(gaps_shown).map(|gap| gap.render(shown.max(1))).collect();
+            let mut not_checked: Vec<_> =
+                gaps.iter().take(gaps_shown).map(|gap| gap.render(shown.max(1))).collect();
             if let Some(rest) = gaps.get(gaps_shown..).filter(|rest| !rest.is_empty()) {
                 let checks: BTreeSet<_> = rest.iter().flat_map(|gap| gap.checks).collect();
                 let subject = format!("{} more", rest.len());
                 not_checked.push(json!({ "checks": checks, "subject": subject, "reason": "`proxmoxctl health` lists them all." }));
             }
-            let findings: Vec<_> = self.findings.iter().map(|(finding, items)| finding.render(items, shown)).collect();
+            let findings: Vec<_> =
+                self.findings.iter().map(|(finding, items)| finding.render(items, shown)).collect();
             json!({ "status": status, "summary": summary, "findings": findings, "not_checked": not_checked, "checked": checked })
         })
     }
@@ -121,7 +140,9 @@ impl Report {
     fn gaps(&self) -> Vec<Gap<'_>> {
         let mut alike: BTreeMap<_, Vec<&str>> = BTreeMap::new();
         for (reason, subjects) in &self.gaps {
-            subjects.iter().for_each(|(subject, checks)| alike.entry((checks, reason)).or_default().push(subject));
+            subjects
+                .iter()
+                .for_each(|(subject, checks)| alike.entry((checks, reason)).or_default().push(subject));
         }
         alike.into_iter().map(|((checks, reason), subjects)| Gap { checks, subjects, reason }).collect()
     }
@@ -129,7 +150,10 @@ impl Report {
 
 impl Finding {
     fn render(&self, items: &[(String, String)], shown: usize) -> Value {
-        let listed = items.iter().take(shown).map(|(subject, evidence)| json!({ "subject": subject, "evidence": evidence }));
+        let listed = items
+            .iter()
+            .take(shown)
+            .map(|(subject, evidence)| json!({ "subject": subject, "evidence": evidence }));
         let mut finding = json!({
             "severity": self.severity, "check": self.check, "problem": self.problem, "count": items.len(),
             "items": listed.collect::<Vec<_>>(), "next_step": self.next_step,

@@ -17,7 +17,8 @@ struct Gauge {
     levels: [(f64, Finding); 2],
 }
 
-const MEMORY_STEP: &str = "Move guests off it with proxmox_migrate_resource, or shut some down. A ZFS cache counts as used.";
+const MEMORY_STEP: &str =
+    "Move guests off it with proxmox_migrate_resource, or shut some down. A ZFS cache counts as used.";
 const MEMORY: Gauge = Gauge {
     used: "mem",
     total: "maxmem",
@@ -26,7 +27,8 @@ const MEMORY: Gauge = Gauge {
         (97.0, Check::Memory.critical("Node is out of memory", MEMORY_STEP)),
     ],
 };
-const ROOT_STEP: &str = "Remove old backups, ISO images, logs or kernels; proxmox_list_storage_content shows what `local` holds.";
+const ROOT_STEP: &str =
+    "Remove old backups, ISO images, logs or kernels; proxmox_list_storage_content shows what `local` holds.";
 const ROOT_DISK: Gauge = Gauge {
     used: "disk",
     total: "maxdisk",
@@ -35,7 +37,8 @@ const ROOT_DISK: Gauge = Gauge {
         (95.0, Check::RootDisk.critical("Node's root disk is full", ROOT_STEP)),
     ],
 };
-const STORAGE_STEP: &str = "proxmox_list_storage_content shows what takes the room; proxmox_move_disk moves a disk off it.";
+const STORAGE_STEP: &str =
+    "proxmox_list_storage_content shows what takes the room; proxmox_move_disk moves a disk off it.";
 const STORAGE: Gauge = Gauge {
     used: "disk",
     total: "maxdisk",
@@ -54,7 +57,12 @@ impl Gauge {
         let (used, total) = (row.number(self.used).unwrap_or(0.0), row.number(self.total).unwrap_or(0.0));
         let percent = if total > 0.0 { 100.0 * used / total } else { 0.0 };
         if let Some((_, finding)) = self.levels.iter().rfind(|(from, _)| percent >= *from) {
-            let evidence = format!("{}% used, {} of {} free", percent.floor(), in_units((total - used).max(0.0)), in_units(total));
+            let evidence = format!(
+                "{}% used, {} of {} free",
+                percent.floor(),
+                in_units((total - used).max(0.0)),
+                in_units(total)
+            );
             survey.found(*finding, subject, evidence);
         }
     }
@@ -84,8 +92,10 @@ pub fn of_storage(survey: &Survey) {
     }
     for rows in survey.storages.chunk_by(|a, b| a["storage"] == b["storage"]) {
         let (id, is_shared) = (rows[0].text("storage"), rows[0].flag("shared"));
-        let (up, down): (Vec<_>, Vec<_>) =
-            rows.iter().filter(|row| reporting.contains(row.text("node"))).partition(|row| row["status"] == "available");
+        let (up, down): (Vec<_>, Vec<_>) = rows
+            .iter()
+            .filter(|row| reporting.contains(row.text("node")))
+            .partition(|row| row["status"] == "available");
         if !down.is_empty() {
             let nodes: Vec<_> = down.iter().map(|row| row.text("node")).collect();
             let evidence = format!("{}, inactive on {}", rows[0].text("plugintype"), nodes.join(", "));

@@ -35,7 +35,8 @@ pub struct Survey<'a> {
 impl<'a> Survey<'a> {
     pub async fn begin(pve: &'a Reader, patience: Duration) -> Result<Self> {
         let deadline = Instant::now() + patience;
-        let (rows, rights, now) = tokio::try_join!(pve.rows(api!["cluster", "resources"], &[]), pve.rights(), pve.now())?;
+        let (rows, rights, now) =
+            tokio::try_join!(pve.rows(api!["cluster", "resources"], &[]), pve.rights(), pve.now())?;
         let (mut nodes, mut storages, mut guests) = (Vec::new(), Vec::new(), Vec::new());
         for row in rows {
             match row.text("type") {
@@ -48,11 +49,21 @@ impl<'a> Survey<'a> {
         sort_rows(&mut nodes, &["node"]);
         sort_rows(&mut storages, &["storage", "node"]);
         guests.sort_by_key(Row::vmid);
-        let offline = nodes.iter().filter(|node| node["status"] == "offline").map(|node| node.text("node").to_owned()).collect();
-        let survey = Self { pve, nodes, storages, guests, rights, now, deadline, offline, report: Mutex::default() };
+        let offline = nodes
+            .iter()
+            .filter(|node| node["status"] == "offline")
+            .map(|node| node.text("node").to_owned())
+            .collect();
+        let survey =
+            Self { pve, nodes, storages, guests, rights, now, deadline, offline, report: Mutex::default() };
         let of_guests = [Check::Onboot, Check::Replication, Check::Locks, Check::Backups, Check::Snapshots];
         survey.note_hidden(&of_guests, "guests that the token cannot see", "/vms", "VM.Audit");
-        survey.note_hidden(&[Check::Storage], "storages that the token cannot see", "/storage", "Datastore.Audit");
+        survey.note_hidden(
+            &[Check::Storage],
+            "storages that the token cannot see",
+            "/storage",
+            "Datastore.Audit",
+        );
         Ok(survey)
     }
 
@@ -64,11 +75,19 @@ impl<'a> Survey<'a> {
     }
 
     pub fn found(&self, finding: Finding, subject: impl Into<String>, evidence: impl Into<String>) {
-        self.report.lock().unwrap_or_else(PoisonError::into_inner).found(finding, subject.into(), evidence.into());
+        self.report.lock().unwrap_or_else(PoisonError::into_inner).found(
+            finding,
+            subject.into(),
+            evidence.into(),
+        );
     }
 
     pub fn missed(&self, check: Check, subject: impl Into<String>, reason: impl AsRef<str>) {
-        self.report.lock().unwrap_or_else(PoisonError::into_inner).missed(check, subject.into(), reason.as_ref());
+        self.report.lock().unwrap_or_else(PoisonError::into_inner).missed(
+            check,
+            subject.into(),
+            reason.as_ref(),
+        );
     }
 
     pub fn into_report(self) -> Report {
@@ -80,7 +99,12 @@ impl<'a> Survey<'a> {
         self.offline.contains(row.text("node"))
     }
 
-    pub async fn read<T>(&self, check: Check, subject: &str, read: impl Future<Output = Result<T>>) -> Option<T> {
+    pub async fn read<T>(
+        &self,
+        check: Check,
+        subject: &str,
+        read: impl Future<Output = Result<T>>,
+    ) -> Option<T> {
         let result = self.pve.within(self.deadline, read).await;
         let result = result.map_or(Err(NO_TIME.to_owned()), |result| result.map_err(|error| error.message));
         result.inspect_err(|reason| self.missed(check, subject, reason)).ok()
@@ -100,7 +124,8 @@ impl<'a> Survey<'a> {
 
     /// A list from every node that can be audited, read from all at once.
     pub async fn on_nodes(&self, check: Check, list: impl Fn(&str) -> Endpoint) -> Vec<(&str, Vec<Value>)> {
-        let names = self.nodes.iter().filter(|node| self.can_audit(check, node)).map(|node| node.text("node"));
+        let names =
+            self.nodes.iter().filter(|node| self.can_audit(check, node)).map(|node| node.text("node"));
         let requests: Vec<_> = names.map(|name| (name, list(name))).collect();
         let reads = requests.into_iter().map(|(name, endpoint)| async move {
             Some((name, self.read(check, &format!("node {name}"), self.pve.rows(endpoint, &[])).await?))

@@ -45,7 +45,8 @@ pub async fn judge(pve: &Reader, batch: &Batch, upid: &Upid, deadline: Instant) 
                     refusals = Some(by_guest(&batch::whole_log(pve, upid).await?));
                 }
                 let logged = refusals.as_mut().and_then(|refusals| refusals.remove(&vmid));
-                let reason = logged.unwrap_or_else(|| format!("its task ended with: {}", status.text("exitstatus")));
+                let reason =
+                    logged.unwrap_or_else(|| format!("its task ended with: {}", status.text("exitstatus")));
                 Verdict::Failed(format!("Still on {}: {reason}", batch.node))
             }
         });
@@ -69,8 +70,11 @@ impl<'a> Scene<'a> {
             .with("since", status.integer("starttime"))
             .with("limit", 4 * batch.members.len() + 1000);
         let tasks = pve.rows(history, &["starttime", "pid"]).await?;
-        let migrations = tasks.into_iter().filter(|task| ["qmigrate", "vzmigrate", "hamigrate"].contains(&task.text("type")));
-        let mut failed_tasks: BTreeMap<Vmid, Value> = migrations.filter_map(|task| Some((task.text("id").parse().ok()?, task))).collect();
+        let migrations = tasks
+            .into_iter()
+            .filter(|task| ["qmigrate", "vzmigrate", "hamigrate"].contains(&task.text("type")));
+        let mut failed_tasks: BTreeMap<Vmid, Value> =
+            migrations.filter_map(|task| Some((task.text("id").parse().ok()?, task))).collect();
         failed_tasks.retain(|_, newest| task_log::has_failed(newest));
         let rows = pve.guest_rows().await?.into_iter().filter_map(|row| Some((row.vmid()?, row))).collect();
         let arrivals: Vec<_> = batch.members.iter().map(|member| as_arrived(batch, member)).collect();
@@ -93,7 +97,9 @@ impl<'a> Scene<'a> {
             _ if row["hastate"] == "error" => failure("the HA manager has given up on it".to_owned()),
             _ if !has_ended || member.is_under_ha() => Some(Verdict::Running),
             Some(_) => failure("it ran before the move, and is stopped now".to_owned()),
-            None if *member.guest.node != *node => failure("its state there could not be confirmed".to_owned()),
+            None if *member.guest.node != *node => {
+                failure("its state there could not be confirmed".to_owned())
+            }
             None => None,
         }
     }
@@ -114,8 +120,11 @@ async fn cause(pve: &Reader, task: &Value) -> Option<String> {
 fn by_guest(log: &[String]) -> BTreeMap<Vmid, String> {
     let mut said: BTreeMap<Vmid, Vec<&str>> = BTreeMap::new();
     let mut current = None;
-    for line in log.iter().take_while(|line| !line.starts_with("TASK ") && !line.starts_with("All jobs finished")) {
-        let announced = ["Check VM ", "Migrating VM ", "Migrating CT "].iter().find_map(|start| line.strip_prefix(start));
+    for line in
+        log.iter().take_while(|line| !line.starts_with("TASK ") && !line.starts_with("All jobs finished"))
+    {
+        let announced =
+            ["Check VM ", "Migrating VM ", "Migrating CT "].iter().find_map(|start| line.strip_prefix(start));
         match announced {
             Some(rest) => current = rest.split(':').next().and_then(|vmid| vmid.parse().ok()),
             None => current.into_iter().for_each(|vmid| said.entry(vmid).or_default().push(line.trim())),

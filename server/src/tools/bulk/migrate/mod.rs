@@ -23,7 +23,9 @@ use placement::Targets;
 
 pub async fn plan(pve: &Reader, args: &BulkAction) -> Result<Plan> {
     match (&args.node, &args.target) {
-        (None, None) => return Err(Error::input("A migration needs `target`, or `node` to drain that node.")),
+        (None, None) => {
+            return Err(Error::input("A migration needs `target`, or `node` to drain that node."));
+        }
         (node, target) if node == target => return Err(Error::input("`target` is the node to be drained.")),
         _ => {}
     }
@@ -35,8 +37,9 @@ pub async fn plan(pve: &Reader, args: &BulkAction) -> Result<Plan> {
     let mut targets = Targets::new(&nodes, args)?;
     let copies_disks = args.with_local_disks.unwrap_or(true);
     let names = targets.names();
-    let examined = members.iter().map(|member| obstacles::open_nodes(pve, member, &names, &storages, copies_disks));
-    let open_nodes = a_few_at_once(examined).await;
+    let examined =
+        members.iter().map(|member| obstacles::open_nodes(pve, member, &names, &storages, copies_disks));
+    let open_nodes = a_few_at_once(examined.collect()).await;
     let mut movers: Vec<_> = members.into_iter().zip(open_nodes).collect();
     movers.sort_by_key(|(member, _)| placement::precedence(member));
     let mut routes: BTreeMap<_, Vec<Member>> = BTreeMap::new();
@@ -70,7 +73,12 @@ pub async fn plan(pve: &Reader, args: &BulkAction) -> Result<Plan> {
 
 fn in_words(batch: &Batch, target: &NodeName) -> String {
     let words = format!("Migrate {} from {} to {target}", counted(batch.members.len(), "guest"), batch.node);
-    match batch.members.iter().filter(|member| member.is_running && member.guest.kind == GuestKind::Lxc).count() {
+    match batch
+        .members
+        .iter()
+        .filter(|member| member.is_running && member.guest.kind == GuestKind::Lxc)
+        .count()
+    {
         0 => words,
         restarts => format!("{words}, which restarts {}", counted(restarts, "running container")),
     }

@@ -40,16 +40,22 @@ pub async fn open_nodes(
     };
     // Of a storage that the token cannot see, Proxmox remains the only judge.
     let volumes = attached_volumes(&config).into_iter();
-    let volumes: Vec<_> = volumes.filter_map(|volume| Some((storages.row(&guest.node, &volume)?, volume))).collect();
-    let mut local = volumes.iter().filter(|(storage, volume)| !storage.flag("shared") && !volume.options.get("shared").is_some_and(crate::pve::is_on));
-    let tie = tied_to_host(member, &config, &preconditions)
-        .or_else(|| local.find_map(|(storage, volume)| unmovable(member, &config, storage, volume, copies_disks)));
+    let volumes: Vec<_> =
+        volumes.filter_map(|volume| Some((storages.row(&guest.node, &volume)?, volume))).collect();
+    let mut local = volumes.iter().filter(|(storage, volume)| {
+        !storage.flag("shared") && !volume.options.get("shared").is_some_and(crate::pve::is_on)
+    });
+    let tie = tied_to_host(member, &config, &preconditions).or_else(|| {
+        local.find_map(|(storage, volume)| unmovable(member, &config, storage, volume, copies_disks))
+    });
     if let Some(reason) = tie {
         return Err(reason);
     }
     let (mut open, mut lacks) = (Vec::new(), BTreeSet::new());
     for target in targets {
-        let is_absent = |volume: &&AttachedVolume| storages.row(target, volume).is_none_or(|row| row["status"] != "available");
+        let is_absent = |volume: &&AttachedVolume| {
+            storages.row(target, volume).is_none_or(|row| row["status"] != "available")
+        };
         let absent = volumes.iter().map(|(_, volume)| volume).find(is_absent);
         let lack = absent.map(|volume| format!("storage {} is not available", volume.volid.storage()));
         match lack.or_else(|| refusal(&preconditions["not_allowed_nodes"][&**target])) {
@@ -76,17 +82,25 @@ fn tied_to_host(member: &Member, config: &Value, preconditions: &Value) -> Optio
     let mut mounts = config.as_object()?.keys().filter(|key| key.starts_with("mp"));
     let bound = mounts.find(|key| {
         let mount = PropertyString::parse(config.text(key));
-        mount.default_value(&["volume"]).is_some_and(|source| source.starts_with('/')) && !mount.get("shared").is_some_and(crate::pve::is_on)
+        mount.default_value(&["volume"]).is_some_and(|source| source.starts_with('/'))
+            && !mount.get("shared").is_some_and(crate::pve::is_on)
     })?;
     Some(format!("{bound} mounts a path of its node."))
 }
 
 /// For a volume on a storage that is not shared.
-fn unmovable(member: &Member, config: &Value, storage: &Value, volume: &AttachedVolume, copies_disks: bool) -> Option<String> {
+fn unmovable(
+    member: &Member,
+    config: &Value,
+    storage: &Value,
+    volume: &AttachedVolume,
+    copies_disks: bool,
+) -> Option<String> {
     let (key, id) = (&volume.key, volume.volid.storage());
     if volume.options.get("media") == Some("cdrom") {
         let is_rebuilt = volume.volid.contains("cloudinit");
-        return (!is_rebuilt).then(|| format!("{key} holds an ISO image from the local storage {id}; eject it."));
+        return (!is_rebuilt)
+            .then(|| format!("{key} holds an ISO image from the local storage {id}; eject it."));
     }
     let moves_live = member.is_running && member.guest.kind == GuestKind::Qemu;
     if moves_live && !copies_disks {

@@ -43,12 +43,19 @@ impl Targets {
         };
         let room = |node: &Node| {
             // In whole GiB, so that the plan does not change between a preview or a question and the call.
-            let free = node.row.integer("maxmem").zip(node.row.integer("mem")).map(|(all, used)| (all - used) / GIB * GIB);
+            let free = node
+                .row
+                .integer("maxmem")
+                .zip(node.row.integer("mem"))
+                .map(|(all, used)| (all - used) / GIB * GIB);
             (node.name.clone(), Room { free, promised: 0, is_used: false })
         };
-        let rooms: BTreeMap<_, _> = nodes.iter().filter(is_wanted).filter(|node| node.online).map(room).collect();
+        let rooms: BTreeMap<_, _> =
+            nodes.iter().filter(is_wanted).filter(|node| node.online).map(room).collect();
         match &args.target {
-            Some(target) if rooms.is_empty() => Err(Error::blocked(format!("`target`: no node {target} is online."))),
+            Some(target) if rooms.is_empty() => {
+                Err(Error::blocked(format!("`target`: no node {target} is online.")))
+            }
             None if rooms.is_empty() => Err(Error::blocked("No other node is online to take the guests.")),
             None if rooms.values().all(|room| room.free.is_none()) => Err(Error::blocked(
                 "Without Sys.Audit on /nodes the token cannot see which node has free memory. Pass `target`.",
@@ -65,11 +72,17 @@ impl Targets {
     pub fn place(&mut self, member: &Member, open: &[NodeName]) -> Result<NodeName, String> {
         let (memory, is_given) = (memory(member), self.is_given);
         let has_enough_targets = self.rooms.values().filter(|room| room.is_used).count() >= USUAL_TARGETS;
-        let fits = |room: &Room| is_given || !member.is_running || room.free.is_some_and(|free| free >= memory);
-        let fitting = self.rooms.iter_mut().filter(|(name, room)| open.binary_search(name).is_ok() && fits(room));
+        let fits =
+            |room: &Room| is_given || !member.is_running || room.free.is_some_and(|free| free >= memory);
+        let fitting =
+            self.rooms.iter_mut().filter(|(name, room)| open.binary_search(name).is_ok() && fits(room));
         let (name, room) = fitting
-            .min_by_key(|(_, room)| Reverse((has_enough_targets && room.is_used, room.free.map(|free| free - room.promised))))
-            .ok_or_else(|| format!("no node that could take it has {} of memory left.", in_units(memory as f64)))?;
+            .min_by_key(|(_, room)| {
+                Reverse((has_enough_targets && room.is_used, room.free.map(|free| free - room.promised)))
+            })
+            .ok_or_else(|| {
+                format!("no node that could take it has {} of memory left.", in_units(memory as f64))
+            })?;
         room.is_used = true;
         match member.is_running {
             true => room.free = room.free.map(|free| free - memory),
@@ -81,7 +94,10 @@ impl Targets {
     pub fn overbooked(&self) -> impl Iterator<Item = String> {
         self.rooms.iter().filter_map(|(name, room)| {
             let lacking = -room.free.filter(|free| *free < 0)?;
-            Some(format!("The running guests may use {} more memory than {name} has free.", in_units(lacking as f64)))
+            Some(format!(
+                "The running guests may use {} more memory than {name} has free.",
+                in_units(lacking as f64)
+            ))
         })
     }
 }
