@@ -12,6 +12,7 @@ pub mod error;
 pub mod ids;
 pub mod launch;
 pub mod mcp;
+mod outline;
 pub mod pve;
 pub mod tools;
 

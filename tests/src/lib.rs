@@ -8,6 +8,7 @@ mod rig;
 pub mod scenario;
 pub mod smoke;
 pub mod tiers;
+pub mod usage;
 
 pub use calls::Call;
 pub use rig::{Outcome, Rig, VERSIONS, block_on, homelab, object, options, strings_in};

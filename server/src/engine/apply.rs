@@ -34,7 +34,7 @@ pub(super) async fn run(
     starts_task: bool,
     trail: Trail,
 ) -> Result<Value> {
-    let tracker = reader.engine.plans_in_flight.clone();
+    let tracker = reader.engine.work_in_flight.clone();
     let applying = tracker.spawn(async move {
         let _turn = if plan.takes_turn { Some(reader.engine.turn.lock().await) } else { None };
         trail.record_intent().await?;

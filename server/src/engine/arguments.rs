@@ -13,6 +13,7 @@ use super::{
 };
 use crate::{
     error::{Error, Result, quoted},
+    outline::json_in,
     pve::split_list,
 };
 
@@ -164,14 +165,14 @@ fn conform(value: Value, property: &Value) -> Option<Value> {
         }
         ("array", Value::String(text)) if !text.trim_start().starts_with('[') => {
             match property["items"]["type"].as_str() {
-                Some("integer") => conform(split_list(&text).collect(), property),
+                Some("integer") => conform(split_list(&text).take(MOST_ITEMS + 1).collect(), property),
                 _ => conform(vec![text].into(), property),
             }
         }
         ("array", lone @ Value::Number(_)) => conform(vec![lone].into(), property),
         ("object", Value::Object(entries)) if entries.len() <= MOST_ITEMS => Some(entries.into()),
         ("array" | "object", Value::String(text)) if text.len() <= LONGEST_TEXT => {
-            conform(serde_json::from_str(&text).ok().filter(|json: &Value| !json.is_string())?, property)
+            conform(json_in(&text).filter(|json| !json.is_string())?, property)
         }
         _ => None,
     }

@@ -2,6 +2,8 @@
 
 use serde_json::{Map, Value};
 
+use crate::outline::json_in;
+
 const HIDDEN: &str = "***";
 /// Under its own key a secret of any length is hidden. Inside other text, a shorter one would match everywhere.
 const SHORTEST_SEARCHED: usize = 4;
@@ -73,10 +75,10 @@ fn collect(arguments: &Map<String, Value>, secrets: &mut Vec<String>) {
             Value::Object(inner) => collect(inner, secrets),
             // An object argument may come as its JSON text.
             Value::String(text) if key != "content" && text.trim_start().starts_with('{') => {
-                match serde_json::from_str(text) {
-                    Ok(inner) => collect(&inner, secrets),
-                    Err(_) if is_secret_key(text) => secrets.push(text.clone()),
-                    Err(_) => {}
+                match json_in(text) {
+                    Some(Value::Object(inner)) => collect(&inner, secrets),
+                    _ if is_secret_key(text) => secrets.push(text.clone()),
+                    _ => {}
                 }
             }
             _ => {}

@@ -66,7 +66,7 @@ pub struct Engine {
     tickets: approval::Tickets,
     audit_log: Option<audit::AuditLog>,
     calls_in_flight: Semaphore,
-    plans_in_flight: TaskTracker,
+    work_in_flight: TaskTracker,
     /// Held while a plan made [`Plan::in_turn`] is applied.
     turn: tokio::sync::Mutex<()>,
     closing: CancellationToken,
@@ -114,7 +114,7 @@ impl Engine {
             locator: locator::Locator::default(),
             tickets: approval::Tickets::default(),
             calls_in_flight: Semaphore::new(MOST_CALLS_IN_FLIGHT),
-            plans_in_flight: TaskTracker::new(),
+            work_in_flight: TaskTracker::new(),
             turn: Default::default(),
             closing: CancellationToken::new(),
         }))
@@ -131,6 +131,8 @@ impl Engine {
         arguments: Map<String, Value>,
         caller: Caller,
     ) -> Response {
+        // A call that a shutdown cancels still has its audit record to write.
+        let _tracked = self.work_in_flight.token();
         let mask = self.mask(&arguments);
         let budget = if caller.complete { usize::MAX } else { self.result_budget };
         let call =
@@ -155,13 +157,10 @@ impl Engine {
     /// Ends all waiting for results, and gives plans that have begun the time of one request to finish.
     pub async fn shut_down(&self) {
         self.closing.cancel();
-        self.plans_in_flight.close();
+        self.work_in_flight.close();
         let bound = self.api.timeout() + Duration::from_secs(1);
-        if tokio::time::timeout(bound, self.plans_in_flight.wait()).await.is_err() {
-            tracing::warn!(
-                "exiting with {} plans unfinished; their tasks go on in Proxmox",
-                self.plans_in_flight.len()
-            );
+        if tokio::time::timeout(bound, self.work_in_flight.wait()).await.is_err() {
+            tracing::warn!("exiting with a plan unfinished; its tasks go on in Proxmox");
         }
     }
 

@@ -1,12 +1,14 @@
 //! The server process: MCP over stdio, until the client goes away or a signal comes.
 
 mod handler;
+mod transport;
 
-use std::{io::IsTerminal, process::ExitCode};
+use std::{io::IsTerminal, process::ExitCode, time::Duration};
 
 use clap::Parser;
 use rmcp::{ServiceExt, service::ServerInitializeError};
 use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
 
 use crate::launch::{self, Options};
 
@@ -28,6 +30,9 @@ Environment:
 
 `proxmoxctl doctor` checks a set-up.";
 
+/// How long reads and waits may go on after the client's last message, as when it pipes in a few calls.
+const LAST_CALLS: Duration = Duration::from_secs(1);
+
 pub fn main() -> ExitCode {
     launch::block_on(serve(&CommandLine::parse().options))
 }
@@ -43,8 +48,15 @@ pub async fn serve(options: &Options) -> ExitCode {
     if std::io::stdin().is_terminal() {
         eprintln!("{}", greeting());
     }
+    let (engine, input_ended) = (launched.engine.clone(), CancellationToken::new());
+    let stdio = transport::Stdio::new(input_ended.clone());
+    tokio::spawn(async move {
+        input_ended.cancelled().await;
+        tokio::time::sleep(LAST_CALLS).await;
+        engine.shut_down().await;
+    });
     let session = async {
-        match handler::Handler(launched.engine.clone()).serve(rmcp::transport::stdio()).await {
+        match handler::Handler(launched.engine.clone()).serve(stdio).await {
             Ok(service) => drop(service.waiting().await),
             Err(ServerInitializeError::ConnectionClosed(_)) => {}
             // The library's own message would repeat the client's, and so perhaps a password.

@@ -13,7 +13,7 @@ use secrecy::ExposeSecret;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 use tokio::{
-    sync::OnceCell,
+    sync::{OnceCell, Semaphore},
     time::{Instant, sleep, timeout_at},
 };
 
@@ -30,6 +30,8 @@ use slots::Slots;
 
 /// After decompression. The inventory of 10,000 guests has about 4 MiB.
 const LARGEST_REPLY: usize = 48 << 20;
+/// Only one reply at a time grows past this, so that several large ones cannot exhaust memory together.
+const LARGE_REPLY: usize = 8 << 20;
 /// Proxmox's own limit.
 const LARGEST_PARAMS: usize = 512 << 10;
 /// Proxmox closes a connection after 5 idle seconds, and a write must not race that.
@@ -42,6 +44,7 @@ pub(super) struct Api {
     /// Built on first use: loading the system's roots would slow start-up.
     client: OnceCell<reqwest::Client>,
     slots: Slots,
+    large_reply: Semaphore,
 }
 
 /// A successful reply.
@@ -60,7 +63,13 @@ pub struct Answer<T> {
 
 impl Api {
     pub fn new(connection: Connection, timeout: Duration) -> Self {
-        Self { connection, timeout, client: OnceCell::new(), slots: Slots::default() }
+        Self {
+            connection,
+            timeout,
+            client: OnceCell::new(),
+            slots: Slots::default(),
+            large_reply: Semaphore::new(1),
+        }
     }
 
     pub fn connection(&self) -> &Connection {
@@ -134,7 +143,7 @@ impl Api {
         // Time in the queue is bounded apart, so that a write never starts with its deadline nearly spent.
         let slot = timeout_at(Instant::now() + self.timeout, self.slots.take(endpoint.node())).await;
         let _slot = slot.map_err(|_| Failure::Queued(self.timeout))?;
-        let exchange = timeout_at(Instant::now() + self.timeout, exchange(request)).await;
+        let exchange = timeout_at(Instant::now() + self.timeout, exchange(request, &self.large_reply)).await;
         exchange.unwrap_or(Err(Failure::TimedOut(self.timeout)))
     }
 
@@ -167,10 +176,17 @@ impl Api {
     }
 }
 
-async fn exchange<T: DeserializeOwned>(request: reqwest::RequestBuilder) -> Result<Answer<T>, Failure> {
+async fn exchange<T: DeserializeOwned>(
+    request: reqwest::RequestBuilder,
+    large_reply: &Semaphore,
+) -> Result<Answer<T>, Failure> {
     let mut response = request.send().await.map_err(Failure::from_transport)?;
     let mut body = Vec::new();
+    let mut turn = None;
     let complete = loop {
+        if turn.is_none() && body.len() > LARGE_REPLY {
+            turn = large_reply.acquire().await.ok();
+        }
         match response.chunk().await {
             Ok(Some(chunk)) if body.len() + chunk.len() > LARGEST_REPLY => {
                 break Err(Failure::TooLarge(LARGEST_REPLY));

@@ -1,0 +1,148 @@
+//! The release binaries, each in a process of its own.
+
+use std::{
+    collections::BTreeMap,
+    io::{BufRead, BufReader, Write},
+    path::{Path, PathBuf},
+    process::{Child, ChildStdin, ChildStdout, Command, Stdio},
+};
+
+use anyhow::{Context, Result, ensure};
+use proxmox_mcp_tests::usage::memory_mib;
+use serde_json::{Value, json};
+
+/// The folder that holds the release binaries.
+pub struct Programs(PathBuf);
+
+impl Programs {
+    pub fn build() -> Result<Self> {
+        let built =
+            Command::new(env!("CARGO")).args(["build", "--release", "--workspace", "--bins"]).status()?;
+        ensure!(built.success(), "the release build failed");
+        let folder =
+            Path::new(env!("CARGO_BIN_EXE_server-under-test")).parent().context("no target folder")?;
+        let source = folder.join("print_a_line.rs");
+        std::fs::write(&source, r#"fn main() { println!("a line") }"#)?;
+        let built = Command::new("rustc").arg("-O").arg(&source).arg("--out-dir").arg(folder).status()?;
+        ensure!(built.success(), "rustc failed");
+        Ok(Self(folder.to_owned()))
+    }
+
+    pub fn print_a_line(&self) -> Result<Process> {
+        Process::start(Command::new(self.0.join("print_a_line")).env_clear())
+    }
+
+    pub fn emulator(&self, cluster: &str, flags: &[&str]) -> Result<Emulator> {
+        let mut command = Command::new(self.0.join("fake-pve"));
+        let mut process = Process::start(command.args(["serve", "--cluster", cluster]).args(flags))?;
+        let vars = serde_json::from_value(serde_json::from_str::<Value>(&process.line()?)?["env"].take())?;
+        Ok(Emulator { vars, process })
+    }
+
+    /// Returns as soon as the server has answered `initialize`.
+    pub fn server(&self, emulator: &Emulator) -> Result<Server> {
+        let mut command = Command::new(self.0.join("proxmox-mcp"));
+        let mut server =
+            Server { process: Process::start(command.env_clear().envs(&emulator.vars))?, last_id: 0 };
+        let client = json!({ "name": "benchmark", "version": "1" });
+        server.begin(
+            "initialize",
+            json!({ "protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": client }),
+        )?;
+        server.process.line()?;
+        server
+            .process
+            .stdin
+            .write_all(b"{\"jsonrpc\":\"2.0\",\"method\":\"notifications/initialized\"}\n")?;
+        Ok(server)
+    }
+}
+
+pub struct Process {
+    child: Child,
+    stdin: ChildStdin,
+    stdout: BufReader<ChildStdout>,
+}
+
+impl Process {
+    fn start(command: &mut Command) -> Result<Self> {
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        let (stdin, stdout) = child.stdin.take().zip(child.stdout.take()).context("no pipes")?;
+        Ok(Self { child, stdin, stdout: BufReader::new(stdout) })
+    }
+
+    pub fn line(&mut self) -> Result<String> {
+        let mut line = String::new();
+        ensure!(self.stdout.read_line(&mut line)? > 0, "the process ended");
+        Ok(line)
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+pub struct Emulator {
+    pub vars: BTreeMap<String, String>,
+    process: Process,
+}
+
+impl Drop for Emulator {
+    /// Asked to end, it removes its temporary files.
+    fn drop(&mut self) {
+        if Command::new("kill").arg(self.process.child.id().to_string()).status().is_ok() {
+            let _ = self.process.child.wait();
+        }
+    }
+}
+
+pub struct Server {
+    process: Process,
+    last_id: u64,
+}
+
+impl Server {
+    fn begin(&mut self, method: &str, params: Value) -> Result<()> {
+        self.last_id += 1;
+        let request = json!({ "jsonrpc": "2.0", "id": self.last_id, "method": method, "params": params });
+        Ok(self.process.stdin.write_all(format!("{request}\n").as_bytes())?)
+    }
+
+    pub fn begin_call(&mut self, tool: &str, arguments: &Value) -> Result<()> {
+        self.begin("tools/call", json!({ "name": tool, "arguments": arguments }))
+    }
+
+    /// The next reply, which must be a success. It is not parsed, so that the client's own cost stays out.
+    pub fn reply(&mut self) -> Result<String> {
+        let reply = self.process.line()?;
+        ensure!(reply.contains(r#""isError":false"#), "a call failed: {reply}");
+        Ok(reply)
+    }
+
+    pub fn call(&mut self, tool: &str, arguments: &Value) -> Result<String> {
+        self.begin_call(tool, arguments)?;
+        self.reply()
+    }
+
+    /// The JSON in the reply's text block.
+    pub fn ask(&mut self, tool: &str, arguments: &Value) -> Result<Value> {
+        let reply: Value = serde_json::from_str(&self.call(tool, arguments)?)?;
+        Ok(serde_json::from_str(reply["result"]["content"][0]["text"].as_str().context("no text")?)?)
+    }
+
+    pub fn tool_list(&mut self) -> Result<String> {
+        self.begin("tools/list", json!({}))?;
+        self.process.line()
+    }
+
+    pub fn resident_mib(&self) -> Result<f64> {
+        memory_mib(self.process.child.id(), "VmRSS")
+    }
+
+    pub fn peak_mib(&self) -> Result<f64> {
+        memory_mib(self.process.child.id(), "VmHWM")
+    }
+}
