@@ -4,7 +4,7 @@ use super::report::{Finding, Status};
 use crate::{
     cli::output::shell_line,
     config::{Ssh, Vars},
-    engine::Credentials,
+    engine::guest::Credentials,
 };
 
 pub async fn check(ssh: &Ssh, vars: Vars<'_>) -> Finding {
