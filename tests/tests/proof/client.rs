@@ -127,7 +127,11 @@ impl Client {
 
     pub async fn send(&mut self, mut message: Value) -> Result<()> {
         message["jsonrpc"] = "2.0".into();
-        Ok(self.stdin.write_all(format!("{message}\n").as_bytes()).await?)
+        self.send_line(&message.to_string()).await
+    }
+
+    pub async fn send_line(&mut self, line: &str) -> Result<()> {
+        Ok(self.stdin.write_all(format!("{line}\n").as_bytes()).await?)
     }
 
     pub async fn receive(&mut self) -> Result<Value> {
