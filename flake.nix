@@ -81,6 +81,7 @@
           // {
             pname = "proxmox-mcp-tests";
             buildType = "debug";
+            cargoBuildFlags = [ "--workspace" ];
             cargoTestFlags = [ "--workspace" ];
             nativeCheckInputs = [ pkgs.cacert ];
             __darwinAllowLocalNetworking = true;

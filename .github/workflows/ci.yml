@@ -20,6 +20,7 @@ jobs:
         steps:
           - format scripts deny clippy minimal
           - test conformance smoke clients
+          - containers
           - install package
     steps:
       - uses: actions/checkout@v5

@@ -18,11 +18,12 @@ CALLS = tomllib.loads(Path(__file__).with_name("contract_calls.toml").read_text(
 CONFIRM = {"confirm": True}
 BOTH_FLAGS = {"confirm": True, "destructive": True}
 # For each tier, calls in order: PROXMOX_ENABLE_DESTRUCTIVE, the gate's flags, and the error expected.
-CONFIRMED: list[tuple[str, Json, str | None]] = [
+Gate = list[tuple[str, Json, str | None]]
+CONFIRMED: Gate = [
     ("1", {}, "WRITE_CONFIRMATION_REQUIRED"),
     ("0", CONFIRM, None),
 ]
-GATES = {
+GATES: dict[str, Gate] = {
     "read": [("0", {}, None)],
     "guest-read": CONFIRMED,
     "write": CONFIRMED,
@@ -54,7 +55,8 @@ def argument_faults(promised: Json, ours: Json) -> Iterator[str]:
 def schema_faults(promised: Json, schema: Json) -> Iterator[str]:
     for name, argument in promised.items():
         if name in schema["properties"]:
-            yield from (f"`{name}` {fault}" for fault in argument_faults(argument, schema["properties"][name]))
+            for fault in argument_faults(argument, schema["properties"][name]):
+                yield f"`{name}` {fault}"
         else:
             yield f"lacks the argument `{name}`"
     required = {name for name, argument in promised.items() if argument.get("required")}
