@@ -68,7 +68,7 @@ pub static ALL: &[Tool] = &[
     Tool::change::<provision::CreateContainer>().core(),
     Tool::change::<provision::CloneResource>().core(),
     Tool::change::<provision::ConvertToTemplate>(),
-    Tool::change::<provision::DestroyResource>().core(),
+    Tool::change::<provision::DestroyResource>(),
     Tool::change::<migrate::MigrateResource>().core(),
     // config
     Tool::change::<config::UpdateVmConfig>().core(),
@@ -77,11 +77,11 @@ pub static ALL: &[Tool] = &[
     Tool::change::<disks::MoveDisk>(),
     // guest
     Tool::change::<inside::Exec>().core(),
-    Tool::change::<inside::ReadFile>().core(),
+    Tool::change::<inside::ReadFile>(),
     Tool::change::<inside::WriteFile>(),
     Tool::change::<inside::StatPath>(),
     Tool::change::<inside::ListDirectory>(),
-    Tool::change::<inside::ServiceStatus>().core(),
+    Tool::change::<inside::ServiceStatus>(),
     Tool::change::<inside::ServiceStart>(),
     Tool::change::<inside::ServiceStop>(),
     Tool::change::<inside::ServiceRestart>(),
@@ -97,7 +97,7 @@ pub static ALL: &[Tool] = &[
     Tool::query::<backups::ListBackupJobs>(),
     Tool::change::<backups::CreateBackupJob>(),
     Tool::change::<backups::DeleteBackupJob>(),
-    Tool::change::<provision::RestoreBackup>().core(),
+    Tool::change::<provision::RestoreBackup>(),
     // storage
     Tool::query::<storage::ListStorage>().core(),
     Tool::query::<storage::ListStorageContent>(),
