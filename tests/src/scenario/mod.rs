@@ -15,6 +15,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::{VERSIONS, block_on};
 use file::Scenario;
+pub use pattern::mismatch;
 pub use run::Proven;
 
 pub struct ScenarioFile {

@@ -11,6 +11,7 @@ mod guests;
 mod listing;
 mod load;
 mod parsers;
+mod readme;
 mod reference;
 mod runner;
 mod sequences;
