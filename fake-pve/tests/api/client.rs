@@ -35,16 +35,11 @@ impl Pve {
     }
 
     pub fn serving(cluster: Cluster) -> Self {
-        // It fails only when another test has already installed it.
-        #[allow(deprecated, reason = "ring is the one crypto provider")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
         let runtime = Builder::new_current_thread().enable_all().build().unwrap();
         let emulator = runtime.block_on(FakePve::start(cluster, Options::default())).unwrap();
         let env = emulator.env();
-        let authority = Certificate::from_pem(&std::fs::read(&env["PROXMOX_CA_FILE"]).unwrap()).unwrap();
-        let client = Client::builder().no_proxy().tls_certs_only([authority]).pool_max_idle_per_host(0);
         let token = format!("{}={}", env["PROXMOX_TOKEN_ID"], env["PROXMOX_TOKEN_SECRET"]);
-        Self { emulator, client: client.build().unwrap(), token, runtime }
+        Self { emulator, client: trusting(&env["PROXMOX_CA_FILE"]), token, runtime }
     }
 
     /// The status, and the whole body; `null` if that is not JSON.
@@ -91,6 +86,11 @@ impl Pve {
         task["exitstatus"].as_str().expect("a task that has ended").to_owned()
     }
 
+    /// The value at a path such as `qemu/100/config/lock` in the cluster's state; `null` if there is none.
+    pub fn at(&self, path: &str) -> Value {
+        self.state().pointer(&format!("/{path}")).cloned().unwrap_or_default()
+    }
+
     /// What was lost since the journal was last taken.
     pub fn lost(&self) -> Vec<String> {
         self.take_journal().lost().map(ToString::to_string).collect()
@@ -103,6 +103,15 @@ impl Deref for Pve {
     fn deref(&self) -> &FakePve {
         &self.emulator
     }
+}
+
+/// A client that trusts this CA alone.
+pub fn trusting(ca_file: &str) -> Client {
+    // It fails only when another test has already installed it.
+    #[allow(deprecated, reason = "ring is the one crypto provider")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let authority = Certificate::from_pem(&std::fs::read(ca_file).unwrap()).unwrap();
+    Client::builder().no_proxy().tls_certs_only([authority]).pool_max_idle_per_host(0).build().unwrap()
 }
 
 /// One key of every row, as an array.

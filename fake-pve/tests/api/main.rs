@@ -7,6 +7,7 @@ mod cluster_files;
 mod clusters;
 mod datacenter;
 mod firewall;
+mod guest;
 mod ha;
 mod host;
 mod pools;

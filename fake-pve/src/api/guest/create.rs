@@ -51,12 +51,15 @@ fn create(state: &mut State, call: &Call) -> ApiResult {
     if call.flag("ha-managed") {
         state.require(&call.who, "/", "Sys.Console")?;
     }
+    let at = call.guest();
+    let rights = Rights::new(state, call, &at);
+    if call.flag("start") && at.kind == Kind::Qemu && state.version == V9 {
+        rights.on_guest("VM.PowerMgmt")?;
+    }
     if call.contains_key("archive") || call.flag("restore") {
         return restore::restore(state, call);
     }
-    let at = call.guest();
     let context = format!("unable to create {at} - ");
-    let rights = Rights::new(state, call, &at);
     rights.allocate()?;
     check_id_is_free(state, &at).map_err(|taken| taken.prefixed(at.kind.pick(&context, "")))?;
     let mut config = settings::requested(state, call)?;

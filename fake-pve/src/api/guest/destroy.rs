@@ -24,7 +24,10 @@ fn destroy(state: &mut State, call: &Call) -> ApiResult {
     let upid = state.spawn(worker, move |state, log| {
         let at = call.guest();
         check(state, &call)?;
-        state.guest(&at)?.check_unlocked(at.kind)?;
+        let guest = state.guest(&at)?;
+        if guest.lock() != Some("suspended") {
+            guest.check_unlocked(at.kind)?;
+        }
         state.check_quorum()?;
         erase_disks(state, &at, call.flag("destroy-unreferenced-disks"), log)?;
         state.guests_mut(at.kind).remove(&at.vmid);
@@ -73,6 +76,10 @@ fn erase_disks(state: &mut State, at: &GuestRef, unreferenced: bool, log: &mut L
             !state.has_linked_clones(&at.node, volid),
             "base volume '{volid}' is still in use by linked cloned"
         );
+        // A VM goes without the disks that are out of reach; a container stays.
+        if at.kind == Kind::Lxc {
+            state.active_storage(&at.node, Volid(volid).storage())?;
+        }
     }
     if unreferenced {
         let searched = state
@@ -94,7 +101,7 @@ fn erase_disks(state: &mut State, at: &GuestRef, unreferenced: bool, log: &mut L
                 let place = state.place(&at.node, &volid);
                 state.volumes.erase(place, &volid);
             }
-            Err(cause) => log.line(format!("Could not remove disk '{volid}', check manually: {cause}")),
+            Err(cause) => log.line(format!("WARN: Could not remove disk '{volid}', check manually: {cause}")),
         }
     }
     Ok(())

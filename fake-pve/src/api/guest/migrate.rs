@@ -74,15 +74,10 @@ pub fn begin(state: &mut State, who: &str, at: GuestRef, plan: Migration) -> Api
     }
     let refusal = at.kind.pick("VM without --online", "container without --online or --restart");
     ensure!(!guest.is_running() || plan.online || plan.restart, "can't migrate running {refusal}");
-    for storage in
-        split_list(&plan.storage_map).filter_map(|pair| pair.rsplit(':').next()).filter(|id| *id != "1")
-    {
-        state.require(who, &format!("/storage/{storage}"), "Datastore.AllocateSpace")?;
-        if !state.storage_config(storage)?.holds(at.kind.content()) {
-            let name = at.kind.pick("targetstorage", "target-storage");
-            return Err(ApiError::parameter(name, format!("storage '{storage}' does not support vm images")));
-        }
+    if at.kind == Kind::Qemu && guest.is_running() {
+        check_replication(state, &at, &plan.target)?;
     }
+    check_storage_map(state, who, &at, &plan)?;
     if let Some(storage) = missing_storages(state, guest, &plan).first().filter(|_| at.kind == Kind::Qemu) {
         return Err(ApiError::failed(format!(
             "storage '{storage}' is not available on node '{}'",
@@ -96,6 +91,33 @@ pub fn begin(state: &mut State, who: &str, at: GuestRef, plan: Migration) -> Api
         log.line(format!("Requesting HA migration for {at} to node {}", plan.target));
         state.request_ha_migration(at, plan.target)
     }))
+}
+
+/// Only root may pass the `force` that the refusal suggests.
+fn check_replication(state: &State, at: &GuestRef, target: &str) -> ApiResult<()> {
+    let targets: Vec<_> = state.replication_of(at.vmid).map(|(_, job)| job.target.as_str()).collect();
+    ensure!(
+        targets.is_empty() || targets.contains(&target),
+        "Cannot live-migrate replicated VM to node '{target}' - not a replication target. Use 'force' to override."
+    );
+    Ok(())
+}
+
+fn check_storage_map(state: &State, who: &str, at: &GuestRef, plan: &Migration) -> ApiResult<()> {
+    let targets = split_list(&plan.storage_map).filter_map(|pair| pair.rsplit(':').next());
+    for id in targets.filter(|id| *id != "1") {
+        state.require(who, &at.acl_path(), "VM.Config.Disk")?;
+        let storage = state.storage_config(id)?;
+        ensure!(
+            storage.is_enabled_on(&plan.target),
+            "storage '{id}' is not available on node '{}'",
+            plan.target
+        );
+        state.require(who, &format!("/storage/{id}"), "Datastore.AllocateSpace")?;
+        let what = at.kind.pick("vm images", "CT rootdirs");
+        ensure!(storage.holds(at.kind.content()), "storage '{id}' does not support {what}");
+    }
+    Ok(())
 }
 
 fn preconditions(state: &mut State, call: &Call) -> ApiResult {

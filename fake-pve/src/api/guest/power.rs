@@ -149,6 +149,11 @@ fn hibernate(state: &mut State, call: &Call) -> ApiResult {
     let at = call.guest();
     ensure!(state.managed_by_ha(at.kind, at.vmid).is_none(), "Cannot suspend HA managed VM to disk");
     state.require(&call.who, &at.acl_path(), "VM.Config.Disk")?;
+    ensure!(
+        !state.guest(&at)?.config.keys().any(|key| key.starts_with("hostpci")),
+        "cannot suspend VM to disk due to passed-through PCI device(s), which lack the possibility to save/restore \
+         their internal state"
+    );
     let storage = call.get("statestorage").cloned().unwrap_or(state.memory_storage(state.guest(&at)?));
     state.require(&call.who, &format!("/storage/{storage}"), "Datastore.AllocateSpace")?;
     let upid =

@@ -4,9 +4,10 @@ use super::create::{check_id_is_free, commission};
 use super::rights::Rights;
 use super::settings;
 use crate::api::Call;
-use crate::error::{ApiResult, ensure};
+use crate::error::{ApiError, ApiResult, ensure};
 use crate::state::State;
 use crate::state::guest::{Disk, Guest, GuestRef, Kind, disks};
+use crate::state::values::Version::V8;
 use crate::state::values::{Props, key_stem};
 use crate::state::volumes::Volid;
 
@@ -25,6 +26,9 @@ pub fn restore(state: &mut State, call: &Call) -> ApiResult {
         "unable to use volume {archive} - content type needs to be 'backup'"
     );
     let overrides = settings::requested(state, call)?;
+    if let Some((key, _)) = disks(&overrides).next().filter(|_| at.kind == Kind::Qemu) {
+        return Err(ApiError::parameter(key, "option conflicts with option 'archive'"));
+    }
     rights.set(&overrides, call.flag_or("unprivileged", true))?;
     let default_storage = (at.kind == Kind::Lxc && !overrides.contains_key("rootfs")).then_some("local");
     if let Some(storage) = call.text("storage").or(default_storage) {
@@ -60,6 +64,7 @@ fn unpack(state: &mut State, call: &Call, mut overrides: Props) -> ApiResult<()>
     config.retain(|key, _| !overrides.contains_key(key));
     let rights = Rights::new(state, call, &at);
     rights.use_bridges(&config)?;
+    check_privileged(state, call, &config)?;
     let mut images = Vec::new();
     for (key, disk) in disks(&config).filter(|(_, disk)| disk.is_image()) {
         let usual = at.kind.pick(Volid(&disk.volume).storage(), "local");
@@ -79,6 +84,17 @@ fn unpack(state: &mut State, call: &Call, mut overrides: Props) -> ApiResult<()>
     config.extend(overrides.0);
     state.guest_mut(&at)?.config = config;
     spared.iter().try_for_each(|disk| state.release_disk(&at, disk))
+}
+
+/// From 9 on, only an administrator brings a privileged container into being.
+fn check_privileged(state: &State, call: &Call, saved: &Props) -> ApiResult<()> {
+    let old = state.guest(&call.guest())?;
+    let was_privileged = !old.is_placeholder() && !old.config.flag("unprivileged");
+    let harmless = was_privileged || call.flag_or("unprivileged", saved.flag("unprivileged"));
+    if harmless || call.kind() == Kind::Qemu || state.version == V8 {
+        return Ok(());
+    }
+    state.require(&call.who, "/", "Sys.Modify")
 }
 
 /// The config in the archive, less what a backup does not hold.

@@ -109,7 +109,7 @@ impl<'a> Rights<'a> {
         }
     }
 
-    fn on_guest(&self, privileges: &str) -> ApiResult<()> {
+    pub fn on_guest(&self, privileges: &str) -> ApiResult<()> {
         let by_pool = |pool| self.state.require(self.who, &format!("/pool/{pool}"), privileges).is_ok();
         if self.pool.is_some_and(by_pool) {
             return Ok(());

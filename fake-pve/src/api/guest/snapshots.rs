@@ -5,6 +5,7 @@ use crate::api::{Call, Route, row};
 use crate::error::{ApiResult, ensure};
 use crate::state::State;
 use crate::state::guest::{Disk, Guest, GuestRef, Kind, Snapshot, disks};
+use crate::state::values::Version::V9;
 use crate::state::values::{Props, key_stem};
 use crate::state::volumes::Volid;
 
@@ -80,6 +81,9 @@ fn create(state: &mut State, call: &Call) -> ApiResult {
 
 fn roll_back(state: &mut State, call: &Call) -> ApiResult {
     let (at, name, start) = (call.guest(), call.given("snapname").to_owned(), call.flag("start"));
+    if start && at.kind == Kind::Qemu && state.version == V9 {
+        state.require(&call.who, &at.acl_path(), "VM.PowerMgmt")?;
+    }
     let starter = call.guest_worker("qmstart", "vzstart");
     let worker = call.guest_worker("qmrollback", "vzrollback").locking(at.vmid, "rollback");
     let upid = state.spawn(worker, move |state, _| {

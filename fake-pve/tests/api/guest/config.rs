@@ -1,0 +1,126 @@
+//! Reading and editing a config: types, digests, pending changes and privileges.
+
+use serde_json::json;
+
+use super::*;
+use crate::client::{Pve, row};
+
+#[test]
+fn values_come_back_in_proxmoxs_types_and_forms() {
+    let pve = Pve::homelab();
+    let edit = "memory=1024 cores=3 cpulimit=2 'tags=Web,dev;web' description=notes";
+    pve.ok(&format!("PUT {DEV_BOX}/config {edit} cipassword=hunter2"));
+    pve.ok(&format!("PUT {SANDBOX}/config {edit}"));
+    let read = |guest| {
+        let config = pve.ok(&format!("GET {guest}/config"));
+        json!(["memory", "cores", "cpulimit", "tags", "description", "cipassword"].map(|key| &config[key]))
+    };
+    assert_eq!(read(DEV_BOX), json!(["1024", 3, "2", "dev;web", "notes", "**********"]));
+    assert_eq!(read(SANDBOX), json!([1024, 3, "2", "dev;web", "notes\n", null]));
+}
+
+#[test]
+fn a_digest_goes_stale_with_any_change_of_the_file() {
+    let pve = Pve::homelab();
+    for (guest, stale) in [(DEV_BOX, "checksum mismatch"), (SANDBOX, "detected modified configuration")] {
+        let edit = |cores| {
+            let config = pve.ok(&format!("GET {guest}/config"));
+            format!("PUT {guest}/config cores={cores} digest={}", config["digest"].as_str().unwrap())
+        };
+        let first = edit(7);
+        pve.ok(&first);
+        pve.refused(&first, 500, stale);
+        let second = edit(8);
+        assert_eq!(pve.task(&format!("DELETE {guest}/snapshot/clean")), "OK");
+        pve.refused(&second, 500, stale);
+    }
+}
+
+#[test]
+fn a_pending_change_shows_in_the_config_but_is_not_in_force() {
+    let pve = Pve::homelab();
+    assert_eq!(pve.ok(&format!("PUT {WEB}/config cores=8 name=www delete=agent")), json!(null));
+    let read = |query| {
+        let config = pve.ok(&format!("GET {WEB}/config {query}"));
+        json!([config["cores"], config["name"], config["agent"]])
+    };
+    assert_eq!(read(""), json!([8, "www", null]));
+    assert_eq!(read("current=1"), json!([2, "www", "1"]));
+    let pending = pve.ok(&format!("GET {WEB}/pending"));
+    assert_eq!(row(&pending, "key", "cores"), json!({ "key": "cores", "value": 2, "pending": 8 }));
+    assert_eq!(row(&pending, "key", "agent"), json!({ "key": "agent", "value": "1", "delete": 1 }));
+
+    pve.ok(&format!("PUT {WEB}/config revert=agent"));
+    assert_eq!(pve.task(&format!("POST {WEB}/status/reset")), "OK");
+    assert_eq!(read("current=1"), json!([2, "www", "1"]));
+    assert_eq!(pve.task(&format!("POST {WEB}/status/reboot")), "OK");
+    assert_eq!(read("current=1"), json!([8, "www", "1"]));
+}
+
+#[test]
+fn a_failed_hot_plug_leaves_a_vms_other_keys_applied_and_a_containers_not() {
+    let pve = Pve::homelab();
+    pve.refused(&format!("PUT {WEB}/config name=www net1=virtio,bridge=vmbr9"), 400, "hotplug problem");
+    assert_eq!(pve.at("qemu/100/config/name"), "www");
+    pve.refused(
+        &format!("PUT {PIHOLE}/config hostname=dns net1=name=eth1,bridge=vmbr9"),
+        400,
+        "hotplug net1",
+    );
+    assert_eq!(pve.at("lxc/200/config/hostname"), "pihole");
+}
+
+#[test]
+fn a_nic_without_a_mac_gets_a_new_one() {
+    let pve = Pve::homelab();
+    pve.ok(&format!("PUT {DEV_BOX}/config net0=virtio,bridge=vmbr1"));
+    let nic = pve.at("qemu/102/config/net0").to_string();
+    assert!(nic.contains("virtio=BC:24:11:") && !nic.contains("00:00:66"), "{nic}");
+}
+
+#[test]
+fn malformed_edits_are_refused() {
+    let pve = Pve::homelab();
+    for (edit, status, text) in [
+        ("", 500, "no options specified"),
+        ("delete=nonsense", 400, "unknown option 'nonsense'"),
+        ("cores=1 delete=cores", 400, "at the same time"),
+        ("onboot=true", 400, "type check ('boolean') failed"),
+        ("name=under_score", 400, "invalid format"),
+        ("'sshkeys=ssh-ed25519 AAAA'", 400, "invalid urlencoded string"),
+        ("args=-S", 500, "only root can set 'args' config"),
+        ("scsi1=/dev/sda", 500, "Only root can pass arbitrary filesystem paths."),
+    ] {
+        pve.refused(&format!("PUT {DEV_BOX}/config {edit}"), status, text);
+    }
+    pve.ok(&format!("PUT {DEV_BOX}/config delete=balloon"));
+    assert_eq!(pve.take_journal().effects, []);
+}
+
+#[test]
+fn each_key_needs_its_own_privilege() {
+    let pve = Pve::with("login.grants.'/vms' = ['VM.Config.Options', 'VM.Config.Network', 'VM.Config.Disk']");
+    pve.ok(&format!("PUT {DEV_BOX}/config name=renamed"));
+    for (edit, lacking) in [
+        ("cores=1", "/vms/102, VM.Config.CPU"),
+        ("startup=order=1", "(/, Sys.Modify)"),
+        ("net0=virtio,bridge=vmbr1", "/sdn/zones/localnetwork/vmbr1, SDN.Use"),
+        ("scsi1=local-lvm:4", "/storage/local-lvm, Datastore.AllocateSpace"),
+        ("delete=unused0", "/storage/local-lvm, Datastore.AllocateSpace"),
+    ] {
+        pve.refused(&format!("PUT {DEV_BOX}/config {edit}"), 403, lacking);
+    }
+}
+
+#[test]
+fn a_disk_grows_and_never_shrinks() {
+    let pve = Pve::homelab();
+    let resize = |size| pve.task(&format!("PUT {SCRATCH}/resize disk=scsi0 size={size}"));
+    assert_eq!(
+        [resize("16G"), resize("8G"), resize("+1024")],
+        ["OK", "shrinking disks is not supported", "OK"]
+    );
+    assert_eq!(pve.at("qemu/106/config/scsi0"), "local-zfs:vm-106-disk-0,size=16777217K");
+    pve.refused(&format!("PUT {SANDBOX}/resize disk=rootfs size=4G"), 500, "unable to shrink disk size");
+    pve.refused(&format!("PUT {SANDBOX}/resize disk=rootfs size=8G"), 500, "already at specified size");
+}
