@@ -130,6 +130,14 @@ impl Fault {
     }
 }
 
+impl std::str::FromStr for Fault {
+    type Err = toml::de::Error;
+
+    fn from_str(table: &str) -> Result<Self, Self::Err> {
+        Self::deserialize(toml::de::ValueDeserializer::parse(table.trim())?)
+    }
+}
+
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:?} on {} {}", self.action, self.on.method, self.on.path)

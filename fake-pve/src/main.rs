@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use clap::{Args, Parser};
 use fake_pve::api::catalogue;
-use fake_pve::{ApiSchema, Cluster, FakePve, Options, Version};
+use fake_pve::{ApiSchema, Cluster, FakePve, Fault, Options, Version};
 
 /// A stateful emulator of the Proxmox VE API.
 #[derive(Parser)]
@@ -42,6 +42,9 @@ struct Serve {
     /// Also check each request against Proxmox's schema: a node's apidoc.js, or the JSON in it.
     #[arg(long, value_name = "FILE")]
     api_schema: Option<PathBuf>,
+    /// Make requests go wrong, such as '{ on = "GET /version", do = "drop" }'. May be repeated.
+    #[arg(long = "fault", value_name = "TABLE")]
+    faults: Vec<Fault>,
     /// Delay every reply.
     #[arg(long, value_name = "MS", default_value_t = 0)]
     latency_ms: u32,
@@ -78,6 +81,7 @@ async fn serve(arguments: Serve) -> Result<(), Box<dyn std::error::Error>> {
         journal: false,
     };
     let pve = FakePve::start(Cluster::load(&arguments.cluster)?, options).await?;
+    arguments.faults.into_iter().for_each(|fault| pve.inject(fault));
     println!("{}", serde_json::json!({ "env": pve.env() }));
     stop.await;
     Ok(())
