@@ -140,7 +140,7 @@ impl Plan {
         self
     }
 
-    /// Guests that the call chose but no step serves, as `{reason, vmids}`, for the preview and the question.
+    /// Guests that the call chose but no step serves, as `{reason, count, vmids}`, for the preview and the question.
     pub fn leaving_out(self, left_out: Vec<Value>) -> Self {
         Self { left_out, ..self }
     }

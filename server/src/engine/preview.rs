@@ -4,11 +4,15 @@ use std::fmt::Write;
 
 use serde_json::{Map, Value, json};
 
-use super::{Reader, Tier, arguments::Arguments, gate, protection, tool::Prepared};
+use super::{Reader, Tier, arguments::Arguments, capped_to_fit, gate, protection, tool::Prepared};
 use crate::{
     error::{Error, Kind, Result},
     pve::Row,
 };
+
+const ROOM_FOR_WARNINGS: usize = 1000;
+/// In characters.
+const SHORTEST_BRANCH: usize = 100;
 
 impl Reader {
     /// What a call of the gated tool `name` would do. The tool gets only this reader, as in a real call.
@@ -59,8 +63,39 @@ impl Reader {
         if !left_out.is_empty() {
             preview["left_out"] = left_out.into();
         }
-        Ok(preview)
+        Ok(capped_to_fit(self.budget().saturating_sub(ROOM_FOR_WARNINGS), |cap| {
+            abridged(preview.clone(), cap)
+        }))
     }
+}
+
+/// Over thousands of guests, which they are says more than each one's request: ids are cut to `cap`, branches far sooner.
+fn abridged(mut preview: Value, cap: usize) -> Value {
+    let mut is_cut = false;
+    for step in items_under(&mut preview, "steps") {
+        let Some(branches) = step.get_mut("branches").and_then(Value::as_array_mut) else { continue };
+        let guests = branches.iter().flat_map(items).flat_map(|step| items(&step["guests"]));
+        let guests: Value = guests.take(cap).cloned().collect();
+        let omitted = branches.drain((cap / SHORTEST_BRANCH).min(branches.len())..).count();
+        if omitted > 0 {
+            (step["omitted"], step["guests"], is_cut) = (omitted.into(), guests, true);
+        }
+    }
+    for group in items_under(&mut preview, "left_out") {
+        let Some(vmids) = group["vmids"].as_array_mut() else { continue };
+        is_cut |= vmids.len() > cap;
+        vmids.truncate(cap);
+    }
+    if is_cut {
+        preview["truncated"] =
+            format!("Cut to fit: `omitted` counts the branches not shown, and a list has {cap} ids at most.")
+                .into();
+    }
+    preview
+}
+
+fn items_under<'a>(object: &'a mut Value, key: &str) -> impl Iterator<Item = &'a mut Value> + use<'a> {
+    object.get_mut(key).and_then(Value::as_array_mut).into_iter().flatten()
 }
 
 /// The text of an approval question, from a plan's description.

@@ -15,6 +15,8 @@ use crate::{
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 /// How much of a log's end is searched for the cause of a failure.
 const LOG_LINES_SEARCHED: u64 = 10_000;
+/// A backup logs up to about 150 lines a guest.
+const LOG_LINES_OF_MANY: u64 = 500_000;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Wait {
@@ -83,13 +85,25 @@ impl Reader {
         Ok((page.data, total.unwrap_or(seen)))
     }
 
-    /// The text of a task's log; of a very long one, the end.
+    /// The text of a task's log. Of a very long one the end, unless it tells of many guests in turn.
     pub async fn task_log_text(&self, upid: &Upid) -> Result<Vec<String>> {
+        let is_of_many = ["vzdump", "migrateall"].contains(&&*upid.task_type);
+        let most = if is_of_many { LOG_LINES_OF_MANY } else { LOG_LINES_SEARCHED };
         let (mut rows, total) = self.task_log(upid, 0, LOG_LINES_SEARCHED).await?;
-        if total > LOG_LINES_SEARCHED {
-            (rows, _) = self.task_log(upid, total - LOG_LINES_SEARCHED, LOG_LINES_SEARCHED).await?;
+        let first = total.saturating_sub(most);
+        if first > 0 {
+            rows.clear();
         }
-        Ok(rows.iter().map(|row| row.text("t").to_owned()).collect())
+        let text = |row: Value| row.text("t").to_owned();
+        let mut lines: Vec<_> = rows.into_iter().map(text).collect();
+        while first + (lines.len() as u64) < total {
+            let (rows, _) = self.task_log(upid, first + lines.len() as u64, LOG_LINES_SEARCHED).await?;
+            if rows.is_empty() {
+                break;
+            }
+            lines.extend(rows.into_iter().map(text));
+        }
+        Ok(lines)
     }
 
     pub async fn await_task(&self, upid: &Upid, wait: Wait) -> Result<TaskReport> {

@@ -49,7 +49,7 @@ pub async fn plan(pve: &Reader, args: &BulkAction, storage: &StorageId) -> Resul
 /// The log closes each guest's backup with a line of its own, whatever becomes of the rest.
 async fn judge(pve: &Reader, batch: &Batch, upid: &Upid, deadline: Instant) -> Result<Vec<Verdict>> {
     let status = batch::status_by(pve, upid, deadline).await?;
-    let log = batch::whole_log(pve, upid).await?;
+    let log = pve.task_log_text(upid).await?;
     let finished =
         |line: &String| line.strip_prefix("INFO: Finished Backup of VM ")?.split(' ').next()?.parse().ok();
     let saved: BTreeSet<Vmid> = log.iter().filter_map(finished).collect();

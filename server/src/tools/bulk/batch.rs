@@ -113,16 +113,3 @@ pub async fn status_by(pve: &Reader, upid: &Upid, deadline: Instant) -> Result<V
         _ => pve.task_status(upid).await,
     }
 }
-
-/// A task over thousands of guests writes more than the end that `task_log_text` reads.
-pub async fn whole_log(pve: &Reader, upid: &Upid) -> Result<Vec<String>> {
-    const LINES_A_REQUEST: u64 = 20_000;
-    let mut lines = Vec::new();
-    loop {
-        let (rows, total) = pve.task_log(upid, lines.len() as u64, LINES_A_REQUEST).await?;
-        lines.extend(rows.iter().map(|row| row.text("t").to_owned()));
-        if rows.is_empty() || lines.len() as u64 >= total {
-            return Ok(lines);
-        }
-    }
-}

@@ -10,6 +10,8 @@ use super::{
 };
 use crate::tools::common::{GuestFilter, prelude::*};
 
+const TEMPLATE: &str = "A template.";
+
 pub struct Member {
     pub guest: Guest,
     /// Its row in `/cluster/resources`.
@@ -35,13 +37,20 @@ pub async fn select(
 ) -> Result<(Vec<Member>, Tally)> {
     let mut tally = Tally::new(args.action);
     let rows = matching(pve, args, &mut tally).await?;
-    let shield = pve.shield().await?;
+    let (shield, nodes) = tokio::try_join!(pve.shield(), pve.nodes())?;
+    // Asking a dead node takes Proxmox up to half a minute to give up on.
+    let offline: BTreeSet<_> =
+        nodes.iter().filter(|node| node.row["status"] == "offline").map(|node| &node.name).collect();
     let mut candidates = Vec::new();
     for (guest, row) in rows.into_iter().filter_map(|row| Some((Guest::from_row(&row)?, row))) {
         match shield.check(&row) {
             Err(refusal) if refusal.to_json().get("vmid").is_none() => return Err(refusal),
             Err(_) => {
                 tally.record(guest.vmid, Verdict::skipped("Protected by the operator (PROXMOX_PROTECT)."))
+            }
+            Ok(()) if row.flag("template") => tally.record(guest.vmid, Verdict::skipped(TEMPLATE)),
+            Ok(()) if offline.contains(&guest.node) => {
+                tally.record(guest.vmid, Verdict::cannot(format!("node {} is offline.", guest.node)))
             }
             Ok(()) => candidates.push((guest, row)),
         }
@@ -53,9 +62,10 @@ pub async fn select(
         let is_running = status.as_ref().is_ok_and(|status| status["status"] == "running");
         let member = Member { guest, row, is_running };
         let verdict = match status {
-            _ if member.row.flag("template") => Some(Verdict::skipped("A template.")),
-            Ok(status) if status.flag("template") => Some(Verdict::skipped("A template.")),
-            Ok(status) => exception(&member).or_else(|| locked(status, args.action)),
+            Ok(status) if status.flag("template") => Some(Verdict::skipped(TEMPLATE)),
+            Ok(status) => exception(&member)
+                .or_else(|| locked(status, args.action))
+                .or_else(|| given_up(&member, args.action)),
             Err(reason) => Some(Verdict::cannot(reason)),
         };
         match verdict {
@@ -104,6 +114,16 @@ fn locked(status: &Value, action: Action) -> Option<Verdict> {
     // A hibernated VM holds this lock until it is started again.
     let is_harmless = lock == "suspended" && matches!(action, Action::Start | Action::Backup);
     (!lock.is_empty() && !is_harmless).then(|| Verdict::cannot(format!("locked ({lock}).")))
+}
+
+/// These actions go through the HA manager, which takes no request for a resource in error.
+fn given_up(member: &Member, action: Action) -> Option<Verdict> {
+    let is_for_ha = matches!(action, Action::Start | Action::Shutdown | Action::Migrate);
+    (is_for_ha && member.row["hastate"] == "error").then(|| {
+        Verdict::cannot(
+            "the HA manager has given up on it; mend the cause, then set its resource to disabled.",
+        )
+    })
 }
 
 /// Guests as their nodes see them. The inventory's `status` lags by seconds, which is too long to skip a guest on.

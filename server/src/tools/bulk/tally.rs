@@ -53,7 +53,9 @@ impl Tally {
     /// Before the first write, these are the guests that the plan leaves out.
     pub fn left_out(&self) -> Vec<Value> {
         let groups = self.failed().into_iter().chain(self.skipped());
-        groups.map(|(reason, vmids)| json!({ "reason": reason, "vmids": vmids })).collect()
+        groups
+            .map(|(reason, vmids)| json!({ "reason": reason, "count": vmids.len(), "vmids": vmids }))
+            .collect()
     }
 
     /// `tasks` are those that work on many guests. When room is short, the failures' ids are the last to go.

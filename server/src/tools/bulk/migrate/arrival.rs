@@ -42,7 +42,7 @@ pub async fn judge(pve: &Reader, batch: &Batch, upid: &Upid, deadline: Instant) 
             (Some(verdict), _) => verdict,
             (None, _) => {
                 if refusals.is_none() {
-                    refusals = Some(by_guest(&batch::whole_log(pve, upid).await?));
+                    refusals = Some(by_guest(&pve.task_log_text(upid).await?));
                 }
                 let logged = refusals.as_mut().and_then(|refusals| refusals.remove(&vmid));
                 let reason =
