@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::param::{choice, flag, text};
 use super::section::typed;
 use super::{Call, Route, cluster, joined, row};
-use crate::error::ApiResult;
+use crate::error::{ApiError, ApiResult};
 use crate::state::State;
 use crate::state::values::{Props, Size, Version, sha1_hex};
 
@@ -24,9 +24,7 @@ pub const ROUTES: &[Route] = &[
     Route::get("/nodes/{node}/time", time).needs(NODE, "Sys.Audit"),
     Route::get("/nodes/{node}/network", bridges).params(&[choice("type", "bridge any_local_bridge")]),
     Route::get("/nodes/{node}/services", services).needs(NODE, "Sys.Audit"),
-    Route::get("/nodes/{node}/disks/list", disks)
-        .needs(NODE, "Sys.Audit")
-        .params(&[flag("include-partitions"), flag("skipsmart")]),
+    Route::get("/nodes/{node}/disks/list", disks).params(&[flag("include-partitions"), flag("skipsmart")]),
     Route::get("/nodes/{node}/apt/update", updates).needs(NODE, "Sys.Modify"),
     Route::get("/nodes/{node}/certificates/info", certificates),
     Route::get("/nodes/{node}/subscription", subscription),
@@ -116,6 +114,13 @@ fn services(state: &mut State, call: &Call) -> ApiResult {
 }
 
 fn disks(state: &mut State, call: &Call) -> ApiResult {
+    // Either path will do, so the refusal names neither.
+    if !["/", &format!("/nodes/{}", call.node())]
+        .iter()
+        .any(|path| state.allows(&call.who, path, "Sys.Audit"))
+    {
+        return Err(ApiError::new(403, "Permission check failed"));
+    }
     let mut rows = Vec::new();
     for (path, disk) in &state.node(call.node())?.disks {
         let size = disk.text("size").and_then(Size::parse).unwrap_or(Size::gib(1024));

@@ -29,6 +29,12 @@ impl Volid {
         self.parts().1
     }
 
+    /// The content type of a file, which its name starts with. A guest's disk has none.
+    pub fn file_content(&self) -> Option<&'static str> {
+        let (folder, _) = self.name().split_once('/')?;
+        ["backup", "iso", "vztmpl", "snippets", "import"].into_iter().find(|content| *content == folder)
+    }
+
     /// The kind of guest that this backup holds, and its id if the name has one. A storage's name says nothing.
     pub fn backup_of(&self) -> Option<(GuestKind, Option<Vmid>)> {
         let name = self.name().strip_prefix("backup/")?;
@@ -48,6 +54,9 @@ impl Volid {
     pub fn owner(&self) -> Option<Vmid> {
         if let Some((_, vmid)) = self.backup_of() {
             return vmid;
+        }
+        if self.file_content().is_some() {
+            return None;
         }
         // File storages keep disks in a folder `<vmid>/`, and a linked clone's name starts with its base's.
         let mut from_end = self.name().rsplit('/');

@@ -16,8 +16,10 @@ pub fn grant_advice(token_id: &str, path: &str, privilege: &str) -> String {
     let quote = |word| shlex::try_quote(word).unwrap_or_default();
     let role = format!("Mcp.{privilege}");
     let user = token_id.split('!').next().unwrap_or_default();
+    // The roles on a path replace those from above, so the command alone could take rights away.
+    let caution = if path == "/" { "" } else { " (also list in --roles any that either inherits there)" };
     format!(
-        "To grant it, run on a node: pveum role add {role} --privs {privilege}; \
+        "To grant it, run on a node{caution}: pveum role add {role} --privs {privilege}; \
          pveum acl modify {} --roles {role} --tokens {} --users {}",
         quote(path),
         quote(token_id),

@@ -130,7 +130,7 @@ impl Change for AddHaResource {
             .with("max_relocate", self.max_relocate);
         let step = match power_change {
             Some((effect, tool)) => {
-                pve.warn(format!("The HA manager now takes {guest} over and {effect}."));
+                pve.warn(format!("Once HA manages {guest}, it {effect}."));
                 Step::post(endpoint, format!("Put {guest} under HA, which {effect}")).standing_for(tool)
             }
             None => Step::post(endpoint, format!("Put {guest} under HA")),

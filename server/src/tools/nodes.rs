@@ -1,6 +1,6 @@
 //! A node as a machine.
 
-use super::common::{prelude::*, require_node};
+use super::common::{counted, hidden_below, prelude::*, require_node, warn_of_hidden};
 use crate::engine::{Endpoint, Target};
 
 async fn of_node(pve: &Reader, node: &NodeName, key: &str, endpoint: Endpoint, order: &str) -> Result<Value> {
@@ -84,7 +84,8 @@ impl Change for NodePower {
 
     async fn plan(self, pve: &Reader) -> Result<Plan> {
         let node = self.node;
-        let (nodes, guests) = tokio::try_join!(pve.nodes(), pve.guest_rows())?;
+        let (nodes, guests, hidden) =
+            tokio::try_join!(pve.nodes(), pve.guest_rows(), hidden_below(pve, "/vms", &["VM.Audit"]))?;
         require_node(&nodes, "node", &node)?;
         let active = guests.iter().filter(|row| row["node"] == *node && row["status"] != "stopped");
         let active: Vec<_> = active.filter_map(Row::vmid).collect();
@@ -92,7 +93,17 @@ impl Change for NodePower {
             PowerCommand::Reboot => "Reboot",
             PowerCommand::Shutdown => "Shut down",
         };
-        let mut words = format!("{verb} node {node}, which stops its {} running guests", active.len());
+        let mut words = format!("{verb} node {node}, which stops {}", counted(active.len(), "running guest"));
+        if hidden.is_some() {
+            words.push_str(" and any that this token cannot see");
+        }
+        warn_of_hidden(pve, "Its guests", hidden);
+        let members = pve.rows(api!["cluster", "status"], &[]).await.unwrap_or_default();
+        if members.iter().any(|row| row["name"] == *node && row.flag("local")) {
+            pve.warn(format!(
+                "This server reaches Proxmox through {node}, so no tool works while it is down."
+            ));
+        }
         let mut touched = vec![Target::GuestsOn(node.clone())];
 
         let online = nodes.iter().filter(|known| known.online).count();

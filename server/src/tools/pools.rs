@@ -155,10 +155,13 @@ impl Change for DeletePool {
 
     async fn plan(self, pve: &Reader) -> Result<Plan> {
         let id = self.poolid;
-        let members = Pool::read(pve, &id).await?.members.len();
-        let in_use = (members > 0)
+        let (pool, all) = tokio::try_join!(Pool::read(pve, &id), pve.rows(api!["pools"], &["poolid"]))?;
+        let nested =
+            all.iter().map(|row| row.text("poolid")).find(|other| *other != &*id && id.contains(other));
+        let nested = nested.map(|nested| format!("Pool {id} holds the pool {nested}; delete that first."));
+        let in_use = (!pool.members.is_empty())
             .then(|| format!("Pool {id} is not empty; remove its members with proxmox_update_pool first."));
         let step = Step::delete(pool_at(&id), format!("Delete pool {id}"));
-        Ok(Plan::new([step], json!({ "poolid": id, "deleted": true })).foreseeing(in_use))
+        Ok(Plan::new([step], json!({ "poolid": id, "deleted": true })).foreseeing(in_use).foreseeing(nested))
     }
 }

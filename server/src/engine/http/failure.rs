@@ -180,9 +180,9 @@ fn advice(status: u16, text: &str, endpoint: &Endpoint, connection: &Connection)
              Leave it out, or do it in the web interface or on the node."
                 .to_owned()
         }
-        403 => match missing_privilege(text) {
+        403 => match missing_privilege(text).or_else(|| unnamed_privilege(endpoint)) {
             Some((path, privilege)) => {
-                format!("The token {token} lacks {privilege} on {path}. {}", grant_advice(token, path, privilege))
+                format!("The token {token} lacks {privilege} on {path}. {}", grant_advice(token, &path, privilege))
             }
             None => format!(
                 "Proxmox does not say which privilege {token} lacks. proxmox_audit_permissions shows what it holds, \
@@ -208,10 +208,24 @@ fn advice(status: u16, text: &str, endpoint: &Endpoint, connection: &Connection)
 }
 
 /// From `Permission check failed (<path>, <Priv>|<Priv>)`, where any one of the privileges is enough.
-fn missing_privilege(text: &str) -> Option<(&str, &str)> {
+fn missing_privilege(text: &str) -> Option<(String, &str)> {
     let (path, privileges) = text.split_once('(')?.1.split_once(')')?.0.split_once(", ")?;
     let privilege = privileges.split(['|', ',']).next()?.trim();
     let is_privilege =
         privilege.contains('.') && privilege.chars().all(|c| c.is_ascii_alphabetic() || c == '.');
-    (path.starts_with('/') && is_privilege).then_some((path, privilege))
+    (path.starts_with('/') && is_privilege).then(|| (path.to_owned(), privilege))
+}
+
+/// Where either of two checks would do, Proxmox names neither. This is the narrower one.
+fn unnamed_privilege(endpoint: &Endpoint) -> Option<(String, &'static str)> {
+    Some(match endpoint.segments().as_slice() {
+        ["access", "users", _, "token", ..] => ("/access/groups".to_owned(), "User.Modify"),
+        ["nodes", node, "disks", "list"] => (format!("/nodes/{node}"), "Sys.Audit"),
+        ["nodes", node, "storage", _, "download-url"] => (format!("/nodes/{node}"), "Sys.AccessNetwork"),
+        ["nodes", _, "qemu" | "lxc", _, "clone"] => {
+            let (_, vmid) = endpoint.params().iter().find(|(name, _)| name == "newid")?;
+            (format!("/vms/{vmid}"), "VM.Allocate")
+        }
+        _ => return None,
+    })
 }

@@ -1,6 +1,9 @@
 //! Roles held on paths.
 
-use super::UserOrToken;
+use futures::FutureExt;
+use serde_json::Map;
+
+use super::{UserOrToken, held_on};
 use crate::{
     engine::Target,
     ids::text_id,
@@ -26,7 +29,7 @@ impl AclPath {
 
     fn guests(&self) -> Option<Target> {
         match self.parts().as_slice() {
-            ["vms" | "pool"] => Some(Target::AllGuests),
+            [] | ["vms" | "pool"] => Some(Target::AllGuests),
             ["vms", vmid, ..] => vmid.parse().ok().map(Target::Guest),
             ["pool", levels @ ..] => levels.join("/").parse().ok().map(Target::GuestsIn),
             _ => None,
@@ -71,7 +74,7 @@ impl Change for SetAcl {
     const GATE: Gate<Self> = Gate::Write;
     const EXAMPLE: &str = r#"{"path": "/vms/104", "roles": "PVEVMUser", "userid": "ops@pve!ci"}"#;
 
-    async fn plan(self, _: &Reader) -> Result<Plan> {
+    async fn plan(self, pve: &Reader) -> Result<Plan> {
         let roles = self.roles.joined().ok_or_else(|| Error::input("`roles` must name a role."))?;
         let group = self.group.iter().map(|group| format!("group {group}"));
         let holders = joined(self.userid.iter().map(|id| id.to_string()).chain(group), " and ");
@@ -93,6 +96,35 @@ impl Change for SetAcl {
             false => format!("Grant {roles} on {path} to {holders}"),
         };
         let reply = json!({ "path": path, "roles": roles, "userid": self.userid, "group": self.group, "removed": removes });
-        Ok(Plan::new([Step::put(endpoint, words).touching(self.path.guests())], reply))
+        let step = Step::put(endpoint, words).touching(self.path.guests());
+        // Proxmox works out privileges for users and tokens only, and not for every caller.
+        let Some(who) = self.userid else { return Ok(Plan::new([step], reply)) };
+        let Ok(before) = held_on(pve, &path, Some(&who)).await else { return Ok(Plan::new([step], reply)) };
+        Ok(Plan::reviewing([step], move |pve, _| {
+            async move {
+                let after = held_on(pve, &path, Some(&who)).await;
+                if let Some(surprise) = after.ok().and_then(|after| surprise(&before, &after, removes)) {
+                    pve.warn(format!("On {path}, {who} {surprise}."));
+                }
+                Ok(reply)
+            }
+            .boxed()
+        }))
+    }
+}
+
+/// Proxmox accepts a grant that takes privileges away or adds none, and the removal of a role that was not there.
+fn surprise(before: &Map<String, Value>, after: &Map<String, Value>, removes: bool) -> Option<String> {
+    let lost = joined(before.keys().filter(|name| !after.contains_key(*name)), ", ");
+    let has_gained = after.keys().any(|name| !before.contains_key(name));
+    match (removes, lost.is_empty()) {
+        (false, false) => Some(format!("lost {lost}: the roles on a path replace those inherited there")),
+        (false, true) if !has_gained => {
+            Some("gained no privilege: it had them, or is a token whose user lacks them".to_owned())
+        }
+        (true, true) => {
+            Some("lost no privilege: proxmox_list_acl shows where its roles come from".to_owned())
+        }
+        _ => None,
     }
 }

@@ -2,7 +2,7 @@
 
 use futures::future::try_join_all;
 
-use super::{UserOrToken, acl::AclPath};
+use super::{UserOrToken, acl::AclPath, held_on};
 use crate::tools::{
     common::{is_before_pve_9, prelude::*},
     pools::smoke_pool,
@@ -72,11 +72,7 @@ impl AuditPermissions {
     }
 
     async fn audit(&self, pve: &Reader, path: String, required: &[&str]) -> Result<Value> {
-        let by_path =
-            pve.get(api!["access", "permissions"].with("path", &path).with("userid", &self.userid)).await?;
-        let mut held = by_path[&path].as_object().cloned().unwrap_or_default();
-        held.sort_keys();
-        // A privilege's value says only whether it propagates: one with 0 is held too.
+        let held = held_on(pve, &path, self.userid.as_ref()).await?;
         let missing: Vec<_> = required.iter().filter(|name| !held.contains_key(**name)).collect();
         Ok(json!({
             "path": path, "privilege_count": held.len(), "missing_required": missing,

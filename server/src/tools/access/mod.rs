@@ -4,6 +4,8 @@ mod acl;
 mod audit;
 mod tokens;
 
+use serde_json::Map;
+
 use super::common::{Filtered, prelude::*};
 use crate::ids::text_id;
 pub use acl::{ListAcl, SetAcl};
@@ -18,6 +20,17 @@ text_id!(UserOrToken, about: "user@realm or user@realm!token",
     expected: "a user such as ops@pve, or a token such as ops@pve!ci",
     pattern: r"[^\s\x00-\x1f:/,;]+@[A-Za-z][\w.-]+(![A-Za-z][\w.-]+)?");
 
+const USERS: Filtered =
+    Filtered { things: "Users", below: "/access/groups", privileges: &["Sys.Audit", "User.Modify"] };
+
+/// What `who`, or else this token, holds on an ACL path. A value says only whether it propagates: 0 is held too.
+async fn held_on(pve: &Reader, path: &str, who: Option<&UserOrToken>) -> Result<Map<String, Value>> {
+    let by_path = pve.get(api!["access", "permissions"].with("path", path).with("userid", who)).await?;
+    let mut held = by_path[path].as_object().cloned().unwrap_or_default();
+    held.sort_keys();
+    Ok(held)
+}
+
 /// Lists users.
 #[derive(Deserialize, JsonSchema)]
 pub struct ListUsers {}
@@ -29,8 +42,6 @@ impl Query for ListUsers {
     const LISTS: &[&str] = &["users"];
 
     async fn answer(self, pve: &Reader) -> Result<Value> {
-        const USERS: Filtered =
-            Filtered { things: "Users", below: "/access/groups", privileges: &["Sys.Audit", "User.Modify"] };
         let mut users = USERS.rows(pve, api!["access", "users"], &["userid"]).await?;
         // In old set-ups these are the secrets of a second factor.
         for keys in users.iter_mut().filter_map(|user| user.get_mut("keys")) {

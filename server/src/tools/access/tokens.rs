@@ -1,9 +1,9 @@
 //! API tokens.
 
-use super::UserId;
+use super::{USERS, UserId};
 use crate::{
     ids::text_id,
-    tools::common::{Comment, prelude::*},
+    tools::common::{Comment, hidden_below, prelude::*},
 };
 
 text_id!(TokenName, about: "The name after '!'.",
@@ -23,17 +23,22 @@ impl Query for ListTokens {
     const LISTS: &[&str] = &["tokens"];
 
     async fn answer(self, pve: &Reader) -> Result<Value> {
-        let tokens = pve.rows(api!["access", "users", self.userid, "token"], &["tokenid"]).await;
-        Ok(merged(json!({ "userid": self.userid }), listing("tokens", tokens.map_err(explain_refusal)?)))
+        require_user(pve, &self.userid).await?;
+        let tokens = pve.rows(api!["access", "users", self.userid, "token"], &["tokenid"]).await?;
+        Ok(merged(json!({ "userid": self.userid }), listing("tokens", tokens)))
     }
 }
 
-/// Proxmox's refusal names no privilege here.
-fn explain_refusal(error: Error) -> Error {
-    if error.kind != crate::error::Kind::Http(403) {
-        return error;
+/// Proxmox refuses a user that does not exist as it does a token without `User.Modify`.
+async fn require_user(pve: &Reader, id: &UserId) -> Result<()> {
+    let (users, hidden) = tokio::try_join!(
+        pve.rows(api!["access", "users"], &[]),
+        hidden_below(pve, USERS.below, USERS.privileges)
+    )?;
+    if hidden.is_some() || users.iter().any(|user| user["userid"] == **id) {
+        return Ok(());
     }
-    error.adding("Tokens take User.Modify on /access/groups, and a user that exists.")
+    Err(Error::blocked(format!("There is no user {id}; proxmox_list_users lists them.")))
 }
 
 /// Creates an API token. Its secret is in the reply, once.
@@ -55,8 +60,9 @@ impl Change for CreateToken {
     const GATE: Gate<Self> = Gate::Write;
     const EXAMPLE: &str = r#"{"userid": "ops@pve", "tokenid": "grafana"}"#;
 
-    async fn plan(self, _: &Reader) -> Result<Plan> {
+    async fn plan(self, pve: &Reader) -> Result<Plan> {
         let (user, name) = (self.userid, self.tokenid);
+        require_user(pve, &user).await?;
         let endpoint = api!["access", "users", user, "token", name]
             .with("privsep", self.privsep)
             .with("expire", self.expire)
@@ -92,11 +98,12 @@ impl Change for DeleteToken {
 
     async fn plan(self, pve: &Reader) -> Result<Plan> {
         let (user, name) = (self.userid, self.tokenid);
+        require_user(pve, &user).await?;
         let mut words = format!("Delete token {user}!{name}");
         if format!("{user}!{name}") == pve.token_id() {
             words.push_str(", which this server itself uses");
             pve.warn(
-                "That is this server's own token. Every call fails until its operator gives it another.",
+                "That is this server's own token. Without it every call fails, until the operator sets another.",
             );
         }
         let step = Step::delete(api!["access", "users", user, "token", name], words);

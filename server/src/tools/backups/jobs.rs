@@ -77,6 +77,14 @@ impl Change for CreateBackupJob {
             _ => return Err(Error::input("Give exactly one of `all`, `vmid` and `pool`.")),
         };
         let to = Destination::read(pve, self.storage, self.prune).await?;
+        if !self.vmid.is_empty() {
+            let rows = pve.guest_rows().await?;
+            for vmid in self.vmid.iter().filter(|vmid| !rows.iter().any(|row| row.vmid() == Some(**vmid))) {
+                pve.warn(format!(
+                    "The token sees no guest {vmid}. While there is none, each run ends in an error."
+                ));
+            }
+        }
         let endpoint = to
             .add_to(api!["cluster", "backup"].with("schedule", &self.schedule))
             .with_flag("all", all)

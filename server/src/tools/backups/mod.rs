@@ -60,10 +60,13 @@ impl Change for RunBackup {
     async fn plan(self, pve: &Reader) -> Result<Plan> {
         let ((guest, status), to) =
             tokio::try_join!(pve.guest(self.vmid), Destination::read(pve, self.storage, self.prune))?;
+        // Proxmox checks this privilege only inside the task.
+        let lack = pve.missing_privilege(&format!("/vms/{}", guest.vmid), "VM.Backup").await;
         let reply =
             guest.reply(json!({ "storage": to.storage, "mode": self.mode, "retention": to.outcome() }));
         Ok(Plan::new([to.back_up(&guest, self.mode)], reply)
             .blocked_by(guest.lock_in(&status, &[]))
-            .foreseeing(to.obstacle()))
+            .foreseeing(to.obstacle().or_else(|| to.obstacle_for(&guest, &status, self.mode)))
+            .foreseeing(lack))
     }
 }

@@ -3,7 +3,7 @@
 use super::RunBackup;
 use crate::{
     engine::Endpoint,
-    tools::common::{definition_of, prelude::*},
+    tools::common::{definition_of, lack, prelude::*},
 };
 
 #[derive(Clone, Copy, Default, Deserialize, serde::Serialize, JsonSchema)]
@@ -21,17 +21,21 @@ pub struct Destination {
     prune: bool,
     /// Proxmox takes `prune-backups` only from a token with `Datastore.Allocate`.
     may_override_retention: bool,
+    /// What the token lacks to write backups there.
+    lack: Option<String>,
     definition: Value,
 }
 
 impl Destination {
     pub async fn read(pve: &Reader, storage: StorageId, prune: bool) -> Result<Self> {
+        const NEEDED: &str = "Datastore.AllocateSpace";
         let path = format!("/storage/{storage}");
         let (held, definition) = tokio::try_join!(pve.privileges(&path), definition_of(pve, &storage))?;
         Ok(Self {
             storage,
             prune,
             may_override_retention: held.contains_key("Datastore.Allocate"),
+            lack: (!held.contains_key(NEEDED)).then(|| lack(pve, &path, NEEDED)),
             definition,
         })
     }
@@ -73,12 +77,23 @@ impl Destination {
     /// Why Proxmox will probably refuse to back up there.
     pub fn obstacle(&self) -> Option<String> {
         let problem = match &self.definition {
-            Value::Null => "does not exist, or is hidden from this token",
+            Value::Null if self.lack.is_some() => return self.lack.clone(),
+            Value::Null => "does not exist",
             row if !row.lists("content", "backup") => "does not hold backups",
             row if row.flag("disable") => "is disabled",
             _ => return None,
         };
         Some(format!("Storage {} {problem}. proxmox_list_storage shows which take `backup`.", self.storage))
+    }
+
+    /// Why the backup of this guest will probably fail in its task, after the request was accepted.
+    pub fn obstacle_for(&self, guest: &Guest, status: &Value, mode: Mode) -> Option<String> {
+        if !self.definition["nodes"].is_null() && !self.definition.lists("nodes", &guest.node) {
+            return Some(format!("Storage {} is not available on {}.", self.storage, guest.node));
+        }
+        let is_kept_running = status["ha"].flag("managed") && status["ha"]["state"] == "started";
+        (matches!(mode, Mode::Stop) && is_kept_running)
+            .then(|| format!("HA keeps {guest} running, so it cannot be backed up in stop mode."))
     }
 
     fn own_retention(&self) -> Option<&str> {

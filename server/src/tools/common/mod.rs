@@ -15,7 +15,7 @@ pub use filter::{GuestFilter, doubt_offline_guests, require_node};
 pub use free_form::FreeForm;
 pub use list::{List, joined};
 pub use placement::{choose_node, node_storage};
-pub use sight::{Filtered, GuestVolumes, hidden_below, warn_of_hidden};
+pub use sight::{Filtered, GuestVolumes, hidden_below, lack, warn_of_hidden};
 pub use size::{DiskSize, Gibibytes};
 pub use text::{Comment, Schedule};
 pub use wording::{counted, in_units, span};

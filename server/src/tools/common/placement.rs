@@ -1,6 +1,6 @@
 //! The node for something new, when the caller names none.
 
-use super::prelude::*;
+use super::{Filtered, hidden_below, joined, prelude::*};
 
 /// The storages that a node can use now.
 pub async fn node_storage(pve: &Reader, node: &NodeName) -> Result<Vec<Value>> {
@@ -34,14 +34,16 @@ pub async fn choose_node(
         }
         has_only_the_storage.get_or_insert(node);
     }
-    has_only_the_storage.ok_or_else(|| {
-        let needed: Vec<_> = needed.iter().map(|id| &**id).collect();
-        Error::blocked(format!(
-            "No online node has the storage needed ({}), as far as the token can see. proxmox_list_storage shows \
-             what each node has; or pass `node`.",
-            needed.join(", ")
-        ))
-    })
+    if let Some(node) = has_only_the_storage {
+        return Ok(node);
+    }
+    let hidden = hidden_below(pve, Filtered::STORAGES.below, Filtered::STORAGES.privileges).await?;
+    let error = Error::blocked(format!(
+        "No online node has the storage needed ({}), as far as the token can see. proxmox_list_storage shows what \
+         each node has; or pass `node`.",
+        joined(needed, ", ")
+    ));
+    Err(hidden.iter().fold(error, Error::adding))
 }
 
 async fn holds_all(pve: &Reader, node: &NodeName, usable: &[Value], volumes: &[&Volid]) -> bool {

@@ -10,7 +10,7 @@ pub async fn hidden_below(pve: &Reader, path: &str, privileges: &[&str]) -> Resu
     Ok(privileges.first().filter(|_| !sees_all).map(|privilege| lack(pve, path, privilege)))
 }
 
-fn lack(pve: &Reader, path: &str, privilege: &str) -> String {
+pub fn lack(pve: &Reader, path: &str, privilege: &str) -> String {
     let token = pve.token_id();
     format!("The token {token} lacks {privilege} on {path}. {}", grant_advice(token, path, privilege))
 }

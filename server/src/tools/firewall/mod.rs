@@ -147,7 +147,7 @@ impl Change for SetFirewallEnabled {
         if self.enable && is_master_switch && options["policy_in"] != "ACCEPT" {
             let effect = "the API and SSH answer only the local network, the `management` IP set and what rules accept";
             words = format!("{words}, after which {effect}");
-            pve.warn(format!("From now on {effect}."));
+            pve.warn(format!("With this firewall on, {effect}."));
         }
         let edit =
             Edit { key: "enable".into(), old: options["enable"].clone(), new: u8::from(self.enable).into() };

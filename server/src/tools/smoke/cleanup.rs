@@ -2,13 +2,11 @@
 
 use std::time::Duration;
 
-use futures::future::join_all;
-
 use crate::{
     engine::{Output, Wait},
     ids::text_id,
     tools::{
-        common::prelude::*,
+        common::{a_few_at_once, counted, prelude::*},
         pools::{Pool, smoke_pool},
         provision::DestroyResource,
     },
@@ -77,7 +75,7 @@ impl Change for CleanupSmokeResources {
 
     async fn plan(self, pve: &Reader) -> Result<Plan> {
         let members = Pool::read(pve, &self.pool).await?.members;
-        let matches: Vec<_> = join_all(members.iter().map(|member| self.judge(pve, member)))
+        let matches: Vec<_> = a_few_at_once(members.iter().map(|member| self.judge(pve, member)).collect())
             .await
             .into_iter()
             .flatten()
@@ -101,7 +99,7 @@ impl Change for CleanupSmokeResources {
         if self.dry_run {
             return Ok(Plan::new([], merged(reply, json!({ "targets": targets }))));
         }
-        let words = format!("Destroy {} guests of pool {}", doomed.len(), self.pool);
+        let words = format!("Destroy {} of pool {}", counted(doomed.len(), "guest"), self.pool);
         let group = (!branches.is_empty()).then(|| Step::group(branches, DESTROYED_AT_ONCE, words));
         let wait = Wait {
             timeout: Duration::from_secs(self.timeout_seconds),

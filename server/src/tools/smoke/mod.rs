@@ -2,8 +2,11 @@
 
 mod cleanup;
 
-use super::common::{DiskSize, prelude::*};
-use crate::pve::{PropertyString, attached_volumes, is_on};
+use super::{
+    common::{DiskSize, prelude::*},
+    network::agent_is_enabled,
+};
+use crate::pve::attached_volumes;
 pub use cleanup::CleanupSmokeResources;
 
 /// Checks that a VM is safe to clone for a smoke test: stopped, small, with an agent and no passthrough.
@@ -37,8 +40,7 @@ impl Query for ValidateQemuSmokeSource {
             keys.filter(|key| key.starts_with("hostpci") || key.starts_with("usb")).collect();
         unsafe_keys.sort_unstable();
         let has_raw_args = !config.text("args").is_empty();
-        let has_agent = config.flag("agent")
-            || PropertyString::parse(config.text("agent")).default_value(&["enabled"]).is_some_and(is_on);
+        let has_agent = agent_is_enabled(&config);
         let (disk_gb, most) = (disk_bytes(&config, &status) / f64::from(1 << 30), self.max_disk_gb);
         let is_running = status["status"] == "running";
 

@@ -1,12 +1,12 @@
 //! Erasing a volume. Proxmox does not ask whether a guest uses it, so this does.
 
 use super::users::{
-    Reference, file_content, is_attachable, is_same_volume, references_in, references_of_all,
+    Reference, has_same_backing, has_same_name, is_attachable, references_in, references_of_all,
 };
 use crate::{
     engine::Target,
     tools::{
-        common::{ContentFilter, GuestVolumes, definition_of, hidden_below, prelude::*},
+        common::{ContentFilter, GuestVolumes, hidden_below, prelude::*},
         snapshots::snapshot_names,
     },
 };
@@ -30,16 +30,16 @@ impl Change for DeleteVolume {
     async fn plan(self, pve: &Reader) -> Result<Plan> {
         let volid = self.volid()?;
         let (node, storage) = (self.node, self.storage);
-        let filter = ContentFilter { content: file_content(&volid), vmid: volid.owner() };
+        let filter = ContentFilter { content: volid.file_content(), vmid: volid.owner() };
         let listed: Vec<Value> = filter.read(pve, &node, &storage).await?;
         let is_it =
-            |row: &Value| row.text("volid").parse().is_ok_and(|listed| is_same_volume(&listed, &volid));
+            |row: &Value| row.text("volid").parse().is_ok_and(|listed| has_same_name(&listed, &volid));
         let row = listed.into_iter().find(is_it).unwrap_or_default();
 
         let mut blockers = Vec::new();
         if row.is_null() {
             // Proxmox would report that it had erased it.
-            let kind = if file_content(&volid) == Some("backup") {
+            let kind = if volid.file_content() == Some("backup") {
                 GuestVolumes::Backups
             } else {
                 GuestVolumes::Disks
@@ -53,9 +53,9 @@ impl Change for DeleteVolume {
                 }
             }));
         } else if is_attachable(&volid) {
-            blockers.extend(Search { pve, node: &node, volid: &volid }.why_it_must_stay().await?);
+            blockers.extend(Search::new(pve, &node, &volid).await?.why_it_must_stay().await?);
         }
-        let noun = if file_content(&volid) == Some("backup") { "backup" } else { "volume" };
+        let noun = if volid.file_content() == Some("backup") { "backup" } else { "volume" };
         let size = row.number("size").map(|bytes| format!(" ({:.2} GiB)", bytes / f64::from(1 << 30)));
         let endpoint = api!["nodes", node, "storage", storage, "content"].join_volume(&volid);
         let step = Step::delete(endpoint, format!("Erase {volid} on {node}"))
@@ -90,20 +90,28 @@ struct Search<'a> {
     pve: &'a Reader,
     node: &'a NodeName,
     volid: &'a Volid,
+    /// The volume's storage, and any other under whose id a config could name the same volume.
+    storages: Vec<Value>,
 }
 
-impl Search<'_> {
+impl<'a> Search<'a> {
+    async fn new(pve: &'a Reader, node: &'a NodeName, volid: &'a Volid) -> Result<Self> {
+        let mut storages = pve.rows(api!["storage"], &[]).await?;
+        let own = storages.iter().find(|row| row["storage"] == *volid.storage()).cloned();
+        let own =
+            own.ok_or_else(|| Error::blocked(format!("The storage of {volid} is no longer defined.")))?;
+        storages.retain(|row| has_same_backing(row, &own));
+        Ok(Self { pve, node, volid, storages })
+    }
+
     async fn why_it_must_stay(&self) -> Result<Option<Error>> {
-        let (pve, storage) = (self.pve, self.volid.storage());
-        let (definition, nodes, rows, unseen) = tokio::try_join!(
-            definition_of(pve, &storage),
-            pve.nodes(),
-            pve.guest_rows(),
-            hidden_below(pve, "/vms", &["VM.Audit"])
-        )?;
+        let pve = self.pve;
+        let (nodes, rows, unseen) =
+            tokio::try_join!(pve.nodes(), pve.guest_rows(), hidden_below(pve, "/vms", &["VM.Audit"]))?;
         // A folder or volume group may be one and the same on several nodes without being marked as shared.
-        let is_one_copy = definition.flag("shared")
-            || (self.is_disk() && !matches!(definition.text("type"), "zfspool" | "lvmthin"));
+        let is_one_copy = self.storages.iter().any(|row| {
+            row.flag("shared") || (self.is_disk() && !matches!(row.text("type"), "zfspool" | "lvmthin"))
+        });
         let reaches_it = |guest: &Guest| is_one_copy || guest.node == *self.node;
 
         let owner_row = rows.iter().find(|row| row.vmid() == self.volid.owner());
@@ -132,7 +140,7 @@ impl Search<'_> {
         let Some(doubt) = doubt else { return Ok(None) };
         let message = format!("It is not known whether a guest uses {}. {doubt}", self.volid);
         // An image can be fetched again, and a disk cannot.
-        if file_content(self.volid) == Some("iso") {
+        if self.volid.file_content() == Some("iso") {
             pve.warn(message);
             return Ok(None);
         }
@@ -140,7 +148,7 @@ impl Search<'_> {
     }
 
     fn is_disk(&self) -> bool {
-        file_content(self.volid).is_none()
+        self.volid.file_content().is_none()
     }
 
     /// Only its owner's snapshots can hold a disk that no config names any more.
@@ -171,7 +179,11 @@ impl Search<'_> {
     }
 
     fn use_among(&self, references: &[Reference], guest: &Guest, place: &str) -> Option<Error> {
-        let (key, _) = references.iter().find(|(_, volid)| is_same_volume(volid, self.volid))?;
+        let is_it = |volid: &Volid| {
+            has_same_name(volid, self.volid)
+                && self.storages.iter().any(|row| row["storage"] == *volid.storage())
+        };
+        let (key, volid) = references.iter().find(|(_, volid)| is_it(volid))?;
         let advice = match place.is_empty() {
             false => "Delete that snapshot first.",
             true if !self.is_disk() => "Take it out of the config first.",
@@ -181,7 +193,7 @@ impl Search<'_> {
             }
         };
         Some(
-            Error::blocked(format!("{guest} uses {} as {key}{place}. {advice}", self.volid))
+            Error::blocked(format!("{guest} uses {volid} as {key}{place}. {advice}"))
                 .with("vmid", guest.vmid),
         )
     }

@@ -1,16 +1,12 @@
 //! Which guests use which volumes. Proxmox keeps no record of it but their configs.
 
-use futures::{StreamExt, stream};
 use serde_json::Map;
 
 use crate::{
     engine::Node,
     pve::{PropertyString, attached_volumes},
-    tools::common::prelude::*,
+    tools::common::{a_few_at_once, prelude::*},
 };
-
-/// As many as the engine sends at once.
-const READ_AT_ONCE: usize = 8;
 
 /// A volume, and the key of the config that names it.
 pub type Reference = (String, Volid);
@@ -33,7 +29,7 @@ pub async fn references_of_all(
             (guest, found)
         });
     }
-    stream::iter(reads).buffered(READ_AT_ONCE).collect().await
+    a_few_at_once(reads).await
 }
 
 /// Those in force, and those that a pending change will bring.
@@ -56,20 +52,25 @@ pub fn references_in(config: &Value) -> Vec<Reference> {
     references
 }
 
-/// A linked clone's disk goes by two ids, with and without its base in front.
-pub fn is_same_volume(a: &Volid, b: &Volid) -> bool {
+/// Whether two volumes of one storage are the same. A linked clone's disk goes with and without its base in front.
+pub fn has_same_name(a: &Volid, b: &Volid) -> bool {
     let file = |volid: &Volid| volid.name().rsplit('/').next().map(str::to_owned);
-    a == b
-        || (a.storage() == b.storage() && a.owner().is_some() && a.owner() == b.owner() && file(a) == file(b))
+    a.name() == b.name()
+        || (a.file_content().is_none() && a.owner().is_some() && a.owner() == b.owner() && file(a) == file(b))
 }
 
-/// The content type of a file, which its id starts with. A guest's disk has none.
-pub fn file_content(volid: &Volid) -> Option<&'static str> {
-    let (folder, _) = volid.name().split_once('/')?;
-    ["backup", "iso", "vztmpl", "snippets", "import"].into_iter().find(|content| *content == folder)
+/// Whether two rows of `/storage` lead to the same folder, pool or volume group, and so list the same volumes.
+pub fn has_same_backing(a: &Value, b: &Value) -> bool {
+    const PLACE: [&str; 10] =
+        ["type", "server", "export", "share", "subdir", "vgname", "pool", "namespace", "monhost", "portal"];
+    // A share is mounted at a path of its own for each storage.
+    let folder = |row: &Value| {
+        matches!(row.text("type"), "dir" | "btrfs").then(|| row.text("path").trim_end_matches('/').to_owned())
+    };
+    PLACE.iter().all(|key| a[*key] == b[*key]) && folder(a) == folder(b)
 }
 
 /// Whether a guest's config can name it: a disk, an ISO image or a snippet.
 pub fn is_attachable(volid: &Volid) -> bool {
-    matches!(file_content(volid), None | Some("iso" | "snippets"))
+    matches!(volid.file_content(), None | Some("iso" | "snippets"))
 }
