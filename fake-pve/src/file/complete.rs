@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Mistake;
+use crate::schema::check_format;
 use crate::state::Cluster;
 use crate::state::access::{ROOT, Token};
 use crate::state::guest::{Kind, Power};
@@ -20,6 +21,7 @@ impl Cluster {
             self.now = Time::START;
         }
         self.complete_nodes()?;
+        self.check_storage()?;
         self.complete_guests()?;
         self.complete_volumes(before)?;
         self.complete_login()?;
@@ -40,6 +42,20 @@ impl Cluster {
         for node in self.nodes.values_mut() {
             node.booted.get_or_insert(self.now.plus(-21 * DAY));
             node.offline_since = (!node.is_online()).then(|| node.offline_since.unwrap_or(self.now));
+        }
+        Ok(())
+    }
+
+    /// Third parties add plugins, so of a type only the spelling can be checked.
+    fn check_storage(&self) -> Result<(), Mistake> {
+        for (id, storage) in &self.storage {
+            let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || matches!(c, '-' | '_');
+            if storage.plugin.is_empty() || !storage.plugin.chars().all(is_plain) {
+                let problem = "a storage needs a `type` as Proxmox writes it, such as dir or lvmthin";
+                return Err(Mistake::new(&["storage", id, "type"], problem.into()));
+            }
+            check_format("pve-storage-content-list", &storage.content)
+                .map_err(|problem| Mistake::new(&["storage", id, "content"], problem))?;
         }
         Ok(())
     }

@@ -11,6 +11,7 @@ use toml::de::{DeTable, DeValue};
 
 use crate::error::Error;
 use crate::state::Cluster;
+use crate::state::guest::{Kind, Vmid};
 
 /// The version of the file format.
 const FORMAT: u32 = 1;
@@ -46,7 +47,9 @@ impl Cluster {
     pub fn parse(text: &str, origin: &str) -> Result<Self, Error> {
         let table: toml::Table = text.parse().map_err(|error: toml::de::Error| {
             let line = line_at(text, error.span().map_or(0, |span| span.start));
-            Error::Cluster(format!("{origin}:{line}: {}", error.message()))
+            // Escaped, so that an invisible character shows.
+            let excerpt: String = text.lines().nth(line - 1).unwrap_or_default().chars().take(80).collect();
+            Error::Cluster(format!("{origin}:{line}: {}, in {excerpt:?}", error.message()))
         })?;
         Self::from_table(table)
             .map_err(|mistake| Error::Cluster(format!("{origin}:{}: {mistake}", mistake.line(text))))
@@ -89,6 +92,7 @@ impl Cluster {
     }
 
     fn merged(&self, overlay: toml::Table) -> Result<Self, Mistake> {
+        check_guest_keys(&overlay)?;
         let mut value = self.to_value();
         merge_into(&mut value, overlay.into());
         let mut merged: Self = serde_path_to_error::deserialize(value).map_err(|error| {
@@ -102,6 +106,18 @@ impl Cluster {
         merged.complete(self)?;
         Ok(merged)
     }
+}
+
+/// Serde would refuse such a key without naming it.
+fn check_guest_keys(overlay: &toml::Table) -> Result<(), Mistake> {
+    for kind in Kind::BOTH.map(Kind::name) {
+        let mut keys =
+            overlay.get(kind).and_then(toml::Value::as_table).into_iter().flat_map(|guests| guests.keys());
+        if let Some(key) = keys.find(|key| !key.parse::<Vmid>().is_ok_and(|vmid| vmid.to_string() == **key)) {
+            return Err(Mistake::new(&[kind, key], "a guest's key is its id, from 100 to 999999999".into()));
+        }
+    }
+    Ok(())
 }
 
 fn merge_into(target: &mut Value, overlay: toml::Value) {

@@ -100,7 +100,7 @@ impl<'de> Deserialize<'de> for Time {
     }
 }
 
-/// Bytes. Files may also write `32G`.
+/// Bytes. Files may also write `32G` or `32 GiB`; as in Proxmox, every unit is binary.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Size(pub u64);
 
@@ -136,7 +136,9 @@ impl fmt::Display for Size {
 impl<'de> Deserialize<'de> for Size {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         let Scalar(text) = Scalar::deserialize(input)?;
-        Self::parse(&text).ok_or_else(|| {
+        let compact = text.replace(' ', "").to_uppercase();
+        let short = compact.strip_suffix("IB").or(compact.strip_suffix('B')).unwrap_or(&compact);
+        Self::parse(short).ok_or_else(|| {
             D::Error::custom(format!("`{text}` is not a size; write bytes, or a value such as 32G"))
         })
     }
