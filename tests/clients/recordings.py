@@ -85,6 +85,9 @@ def replay(cassette: Path, tally: Tally) -> None:
             if "/tasks/" in path and "!" not in exchange["path"]:
                 # That task was started with a ticket; the emulator takes only tokens.
                 del our_data["tokenid"]
+            if "/cluster/resources" in path:
+                # A guest that the manager was moving had a figure missing, and here none is moved.
+                real_data = [row for row in real_data if row.get("hastate") != "migrate"]
             real[name] |= shapes(real_data)
             ours[name] |= shapes(our_data)
     for name, wanted in real.items():

@@ -57,10 +57,12 @@ fn resources(state: &mut State, call: &Call) -> ApiResult {
         }));
     }
     if wanted("node") {
-        let nodes = state.nodes.iter().rev();
-        rows.extend(
-            nodes.map(|(name, node)| joined(node_row(state, who, name, node), row! { "cgroup-mode": 2 })),
-        );
+        rows.extend(state.nodes.iter().rev().map(|(name, node)| {
+            // The HA manager keeps a state of the nodes once it has something to manage.
+            let ha =
+                (!state.ha.resources.is_empty()).then(|| if node.is_online() { "online" } else { "unknown" });
+            joined(node_row(state, who, name, node), row! { "cgroup-mode": 2, "hastate": ha })
+        }));
     }
     if wanted("storage") {
         let visible =
