@@ -40,7 +40,7 @@ impl State {
         self.spawn(worker.locking(at.vmid, "migrate"), move |state, log| {
             let stamp = state.now.format("%Y-%m-%d %H:%M:%S");
             log.line(format!("{stamp} starting migration of {at} to node '{}'", plan.target));
-            if let Err(cause) = state.move_guest(&at, &plan) {
+            if let Err(cause) = state.move_guest(&at, &plan, log) {
                 log.line(format!("{stamp} ERROR: migration aborted (duration 00:00:01): {cause}"));
                 return Err(ApiError::failed("migration aborted"));
             }
@@ -75,8 +75,9 @@ impl State {
         }
     }
 
-    fn move_guest(&mut self, at: &GuestRef, plan: &Migration) -> ApiResult<()> {
+    fn move_guest(&mut self, at: &GuestRef, plan: &Migration, log: &mut Log) -> ApiResult<()> {
         self.check_migration(at, plan)?;
+        self.check_local_disks(at, plan, log)?;
         let arrived = GuestRef { node: plan.target.clone(), ..at.clone() };
         let job = self.replication_of(at.vmid).find(|(_, job)| job.target == plan.target);
         let job = job.map(|(id, _)| id.clone());
@@ -132,15 +133,26 @@ impl State {
         for disk in guest.volumes().values().filter(|disk| self.is_shared(&disk.volume)) {
             self.active_storage(&plan.target, Volid(&disk.volume).storage())?;
         }
-        for disk in self.local_disks(guest) {
-            self.check_local_disk(at, plan, &disk)
-                .map_err(|cause| cause.prefixed(&format!("can't migrate local disk '{}': ", disk.volume)))?;
-        }
         if live {
             let mut nics = guest.config.clone();
             nics.retain(|key, _| key_stem(key) == "net");
             self.check_hardware(&GuestRef { node: plan.target.clone(), ..at.clone() }, &nics)?;
         }
+        Ok(())
+    }
+
+    /// What is wrong with a disk is logged without the word ERROR, and the error only points to the log.
+    fn check_local_disks(&self, at: &GuestRef, plan: &Migration, log: &mut Log) -> ApiResult<()> {
+        let (stamp, noun) = (self.now.format("%Y-%m-%d %H:%M:%S"), at.kind.pick("disk", "volume"));
+        let mut movable = true;
+        for disk in self.local_disks(self.guest(at)?) {
+            if let Err(cause) = self.check_local_disk(at, plan, &disk) {
+                log.line(format!("{stamp} can't migrate local {noun} '{}': {cause}", disk.volume));
+                movable = false;
+            }
+        }
+        let context = at.kind.pick("Problem found while scanning volumes - ", "");
+        ensure!(movable, "{context}can't migrate {} - check log", at.kind.label());
         Ok(())
     }
 

@@ -151,8 +151,7 @@ impl Reader {
         let causes = task_log::causes(&log);
         let mut error =
             Error::new(Kind::TaskFailed, format!("The {} task failed: {exit_status}", upid.task_type));
-        if let Some(cause) = causes.iter().find(|line| line.contains("ERROR") && !line.contains(&exit_status))
-        {
+        if let Some(cause) = task_log::main_cause(&causes, &exit_status) {
             error = error.adding(format!("Its log says: {cause}"));
         }
         let keys = report.in_full(upid);

@@ -42,6 +42,15 @@ pub fn causes(log: &[String]) -> Vec<String> {
     if errors.is_empty() { shortened(log.iter().skip(log.len().saturating_sub(5))) } else { errors }
 }
 
+/// The one of `causes` that adds most to the exit status.
+pub fn main_cause<'a>(causes: &'a [String], exit_status: &str) -> Option<&'a String> {
+    let mut errors = causes.iter().filter(|line| line.contains("ERROR") && !line.ends_with(exit_status));
+    let error = errors.next()?;
+    // A migration logs what is wrong with a disk as a plain line, and its error only points there.
+    let pointed_to = || causes.iter().find(|line| line.contains("can't migrate local"));
+    error.ends_with("check log").then(pointed_to).flatten().or(Some(error))
+}
+
 pub fn warnings(log: &[String]) -> Vec<String> {
     shortened(log.iter().filter(|line| line.contains("WARN:")))
 }

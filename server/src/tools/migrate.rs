@@ -35,21 +35,29 @@ impl Change for MigrateResource {
         let target = self.target;
         let may_run =
             self.online == Some(true) || (guest.kind == GuestKind::Lxc && self.restart == Some(true));
+        let copies_disks = guest.kind == GuestKind::Qemu && self.with_local_disks == Some(true);
+        if status["ha"].flag("managed") && (self.targetstorage.is_some() || self.bwlimit.is_some()) {
+            pve.warn("The HA manager moves this guest, and ignores `targetstorage` and `bwlimit`.");
+        }
         let endpoint = guest
             .at(&["migrate"])
             .with("target", &target)
             .with_flag(guest.kind.pick("online", "restart"), may_run)
-            .with_flag(
-                "with-local-disks",
-                guest.kind == GuestKind::Qemu && self.with_local_disks == Some(true),
-            )
+            .with_flag("with-local-disks", copies_disks)
             .with(guest.kind.pick("targetstorage", "target-storage"), self.targetstorage)
             .with("bwlimit", self.bwlimit);
         let obstacle = if guest.node == target {
             Some(format!("{guest} is already there."))
+        } else if status["status"] != "running" {
+            None
+        } else if !may_run {
+            Some(format!("{guest} is running: pass `online: true`, or stop it."))
         } else {
-            (status["status"] == "running" && !may_run)
-                .then(|| format!("{guest} is running: pass `online: true`, or stop it."))
+            // The HA manager copies disks unasked.
+            let leaves_disks =
+                guest.kind == GuestKind::Qemu && !copies_disks && !status["ha"].flag("managed");
+            (leaves_disks && runs_from_local_disk(pve, &guest).await)
+                .then(|| format!("{guest} runs from a local disk: pass `with_local_disks: true`."))
         };
         let step = Step::post(endpoint, format!("Migrate {guest} to {target}"))
             .until(guest.vmid, Goal::OnNode(target.clone()));
@@ -57,4 +65,11 @@ impl Change for MigrateResource {
             .blocked_by(guest.lock_in(&status, &[]))
             .foreseeing(obstacle))
     }
+}
+
+/// Proxmox would accept the request, and only its task would fail. This is advice, so a failed read gives none.
+async fn runs_from_local_disk(pve: &Reader, vm: &Guest) -> bool {
+    let preconditions = pve.get(vm.at(&["migrate"])).await.unwrap_or_default();
+    let mut disks = preconditions["local_disks"].as_array().into_iter().flatten();
+    disks.any(|disk| !disk.flag("cdrom") && !disk.flag("is_unused"))
 }

@@ -50,6 +50,9 @@ impl Change for StopResource {
 
     async fn plan(self, pve: &Reader) -> Result<Plan> {
         let (guest, status) = pve.guest(self.vmid).await?;
+        if status["ha"].flag("managed") {
+            pve.warn("The HA manager stops this guest, and cuts its power if the shutdown times out.");
+        }
         let paused =
             (status["qmpstatus"] == "paused").then(|| format!("{guest} is paused; resume it first."));
         Ok(on_running(&guest, &status, shut_down(&guest, self.timeout_seconds)).foreseeing(paused))
