@@ -34,7 +34,8 @@ pub fn failed_backups(log: &[String]) -> BTreeMap<Vmid, String> {
 pub fn causes(log: &[String]) -> Vec<String> {
     let is_error = |line: &&String| {
         let line = line.to_ascii_lowercase();
-        let is_summary = line.starts_with("task error") || line.contains("finished with errors");
+        let is_summary = line.starts_with("task error")
+            || ["finished with errors", "info: failed at "].iter().any(|words| line.contains(words));
         !is_summary
             && ["error", "failed", "unable to", "can't", "cannot"].iter().any(|word| line.contains(word))
     };

@@ -12,18 +12,17 @@ use std::time::Duration;
 use super::common::prelude::*;
 use crate::ids::{SnapshotName, Tag};
 
-/// Starts, shuts down, reboots, snapshots, backs up or migrates the guests that match all of vmids, tag, pool and
-/// node (give one or more). Skips templates, protected guests and those already so; goes on past a failure; never
-/// hard-stops. migrate with node drains it; running containers restart.
+/// One action on the guests that match all given of vmids, tag, pool and node. Skips templates, protected guests
+/// and those already so; goes on past a failure; never hard-stops. migrate with node drains it; running containers
+/// restart.
 #[derive(Deserialize, JsonSchema)]
 pub struct BulkAction {
     action: Action,
-    /// Guest ids.
     vmids: Option<Vec<Vmid>>,
     tag: Option<Tag>,
     pool: Option<PoolId>,
     node: Option<NodeName>,
-    /// Refuse a larger match. Default 25.
+    /// Refuse a larger match.
     #[serde(default = "twenty_five")]
     #[schemars(range(min = 1, max = 10_000))]
     max_guests: usize,
@@ -41,10 +40,10 @@ pub struct BulkAction {
     /// Seconds a guest may take.
     #[schemars(range(min = 1, max = 3600))]
     shutdown_timeout: Option<u32>,
-    /// Default true. False only submits a backup or migration.
+    /// False only submits a backup or migration.
     #[serde(default = "yes")]
     wait: bool,
-    /// Seconds a task, default 120.
+    /// Seconds a task.
     #[serde(default = "two_minutes")]
     #[schemars(range(min = 1, max = 3600))]
     wait_timeout: u64,

@@ -14,11 +14,10 @@ pub use archive::{Archive, Cover};
 const PATIENCE: Duration = Duration::from_secs(50);
 const MOST_BLIND_SPOTS: usize = 10;
 
-/// The guests whose newest backup, on any node or storage, is missing or too old, and whether a job covers them.
-/// `unknown` means that none recent was seen, but a storage is down or hidden.
+/// The guests whose newest backup anywhere is missing or too old, and whether a job covers them. `unknown`: a
+/// storage is down or hidden.
 #[derive(Deserialize, JsonSchema)]
 pub struct BackupCoverage {
-    /// Default 7.
     #[serde(default = "a_week")]
     #[schemars(range(min = 0, max = 36_500))]
     max_age_days: f64,
@@ -50,6 +49,9 @@ impl Query for BackupCoverage {
             .map(|row| (archive.cover(row, now, self.max_age_days), archive.newest(row), row))
             .collect();
         judged.sort_by_key(|(cover, newest, _)| (*cover, newest.map(|backup| backup.time)));
+        if judged.is_empty() {
+            pve.warn("No guest matches, so no backup was checked.");
+        }
         let having = |wanted| {
             judged.iter().filter(|(cover, ..)| *cover == wanted).map(|(.., row)| *row).collect::<Vec<_>>()
         };

@@ -14,19 +14,17 @@ use super::common::prelude::*;
 use survey::Survey;
 
 /// Is anything wrong? Checks quorum, nodes, storage, disks, services, certificates, failed tasks, HA, replication,
-/// Ceph, locks, onboot guests, backups and snapshots. Findings come worst first, with evidence and a next step;
-/// `not_checked` lists what it could not see.
+/// Ceph, locks, onboot guests, backups and snapshots. Worst first, with next steps; `not_checked` is what it could
+/// not see.
 #[derive(Deserialize, JsonSchema)]
 pub struct Health {
-    /// Default 7.
     #[serde(default = "super::coverage::a_week")]
     #[schemars(range(min = 0, max = 36_500))]
     backup_max_age_days: f64,
-    /// For the onboot and snapshot checks. Default 100.
+    /// For the onboot and snapshot checks.
     #[serde(default = "hundred")]
     #[schemars(range(max = 10_000))]
     max_guests: usize,
-    /// Default 25.
     #[serde(default = "twenty_five")]
     #[schemars(range(min = 1, max = 600))]
     timeout_seconds: u64,

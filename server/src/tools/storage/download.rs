@@ -2,6 +2,9 @@
 
 use crate::tools::common::{ContentFilter, prelude::*};
 
+const MISNAMED: &str =
+    "End `filename` in the image's format: .qcow2, .raw or .vmdk. Ubuntu's .img cloud images are qcow2.";
+
 #[derive(Clone, Copy, Deserialize, serde::Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 enum Downloadable {
@@ -70,7 +73,9 @@ impl Change for DownloadUrl {
             .with("verify-certificates", self.verify_certificates);
         let words = format!("Download {volid} to {node} from {}", url.host_str().unwrap_or_default());
         let reply = json!({ "node": node, "storage": storage, "content": content, "filename": filename, "volid": volid });
+        let is_misnamed = content == "import" && filename.ends_with(".img");
         Ok(Plan::new([Step::post(endpoint, words).needing_task()], reply)
+            .foreseeing(is_misnamed.then(|| MISNAMED.to_owned()))
             .foreseeing(is_in_the_way.then(|| format!("{volid} exists already, so the download fails."))))
     }
 }

@@ -8,18 +8,30 @@ use crate::{
     tools::common::prelude::*,
 };
 
-/// The inventory's storage rows, by node and storage.
-pub struct Storages(BTreeMap<(String, String), Value>);
+/// Where volumes can lie, and where their replicas do.
+pub struct Storages {
+    /// The inventory's rows, by node and storage.
+    rows: BTreeMap<(String, String), Value>,
+    replica_nodes: BTreeMap<Vmid, Vec<String>>,
+}
 
 impl Storages {
     pub async fn read(pve: &Reader) -> Result<Self> {
-        let rows = pve.rows(api!["cluster", "resources"].with("type", "storage"), &[]).await?;
+        let (rows, jobs) = tokio::try_join!(
+            pve.rows(api!["cluster", "resources"].with("type", "storage"), &[]),
+            pve.rows(api!["cluster", "replication"], &["target"]),
+        )?;
         let keyed = |row: Value| ((row.text("node").to_owned(), row.text("storage").to_owned()), row);
-        Ok(Self(rows.into_iter().map(keyed).collect()))
+        let mut replica_nodes: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for job in jobs {
+            let Some(vmid) = job.integer("guest").and_then(|vmid| vmid.try_into().ok()) else { continue };
+            replica_nodes.entry(vmid).or_default().push(job.text("target").to_owned());
+        }
+        Ok(Self { rows: rows.into_iter().map(keyed).collect(), replica_nodes })
     }
 
     fn row(&self, node: &str, volume: &AttachedVolume) -> Option<&Value> {
-        self.0.get(&(node.to_owned(), volume.volid.storage().to_string()))
+        self.rows.get(&(node.to_owned(), volume.volid.storage().to_string()))
     }
 }
 
@@ -45,8 +57,12 @@ pub async fn open_nodes(
     let mut local = volumes.iter().filter(|(storage, volume)| {
         !storage.flag("shared") && !volume.options.get("shared").is_some_and(crate::pve::is_on)
     });
+    let replicas = storages.replica_nodes.get(&guest.vmid).filter(|_| moves_live(member));
     let tie = tied_to_host(member, &config, &preconditions).or_else(|| {
-        local.find_map(|(storage, volume)| unmovable(member, &config, storage, volume, copies_disks))
+        local.find_map(|(storage, volume)| {
+            unmovable(member, volume, copies_disks)
+                .or_else(|| held_by_snapshots(member, &config, storage, volume, replicas.is_some()))
+        })
     });
     if let Some(reason) = tie {
         return Err(reason);
@@ -58,7 +74,13 @@ pub async fn open_nodes(
         };
         let absent = volumes.iter().map(|(_, volume)| volume).find(is_absent);
         let lack = absent.map(|volume| format!("storage {} is not available", volume.volid.storage()));
-        match lack.or_else(|| refusal(&preconditions["not_allowed_nodes"][&**target])) {
+        let elsewhere = replicas.filter(|nodes| !nodes.iter().any(|node| *node == **target)).map(|nodes| {
+            format!(
+                "it has no replica, and a replicated VM that runs can move only to {}",
+                nodes.join(" or ")
+            )
+        });
+        match lack.or(elsewhere).or_else(|| refusal(&preconditions["not_allowed_nodes"][&**target])) {
             Some(lack) => drop(lacks.insert(lack)),
             None => open.push(target.clone()),
         }
@@ -73,8 +95,8 @@ pub async fn open_nodes(
 fn tied_to_host(member: &Member, config: &Value, preconditions: &Value) -> Option<String> {
     let mut devices = texts(&preconditions["local_resources"]);
     if member.is_running {
-        let moves_live = |key: &&str| preconditions["mapped-resource-info"][*key].flag("live-migration");
-        devices.extend(texts(&preconditions["mapped-resources"]).into_iter().filter(|key| !moves_live(key)));
+        let is_portable = |key: &&str| preconditions["mapped-resource-info"][*key].flag("live-migration");
+        devices.extend(texts(&preconditions["mapped-resources"]).into_iter().filter(|key| !is_portable(key)));
     }
     if !devices.is_empty() {
         return Some(format!("it uses devices of its node ({}).", devices.join(", ")));
@@ -88,29 +110,51 @@ fn tied_to_host(member: &Member, config: &Value, preconditions: &Value) -> Optio
     Some(format!("{bound} mounts a path of its node."))
 }
 
+fn moves_live(member: &Member) -> bool {
+    member.is_running && member.guest.kind == GuestKind::Qemu
+}
+
 /// For a volume on a storage that is not shared.
-fn unmovable(
-    member: &Member,
-    config: &Value,
-    storage: &Value,
-    volume: &AttachedVolume,
-    copies_disks: bool,
-) -> Option<String> {
+fn unmovable(member: &Member, volume: &AttachedVolume, copies_disks: bool) -> Option<String> {
     let (key, id) = (&volume.key, volume.volid.storage());
-    if volume.options.get("media") == Some("cdrom") {
+    if is_cdrom(volume) {
         let is_rebuilt = volume.volid.contains("cloudinit");
         return (!is_rebuilt)
             .then(|| format!("{key} holds an ISO image from the local storage {id}; eject it."));
     }
-    let moves_live = member.is_running && member.guest.kind == GuestKind::Qemu;
-    if moves_live && !copies_disks {
-        return Some(format!("it runs from the local storage {id}, and `with_local_disks` is false."));
+    // A linked clone's volume has its base's name in front of its own.
+    let parents = volume.volid.rsplit_once('/').map_or("", |(parents, _)| parents);
+    if parents.split([':', '/']).skip(1).any(|name| name.starts_with("base")) {
+        return Some(format!("it is a linked clone on the local storage {id}."));
     }
-    // A running VM's snapshots can follow only by replication, which needs ZFS.
-    let carries_snapshots = storage["plugintype"] == "zfspool"
-        || (!moves_live && (storage["plugintype"] == "btrfs" || volume.volid.ends_with(".qcow2")));
-    (config.get("parent").is_some() && !key.starts_with("unused") && !carries_snapshots)
-        .then(|| format!("it has snapshots on the local storage {id}, which Proxmox cannot move."))
+    (moves_live(member) && !copies_disks)
+        .then(|| format!("it runs from the local storage {id}, and `with_local_disks` is false."))
+}
+
+/// For a volume on a storage that is not shared. A running VM's snapshots can follow only by replication.
+fn held_by_snapshots(
+    member: &Member,
+    config: &Value,
+    storage: &Value,
+    volume: &AttachedVolume,
+    is_replicated: bool,
+) -> Option<String> {
+    let has_snapshots =
+        config.get("parent").is_some() && !volume.key.starts_with("unused") && !is_cdrom(volume);
+    let is_portable =
+        ["zfspool", "btrfs"].contains(&storage.text("plugintype")) || volume.volid.ends_with(".qcow2");
+    let when = match is_portable {
+        false => "",
+        true if moves_live(member) && !is_replicated => " while it runs",
+        true => return None,
+    };
+    let id = volume.volid.storage();
+    has_snapshots
+        .then(|| format!("it has snapshots on the local storage {id}, which Proxmox cannot move{when}."))
+}
+
+fn is_cdrom(volume: &AttachedVolume) -> bool {
+    volume.options.get("media") == Some("cdrom")
 }
 
 /// From a node's entry in the preconditions, which Proxmox leaves empty for a node with no fault.
