@@ -8,6 +8,7 @@ mod controls;
 mod every_tool;
 mod gate;
 mod guests;
+mod jobs;
 mod listing;
 mod load;
 mod parsers;
