@@ -27,11 +27,17 @@ pub struct Options {
     #[arg(long, value_name = "LIST")]
     protect: Vec<String>,
     /// Ask the person at the client before these calls: off, destructive or write [PROXMOX_APPROVAL]
-    #[arg(long, value_name = "LEVEL", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    #[arg(long, value_name = "LEVEL", value_parser = not_blank)]
     approval: Option<String>,
     /// Record every gated call in this file [PROXMOX_AUDIT_LOG]
-    #[arg(long, value_name = "FILE", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    #[arg(long, value_name = "FILE", value_parser = not_blank)]
     audit_log: Option<String>,
+}
+
+/// A blank value counts as unset, and would lift the variable's restriction.
+fn not_blank(text: &str) -> Result<String, &'static str> {
+    let is_blank = text.chars().all(|c| c.is_whitespace() || matches!(c, '"' | '\''));
+    if is_blank { Err("it is blank") } else { Ok(text.to_owned()) }
 }
 
 /// An engine, and the emulator that it talks to under `--demo`.
@@ -91,6 +97,7 @@ impl Options {
     /// Also starts the log.
     pub async fn surroundings(&self) -> Result<Surroundings, ConfigError> {
         let vars = self.vars();
+        config::check_names(config::Vars(&vars))?;
         let logger = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false);
         let logger = logger.with_max_level(tracing::Level::DEBUG).finish();
         let ours =

@@ -56,6 +56,27 @@ impl Controls {
     }
 }
 
+/// A misspelt name would leave its control off, with nothing to show for it.
+pub fn check_names(vars: Vars) -> Result<(), ConfigError> {
+    const CONTROLS: [&str; 6] =
+        ["READ_ONLY", "TOOLSETS", "DISABLE_TOOLS", "PROTECT", "APPROVAL", "AUDIT_LOG"];
+    let letters = |name: &str| name.to_ascii_uppercase().replace(['_', '-', ' '], "").replacen("MCP", "", 1);
+    let unset =
+        CONTROLS.iter().map(|name| format!("PROXMOX_{name}")).filter(|name| !vars.0.contains_key(name));
+    for control in unset {
+        let meant = letters(&control);
+        let resembles =
+            |typed: String| typed.starts_with(&meant) || strsim::osa_distance(&typed, &meant) <= 2;
+        if let Some(name) = vars.0.keys().find(|name| vars.get(name).is_some() && resembles(letters(name))) {
+            let problem = format!(
+                "no such setting; did you mean {control}? If it is another program's, set {control} too, if only to \"\""
+            );
+            return Err(ConfigError::new(name, problem));
+        }
+    }
+    Ok(())
+}
+
 fn tool_name(item: &str) -> Result<&'static str, ConfigError> {
     let name = format!("proxmox_{}", item.to_ascii_lowercase().trim_start_matches("proxmox_"));
     let names: Vec<_> = tools::ALL.iter().map(|tool| (tool.name, tool.name)).collect();
@@ -68,12 +89,14 @@ fn protect_rule(item: &str) -> Result<ProtectRule, ConfigError> {
         Some((kind, pool)) if kind.eq_ignore_ascii_case("pool") => pool.parse().ok().map(ProtectRule::Pool),
         _ => {
             let (first, last) = item.split_once('-').unwrap_or((item, item));
+            // No guest has an id below 100, but 1-199 is a natural way to write the first hundred.
+            let first = if first.parse::<u32>().is_ok_and(|id| id < 100) { "100" } else { first };
             let bounds = first.parse::<Vmid>().ok().zip(last.parse::<Vmid>().ok());
             bounds.filter(|(first, last)| first <= last).map(|(first, last)| ProtectRule::Ids(first..=last))
         }
     };
     rule.ok_or_else(|| {
-        let forms = "a VMID (100), a rising range (200-299), tag:NAME, pool:NAME";
+        let forms = "a VMID (100 or more), a rising range (200-299), tag:NAME, pool:NAME";
         ConfigError::new("PROXMOX_PROTECT", format!("{} is not one of: {forms}", quoted(item)))
     })
 }

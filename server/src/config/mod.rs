@@ -8,7 +8,7 @@ mod vars;
 use std::{collections::BTreeMap, time::Duration};
 
 pub use connection::{Connection, Fingerprint, Trust};
-pub use controls::{Controls, ProtectRule};
+pub use controls::{Controls, ProtectRule, check_names};
 pub use ssh::{HostKeyFiles, SSH_PORT, Ssh, SshAddress, SshLogin, VmLogin};
 pub use vars::{ConfigError, Vars, read_text};
 

@@ -114,7 +114,13 @@ pub fn choose<T: Copy>(name: &str, value: &str, choices: &[(&str, T)]) -> Result
     let chosen = choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(value));
     chosen.map(|(_, meaning)| *meaning).ok_or_else(|| {
         let words: Vec<_> = choices.iter().map(|(word, _)| *word).collect();
-        ConfigError::new(name, format!("{} is not one of: {}", quoted(value), words.join(", ")))
+        let distance = |word: &str| strsim::osa_distance(word, &value.to_lowercase());
+        let nearest = words
+            .iter()
+            .filter(|word| word.len() > 3 && distance(word) <= 2)
+            .min_by_key(|word| distance(word));
+        let guess = nearest.map(|word| format!(" (did you mean {word}?)")).unwrap_or_default();
+        ConfigError::new(name, format!("{}{guess} is not one of: {}", quoted(value), words.join(", ")))
     })
 }
 

@@ -55,7 +55,10 @@ impl AuditLog {
 fn open(path: &Path) -> io::Result<File> {
     let file = OpenOptions::new().read(true).append(true).create(true).mode(OWNER_ONLY).open(path)?;
     let metadata = file.metadata()?;
-    if metadata.is_file() && metadata.permissions().mode() & 0o777 != OWNER_ONLY {
+    if !metadata.is_file() {
+        return Err(io::Error::other("it is not a regular file, so a record cannot be flushed to disk"));
+    }
+    if metadata.permissions().mode() & 0o777 != OWNER_ONLY {
         file.set_permissions(Permissions::from_mode(OWNER_ONLY))?;
     }
     Ok(file)

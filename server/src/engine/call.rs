@@ -125,7 +125,7 @@ impl<'a> Call<'a> {
             return Ok(None);
         };
         Ok(Some(Question {
-            text: preview::for_a_person(self.tool.name, tier, &self.mask.masked(steps), &plan.left_out),
+            text: preview::for_a_person(self.tool.name, tier, &self.mask.masked(steps), plan),
             ticket,
         }))
     }

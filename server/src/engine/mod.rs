@@ -48,6 +48,7 @@ pub use http::{Answer, Endpoint, Param};
 pub use inspector::{Inspector, ReadCall};
 pub use locator::FreeVmid;
 pub use plan::{Edit, Goal, Output, Plan, Step, Target};
+pub use preview::plan_in_words;
 pub use protection::Shield;
 pub use reader::{Node, Reader};
 pub use tool::{Change, Query, Tool};

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use serde_json::{Map, Value, json};
 
-use super::{Reader, Tier, arguments::Arguments, capped_to_fit, gate, protection, tool::Prepared};
+use super::{Plan, Reader, Tier, arguments::Arguments, capped_to_fit, gate, protection, tool::Prepared};
 use crate::{
     error::{Error, Kind, Result},
     pve::Row,
@@ -99,14 +99,21 @@ fn items_under<'a>(object: &'a mut Value, key: &str) -> impl Iterator<Item = &'a
 }
 
 /// The text of an approval question, from a plan's description.
-pub(super) fn for_a_person(tool: &str, tier: Tier, steps: &Value, left_out: &[Value]) -> String {
+pub(super) fn for_a_person(tool: &str, tier: Tier, steps: &Value, plan: &Plan) -> String {
     let kind = if tier == Tier::Destructive { "a DESTRUCTIVE change" } else { "a change" };
-    let mut text = format!("The agent asks for {kind} ({tool}):\n");
+    let steps = plan_in_words(steps, &plan.left_out);
+    let doubts: String =
+        plan.obstacles.iter().map(|obstacle| format!("It may fail: {}\n", visible(obstacle))).collect();
+    format!("The agent asks for {kind} ({tool}):\n{steps}{doubts}Accept to carry it out.")
+}
+
+pub fn plan_in_words(steps: &Value, left_out: &[Value]) -> String {
+    let mut text = String::new();
     write_steps(&mut text, steps, 0);
     for guests in left_out {
         let _ = writeln!(text, "Left out, {}: {}", guests["vmids"], visible(guests.text("reason")));
     }
-    text + "Accept to carry it out."
+    text
 }
 
 fn write_steps(text: &mut String, steps: &Value, depth: usize) {

@@ -81,6 +81,15 @@ impl Reader {
         Ok(Shield { reader: self, hidden_pool: None })
     }
 
+    /// The tag and pool rules that match no guest. A range may well be there to keep ids free.
+    pub async fn idle_protect_rules(&self) -> Result<Vec<String>> {
+        let mut rules = Vec::from_iter(&self.engine.controls.protect);
+        rules.retain(|rule| !matches!(rule, ProtectRule::Ids(_)));
+        let rows = if rules.is_empty() { Vec::new() } else { self.guest_rows().await? };
+        rules.retain(|rule| !rows.iter().any(|row| covers(rule, row)));
+        Ok(rules.iter().map(ToString::to_string).collect())
+    }
+
     /// The end of a protected range that holds `vmid`.
     pub(super) fn protected_ids_end(&self, vmid: Vmid) -> Option<Vmid> {
         self.engine.controls.protect.iter().find_map(|rule| match rule {
@@ -94,12 +103,7 @@ impl Shield<'_> {
     /// Fails if the guest in this row of `/cluster/resources` is protected, or could be.
     pub fn check(&self, row: &Value) -> Result<()> {
         let Some(vmid) = row.vmid() else { return Ok(()) };
-        let matches = |rule: &&ProtectRule| match rule {
-            ProtectRule::Ids(_) => covers_id(rule, vmid),
-            ProtectRule::Tag(tag) => row.lists("tags", tag),
-            ProtectRule::Pool(pool) => pool.contains(row.text("pool")),
-        };
-        match (self.reader.engine.controls.protect.iter().find(matches), &self.hidden_pool) {
+        match (self.reader.engine.controls.protect.iter().find(|rule| covers(rule, row)), &self.hidden_pool) {
             (Some(rule), _) => Err(protected(vmid, rule)),
             (None, Some(path)) if row.text("pool").is_empty() => {
                 Err(self.unsure(&format!("guest {vmid}"), path, "Pool.Audit"))
@@ -115,6 +119,14 @@ impl Shield<'_> {
             grant_advice(self.reader.token_id(), path, privilege)
         );
         Error::new(Kind::Protected, message)
+    }
+}
+
+fn covers(rule: &ProtectRule, row: &Value) -> bool {
+    match rule {
+        ProtectRule::Ids(_) => row.vmid().is_some_and(|vmid| covers_id(rule, vmid)),
+        ProtectRule::Tag(tag) => row.lists("tags", tag),
+        ProtectRule::Pool(pool) => pool.contains(row.text("pool")),
     }
 }
 

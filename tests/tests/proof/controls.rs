@@ -84,6 +84,10 @@ async fn a_disabled_tool_is_not_reached_through_another() -> Result<()> {
         ("proxmox_migrate_resource", bulk("migrate", json!({ "target": "pve1" }))),
         ("proxmox_destroy_resource", Call::example("proxmox_cleanup_smoke_resources")),
         (
+            "proxmox_delete_volume",
+            Call::new("proxmox_update_vm_config", json!({ "vmid": 102, "unset": ["unused0"] })),
+        ),
+        (
             "proxmox_force_stop_resource",
             Call::new("proxmox_destroy_resource", json!({ "vmid": 104, "force": true })),
         ),
@@ -157,6 +161,7 @@ async fn the_indirect_ways_to_a_protected_guest_are_closed() -> Result<()> {
         ),
         ("proxmox_node_power", json!({ "node": "pve2", "command": "shutdown" })),
         ("proxmox_set_firewall_enabled", json!({ "scope": "guest", "vmid": 100, "enable": true })),
+        ("proxmox_set_acl", json!({ "path": "/", "roles": "Administrator", "userid": "ops@pve!ci" })),
         ("proxmox_read_file", json!({ "vmid": 100, "path": "/etc/hostname" })),
     ];
     for_each(ways.map(|(tool, args)| Call::new(tool, args).confirmed()), async |call| {

@@ -119,6 +119,31 @@ async fn a_plan_in_flight_finishes_when_the_client_goes_away() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_blank_flag_does_not_lift_a_control() -> Result<()> {
+    for flag in ["--toolsets", "--disable-tools", "--protect", "--approval", "--audit-log"] {
+        for blank in ["", " ", "''"] {
+            let mut command = server(&BTreeMap::new());
+            let output = command.args(["--demo", flag, blank]).stdin(Stdio::null()).output().await?;
+            assert_eq!(output.status.code(), Some(2), "{flag} {blank:?}");
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_variables_of_other_programs_do_not_stop_start_up() -> Result<()> {
+    let others = [
+        ("PROXMOX_USERNAME", "me"),
+        ("PROXMOX_TOKEN", "x"),
+        ("PROXMOX_PROJECT", "x"),
+        ("PROXMOX_PROTECT", ""),
+    ];
+    let output = server(&BTreeMap::new()).arg("--demo").envs(others).stdin(Stdio::null()).output().await?;
+    assert_eq!((output.status.code(), output.stderr), (Some(0), Vec::new()));
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_slow_call_does_not_hold_up_the_next() -> Result<()> {
     let rig = Rig::homelab(&[]).await?;
     rig.pve.inject(fault(json!({ "on": "GET /nodes/pve2/**", "do": "hang" })));
@@ -149,6 +174,14 @@ async fn bad_configuration_exits_2_and_names_the_variable_and_its_form() -> Resu
         ("PROXMOX_DISABLE_TOOLS", "proxmox_destroy", "proxmox_destroy_resource"),
         ("PROXMOX_PROTECT", "100,tags:prod", "tag:NAME"),
         ("PROXMOX_PROTECT", "299-200", "rising range"),
+        ("PROXMOX_PROTECT", "50", "100 or more"),
+        ("PROXMOX_DISABLE_TOOLS", "proxmox_exce", "did you mean proxmox_exec?"),
+        ("PROXMOX_READONLY", "1", "did you mean PROXMOX_READ_ONLY?"),
+        ("proxmox_read_only", "1", "PROXMOX_READ_ONLY"),
+        ("PROXMOX_MCP_TOOLSET", "core", "PROXMOX_TOOLSETS"),
+        ("PROXMOX_DISABLED_TOOLS", "proxmox_exec", "PROXMOX_DISABLE_TOOLS"),
+        ("PROXMOX_PROTECTED_VMS", "100", "PROXMOX_PROTECT?"),
+        ("PROXMOX_AUDIT_LOG", "/dev/null", "regular file"),
         ("PROXMOX_APPROVAL", "writes", "destructive"),
         ("PROXMOX_AUDIT_LOG", "/no/such/folder/audit.jsonl", "cannot write"),
     ];

@@ -10,7 +10,7 @@ mod size;
 mod text;
 mod wording;
 
-pub use content::{ContentFilter, Holding, definition_of};
+pub use content::{ContentFilter, Holding, definition_of, with_sizes};
 pub use filter::{GuestFilter, doubt_offline_guests, require_node};
 pub use free_form::FreeForm;
 pub use list::{List, joined};

@@ -7,7 +7,10 @@ use crate::{
     engine::{Edit, Param, Target},
     ids::{ConfigKey, Digest, TagList},
     pve::{attached_volumes, is_on},
-    tools::common::{FreeForm, prelude::*},
+    tools::{
+        common::{FreeForm, prelude::*, with_sizes},
+        storage::DeleteVolume,
+    },
 };
 
 #[derive(Deserialize, JsonSchema)]
@@ -113,7 +116,7 @@ impl ConfigEdit {
         if !dropped.is_empty() {
             reply["dropped"] = json!(dropped);
         }
-        let steps = [self.step(&guest, &config), Step::observe(guest.at(&["pending"]))];
+        let steps = [self.step(pve, &guest, &config).await, Step::observe(guest.at(&["pending"]))];
         let plan = Plan::replying(steps, move |outputs| {
             // Left out when the read failed, since an empty list would say that all is in force.
             if let Some(rows) = outputs.last().and_then(|output| output.data.as_array()) {
@@ -127,7 +130,7 @@ impl ConfigEdit {
         Ok(plan.blocked_by(guest.lock_in(&config, &[])))
     }
 
-    fn step(&self, guest: &Guest, config: &Value) -> Step {
+    async fn step(&self, pve: &Reader, guest: &Guest, config: &Value) -> Step {
         let endpoint =
             self.set.iter().fold(guest.at(&["config"]), |endpoint, (key, value)| endpoint.with(key, value));
         let endpoint = endpoint
@@ -144,9 +147,12 @@ impl ConfigEdit {
         erased
             .retain(|volume| holds_last_reference(&volume.key) && self.keys().any(|key| *key == volume.key));
         let keys: Vec<_> = self.keys().map(String::as_str).collect();
-        Step::put(endpoint, format!("Change {} of {guest}", keys.join(", ")))
+        let mut step = Step::put(endpoint, format!("Change {} of {guest}", keys.join(", ")))
             .editing(edits)
-            .touching(erased.iter().filter_map(|volume| volume.volid.owner()).map(Target::Guest))
-            .erasing(erased.iter().map(ToString::to_string))
+            .touching(erased.iter().filter_map(|volume| volume.volid.owner()).map(Target::Guest));
+        if erased.iter().any(|volume| volume.key.starts_with("unused")) {
+            step = step.standing_for(DeleteVolume::NAME);
+        }
+        step.erasing(with_sizes(pve, guest, erased).await)
     }
 }

@@ -2,7 +2,11 @@
 
 use crate::{
     pve::attached_volumes,
-    tools::{common::prelude::*, power, snapshots::snapshot_names},
+    tools::{
+        common::{prelude::*, with_sizes},
+        power,
+        snapshots::snapshot_names,
+    },
 };
 
 /// Erases a guest with its disks and snapshots. Its backups stay.
@@ -82,8 +86,9 @@ impl Contents {
         )?;
         let own_volumes =
             attached_volumes(&config).into_iter().filter(|volume| volume.volid.owner() == Some(guest.vmid));
-        let erased = own_volumes
-            .map(|volume| volume.to_string())
+        let erased = with_sizes(pve, guest, own_volumes.collect())
+            .await
+            .into_iter()
             .chain(snapshots.iter().map(|name| format!("snapshot {name}")));
         let protected = config
             .flag("protection")
