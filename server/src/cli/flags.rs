@@ -10,7 +10,13 @@ pub fn of(tool: &Tool) -> Vec<Arg> {
     let schema = tool.input_schema();
     let required = schema.get("required").and_then(Value::as_array);
     let is_required = |name: &str| required.is_some_and(|names| names.iter().any(|listed| listed == name));
-    properties(&schema).map(|(name, property)| flag(name, property).required(is_required(name))).collect()
+    let flags = properties(&schema).map(|(name, property)| flag(name, property).required(is_required(name)));
+    let adapt = |flag: Arg| match (tool.name, flag.get_id().as_str()) {
+        // Its default of 50 lines is for a model's context.
+        ("proxmox_get_task_log", "limit") => flag.help("Only this many lines, at most 500."),
+        _ => flag,
+    };
+    flags.map(adapt).collect()
 }
 
 pub fn arguments(tool: &Tool, given: &ArgMatches) -> Map<String, Value> {

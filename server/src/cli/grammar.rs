@@ -14,6 +14,7 @@ use super::{
     output::{self, Failure},
     recipe::Recipe,
     session, short_name, shortcuts, tool_named,
+    view::table,
 };
 use crate::{
     engine::{ReadCall, Tier},
@@ -26,7 +27,7 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 const AFTER_HELP: &str = "\
 Settings come from PROXMOX_URL, PROXMOX_TOKEN_ID and PROXMOX_TOKEN_SECRET.
-Start with `doctor`, or try `--demo status`.
+Start with `doctor`, or try `--demo status`. `COMMAND --help` lists a command's flags.
 
 Exit codes: 0 fine; 1 a failed call, or trouble found by status, health or doctor; 2 wrong usage.";
 
@@ -41,7 +42,7 @@ pub fn command(name: &'static str) -> Command {
         // So that the word after a bare `--demo` can be a command.
         .subcommand_precedence_over_arg(true)
         .args(global_flags());
-    shortcuts::add_to(root).subcommands([
+    let root = shortcuts::add_to(root).subcommands([
         call(),
         Command::new("doctor").about("Check the set-up, and say how to mend it"),
         Recipe::augment_args(Command::new("token-recipe")),
@@ -51,7 +52,26 @@ pub fn command(name: &'static str) -> Command {
             .about("Run the MCP server, as proxmox-mcp does")
             .long_about(None),
         completions(),
-    ])
+    ]);
+    let commands = table::aligned(root.get_subcommands().flat_map(|command| help_rows("", command)));
+    root.help_template(format!(
+        "{{about}}\n\n{{usage-heading}} {{usage}}\n\nCommands:\n{commands}\nOptions:\n{{options}}{{after-help}}"
+    ))
+}
+
+/// Whole commands with their operands, where clap would list only each one's first word.
+fn help_rows(before: &str, command: &Command) -> Vec<Vec<String>> {
+    let words = format!("{before}{command}");
+    if command.has_subcommands() && command.get_subcommand_value_name().is_none() {
+        return command.get_subcommands().flat_map(|inner| help_rows(&format!("{words} "), inner)).collect();
+    }
+    let operands = command.get_positionals().filter_map(|operand| {
+        let name = operand.get_value_names()?.first()?;
+        Some(if operand.is_required_set() { format!(" {name}") } else { format!(" [{name}]") })
+    });
+    let operands: String =
+        operands.chain(command.get_subcommand_value_name().map(|name| format!(" {name}"))).collect();
+    vec![vec![format!("  {words}{operands}"), command.get_about().unwrap_or_default().to_string()]]
 }
 
 fn global_flags() -> impl Iterator<Item = Arg> {
@@ -69,7 +89,8 @@ fn call() -> Command {
     let reads = tools::ALL.iter().filter(|tool| tool.least_tier() == Tier::Read).map(|tool| {
         let description = tool.description();
         let summary = description.split_inclusive(". ").next().unwrap_or_default().trim_end().to_owned();
-        let command = Command::new(short_name(tool)).alias(tool.name).display_order(0);
+        let with_dashes = short_name(tool).contains('_').then(|| short_name(tool).replace('_', "-"));
+        let command = Command::new(short_name(tool)).alias(tool.name).aliases(with_dashes).display_order(0);
         command.about(summary).long_about(description).args(flags::of(tool))
     });
     let call = group("call").about("Call any tool that only reads").subcommand_value_name("TOOL");

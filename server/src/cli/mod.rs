@@ -81,7 +81,8 @@ async fn show(
     arguments: Map<String, Value>,
     given: &ArgMatches,
 ) -> Result<Value, Failure> {
-    let call = ReadCall::new(tool, arguments).map_err(|cause| Failure::usage(&cause))?;
+    let call = ReadCall::new(tool, arguments)
+        .map_err(|cause| Failure::usage(&cause.message.trim_start_matches(&format!("{}: ", tool.name))))?;
     let session = Session::open(&session::options(given)).await?;
     let result = session.call(call).await.map_err(Failure::Reply)?;
     if given.get_flag("json") {
@@ -98,6 +99,7 @@ fn short_name(tool: &Tool) -> &'static str {
 }
 
 fn tool_named(name: &str) -> Result<&'static Tool, Failure> {
-    let tool = crate::tools::ALL.iter().find(|tool| tool.name == name || short_name(tool) == name);
+    let tool =
+        crate::tools::ALL.iter().find(|tool| tool.name == name || short_name(tool) == name.replace('-', "_"));
     tool.ok_or_else(|| Failure::usage(&format!("there is no tool {name}")))
 }

@@ -8,6 +8,7 @@ use std::{
 
 use serde_json::Value;
 
+use super::shortcuts::in_commands;
 use crate::{config::ConfigError, error::Error, pve::Row};
 
 pub enum Failure {
@@ -29,7 +30,7 @@ impl Failure {
         match &self {
             Self::Usage(text) => note(text),
             Self::Reply(error) if as_json => note(&json_text(error)),
-            Self::Reply(error) => note(&format!("error: {}", one_line(error.text("error")))),
+            Self::Reply(error) => note(&format!("error: {}", one_line(&in_commands(error.text("error"))))),
         }
         ExitCode::from(if matches!(self, Self::Usage(_)) { 2 } else { 1 })
     }
@@ -43,7 +44,9 @@ impl From<Error> for Failure {
 
 impl From<ConfigError> for Failure {
     fn from(mistake: ConfigError) -> Self {
-        Self::other("CONFIG_INVALID", format!("{mistake}. `proxmoxctl doctor` helps with the set-up."))
+        let advice =
+            if mistake.variable == "--demo" { "" } else { " `proxmoxctl doctor` helps with the set-up." };
+        Self::other("CONFIG_INVALID", format!("{mistake}.{advice}"))
     }
 }
 

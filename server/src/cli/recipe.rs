@@ -13,6 +13,7 @@ use crate::{config::connection::is_token_id, engine::api, launch::Options};
 /// Print the pveum commands that make a least-privilege token
 #[derive(Args)]
 pub struct Recipe {
+    /// How much the token may do
     #[arg(ignore_case = true)]
     level: Level,
     /// The major version of Proxmox VE [default: the configured cluster's, or else 9]

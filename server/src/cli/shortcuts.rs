@@ -35,7 +35,8 @@ const ALL: &[Shortcut] = &[
     new("snapshots list", "list_snapshots", "A guest's snapshots").of("vmid"),
     new("guest-network", "guest_network", "A guest's addresses").of("vmid"),
     new("next-vmid", "next_vmid", "A free VMID"),
-    new("pool-resources", "list_pool_resources", "A pool's members").of("pool"),
+    new("pool-resources", "list_pool_resources", "A pool's members; by default those of mcp-smoke")
+        .of("pool"),
     new("storage list", "list_storage", "Each storage's use"),
     new("storage content", "list_storage_content", "A storage's volumes").of("storage"),
     new("backups list", "list_backups", "Backup archives"),
@@ -68,6 +69,19 @@ fn rows<'a>(result: &'a Value, key: &str) -> impl Iterator<Item = &'a Value> {
 
 pub fn find(words: &str) -> Option<&'static Shortcut> {
     ALL.iter().find(|shortcut| shortcut.words == words)
+}
+
+/// Advice that was written for a model, with each tool that has a command here replaced by that command.
+pub fn in_commands(advice: &str) -> String {
+    let is_of_name = |c: char| c.is_ascii_alphanumeric() || c == '_';
+    let pieces = advice.split_inclusive(|c| !is_of_name(c)).map(|piece| {
+        let (word, rest) = piece.split_at(piece.trim_end_matches(|c| !is_of_name(c)).len());
+        match ALL.iter().find(|shortcut| word.strip_prefix("proxmox_") == Some(shortcut.tool)) {
+            Some(shortcut) => format!("`proxmoxctl {}`{rest}", shortcut.words),
+            None => piece.to_owned(),
+        }
+    });
+    pieces.collect()
 }
 
 pub fn add_to(root: Command) -> Command {

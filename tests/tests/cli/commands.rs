@@ -70,7 +70,7 @@ async fn call_reaches_every_tool_of_tier_1() {
         assert!(!shown.out.trim().is_empty(), "{call}");
     }
     assert_only_read(&pve);
-    run(&Vars::new(), "call list_vms --help")
+    run(&Vars::new(), "call list-vms --help")
         .await
         .exits(0)
         .says("--status <STATUS>")
@@ -128,7 +128,7 @@ async fn a_warning_of_health_is_no_failure() {
 async fn help_version_and_completions_need_no_settings() {
     let none = &Vars::new();
     for line in ["", "help", "--help", "-h"] {
-        run(none, line).await.exits(0).says("Usage:").says("doctor");
+        run(none, line).await.exits(0).says("Usage:").says("storage content STORAGE").says("call TOOL");
     }
     for line in ["--version", "-v"] {
         assert_eq!(run(none, line).await.exits(0).out.trim(), env!("CARGO_PKG_VERSION"));
@@ -181,6 +181,37 @@ async fn a_long_list_is_never_paged_unasked() {
 }
 
 #[tokio::test]
+async fn a_long_log_is_shown_whole() {
+    let lines = Value::from_iter((1..=1200).map(|number| format!("line {number}")));
+    let pve = serve("homelab", &format!("tasks.'{BACKUP}'.log = {lines}")).await;
+    let result = run(&pve.env(), &format!("task log {BACKUP} --json")).await.exits(0).json();
+    assert_eq!((&result["lines"][1199]["t"], &result["next_start"]), (&lines[1199], &Value::Null));
+    let rest = run(&pve.env(), &format!("task log {BACKUP} --start 1000")).await.exits(0);
+    assert_eq!((rest.out.lines().next(), &*rest.err), (Some("line 1001"), ""));
+    run(&pve.env(), &format!("task log {BACKUP} --limit 2")).await.exits(0).says("--start 2");
+}
+
+#[tokio::test]
+async fn advice_names_commands_and_json_keeps_the_tools() {
+    let pve = serve("degraded", "").await;
+    run(&pve.env(), "vm config 200").await.exits(1).says("Use `proxmoxctl container config`.");
+    run(&pve.env(), "vm config 200 --json").await.exits(1).says("proxmox_get_container_config");
+    run(&pve.env(), "health").await.says("`proxmoxctl storage content` shows").says("proxmox_move_disk");
+}
+
+#[tokio::test]
+async fn a_preview_reads_as_an_approval_question_does() {
+    let pve = serve("homelab", "").await;
+    run(&pve.env(), r#"call preview --tool destroy_resource --arguments '{"vmid": 102}'"#)
+        .await
+        .exits(0)
+        .says("is tier 3, and needs confirm, destructive, PROXMOX_ENABLE_DESTRUCTIVE.")
+        .says("ERASES snapshot clean DELETE /nodes/pve1/qemu/102")
+        .says("BLOCKED The call is destructive");
+    assert_only_read(&pve);
+}
+
+#[tokio::test]
 async fn a_closed_pipe_is_no_error() {
     let pve = serve("homelab", &many_vms()).await;
     // Each prints more than a pipe holds, so its write fails however late the pipe is closed.
@@ -203,8 +234,18 @@ async fn text_from_the_cluster_cannot_control_a_terminal() {
     );
     let pve = serve("homelab", &overlay).await;
     let log = format!("task log {BACKUP}");
-    let lines =
-        ["vms list", "vm config 100", "recent-tasks", &log, "call list_pools", "health", "doctor", "record"];
+    let preview = r#"call preview --tool destroy_resource --arguments '{"vmid": 100}'"#;
+    let lines = [
+        "vms list",
+        "vm config 100",
+        "recent-tasks",
+        &log,
+        "call list_pools",
+        "health",
+        "doctor",
+        "record",
+        preview,
+    ];
     for line in lines.iter().flat_map(|line| [line.to_string(), format!("{line} --json")]) {
         let shown = run(&pve.env(), &line).await.says("é");
         let control =

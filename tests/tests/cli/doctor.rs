@@ -91,6 +91,8 @@ async fn each_mistake_in_the_settings_is_found_by_its_check() {
         assert_eq!(statuses(&vars, 1).await, found, "{name}");
         assert!(!run(&vars, "doctor").await.says(name).out.contains(&vars["PROXMOX_TOKEN_SECRET"]));
     }
+    let wrong = vars(&pve, &[("PROXMOX_TOKEN_SECRET", "a-wrong-secret")]);
+    run(&wrong, "doctor").await.says("does not accept the token root@pam!mcp. Fix: Check PROXMOX_TOKEN_ID");
     let insecure = vars(&pve, &[("PROXMOX_CA_FILE", ""), ("PROXMOX_TLS_INSECURE", "1")]);
     assert_eq!(statuses(&insecure, 0).await, "tls warning");
 }
@@ -120,4 +122,13 @@ async fn toolsets_follow_the_tokens_privileges() {
     };
     assert_eq!(["power", "snapshots", "provision", "config"].map(allowed), ["all", "part", "part", "none"]);
     run(&pve.env(), "doctor").await.says("(needs VM.Snapshot)").says("only some paths have VM.Migrate");
+}
+
+#[tokio::test]
+async fn a_rule_that_protects_no_guest_is_pointed_out() {
+    let pve = serve("homelab", "").await;
+    assert_eq!(statuses(&vars(&pve, &[("PROXMOX_PROTECT", "1-99999,500,tag:PROD,pool:lab")]), 0).await, "");
+    let mistyped = vars(&pve, &[("PROXMOX_PROTECT", "tag:prod,tag:prdo,pool:Lab")]);
+    assert_eq!(statuses(&mistyped, 0).await, "settings warning");
+    run(&mistyped, "doctor").await.says("PROXMOX_PROTECT, tag:prdo, pool:Lab matches no guest");
 }

@@ -141,7 +141,7 @@ async fn with_no_cluster_the_version_is_a_flag() {
 async fn a_token_id_stays_one_word_of_the_shell() {
     let (pve, id) = (serve("homelab", "").await, "o'brien&$(id)@pve!lap.top");
     let line = format!("token-recipe read --token-id {}", shlex::try_quote(id).unwrap());
-    let script = run(&pve.env(), &line).await.exits(0).says("'$(id)'").out;
+    let script = run(&pve.env(), &line).await.exits(0).says("'$(id)@pve'").out;
     assert_eq!(apply(&pve, &script).await.0, id);
     for id in ["mcp@pve", "-h@pve!mcp", "a@pve,root@pam!mcp", "'a b@pve!mcp'"] {
         run(&pve.env(), &format!("token-recipe read --token-id={id}")).await.exits(2).says("user@realm!name");

@@ -130,6 +130,7 @@ async fn a_recording_holds_no_secret() {
         qemu.100.pending.cipassword = "hush3"
         qemu.100.snapshots.before-upgrade.config = { args = "-spice port=1,password=hush4" }
         lxc.200.config."lxc.environment" = "DATABASE=hush5"
+        lxc.200.config."lxc.mount.entry" = "//nas/share mnt cifs user=me,password=hush14 0 0"
         storage.pbs.options = { password = "hush6", encryption-key = "hush7" }
         options.http_proxy = "http://me:hush8@proxy.example:3128"
         nodes.pve1.subscription = { status = "active", key = "hush9" }

@@ -48,10 +48,13 @@ async fn examine(report: &mut Report, vars: Vars<'_>) -> Option<()> {
     let inspector = inspector.map_err(|mistake| report.set(Check::Settings, stops_start_up(mistake))).ok()?;
     let pve = inspector.reader().ok().filter(|_| is_reached)?;
     let version = pve.get(api!["version"]).await;
-    let version = version.inspect_err(|error| report.set(Check::Token, error.into())).ok()?;
+    let version = version.inspect_err(|error| report.set(Check::Token, refused(error, &pve))).ok()?;
     report.set(Check::Token, Finding::ok(format!("Proxmox accepts {}.", pve.token_id())));
     report.set(Check::Version, judge_version(&version));
     report.set(Check::Quorum, quorum(&pve).await);
+    if let Some(finding) = idle_protection(&pve).await {
+        report.set(Check::Settings, finding);
+    }
     match toolsets::check(&pve, Major::nearest(&version).0).await {
         Ok((finding, allowances)) => {
             report.set(Check::Privileges, finding);
@@ -91,6 +94,18 @@ async fn reach(report: &mut Report, vars: Vars<'_>) -> Option<()> {
         None => report.set(Check::Url, (&error).into()),
     }
     None
+}
+
+fn refused(error: &Error, pve: &Reader) -> Finding {
+    if error.kind != Kind::Http(401) {
+        return error.into();
+    }
+    Finding::new(Status::Failed, format!("Proxmox does not accept the token {}.", pve.token_id()))
+        .fix(
+            "Check PROXMOX_TOKEN_ID and PROXMOX_TOKEN_SECRET. Under Datacenter > Permissions, check that the",
+        )
+        .fix("token and its user are enabled and have not expired. A lost secret cannot be shown again:")
+        .fix(FIRST_TOKEN)
 }
 
 fn untrusted(error: &Error) -> Option<Finding> {
@@ -133,6 +148,20 @@ async fn settle(report: &mut Report, vars: Vars<'_>) -> Result<Inspector, Config
 fn stops_start_up(mistake: ConfigError) -> Finding {
     let fix = format!("Correct {} or leave it out: the server does not start with it.", mistake.variable);
     Finding::from(mistake).fix(fix)
+}
+
+/// The server starts without a connection, so only here can a mistyped tag or pool be noticed.
+async fn idle_protection(pve: &Reader) -> Option<Finding> {
+    let idle = pve.idle_protect_rules().await.ok().filter(|rules| !rules.is_empty())?.join(", ");
+    let finding = Finding::new(
+        Status::Warning,
+        format!("In PROXMOX_PROTECT, {idle} matches no guest that the token sees."),
+    );
+    Some(
+        finding.fix(
+            "Compare its spelling with the tags and pools in `proxmoxctl vms list` and `containers list`.",
+        ),
+    )
 }
 
 fn judge_version(version: &Value) -> Finding {

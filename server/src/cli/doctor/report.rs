@@ -118,10 +118,16 @@ impl Report {
                 text += &format!("{:<13}{:<5}{}\n", "", if index == 0 { "Fix:" } else { "" }, one_line(line));
             }
         }
-        if !self.toolsets.is_empty() {
+        let (whole, limited): (Vec<_>, Vec<_>) = self.toolsets.iter().partition(|toolset| toolset.is_whole());
+        if !limited.is_empty() {
             let heading = ["TOOLSET", "ALLOWED", "THE TOKEN CANNOT"].map(String::from).to_vec();
-            let rows = self.toolsets.iter().flat_map(Allowance::rows);
+            let rows = limited.iter().copied().flat_map(Allowance::rows);
             text += &format!("\n{}", table::aligned(std::iter::once(heading).chain(rows)));
+        }
+        if !whole.is_empty() {
+            let names: Vec<_> = whole.iter().map(|allowance| allowance.toolset).collect();
+            let names = if limited.is_empty() { "every toolset".to_owned() } else { names.join(", ") };
+            text += &format!("\nThe token allows all of {names}.\n");
         }
         text += if self.is_fine() {
             "\nReady. Give your MCP client the same PROXMOX_* variables; `proxmox-mcp` in a terminal shows how.\n"

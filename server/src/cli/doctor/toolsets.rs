@@ -15,7 +15,7 @@ use crate::{
 
 #[derive(Serialize)]
 pub struct Allowance {
-    toolset: &'static str,
+    pub toolset: &'static str,
     /// `all`, `part` or `none`.
     allowed: &'static str,
     cannot: Vec<Lack>,
@@ -84,6 +84,10 @@ impl Held {
 }
 
 impl Allowance {
+    pub fn is_whole(&self) -> bool {
+        self.cannot.is_empty()
+    }
+
     pub fn rows(&self) -> Vec<Vec<String>> {
         let mut lacks = self.cannot.iter().map(|lack| {
             let (scope, verb) =

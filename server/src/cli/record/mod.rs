@@ -25,6 +25,9 @@ use crate::{
 };
 use source::{CLUSTER, Part, Source, each};
 
+/// A large cluster takes minutes, which must not look like a hang.
+const GUESTS_BETWEEN_NOTES: usize = 250;
+
 /// Proxmox leaves these out of its lists, with no error, unless the token has one of the sets of privileges.
 const FILTERED: [(&str, &[&[&str]]); 7] = [
     ("some or all guests", &[&["VM.Audit"]]),
@@ -90,11 +93,16 @@ async fn record(source: &Source<'_>) -> Result<Value> {
         file["nodes"][&*node.name] = nodes::node(source, node, member).await;
     }
     let guests: Vec<_> = guest_rows.iter().filter_map(|row| Some((Guest::from_row(row)?, row))).collect();
-    let entries = each(guests.iter().map(|(guest, row)| {
-        guests::guest(source, guest, row, nodes.iter().any(|node| node.online && node.name == guest.node))
-    }));
-    for ((guest, _), entry) in guests.iter().zip(entries.await) {
-        file[guest.kind.api_name()][guest.vmid.to_string()] = entry;
+    for (index, batch) in guests.chunks(GUESTS_BETWEEN_NOTES).enumerate() {
+        if guests.len() > GUESTS_BETWEEN_NOTES {
+            output::note(&format!("read {} of {} guests", index * GUESTS_BETWEEN_NOTES, guests.len()));
+        }
+        let entries = each(batch.iter().map(|(guest, row)| {
+            guests::guest(source, guest, row, nodes.iter().any(|node| node.online && node.name == guest.node))
+        }));
+        for ((guest, _), entry) in batch.iter().zip(entries.await) {
+            file[guest.kind.api_name()][guest.vmid.to_string()] = entry;
+        }
     }
     (file["storage"], file["volumes"]) =
         storage::storages(source, &nodes, &resources("storage").await?).await;

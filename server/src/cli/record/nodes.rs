@@ -24,8 +24,9 @@ pub async fn node(source: &Source<'_>, Node { name, online, row }: &Node, member
     if !online {
         source.note(Part("disks, services, volumes and task logs", name), "the node is offline");
         node["status"] = "offline".into();
-        // Its last report is believed for five minutes, and this one has expired.
-        node["offline_since"] = json!(row["maxcpu"].is_null().then_some(source.now - 3600));
+        // Failing HA's word, a guess: a node's last report is believed for five minutes.
+        let expired = row["maxcpu"].is_null().then_some(source.now - 3600);
+        node["offline_since"] = json!(last_seen_by_ha(source, name).await.or(expired));
         return node;
     }
     let at = |below: &[&str]| below.iter().fold(api!["nodes", name], |path, segment| path.join(segment));
@@ -47,6 +48,14 @@ pub async fn node(source: &Source<'_>, Node { name, online, row }: &Node, member
     node["subscription"] = settings(&subscription, "key signature serverid");
     node["firewall"] = firewall(source, name, at(&[])).await;
     node
+}
+
+async fn last_seen_by_ha(source: &Source<'_>, node: &str) -> Option<i64> {
+    let entries = source.try_get(api!["cluster", "ha", "status", "current"]).await.ok()?;
+    moment(
+        entries.as_array()?.iter().find(|entry| entry["type"] == "lrm" && entry["node"] == node)?,
+        "timestamp",
+    )
 }
 
 pub async fn tasks(source: &Source<'_>, nodes: &[Node]) -> Value {

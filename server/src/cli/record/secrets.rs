@@ -6,8 +6,19 @@ use regex_lite::Regex;
 use serde_json::Value;
 
 /// Ids are left alone: a storage named `secret` has volumes such as `secret:backup/...`.
-const FREE_TEXT: [&str; 9] =
-    ["args", "comment", "description", "error", "exitstatus", "http_proxy", "log", "notes", "options"];
+const FREE_TEXT: [&str; 11] = [
+    "args",
+    "comment",
+    "description",
+    "error",
+    "exitstatus",
+    "http_proxy",
+    "log",
+    "notes",
+    "notes-template",
+    "options",
+    "script",
+];
 
 /// Each match is replaced by its first group and stars.
 const PATTERNS: [&str; 4] = [
@@ -27,7 +38,9 @@ pub fn remove(value: &mut Value, key: &str) {
             let names = text.split('\0').map(|variable| variable.split('=').next().unwrap_or_default());
             *text = names.map(|name| format!("{name}=***")).collect::<Vec<_>>().join("\0");
         }
-        Value::String(text) if FREE_TEXT.contains(&key) => *text = without_secrets(text),
+        Value::String(text) if FREE_TEXT.contains(&key) || key.starts_with("lxc.") => {
+            *text = without_secrets(text)
+        }
         _ => {}
     }
 }

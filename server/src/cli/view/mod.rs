@@ -5,8 +5,8 @@ mod units;
 
 use serde_json::{Value, json};
 
-use super::output::one_line;
-use crate::pve::Row;
+use super::{output::one_line, shortcuts::in_commands};
+use crate::{engine::plan_in_words, pve::Row};
 
 /// Keys that are about the listing itself. Those that matter to a person are among the [`notes`].
 const BOOKKEEPING: [&str; 7] = ["count", "total", "next_offset", "next_start", "paged", "warnings", "note"];
@@ -31,6 +31,10 @@ const COLUMNS: &[(&str, &str, &str)] = &[
     ("list_updates", "updates", "Package OldVersion Version Title"),
     ("list_firewall_rules", "rules", "pos enable type action macro proto source sport dest dport comment"),
     ("recent_tasks", "tasks", "starttime status upid"),
+    ("ha_status", "entries", "id node state status"),
+    ("list_acl", "acl", "path type ugid roleid propagate"),
+    ("list_roles", "roles", "roleid special privs"),
+    ("list_replication", "jobs", "id source target schedule last_sync next_sync fail_count error"),
     ("cluster_log", "entries", "time node user tag msg"),
     ("audit_permissions", "paths", "path privilege_count has_all_required missing_required"),
 ];
@@ -41,7 +45,10 @@ pub fn render(tool: &str, result: &Value) -> String {
     match tool {
         "next_vmid" => units::plain(&result["vmid"]),
         "get_task_log" => items(result, "lines").iter().map(|line| format!("{}\n", log_line(line))).collect(),
+        "status" => document(tool, &json!({ "version": result["version"], "nodes": result["nodes"] })),
         "health" => health(result),
+        "backup_coverage" => coverage(result),
+        "preview" => preview(result),
         "list_storage" => document(tool, &json!({ "nodes": storage_rows(result) })),
         "recent_tasks" => document(tool, result) + &explanations(items(result, "tasks")),
         "resource_usage" => usage(result),
@@ -52,8 +59,8 @@ pub fn render(tool: &str, result: &Value) -> String {
 /// What goes to stderr beside the tables.
 pub fn notes(result: &Value) -> Vec<String> {
     let warnings = items(result, "warnings").iter().chain(items(result, "not_seen"));
-    let warnings = warnings.map(|warning| format!("warning: {}", units::plain(warning)));
-    let note = result["note"].as_str().map(|note| format!("note: {}", one_line(note)));
+    let warnings = warnings.map(|warning| format!("warning: {}", in_commands(&units::plain(warning))));
+    let note = result["note"].as_str().map(|note| format!("note: {}", one_line(&in_commands(note))));
     let more = [("next_offset", "--offset"), ("next_start", "--start")].map(|(key, flag)| {
         result.integer(key).map(|next| format!("note: there is more; go on with {flag} {next}"))
     });
@@ -76,14 +83,24 @@ fn document(tool: &str, result: &Value) -> String {
     let parts: Vec<_> =
         parts.into_iter().filter(|(key, _)| chosen.is_empty() || columns(key).is_some()).collect();
     let sections = parts.iter().map(|(key, value)| match value.as_array() {
-        Some(rows) if rows.is_empty() => format!("No {}.\n", one_line(key).replace('_', " ")),
+        Some(rows) if rows.is_empty() => format!("No {}.\n", noun(key)),
         _ => {
-            let title = if parts.len() > 1 { format!("{}:\n", one_line(key)) } else { String::new() };
+            let title = if parts.len() > 1 { format!("{}:\n", noun(key)) } else { String::new() };
             title + &section(key, value, columns(key))
         }
     });
     let all = std::iter::once(table::pairs(facts, units::human)).chain(sections);
     all.filter(|text| !text.is_empty()).collect::<Vec<_>>().join("\n")
+}
+
+fn noun(key: &str) -> String {
+    match key {
+        "ipv4" => "IPv4 addresses".to_owned(),
+        "content" => "volumes".to_owned(),
+        "vms" => "VMs".to_owned(),
+        "vm_isos" => "ISO images".to_owned(),
+        _ => one_line(key).replace('_', " "),
+    }
 }
 
 fn section(key: &str, value: &Value, columns: Option<&str>) -> String {
@@ -132,6 +149,31 @@ fn usage(result: &Value) -> String {
     document("resource_usage", &shown)
 }
 
+fn coverage(result: &Value) -> String {
+    let summary = format!("{}\n", units::plain(&result["summary"]));
+    match items(result, "guests") {
+        [] => summary,
+        guests => summary + "\n" + &document("backup_coverage", &json!({ "guests": guests })),
+    }
+}
+
+/// The steps as an approval question shows them, and what stands before a real call.
+fn preview(result: &Value) -> String {
+    let needs =
+        result["needs"].as_object().into_iter().flatten().filter(|(_, is_needed)| **is_needed == true);
+    let needs: Value = needs.map(|(name, _)| name.as_str()).collect();
+    let needs = if needs == json!([]) { "nothing".to_owned() } else { units::plain(&needs) };
+    let steps = plan_in_words(&result["steps"], items(result, "left_out"));
+    let blockers = items(result, "blockers").iter();
+    let blockers: String =
+        blockers.map(|blocker| format!("BLOCKED {}\n", units::plain(&blocker["error"]))).collect();
+    let heading =
+        format!("This call of {} is tier {}, and needs {needs}.\n", result.text("tool"), result["tier"]);
+    let steps =
+        if steps.is_empty() && blockers.is_empty() { "It would send nothing.\n".to_owned() } else { steps };
+    [heading, steps, blockers].into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n")
+}
+
 fn health(result: &Value) -> String {
     let mut text = String::new();
     for finding in items(result, "findings") {
@@ -144,7 +186,7 @@ fn health(result: &Value) -> String {
         if let Some(omitted) = finding.integer("omitted") {
             text += &format!("{:10}and {omitted} more\n", "");
         }
-        text += &format!("{:10}Next: {next_step}\n\n", "");
+        text += &format!("{:10}Next: {}\n\n", "", in_commands(&next_step));
     }
     for gap in items(result, "not_checked") {
         let [checks, subject, reason] = ["checks", "subject", "reason"].map(|key| units::plain(&gap[key]));

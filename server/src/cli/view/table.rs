@@ -36,7 +36,8 @@ fn all_keys(rows: &[Value]) -> Vec<&str> {
 }
 
 fn rank(key: &str) -> usize {
-    const FIRST: &str = "vmid id sid poolid userid tokenid roleid storage vnet zone rule path name node type";
+    const FIRST: &str =
+        "vmid id sid poolid userid tokenid roleid storage vnet zone rule name hostname node type status";
     let last = usize::MAX - usize::from(!matches!(key, "comment" | "description"));
     FIRST.split(' ').position(|first| first == key).unwrap_or(last)
 }
@@ -44,7 +45,8 @@ fn rank(key: &str) -> usize {
 /// An object's entries, one a line.
 pub fn object(value: &Value, show: fn(&str, &Value) -> String) -> String {
     let mut entries: Vec<_> = value.as_object().into_iter().flatten().collect();
-    entries.sort_by_key(|(key, _)| *key);
+    entries.retain(|(key, _)| *key != "digest");
+    entries.sort_by_key(|(key, _)| (rank(key), *key));
     pairs(entries, show)
 }
 

@@ -11,7 +11,8 @@ pub fn plain(value: &Value) -> String {
     match value {
         Value::Null => ABSENT.to_owned(),
         Value::Bool(on) => if *on { "yes" } else { "no" }.to_owned(),
-        Value::Number(number) => number.to_string(),
+        Value::Number(number) => number.to_string().trim_end_matches(".0").to_owned(),
+        Value::String(text) if text.is_empty() => ABSENT.to_owned(),
         Value::String(text) => one_line(text.trim_end()),
         Value::Array(items) if items.is_empty() => ABSENT.to_owned(),
         Value::Array(items) => items.iter().map(plain).collect::<Vec<_>>().join(", "),
@@ -38,7 +39,7 @@ pub fn human(key: &str, value: &Value) -> String {
         "time" | "ctime" | "snaptime" | "starttime" | "endtime" | "expire" | "timestamp" | "next-run"
         | "last_sync" | "last_try" | "next_sync" => moment(number as i64),
         "active" | "enable" | "enabled" | "disable" | "shared" | "protected" | "template" | "vmstate"
-        | "online" | "local" | "quorate" | "privsep" | "propagate" | "special" => {
+        | "online" | "local" | "quorate" | "privsep" | "propagate" | "special" | "all" => {
             plain(&(number != 0.0).into())
         }
         _ => plain(value),

@@ -37,16 +37,11 @@ pub struct GetTaskLog {
     #[serde(default)]
     start: u32,
     /// Default 50, at most 500.
-    #[serde(default = "fifty")]
     #[schemars(range(min = 1, max = 500))]
-    limit: u32,
+    limit: Option<u32>,
     /// The last N lines instead.
     #[schemars(range(min = 1, max = 500))]
     tail: Option<u32>,
-}
-
-fn fifty() -> u32 {
-    50
 }
 
 impl Query for GetTaskLog {
@@ -61,7 +56,9 @@ impl Query for GetTaskLog {
             let (_, total) = pve.task_log(&upid, 0, 1).await?;
             start = total.saturating_sub(tail.into());
         }
-        let (mut lines, total) = pve.task_log(&upid, start, self.tail.unwrap_or(self.limit).into()).await?;
+        // To Proxmox, 0 is the whole log.
+        let limit = self.tail.or(self.limit).unwrap_or(if pve.budget() == usize::MAX { 0 } else { 50 });
+        let (mut lines, total) = pve.task_log(&upid, start, limit.into()).await?;
         let room = pve.budget().saturating_sub(200);
         if self.tail.is_some() {
             let dropped = lines.len() - rows_within(lines.iter().rev(), room);
