@@ -178,6 +178,8 @@ impl Poller<'_> {
             self.trouble = match self.poll(goal).await {
                 Ok(true) => break,
                 Ok(false) => None,
+                // No wait brings a node that the cluster does not have.
+                Err(error) if error.message.contains("hostname lookup") => return Err(error),
                 // A busy or restarting node drops the odd poll while its task runs on.
                 Err(error)
                     if matches!(error.kind, Kind::Unreachable | Kind::BadReply | Kind::Http(500 | 502..)) =>
