@@ -14,14 +14,19 @@ async fn connections_to_enter(rig: &Rig, vmid: u32) -> Result<usize> {
 
 /// Runs `script` in `count` calls at once, each with its own `$n`. Returns how many connections that opened.
 async fn at_once(rig: &Rig, vmid: u32, count: usize, script: &str) -> Result<usize> {
-    let calls: Vec<_> = (0..count).map(|n| exec(vmid, &format!("n={n}; {script}; echo $n"))).collect();
+    let numbered = |n| exec(vmid, &format!("n={n}; echo >>/tmp/ran; {script}; echo $n"));
+    let calls: Vec<_> = (0..count).map(numbered).collect();
     let responses = join_all(calls.iter().map(|call| rig.respond(call, Approval::CannotAsk))).await;
     for (n, response) in responses.into_iter().enumerate() {
         let Response::Reply(reply) = response else { anyhow::bail!("call {n} asked a question") };
         ensure!(reply.body["stdout"] == format!("{n}\n"), "call {n}: {}", reply.body);
     }
     let journal = rig.pve.take_journal();
-    ensure!(journal.effects.len() == count, "{count} calls ran {} commands", journal.effects.len());
+    // A VM is also asked for its name, once a connection.
+    let most = count + if vmid == VM { journal.ssh_connections } else { 0 };
+    ensure!(journal.effects.len() <= most, "{count} calls ran {} commands", journal.effects.len());
+    let ran = rig.call(&exec(vmid, "stat -c %s /tmp/ran")).await?;
+    ensure!(ran.body["stdout"] == format!("{count}\n"), "each of {count} commands runs once\n{ran}");
     Ok(journal.ssh_connections)
 }
 
@@ -77,7 +82,7 @@ async fn a_host_that_was_down_is_tried_again() -> Result<()> {
 #[tokio::test]
 async fn thirty_commands_run_at_the_same_time() -> Result<()> {
     // None ends before all have begun.
-    let meet = "echo >>/tmp/met; while [ $(stat -c %s /tmp/met) -lt 30 ]; do sleep 1; done";
+    let meet = "while [ $(stat -c %s /tmp/ran) -lt 30 ]; do sleep 1; done";
     for (vmid, hosts) in [(NEAR, 1), (FAR, 2), (VM, 2)] {
         let opened = at_once(&Rig::homelab(&[]).await?, vmid, 30, meet).await?;
         assert!((4..=4 * hosts).contains(&opened), "{opened} connections for guest {vmid}");

@@ -19,6 +19,8 @@ use crate::{
 pub use login::Credentials;
 use pool::{Pool, Session};
 
+const NAME_LIMIT: Duration = Duration::from_secs(20);
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Target {
     pub login: SshLogin,
@@ -43,21 +45,19 @@ impl Client {
         self.pool.lease(target).await.map(drop)
     }
 
-    /// What the host calls itself, without a domain. It is asked once a connection.
+    /// What the host calls itself, without a domain. It is asked once a connection, however many calls wait for it.
     pub async fn hostname(&self, _: &WritePermit, target: &Target) -> Result<String> {
-        if let Some(known) = self.pool.lease(target).await?.connection.hostname.get() {
-            return Ok(known.clone());
-        }
-        let session = self.pool.session(target).await?;
-        let connection = session.lease.connection.clone();
-        let ran =
-            execute(session, format!("echo {STARTED}; uname -n"), &[], Duration::from_secs(20), 1024).await;
-        let End::Exited(_) = ran.end else {
-            return Err(target.unreachable("it did not answer after the login"));
+        let silent = || target.unreachable("it did not answer after the login");
+        let ask = async || {
+            let session = self.pool.session(target).await?;
+            let ran = execute(session, format!("echo {STARTED}; uname -n"), &[], NAME_LIMIT, 1024).await;
+            let End::Exited(_) = ran.end else { return Err(silent()) };
+            Ok(ran.stdout.excerpt(1024).text.trim().split('.').next().unwrap_or_default().to_lowercase())
         };
-        let printed = ran.stdout.excerpt(1024).text;
-        let name = printed.trim().split('.').next().unwrap_or_default().to_lowercase();
-        Ok(connection.hostname.get_or_init(async || name).await.clone())
+        let connection = self.pool.lease(target).await?.connection;
+        // After a failure the waiting calls ask in turn, which the last of them must not sit through.
+        let name = timeout(3 * NAME_LIMIT, connection.hostname.get_or_try_init(ask)).await;
+        name.map_err(|_| silent())?.cloned()
     }
 }
 
