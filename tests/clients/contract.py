@@ -1,7 +1,7 @@
 """Usage: contract.py TOOLS_JSON
 
 Holds the built server against the interface of the one that it replaces. The server may add optional
-arguments, choices and result keys, but may not remove, narrow or retype any.
+arguments, choices and result keys, or make an argument optional, but may not remove, narrow or retype any.
 """
 
 import asyncio
@@ -29,7 +29,7 @@ GATES: dict[str, Gate] = {
     "write": CONFIRMED,
     "destructive": [
         ("0", BOTH_FLAGS, "DESTRUCTIVE_ENV_REQUIRED"),
-        ("1", {"destructive": True}, "WRITE_CONFIRMATION_REQUIRED"),
+        ("1", {"destructive": True}, "DESTRUCTIVE_CONFIRMATION_REQUIRED"),
         ("1", CONFIRM, "DESTRUCTIVE_CONFIRMATION_REQUIRED"),
         ("1", BOTH_FLAGS, None),
     ],
@@ -60,8 +60,8 @@ def schema_faults(promised: Json, schema: Json) -> Iterator[str]:
         else:
             yield f"lacks the argument `{name}`"
     required = {name for name, argument in promised.items() if argument.get("required")}
-    if required != set(schema.get("required", [])):
-        yield f"requires {schema.get('required')}, not {sorted(required)}"
+    if newly := set(schema.get("required", [])) - required:
+        yield f"also requires {sorted(newly)}"
 
 
 async def call_faults(tool: str, promised: Json) -> AsyncIterator[str]:

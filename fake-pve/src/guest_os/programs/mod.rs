@@ -146,7 +146,8 @@ async fn run_filter(
 async fn run_process(shell: &mut Shell, name: &str, arguments: &[String], words: &[&str]) -> Outcome {
     let last = |count: usize| &arguments[arguments.len() - count..];
     match (name.rsplit('/').next().unwrap_or(name), words) {
-        ("sh" | "bash", ["-c", "--", script, rest @ ..] | ["-c", script, rest @ ..]) => {
+        ("bash", ["--norc", "-c", "--", script, rest @ ..])
+        | ("sh" | "bash", ["-c", "--", script, rest @ ..] | ["-c", script, rest @ ..]) => {
             shell.interpret(script, last(rest.len().saturating_sub(1))).await
         }
         ("setsid", [_, ..]) => {

@@ -24,7 +24,12 @@ pub struct Exec {
     /// Run by bash, else sh, with no stdin.
     command: String,
     /// Seconds until it is killed: 1-3600, default 30.
-    timeout: Option<u64>,
+    #[serde(default = "thirty")]
+    timeout: u64,
+}
+
+fn thirty() -> u64 {
+    30
 }
 
 impl Change for Exec {
@@ -34,7 +39,7 @@ impl Change for Exec {
     const EXAMPLE: &str = r#"{"vmid": 200, "command": "uptime"}"#;
 
     async fn plan(self, pve: &Reader) -> Result<Plan> {
-        let seconds = self.timeout.unwrap_or(30);
+        let seconds = self.timeout;
         if !(1..=3600).contains(&seconds) {
             return Err(Error::input(format!(
                 "`timeout`: {seconds} is not a number of seconds from 1 to 3600."

@@ -5,5 +5,6 @@ if [ "${received%"$1"}" = "$received" ]; then
   echo "only part of the command arrived, so it was not run" >&2
   exit 125
 fi
-if command -v bash >/dev/null; then exec bash -c -- "${received%"$1"}"; fi
+# Under sshd, bash would read ~/.bashrc a second time, and what that prints would pass for output.
+if command -v bash >/dev/null; then exec bash --norc -c -- "${received%"$1"}"; fi
 exec sh -c -- "${received%"$1"}"
