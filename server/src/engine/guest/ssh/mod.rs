@@ -8,7 +8,10 @@ mod pool;
 use std::{fmt, time::Duration};
 
 use russh::ChannelMsg;
-use tokio::time::{Instant, timeout};
+use tokio::{
+    sync::Notify,
+    time::{Instant, timeout},
+};
 
 use super::{End, Job, Ran, capture::Capture, launch::STARTED};
 use crate::{
@@ -64,12 +67,18 @@ impl Client {
 async fn execute(session: Session, line: String, stdin: &[u8], patience: Duration, keep: usize) -> Ran {
     let (mut reader, writer) = session.channel.split();
     let (mut stdout, mut stderr, mut end) = (Capture::new(keep), Capture::new(keep), None);
+    let heard = Notify::new();
     let send = async {
         if writer.exec(true, line).await.is_ok() && writer.data(stdin).await.is_ok() {
             let _ = writer.eof().await;
         }
-        // Only the other side can say how it went, and it may end without reading its input.
-        std::future::pending().await
+        // sshd holds a small packet back until its last is acknowledged, which our TCP, or a jump host's, delays
+        // by 40 ms unless it has something to send. Without a terminal, this message does nothing else.
+        // The loop never ends: only the other side can say how the command went.
+        loop {
+            heard.notified().await;
+            let _ = writer.window_change(0, 0, 0, 0).await;
+        }
     };
     let receive = async {
         while let Some(message) = reader.wait().await {
@@ -87,6 +96,7 @@ async fn execute(session: Session, line: String, stdin: &[u8], patience: Duratio
                 ChannelMsg::Close => break,
                 _ => {}
             }
+            heard.notify_one();
         }
     };
     let began = Instant::now();
