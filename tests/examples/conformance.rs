@@ -8,10 +8,12 @@ use proxmox_mcp_tests::{Rig, VERSIONS, block_on, conformance, gate_matrix, optio
 
 fn main() -> Result<ExitCode> {
     let files = scenario::all()?;
+    // A scenario starts a runtime of its own, so all run before the table's does: from both ends, on two cores.
     std::thread::scope(|scope| {
-        scope.spawn(|| files.iter().rev().filter(|file| file.verdict().is_ok()).count());
-        block_on(print_table(&files))
-    })
+        scope.spawn(|| files.iter().rev().for_each(|file| _ = file.verdict()));
+        files.iter().for_each(|file| _ = file.verdict());
+    });
+    block_on(print_table(&files))
 }
 
 async fn print_table(files: &[scenario::ScenarioFile]) -> Result<ExitCode> {
