@@ -162,6 +162,8 @@ mod tests {
         let rows = [
             ("restore_backup", json!({ "force": true }), true),
             ("restore_backup", json!({ "force": false }), false),
+            ("cleanup_smoke_resources", json!({ "dry_run": false }), true),
+            ("cleanup_smoke_resources", json!({ "dry_run": true }), false),
             ("update_vm_config", json!({ "unset": ["unused3"] }), true),
             ("update_vm_config", json!({ "unset": ["vmstate"] }), true),
             ("update_vm_config", json!({ "unset": ["protection"] }), true),
@@ -178,6 +180,15 @@ mod tests {
                 erases,
                 "{name} {changes}"
             );
+        }
+    }
+
+    #[test]
+    fn a_control_of_the_api_cannot_pose_as_a_setting() {
+        for (key, is_setting) in [("onboot", true), ("delete", false), ("force", false), ("revert", false)] {
+            let mut raw = tool("update_vm_config").example();
+            raw.insert("set".into(), json!({ key: "unused0" }));
+            assert_eq!(Arguments::read(tool("update_vm_config"), raw).check().is_ok(), is_setting, "{key}");
         }
     }
 }
