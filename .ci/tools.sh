@@ -25,7 +25,7 @@ need_linters() {
   local prefix=$cache/linters
   if [ "$(cat "$prefix/installed" 2>/dev/null)" != "${packages[*]}" ]; then
     rm -rf "$prefix"
-    micromamba create --quiet --yes --prefix "$prefix" --channel conda-forge "${packages[@]}"
+    micromamba create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge "${packages[@]}"
     echo "${packages[*]}" >"$prefix/installed"
   fi
   PATH=$prefix/bin:$PATH
