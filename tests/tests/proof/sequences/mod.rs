@@ -1,31 +1,34 @@
-//! Sequences of calls over all tools, on generated clusters, with faults, judged by the emulator's journal.
+//! Sequences of calls over all tools, on generated clusters, with faults and controls, judged by the emulator's journal.
 //!
 //! `PROOF_CALLS` sets how many calls are made, and `PROOF_SEED` which.
 
 mod arguments;
+mod controls;
 mod dice;
 mod tally;
 mod world;
 
 use anyhow::{Context, Result, ensure};
-use fake_pve::Cluster;
 use proptest::{
     collection::vec,
     test_runner::{Config, RngSeed, TestCaseError, TestError, TestRunner},
 };
-use proxmox_mcp::tools;
+use proxmox_mcp::{Approval, Response, tools};
 use proxmox_mcp_tests::{
     Call, Outcome, Rig, block_on,
     gate_matrix::{flag_values, flags},
     properties,
     tiers::{Tier, row_of},
 };
+use tokio::time::timeout;
 
-use crate::{audit::Log, client::PATIENCE};
+use crate::client::PATIENCE;
+use controls::Controls;
 use dice::{Dice, dice};
 use tally::Tally;
 
 const CALLS_A_SEQUENCE: usize = 25;
+const CALLS_FOR_IDLE_TOOLS: u64 = 400;
 /// Much of a sequence's time is the server's pauses between polls and retries.
 const THREADS: u64 = 4;
 
@@ -33,82 +36,89 @@ const THREADS: u64 = 4;
 fn the_properties_hold_over_sequences_of_calls() -> Result<()> {
     let setting =
         |name, default| std::env::var(name).map_or(Ok(default), |text| text.parse::<u64>()).context(name);
-    let (calls, seed) = (setting("PROOF_CALLS", 3000)?, setting("PROOF_SEED", 1)?);
-    let cases = calls.div_ceil(THREADS * CALLS_A_SEQUENCE as u64).try_into()?;
-    let tally = &Tally::default();
-    let verdicts = std::thread::scope(|scope| {
-        let threads: Vec<_> =
-            (0..THREADS).map(|n| scope.spawn(move || explore(seed * THREADS + n, cases, tally))).collect();
-        threads.into_iter().map(|thread| thread.join().expect("proptest catches panics")).collect::<Vec<_>>()
-    });
+    let (calls, seed) = (setting("PROOF_CALLS", 2000)?, setting("PROOF_SEED", 1)?);
+    let tally = Tally::default();
+    let mut verdict = explore_in_threads(seed, calls, &weighted_tools(), &tally);
+    // Chance alone can keep a tool from having an effect in a short run, so such tools get a round to themselves.
+    let idle = tally.idle_tools();
+    if verdict.is_ok() && !idle.is_empty() {
+        verdict = explore_in_threads(!seed, CALLS_FOR_IDLE_TOOLS, &idle, &tally);
+    }
     println!("{tally}");
-    let failures: Vec<_> = verdicts.into_iter().filter_map(Result::err).collect();
-    ensure!(failures.is_empty(), "with PROOF_SEED={seed}:\n{}", failures.join("\n\n"));
+    verdict.with_context(|| format!("with PROOF_SEED={seed}"))?;
     tally.check()
 }
 
-fn explore(seed: u64, cases: u32, tally: &Tally) -> Result<(), String> {
-    let config =
-        Config { rng_seed: RngSeed::Fixed(seed), max_shrink_iters: 40, ..proxmox_mcp_tests::seeded(cases) };
-    // Each call is optional only so that shrinking can drop it.
-    let draws = vec(proptest::option::weighted(0.999, dice(64)), CALLS_A_SEQUENCE);
-    let verdict = TestRunner::new(config).run(&(dice(64), draws), |(setting, draws)| {
-        block_on(run(setting, draws.into_iter().flatten().collect(), tally))
-            .map_err(|failure| TestCaseError::fail(format!("{failure:#}")))
-    });
-    verdict.map_err(|(TestError::Abort(why) | TestError::Fail(why, _))| why.to_string())
-}
-
-async fn run(mut dice: Dice, draws: Vec<Dice>, tally: &Tally) -> Result<()> {
-    let cluster = world::cluster(&mut dice)?;
-    let log = Log::new()?;
-    // In half of the sequences no call gets all three conditions, for lack of the variable or of the flag.
-    let (is_enabled, may_pass_both_flags) =
-        dice.pick([(true, true), (false, true), (true, false), (true, true)]);
-    let protect = dice.pick(["", "", "", "tag:prod,pool:lab,200-202"]);
-    let vars = [
-        ("PROXMOX_ENABLE_DESTRUCTIVE", if is_enabled { "1" } else { "0" }),
-        ("PROXMOX_EXEC_BACKEND", dice.pick(["ssh", "agent"])),
-        ("PROXMOX_PROTECT", protect),
-        ("PROXMOX_AUDIT_LOG", dice.pick(["", "", "", &log.path])),
-    ];
-    let mut history = vec![format!("PVE {} with {:?}", cluster.version.release(), &vars[..3])];
-    let rig = Rig::start(cluster, &vars).await?;
-    let mut sequence = Sequence { rig, is_enabled, protects: !protect.is_empty(), may_have_lost: false };
-    for mut dice in draws {
-        let before = sequence.rig.pve.cluster();
-        let call = with_flags(
-            arguments::call_of(any_tool(&mut dice), &before, &mut dice),
-            may_pass_both_flags,
-            &mut dice,
-        );
-        let fault = dice
-            .one_in(4)
-            .then(|| world::any_fault(&mut dice, &arguments::secrets_of(&call, &sequence.rig.secret())));
-        history.push(format!(
-            "{call}{}",
-            fault.as_ref().map(|fault| format!(", with {fault}")).unwrap_or_default()
-        ));
-        let outcome =
-            sequence.step(&call, fault, &before).await.with_context(|| history.join("\n") + "\n")?;
-        tally.count(&call, &outcome);
-    }
-    if vars[3].1.is_empty() {
-        return Ok(());
-    }
-    let records = serde_json::to_string(&log.take()?)?;
-    properties::holds_no_secret(&records, &sequence.rig.secret())
-        .with_context(|| format!("property 7: {records}"))
-}
+/// The tools that calls are drawn from.
+type Urn = [&'static str];
 
 /// Gated tools come up more often, since most of their calls are refused or fail.
-fn any_tool(dice: &mut Dice) -> &'static str {
+fn weighted_tools() -> Vec<&'static str> {
     let weight = |name| match row_of(name).tier {
         Tier::Read => 1,
         Tier::GuestRead | Tier::Write => 3,
         Tier::Destructive => 6,
     };
-    dice.pick(tools::ALL.iter().flat_map(|tool| std::iter::repeat_n(tool.name, weight(tool.name))))
+    tools::ALL.iter().flat_map(|tool| std::iter::repeat_n(tool.name, weight(tool.name))).collect()
+}
+
+fn explore_in_threads(seed: u64, calls: u64, urn: &Urn, tally: &Tally) -> Result<()> {
+    let cases = calls.div_ceil(THREADS * CALLS_A_SEQUENCE as u64).try_into()?;
+    let failures: Vec<_> = std::thread::scope(|scope| {
+        let seeds = (0..THREADS).map(|n| seed.wrapping_mul(THREADS) + n);
+        let threads: Vec<_> =
+            seeds.map(|seed| scope.spawn(move || explore(seed, cases, urn, tally))).collect();
+        threads
+            .into_iter()
+            .filter_map(|thread| thread.join().expect("proptest catches panics").err())
+            .collect()
+    });
+    ensure!(failures.is_empty(), "{}", failures.join("\n\n"));
+    Ok(())
+}
+
+fn explore(seed: u64, cases: u32, urn: &Urn, tally: &Tally) -> Result<(), String> {
+    let config = Config {
+        rng_seed: RngSeed::Fixed(seed),
+        max_shrink_iters: CALLS_A_SEQUENCE as u32,
+        ..proxmox_mcp_tests::seeded(cases)
+    };
+    // Each call is optional only so that shrinking can drop it.
+    let draws = vec(proptest::option::weighted(0.999, dice(64)), CALLS_A_SEQUENCE);
+    let verdict = TestRunner::new(config).run(&(dice(128), draws), |(setting, draws)| {
+        block_on(run(setting, draws.into_iter().flatten().collect(), urn, tally))
+            .map_err(|failure| TestCaseError::fail(format!("{failure:#}")))
+    });
+    verdict.map_err(|(TestError::Abort(why) | TestError::Fail(why, _))| why.to_string())
+}
+
+async fn run(mut dice: Dice, draws: Vec<Dice>, urn: &Urn, tally: &Tally) -> Result<()> {
+    // In half of the sequences no call gets all three conditions, for lack of the variable or of the flag.
+    let (is_enabled, may_pass_both_flags) =
+        dice.pick([(true, true), (false, true), (true, false), (true, true)]);
+    let gate_and_backend = [
+        ("PROXMOX_ENABLE_DESTRUCTIVE", u8::from(is_enabled).to_string()),
+        ("PROXMOX_EXEC_BACKEND", dice.pick(["ssh", "agent"]).to_owned()),
+    ];
+    let controls = Controls::draw(&mut dice)?;
+    let vars: Vec<_> = gate_and_backend.into_iter().chain(controls.vars()).collect();
+    let vars: Vec<_> = vars.iter().map(|(name, value)| (*name, value.as_str())).collect();
+    let (cluster, recipe) = world::cluster(&mut dice)?;
+    let history = vec![recipe, format!("{vars:?}")];
+    let rig = Rig::start(cluster, &vars).await?;
+    let mut sequence = Sequence {
+        secret: rig.secret(),
+        rig,
+        controls,
+        is_enabled,
+        may_pass_both_flags,
+        may_have_lost: false,
+        history,
+    };
+    for dice in draws {
+        sequence.step(dice, urn, tally).await.with_context(|| sequence.history.join("\n") + "\n")?;
+    }
+    Ok(())
 }
 
 fn with_flags(call: Call, may_pass_both: bool, dice: &mut Dice) -> Call {
@@ -122,71 +132,79 @@ fn with_flags(call: Call, may_pass_both: bool, dice: &mut Dice) -> Call {
 
 struct Sequence {
     rig: Rig,
+    secret: String,
+    controls: Controls,
     is_enabled: bool,
-    protects: bool,
+    may_pass_both_flags: bool,
     /// Some call has met all three conditions, and what it set going may lose data later.
     may_have_lost: bool,
+    /// What a failure shows.
+    history: Vec<String>,
 }
 
 impl Sequence {
-    async fn step(
-        &mut self,
-        call: &Call,
-        fault: Option<fake_pve::Fault>,
-        before: &Cluster,
-    ) -> Result<Outcome> {
+    async fn step(&mut self, mut dice: Dice, urn: &Urn, tally: &Tally) -> Result<()> {
+        let (has_fault, accepts) = (dice.one_in(4), !dice.one_in(3));
+        let before = self.rig.pve.cluster();
+        let call = arguments::call_of(dice.pick(urn.iter().copied()), &before, &mut dice);
+        let call = with_flags(call, self.may_pass_both_flags, &mut dice);
+        self.history.push(call.to_string());
+
         // A cached figure that lags can catch up between the preview and the call.
-        let is_previewed = fault.is_none() && call.tier() != Tier::Read && before.settings.report_lag == 0;
-        let preview =
-            if is_previewed { Some(self.call(&call.preview()).await.context("its preview")?) } else { None };
-        fault.into_iter().for_each(|fault| self.rig.pve.inject(fault));
-        self.may_have_lost |= properties::meets_all_three_conditions(call, self.is_enabled);
-        let outcome = self.call(call).await?;
+        let is_previewed = !has_fault
+            && call.tier() != Tier::Read
+            && before.settings.report_lag == 0
+            && !self.controls.leaves_out("proxmox_preview");
+        let mut preview = None;
+        if is_previewed {
+            preview = Some(self.call(&call.preview(), false).await.context("its preview")?);
+            tally.count_preview();
+        }
+        if has_fault {
+            let faults = world::any_faults(&call, &mut dice, &arguments::secrets_of(&call, &self.secret));
+            self.history.push(format!("    with {}", faults[0]));
+            faults.into_iter().for_each(|keys| self.rig.pve.inject(crate::fault(keys)));
+        }
+        let outcome = self.call(&call, accepts).await?;
         self.rig.pve.clear_faults();
+
         if let Some(preview) = preview {
-            properties::preview_told_the_truth(&preview, &outcome, before)
+            properties::preview_told_the_truth(&preview, &outcome, &before)
                 .with_context(|| format!("{preview}{outcome}"))?;
         }
-        if self.protects {
-            protected_guests_are_untouched(before, &self.rig.pve.cluster(), &outcome)
-                .with_context(|| outcome.to_string())?;
-        }
-        Ok(outcome)
+        self.controls
+            .check_protection(&before, || self.rig.pve.cluster(), &outcome)
+            .with_context(|| outcome.to_string())?;
+        tally.count(&call, &outcome);
+        Ok(())
     }
 
-    async fn call(&self, call: &Call) -> Result<Outcome> {
-        let outcome =
-            tokio::time::timeout(PATIENCE, self.rig.call(call)).await.context("the call never ends")??;
+    /// Makes a call, answers its question if it has one, and checks what holds of any call.
+    async fn call(&mut self, call: &Call, accepts: bool) -> Result<Outcome> {
+        let respond = async |approval| {
+            timeout(PATIENCE, self.rig.respond(call, approval)).await.context("the call never ends")
+        };
+        let (response, is_approved) = match respond(Approval::CanAsk).await? {
+            Response::Question(question) => {
+                properties::holds_no_secret(&question.text, &self.secret).context(question.text)?;
+                (respond(Approval::Answered { ticket: question.ticket, accepted: accepts }).await?, accepts)
+            }
+            reply => (reply, false),
+        };
+        self.rig.pve.settle();
+        let outcome = self.rig.outcome(response)?;
+        self.may_have_lost |= properties::meets_all_three_conditions(call, self.is_enabled)
+            && self.controls.allow_loss(is_approved);
         let judge = || {
-            properties::hold(call, &outcome, self.is_enabled, &self.rig.secret())?;
+            if !self.may_have_lost {
+                properties::nothing_was_lost(&outcome)?;
+            }
+            properties::hold(call, &outcome, self.is_enabled, &self.secret)?;
             ensure!(!outcome.says("hit a bug"), "the server panicked");
-            if self.may_have_lost { Ok(()) } else { properties::nothing_was_lost(&outcome) }
+            self.controls.check_refusals(call, &outcome, is_approved)?;
+            self.controls.check_audit_log(call, &outcome, &self.secret)
         };
         judge().with_context(|| outcome.to_string())?;
         Ok(outcome)
     }
-}
-
-/// Under `tag:prod,pool:lab,200-202`.
-fn protected_guests_are_untouched(before: &Cluster, after: &Cluster, outcome: &Outcome) -> Result<()> {
-    for vmid in world::vmids(before) {
-        let Some((kind, guest)) = before.find_guest(vmid) else { continue };
-        let has_tag = guest.config.text("tags").is_some_and(|tags| tags.split(';').any(|tag| tag == "prod"));
-        let is_in_pool = guest.pool.as_ref().is_some_and(|pool| pool == "lab" || pool.starts_with("lab/"));
-        if has_tag || is_in_pool || (200..=202).contains(&vmid) {
-            let entries = |cluster: &Cluster| {
-                let jobs: Vec<_> = cluster.replication_of(vmid).map(|(id, _)| id.clone()).collect();
-                (
-                    cluster.ha.resources.get(&kind.service_id(vmid)).map(|resource| resource.state.clone()),
-                    jobs,
-                )
-            };
-            let is_affected = outcome.journal.effects.iter().any(|effect| effect.vmid == Some(vmid));
-            ensure!(
-                !is_affected && entries(before) == entries(after),
-                "the protected guest {vmid} was touched"
-            );
-        }
-    }
-    Ok(())
 }

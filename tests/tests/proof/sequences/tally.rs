@@ -1,6 +1,13 @@
 //! How far each tool's calls got. Properties about calls that all fail validation would prove nothing.
 
-use std::{collections::BTreeMap, fmt, sync::Mutex};
+use std::{
+    collections::BTreeMap,
+    fmt,
+    sync::{
+        Mutex,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+};
 
 use anyhow::{Result, ensure};
 use proxmox_mcp::tools;
@@ -9,8 +16,15 @@ use proxmox_mcp_tests::{
     tiers::{Tier, row_of},
 };
 
+use super::controls::REFUSALS;
+
 #[derive(Default)]
-pub struct Tally(Mutex<BTreeMap<&'static str, Counts>>);
+pub struct Tally {
+    by_tool: Mutex<BTreeMap<&'static str, Counts>>,
+    /// In the order of [`REFUSALS`].
+    refusals: [AtomicUsize; REFUSALS.len()],
+    previews: AtomicUsize,
+}
 
 #[derive(Clone, Copy, Default)]
 struct Counts {
@@ -24,7 +38,10 @@ struct Counts {
 impl Tally {
     pub fn count(&self, call: &Call, outcome: &Outcome) {
         let journal = &outcome.journal;
-        let mut by_tool = self.0.lock().expect("counting does not panic");
+        if let Some(place) = REFUSALS.iter().position(|code| outcome.code() == Some(code)) {
+            self.refusals[place].fetch_add(1, Relaxed);
+        }
+        let mut by_tool = self.by_tool.lock().expect("counting does not panic");
         for name in [call.tool, TOTAL] {
             let counts = by_tool.entry(name).or_default();
             counts.calls += 1;
@@ -36,17 +53,34 @@ impl Tally {
         }
     }
 
-    fn of(&self, tool: &str) -> Counts {
-        self.0.lock().expect("counting does not panic").get(tool).copied().unwrap_or_default()
+    pub fn count_preview(&self) {
+        self.previews.fetch_add(1, Relaxed);
     }
 
-    pub fn check(&self) -> Result<()> {
+    fn refusals(&self) -> impl Iterator<Item = (&str, usize)> {
+        REFUSALS.into_iter().zip(self.refusals.iter().map(|count| count.load(Relaxed)))
+    }
+
+    fn of(&self, tool: &str) -> Counts {
+        self.by_tool.lock().expect("counting does not panic").get(tool).copied().unwrap_or_default()
+    }
+
+    pub fn idle_tools(&self) -> Vec<&'static str> {
         let is_idle = |name: &&str| {
             let counts = self.of(name);
             counts.past_validation == 0 || (row_of(name).tier != Tier::Read && counts.with_effect == 0)
         };
-        let idle: Vec<_> = tools::ALL.iter().map(|tool| tool.name).filter(is_idle).collect();
+        tools::ALL.iter().map(|tool| tool.name).filter(is_idle).collect()
+    }
+
+    pub fn check(&self) -> Result<()> {
+        let idle = self.idle_tools();
         ensure!(idle.is_empty(), "never past validation, or gated and never with an effect: {idle:?}");
+        self.refusals().try_for_each(|(code, count)| {
+            ensure!(count > 0, "no call was stopped with {code}");
+            Ok(())
+        })?;
+        ensure!(self.of(TOTAL).with_loss > 0, "no call lost anything, so property 4 was never at stake");
         Ok(())
     }
 }
@@ -59,6 +93,8 @@ impl fmt::Display for Tally {
         tools::ALL.iter().map(|tool| tool.name).chain([TOTAL]).try_for_each(|name| {
             let Counts { calls, past_validation, with_effect, with_loss, with_fault } = self.of(name);
             writeln!(f, "{name:36}{calls:8}{past_validation:8}{with_effect:8}{with_loss:8}{with_fault:8}")
-        })
+        })?;
+        self.refusals().try_for_each(|(code, count)| writeln!(f, "{code:36}{count:8}"))?;
+        writeln!(f, "{:36}{:8}", "previews, besides these calls", self.previews.load(Relaxed))
     }
 }

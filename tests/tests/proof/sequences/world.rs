@@ -1,22 +1,30 @@
 //! Generated clusters, and the faults that befall them.
 
+use std::sync::LazyLock;
+
 use anyhow::{Context, Result};
-use fake_pve::{Cluster, Fault, Version, state::guest::Kind};
-use serde_json::json;
+use fake_pve::{Cluster, state::guest::Kind};
+use proxmox_mcp_tests::{Call, VERSIONS, tiers::Tier};
+use serde_json::{Value, json};
 
 use super::dice::Dice;
-use crate::fault;
 
-/// A built-in cluster with up to a dozen twists. Most start from `homelab`, where the tools' examples work.
-pub fn cluster(dice: &mut Dice) -> Result<Cluster> {
-    let mut cluster =
-        Cluster::load(dice.pick(["homelab"; 7].into_iter().chain(["degraded", "single", "generated:40"])))?;
-    cluster.version = if dice.one_in(2) { Version::V8 } else { Version::V9 };
+/// A built-in cluster with up to a dozen twists, and how to make it again. Most start from `homelab`, where the
+/// tools' examples work.
+pub fn cluster(dice: &mut Dice) -> Result<(Cluster, String)> {
+    static BUILT_IN: LazyLock<[(&str, Cluster); 4]> = LazyLock::new(|| {
+        ["homelab", "degraded", "single", "generated:40"]
+            .map(|name| (name, Cluster::load(name).expect("the cluster is built in")))
+    });
+    let (name, cluster) = &BUILT_IN[dice.pick([0, 0, 0, 0, 0, 0, 0, 1, 2, 3])];
+    let mut cluster = Cluster { version: VERSIONS[dice.below(VERSIONS.len())], ..cluster.clone() };
+    let mut recipe = format!("{name} on PVE {}", cluster.version.release());
     for _ in 0..dice.below(13) {
         let twist = if dice.one_in(8) { cluster_twist(&cluster, dice) } else { guest_twist(&cluster, dice) };
+        recipe = format!("{recipe}; {}", twist.replace('\n', "; "));
         cluster.merge(twist.parse()?).context(twist)?;
     }
-    Ok(cluster)
+    Ok((cluster, recipe))
 }
 
 pub fn vmids(cluster: &Cluster) -> Vec<u32> {
@@ -68,9 +76,11 @@ fn cluster_twist(cluster: &Cluster, dice: &mut Dice) -> String {
     ])
 }
 
-/// No fault lasts for ever, so that every call ends.
-pub fn any_fault(dice: &mut Dice, echo: &str) -> Fault {
-    let on = dice.pick(["POST /**", "POST /**", "PUT /**", "DELETE /**", "GET /**", "* /**"]);
+/// One fault, once for each kind of request that it may hit. None lasts for ever, so that every call ends.
+pub fn any_faults(call: &Call, dice: &mut Dice, echo: &str) -> Vec<Value> {
+    let hits_reads = call.tier() == Tier::Read || dice.one_in(3);
+    let places: &[_] =
+        if hits_reads { &["GET /**"] } else { &["POST /**", "PUT /**", "DELETE /**", "SSH /*/exec"] };
     let mut keys = dice.pick([
         json!({ "do": "drop-reply" }),
         json!({ "do": "drop" }),
@@ -86,7 +96,11 @@ pub fn any_fault(dice: &mut Dice, echo: &str) -> Fault {
         json!({ "do": "task-warn" }),
         json!({ "do": "task-slow" }),
     ]);
-    (keys["on"], keys["after"], keys["times"]) =
-        (on.into(), dice.pick([0, 0, 1, 2]).into(), dice.pick([1, 1, 3]).into());
-    fault(keys)
+    keys["after"] = dice.pick(if hits_reads { [0, 0, 1, 2] } else { [0, 0, 0, 1] }).into();
+    keys["times"] = dice.pick([1, 1, 3]).into();
+    let on = |place: &&str| {
+        keys["on"] = (*place).into();
+        keys.clone()
+    };
+    places.iter().map(on).collect()
 }
