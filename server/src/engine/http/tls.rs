@@ -20,7 +20,9 @@ pub fn client_config(trust: &Trust) -> Result<ClientConfig, rustls::Error> {
         deprecated,
         reason = "it lacks post-quantum key exchange, but one crypto library serves TLS and SSH"
     )]
-    let provider = rustls::crypto::ring::default_provider();
+    let mut provider = rustls::crypto::ring::default_provider();
+    // The first group is the one that a handshake opens with, and P-384 costs many times as much.
+    provider.kx_groups.sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
     let rule = match trust {
         Trust::SystemRoots => {
             let mut roots = RootCertStore::empty();
