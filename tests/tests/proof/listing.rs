@@ -26,6 +26,29 @@ async fn no_schema_has_a_form_that_a_client_rejects() -> Result<()> {
     tools.iter().try_for_each(|tool| lint(tool).with_context(|| name_of(tool).to_owned()))
 }
 
+/// Descriptions are left to docs/tools.md, so that a snapshot changes only when a caller could be affected.
+#[tokio::test]
+async fn each_schema_matches_its_snapshot() -> Result<()> {
+    let tools = listing(&[]).await?;
+    for tool in &tools {
+        let mut schema = tool["inputSchema"].clone();
+        schema["properties"].as_object_mut().into_iter().flatten().for_each(|(_, one)| undescribe(one));
+        insta::with_settings!({ prepend_module_to_snapshot => false, omit_expression => true }, {
+            insta::assert_json_snapshot!(name_of(tool), schema);
+        });
+    }
+    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/proof/snapshots");
+    assert_eq!(std::fs::read_dir(folder)?.count(), tools.len(), "{folder} holds a file of no listed tool");
+    Ok(())
+}
+
+fn undescribe(property: &mut Value) {
+    if let Some(keywords) = property.as_object_mut() {
+        keywords.shift_remove("description");
+        keywords.get_mut("items").into_iter().for_each(undescribe);
+    }
+}
+
 fn lint(tool: &Value) -> Result<()> {
     let (name, schema) = (name_of(tool), &tool["inputSchema"]);
     ensure!(
