@@ -180,7 +180,7 @@ fn advice(status: u16, text: &str, endpoint: &Endpoint, connection: &Connection)
              Leave it out, or do it in the web interface or on the node."
                 .to_owned()
         }
-        403 => match missing_privilege(text).or_else(|| unnamed_privilege(endpoint)) {
+        403 => match missing_privilege(text).or_else(|| unnamed_privilege(text, endpoint)) {
             Some((path, privilege)) => {
                 format!("The token {token} lacks {privilege} on {path}. {}", grant_advice(token, &path, privilege))
             }
@@ -217,13 +217,17 @@ fn missing_privilege(text: &str) -> Option<(String, &str)> {
 }
 
 /// Where either of two checks would do, Proxmox names neither. This is the narrower one.
-fn unnamed_privilege(endpoint: &Endpoint) -> Option<(String, &'static str)> {
+fn unnamed_privilege(text: &str, endpoint: &Endpoint) -> Option<(String, &'static str)> {
+    // A proxy's refusal, or one with another reason, says nothing about the token.
+    if text != "Permission check failed" {
+        return None;
+    }
     Some(match endpoint.segments().as_slice() {
         ["access", "users", _, "token", ..] => ("/access/groups".to_owned(), "User.Modify"),
         ["nodes", node, "disks", "list"] => (format!("/nodes/{node}"), "Sys.Audit"),
         ["nodes", node, "storage", _, "download-url"] => (format!("/nodes/{node}"), "Sys.AccessNetwork"),
-        ["nodes", _, "qemu" | "lxc", _, "clone"] => {
-            let (_, vmid) = endpoint.params().iter().find(|(name, _)| name == "newid")?;
+        ["nodes", _, "qemu" | "lxc"] | ["nodes", _, "qemu" | "lxc", _, "clone"] => {
+            let (_, vmid) = endpoint.params().iter().find(|(name, _)| name == "newid" || name == "vmid")?;
             (format!("/vms/{vmid}"), "VM.Allocate")
         }
         _ => return None,

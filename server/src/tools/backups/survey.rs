@@ -60,8 +60,8 @@ impl<T: DeserializeOwned> Survey<T> {
             let place = holding.place();
             let Holding { storage, node, shared, volumes } = holding;
             if let Err(error) = &volumes {
-                first_failure
-                    .get_or_insert_with(|| error.clone().adding(format!("{place} could not be read.")));
+                let message = format!("{place} could not be read: {error}");
+                first_failure.get_or_insert(Error::new(error.kind, message));
             }
             match pve.or_warn(&place, volumes) {
                 Some(backups) => survey.found.push(Found { storage, node, shared, backups }),

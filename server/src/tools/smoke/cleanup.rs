@@ -81,7 +81,8 @@ impl Change for CleanupSmokeResources {
             .flatten()
             .collect();
         let targets: Vec<_> = matches.iter().map(|found| found.row.clone()).collect();
-        let (mut doomed, mut branches, mut running) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut doomed, mut branches, mut running, mut blocked) =
+            (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for Match { row, fate } in matches {
             match fate {
                 Fate::Destroyed(steps) => {
@@ -89,12 +90,13 @@ impl Change for CleanupSmokeResources {
                     branches.push(steps);
                 }
                 Fate::Running => running.push(row),
-                Fate::Blocked(error) => pve.warn(format!("Guest {} is skipped: {error}", row["vmid"])),
+                Fate::Blocked(error) => blocked.push(merged(row, json!({ "reason": error.message }))),
             }
         }
         let reply = json!({
             "pool": self.pool, "name_prefix": self.name_prefix, "dry_run": self.dry_run, "matched": targets.len(),
-            "skipped_running": running, "skipped": members.len() - doomed.len(),
+            "skipped_running": running, "skipped_blocked": blocked,
+            "skipped": members.len() - doomed.len(),
         });
         if self.dry_run {
             return Ok(Plan::new([], merged(reply, json!({ "targets": targets }))));
@@ -158,6 +160,8 @@ fn report(reply: Value, doomed: Vec<Value>, outputs: Vec<Output>) -> Result<Valu
         Some(error) => Err(error
             .adding(format!("{} destroyed, {} failed.", destroyed.len(), failed.len()))
             .with("destroyed", destroyed)
-            .with("failed", failed)),
+            .with("failed", failed)
+            .with("skipped_running", &reply["skipped_running"])
+            .with("skipped_blocked", &reply["skipped_blocked"])),
     }
 }

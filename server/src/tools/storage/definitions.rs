@@ -101,16 +101,17 @@ impl Change for DeleteStorage {
         // This takes Datastore.Allocate, so the listings below are complete.
         let definition = pve.get(api!["storage", id]).await?;
         let Dependents { guests, unknown } = Dependents::find(pve, &id, &definition).await?;
+        let is_encrypted = !definition["encryption-key"].is_null();
         let mut words = format!("Remove storage {id}");
         if !guests.is_empty() {
             let cut_off = format!(
                 "puts disks, images or backups of these guests out of reach: {}",
                 joined(&guests, ", ")
             );
-            pve.warn(format!("This {cut_off}. Define the storage again to get at them."));
+            let key = if is_encrypted { ", with a copy of its encryption key," } else { "" };
+            pve.warn(format!("This {cut_off}. Define the storage again{key} to get at them."));
             words = format!("{words}, which {cut_off}");
         }
-        let is_encrypted = !definition["encryption-key"].is_null();
         let has_login = matches!(definition.text("type"), "pbs" | "cifs" | "rbd" | "cephfs" | "esxi");
         let step =
             Step::delete(api!["storage", id], words)

@@ -187,6 +187,7 @@ impl<'a> Search<'a> {
         let advice = match place.is_empty() {
             false => "Delete that snapshot first.",
             true if !self.is_disk() => "Take it out of the config first.",
+            true if key == "rootfs" => "It goes only with the container.",
             true if key.starts_with("unused") => "To erase it, unset that key in the guest's config.",
             true => {
                 "To erase it, unset that key in the guest's config, and then the unused disk that it becomes."
