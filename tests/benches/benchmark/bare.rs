@@ -1,11 +1,11 @@
 //! The baseline: a keep-alive HTTPS client that sends a request and reads the bytes of its reply.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 
-use crate::programs::Emulator;
+use crate::emulator::Emulator;
 
 pub struct BareClient {
     runtime: tokio::runtime::Runtime,
@@ -27,7 +27,12 @@ impl BareClient {
                 .with_no_client_auth();
         Ok(Self {
             runtime: tokio::runtime::Builder::new_current_thread().enable_all().build()?,
-            http: reqwest::Client::builder().tls_backend_preconfigured(tls).no_proxy().build()?,
+            http: reqwest::Client::builder()
+                .tls_backend_preconfigured(tls)
+                .no_proxy()
+                // The emulator closes a connection after 5 idle seconds.
+                .pool_idle_timeout(Duration::from_secs(3))
+                .build()?,
             base: format!("{}/api2/json", var("PROXMOX_URL")),
             login: format!("PVEAPIToken={}={}", var("PROXMOX_TOKEN_ID"), var("PROXMOX_TOKEN_SECRET")),
         })

@@ -1,12 +1,14 @@
 //! `cargo bench --bench benchmark [-- NAME...]`: the release server over stdio against fake-pve, held to its targets.
 
 mod bare;
+mod emulator;
 mod programs;
 
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use bare::BareClient;
+use emulator::Setting;
 use fake_pve::Cluster;
 use programs::Programs;
 use proxmox_mcp_tests::{Call, Rig, block_on};
@@ -25,6 +27,11 @@ const MEASURES: [(&str, Measure); 6] = [
 
 fn main() -> Result<()> {
     let chosen: Vec<String> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
+    if let [first, setting] = &chosen[..]
+        && first == emulator::SERVE
+    {
+        return serde_json::from_str::<Setting>(setting)?.serve();
+    }
     let names = MEASURES.map(|(name, _)| name);
     ensure!(chosen.iter().all(|name| names.contains(&&**name)), "the measures are: {}", names.join(", "));
     let programs = Programs::build()?;
@@ -57,7 +64,7 @@ fn medians<const N: usize>(rounds: usize, mut round: impl FnMut() -> Result<[f64
 }
 
 fn start_up(programs: &Programs) -> Result<()> {
-    let emulator = programs.emulator("generated:30", &[])?;
+    let emulator = Setting::of("generated:30").start()?;
     let print = || programs.print_a_line().and_then(|mut process| Ok((process.line()?, process)));
     let [ours, bare] = medians(201, || Ok([time(|| programs.server(&emulator))?, time(print)?]))?;
     let result = format!("{ours:.1} ms; a program that prints a line, {bare:.1} ms");
@@ -80,7 +87,7 @@ fn warm_read(programs: &Programs) -> Result<()> {
     const SIZES: [usize; 3] = [30, 1_000, 10_000];
     let mut peers = Vec::new();
     for guests in SIZES {
-        let emulator = programs.emulator(&format!("generated:{guests}"), &[])?;
+        let emulator = Setting::of(&format!("generated:{guests}")).start()?;
         let mut server = programs.server(&emulator)?;
         let vm =
             server.ask("proxmox_list_vms", &json!({ "status": "running", "limit": 1 }))?["vms"][0].take();
@@ -107,7 +114,7 @@ fn warm_read(programs: &Programs) -> Result<()> {
 }
 
 fn pipelined_reads(programs: &Programs) -> Result<()> {
-    let emulator = programs.emulator("generated:10000", &[])?;
+    let emulator = Setting::of("generated:10000").start()?;
     let cluster = Cluster::load("generated:10000")?;
     let vmids: Vec<_> = cluster.qemu.keys().chain(cluster.lxc.keys()).collect();
     let [elapsed, peak] = medians(5, || {
@@ -126,7 +133,7 @@ fn pipelined_reads(programs: &Programs) -> Result<()> {
 
 fn many_nodes(programs: &Programs) -> Result<()> {
     const CLUSTER: &str = "generated:160:16";
-    let emulator = programs.emulator(CLUSTER, &["--latency-ms", "20"])?;
+    let emulator = Setting { latency_ms: 20, ..Setting::of(CLUSTER) }.start()?;
     let (bare, mut server) = (BareClient::of(&emulator)?, programs.server(&emulator)?);
     for tool in ["proxmox_list_storage", "proxmox_list_backups", "proxmox_health"] {
         let call = Call::new(tool, json!({}));
@@ -146,7 +153,7 @@ fn many_nodes(programs: &Programs) -> Result<()> {
 }
 
 fn many_guests(programs: &Programs) -> Result<()> {
-    let emulators = [programs.emulator("generated:1000", &[])?, programs.emulator("generated:10000", &[])?];
+    let emulators = [Setting::of("generated:1000").start()?, Setting::of("generated:10000").start()?];
     for tool in ["proxmox_health", "proxmox_backup_coverage"] {
         let cold_call = |emulator| {
             let mut server = programs.server(emulator)?;
@@ -166,7 +173,7 @@ fn many_guests(programs: &Programs) -> Result<()> {
 }
 
 fn awaited_task(programs: &Programs) -> Result<()> {
-    let emulator = programs.emulator("homelab", &["--task-ms", "100"])?;
+    let emulator = Setting { task_ms: 100, ..Setting::of("homelab") }.start()?;
     let mut server = programs.server(&emulator)?;
     let arguments = json!({ "vmid": 100, "confirm": true, "wait": true });
     let [elapsed] = medians(21, || {

@@ -1,7 +1,6 @@
-//! The release binaries, each in a process of its own.
+//! The release server and its yardstick, each in a process of its own.
 
 use std::{
-    collections::BTreeMap,
     io::{BufRead, BufReader, Write},
     path::{Path, PathBuf},
     process::{Child, ChildStdin, ChildStdout, Command, Stdio},
@@ -11,37 +10,29 @@ use anyhow::{Context, Result, ensure};
 use proxmox_mcp_tests::usage::memory_mib;
 use serde_json::{Value, json};
 
-/// The folder that holds the release binaries.
-pub struct Programs(PathBuf);
+use crate::emulator::Emulator;
+
+pub struct Programs {
+    print_a_line: PathBuf,
+}
 
 impl Programs {
     pub fn build() -> Result<Self> {
-        let built =
-            Command::new(env!("CARGO")).args(["build", "--release", "--workspace", "--bins"]).status()?;
-        ensure!(built.success(), "the release build failed");
-        let folder =
-            Path::new(env!("CARGO_BIN_EXE_server-under-test")).parent().context("no target folder")?;
-        let source = folder.join("print_a_line.rs");
+        let print_a_line = Path::new(env!("CARGO_TARGET_TMPDIR")).join("print_a_line");
+        let source = print_a_line.with_extension("rs");
         std::fs::write(&source, r#"fn main() { println!("a line") }"#)?;
-        let built = Command::new("rustc").arg("-O").arg(&source).arg("--out-dir").arg(folder).status()?;
+        let built = Command::new("rustc").arg("-O").arg(&source).arg("-o").arg(&print_a_line).status()?;
         ensure!(built.success(), "rustc failed");
-        Ok(Self(folder.to_owned()))
+        Ok(Self { print_a_line })
     }
 
     pub fn print_a_line(&self) -> Result<Process> {
-        Process::start(Command::new(self.0.join("print_a_line")).env_clear())
-    }
-
-    pub fn emulator(&self, cluster: &str, flags: &[&str]) -> Result<Emulator> {
-        let mut command = Command::new(self.0.join("fake-pve"));
-        let mut process = Process::start(command.args(["serve", "--cluster", cluster]).args(flags))?;
-        let vars = serde_json::from_value(serde_json::from_str::<Value>(&process.line()?)?["env"].take())?;
-        Ok(Emulator { vars, process })
+        Process::start(Command::new(&self.print_a_line).env_clear())
     }
 
     /// Returns as soon as the server has answered `initialize`.
     pub fn server(&self, emulator: &Emulator) -> Result<Server> {
-        let mut command = Command::new(self.0.join("proxmox-mcp"));
+        let mut command = Command::new(env!("CARGO_BIN_EXE_server-under-test"));
         let mut server =
             Server { process: Process::start(command.env_clear().envs(&emulator.vars))?, last_id: 0 };
         let client = json!({ "name": "benchmark", "version": "1" });
@@ -65,7 +56,7 @@ pub struct Process {
 }
 
 impl Process {
-    fn start(command: &mut Command) -> Result<Self> {
+    pub fn start(command: &mut Command) -> Result<Self> {
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
         let (stdin, stdout) = child.stdin.take().zip(child.stdout.take()).context("no pipes")?;
         Ok(Self { child, stdin, stdout: BufReader::new(stdout) })
@@ -76,26 +67,18 @@ impl Process {
         ensure!(self.stdout.read_line(&mut line)? > 0, "the process ended");
         Ok(line)
     }
+
+    /// Sends a line, and waits for the exit.
+    pub fn ask_to_end(&mut self) -> Result<()> {
+        self.stdin.write_all(b"\n")?;
+        Ok(self.child.wait().map(drop)?)
+    }
 }
 
 impl Drop for Process {
     fn drop(&mut self) {
         let _ = self.child.kill();
         let _ = self.child.wait();
-    }
-}
-
-pub struct Emulator {
-    pub vars: BTreeMap<String, String>,
-    process: Process,
-}
-
-impl Drop for Emulator {
-    /// Asked to end, it removes its temporary files.
-    fn drop(&mut self) {
-        if Command::new("kill").arg(self.process.child.id().to_string()).status().is_ok() {
-            let _ = self.process.child.wait();
-        }
     }
 }
 
