@@ -1,6 +1,6 @@
 //! Why a request failed: whether it may be sent again, and what to tell the caller.
 
-use std::time::Duration;
+use std::{io, time::Duration};
 
 use hyper::ext::ReasonPhrase;
 use serde_json::Value;
@@ -30,7 +30,12 @@ pub enum Failure {
 impl Failure {
     pub fn from_transport(error: reqwest::Error) -> Self {
         let chain = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-        let cause = chain.last().map(ToString::to_string).unwrap_or_default();
+        let root = chain.last().unwrap_or(&error);
+        let cause = match root.downcast_ref::<io::Error>().map(io::Error::kind) {
+            // rustls words this for programmers, with a link to its manual.
+            Some(io::ErrorKind::UnexpectedEof) => "the other side closed the connection".to_owned(),
+            _ => root.to_string(),
+        };
         match Rejected::find_in(&error) {
             Some(rejected) => Self::Certificate(rejected),
             None if error.is_connect() || error.is_builder() => Self::NoConnection(cause),
