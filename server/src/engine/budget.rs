@@ -39,7 +39,8 @@ pub fn capped_to_fit(room: usize, render: impl Fn(usize) -> Value) -> Value {
     }
 }
 
-/// Cuts the arrays under `lists`, taken as one run of rows, to a page.
+/// Cuts the arrays under `lists`, taken as one run of rows, to a page. A tool that read only the start of its list
+/// sets `total` to null.
 pub(super) fn page(body: &mut Value, lists: &[&str], page: Page, budget: usize) {
     if lists.is_empty() {
         return;
@@ -59,12 +60,14 @@ pub(super) fn page(body: &mut Value, lists: &[&str], page: Page, budget: usize) 
     if body.get("count") == Some(&total.into()) {
         body["count"] = shown.into();
     }
-    body["total"] = total.into();
+    let is_counted = body.get("total") != Some(&Value::Null);
+    body["total"] = json!(is_counted.then_some(total));
     let next = page.offset.saturating_add(shown);
     body["next_offset"] = json!((next < total).then_some(next));
     if next < total {
+        let of_all = if is_counted { format!(" of {total}") } else { String::new() };
         body["paged"] =
-            format!("Rows {} to {next} of {total}. Pass offset {next} for more.", page.offset + 1).into();
+            format!("Rows {} to {next}{of_all}. Pass offset {next} for more.", page.offset + 1).into();
     }
 }
 

@@ -77,7 +77,8 @@ impl Query for RecentTasks {
         let failures =
             tasks.iter_mut().skip(self.offset).take(self.limit).filter(|task| task_log::has_failed(task));
         join_all(failures.take(MOST_EXPLAINED).map(|task| explain(pve, task))).await;
-        Ok(listing("tasks", tasks))
+        let total = (tasks.len() < wanted).then_some(tasks.len());
+        Ok(merged(listing("tasks", tasks), json!({ "total": total })))
     }
 }
 
