@@ -31,8 +31,10 @@ pub enum GuestStatus {
 impl GuestFilter {
     /// The matching rows of `/cluster/resources`, by VMID. Warns where the list may be short or stale.
     pub async fn rows(&self, pve: &Reader) -> Result<Vec<Value>> {
-        let (mut rows, nodes) = tokio::try_join!(pve.guest_rows(), pve.nodes())?;
+        let nodes = pve.nodes().await?;
         self.node.iter().try_for_each(|node| require_node(&nodes, "node", node))?;
+        // Last, so that concurrent listings do not each hold a whole inventory while they wait.
+        let mut rows = pve.guest_rows().await?;
         if rows.is_empty()
             && let Some(remedy) = pve.missing_privilege("/vms", "VM.Audit").await
         {
