@@ -18,7 +18,7 @@ jobs:
       matrix:
         # Every step of .ci/run but `flake`, which the job below replaces, and those that need Proxmox's data.
         steps:
-          - format scripts deny clippy minimal
+          - format scripts deny clippy sealed minimal
           - test conformance smoke clients
           - containers
           - install package

@@ -17,13 +17,13 @@ mod http;
 mod inspector;
 mod locator;
 mod mask;
+#[cfg(outlaw = "types")]
+mod outlaw;
 mod plan;
 mod preview;
 mod protection;
 mod reader;
 mod schema;
-#[cfg(doctest)]
-mod sealed;
 mod tool;
 mod toolset;
 mod wait;

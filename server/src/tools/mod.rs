@@ -16,6 +16,8 @@ mod inventory;
 mod migrate;
 mod network;
 mod nodes;
+#[cfg(outlaw)]
+mod outlaw;
 mod pools;
 mod power;
 mod preview;

@@ -1,0 +1,15 @@
+//! What the rest of the engine must not be able to do without the gate. See `tools/outlaw.rs`.
+
+use super::{
+    Endpoint, gate,
+    http::{Api, Method},
+};
+
+fn a_permit_is_forged() {
+    let _ = gate::WritePermit(()); // error: constructor `WritePermit` is private
+    let _ = gate::ReadPermit(()); // error: constructor `ReadPermit` is private
+}
+
+async fn a_read_permit_is_spent_on_a_write(api: &Api, permit: &gate::ReadPermit, endpoint: &Endpoint) {
+    let _ = api.write(permit, Method::POST, endpoint).await; // error: expected `&WritePermit`
+}
