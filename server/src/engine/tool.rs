@@ -1,6 +1,7 @@
 //! What a tool is. Its schema, annotations, manual entry, CLI command and test inputs derive from one declaration.
 
 use std::{
+    any::TypeId,
     collections::HashMap,
     sync::{Arc, LazyLock, Mutex, PoisonError},
 };
@@ -59,6 +60,7 @@ pub struct Tool {
     pub(super) unlogged: &'static [&'static str],
     pub(super) logged_result: &'static [&'static str],
     pub(super) least: Need,
+    declared_by: TypeId,
     example: &'static str,
     derive_schema: fn() -> Value,
     pub(super) parse: fn(&Map<String, Value>) -> Result<Parsed, ParseError>,
@@ -91,6 +93,7 @@ impl Tool {
             unlogged: &[],
             logged_result: &[],
             least: OPEN,
+            declared_by: TypeId::of::<T>(),
             example: T::EXAMPLE,
             derive_schema: schema::derive::<T>,
             parse: |arguments| {
@@ -115,6 +118,7 @@ impl Tool {
             unlogged: T::UNLOGGED,
             logged_result: T::LOGGED_RESULT,
             least: T::GATE.least(),
+            declared_by: TypeId::of::<T>(),
             example: T::EXAMPLE,
             derive_schema: schema::derive::<T>,
             parse: |arguments| {
@@ -166,9 +170,9 @@ impl Tool {
 
     /// Made on first use, so that start-up pays for none.
     pub(super) fn declaration(&self) -> Arc<Declaration> {
-        static MADE: LazyLock<Mutex<HashMap<&str, Arc<Declaration>>>> = LazyLock::new(Mutex::default);
+        static MADE: LazyLock<Mutex<HashMap<TypeId, Arc<Declaration>>>> = LazyLock::new(Mutex::default);
         let mut made = MADE.lock().unwrap_or_else(PoisonError::into_inner);
-        made.entry(self.name)
+        made.entry(self.declared_by)
             .or_insert_with(|| Arc::new(Declaration::new(self, (self.derive_schema)())))
             .clone()
     }
