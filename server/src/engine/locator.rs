@@ -117,7 +117,11 @@ impl Reader {
     /// Whether no guest has this id, even one that the token cannot see.
     pub async fn is_vmid_free(&self, vmid: Vmid) -> Result<bool> {
         match self.get(api!["cluster", "nextid"].with("vmid", vmid)).await {
-            Ok(_) => Ok(true),
+            Ok(id) if vmid_of(&id) == Some(vmid) => Ok(true),
+            Ok(_) => Err(Error::new(
+                Kind::BadReply,
+                format!("/cluster/nextid did not say whether {vmid} is free."),
+            )),
             Err(error) if error.kind == Kind::Http(400) && error.message.contains("already exists") => {
                 Ok(false)
             }

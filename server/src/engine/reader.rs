@@ -57,7 +57,18 @@ impl Reader {
 
     /// Every guest that the token can see, by VMID. Their `status` and figures lag by some seconds.
     pub async fn guest_rows(&self) -> Result<Vec<Value>> {
-        let rows = self.rows(api!["cluster", "resources"].with("type", "vm"), &["vmid"]).await?;
+        let listed = self.get(api!["cluster", "resources"].with("type", "vm")).await?;
+        // Safety checks rest on a guest's absence from this list, so an odd reply must not pass for a short one.
+        let mut rows = match listed {
+            Value::Array(rows) if rows.iter().all(|row| row.get("vmid").is_some()) => rows,
+            _ => {
+                return Err(Error::new(
+                    Kind::BadReply,
+                    "/cluster/resources did not answer with a list of guests.",
+                ));
+            }
+        };
+        sort_rows(&mut rows, &["vmid"]);
         self.engine.locator.remember(rows.iter().filter_map(crate::pve::Guest::from_row));
         Ok(rows)
     }
