@@ -15,6 +15,7 @@ use serde_json::{Map, Value};
 use crate::Call;
 
 pub const VERSIONS: [Version; 2] = [Version::V8, Version::V9];
+const TURNS_FOR_ABANDONED_READS: usize = 16;
 
 pub struct Rig {
     pub pve: FakePve,
@@ -59,7 +60,17 @@ impl Rig {
     }
 
     pub async fn respond(&self, call: &Call, approval: Approval) -> Response {
-        self.engine.call(call.tool, object(&call.args), Caller { approval, ..Caller::default() }).await
+        self.respond_to(call.tool, object(&call.args), approval).await
+    }
+
+    pub async fn respond_to(&self, tool: &str, args: Map<String, Value>, approval: Approval) -> Response {
+        let response = self.engine.call(tool, args, Caller { approval, ..Caller::default() }).await;
+        // A call that fails on one read abandons the others, and they must not arrive in the next call's journal.
+        // The emulator shares this thread, so what it needs is turns and not time.
+        for _ in 0..TURNS_FOR_ABANDONED_READS {
+            tokio::task::yield_now().await;
+        }
+        response
     }
 
     pub fn secret(&self) -> String {

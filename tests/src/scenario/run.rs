@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, anyhow, ensure};
 use fake_pve::{Cluster, Version, state::guest::Kind};
-use proxmox_mcp::{Approval, Caller, Response};
+use proxmox_mcp::{Approval, Response};
 use serde_json::{Map, Value};
 use toml::{Table, toml};
 
@@ -81,7 +81,7 @@ fn cluster(scenario: &Scenario, version: Version) -> Result<Cluster> {
 }
 
 async fn call(rig: &Rig, step: &Step, args: Map<String, Value>) -> Result<Response> {
-    let with = |approval| rig.engine.call(&step.call, args.clone(), Caller { approval, ..Caller::default() });
+    let with = |approval| rig.respond_to(&step.call, args.clone(), approval);
     let Some(answer) = step.approval else { return Ok(with(Approval::CannotAsk).await) };
     let question = match with(Approval::CanAsk).await {
         Response::Question(question) => question,
