@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 
-/// A line of `/proc/PID/status`: `VmRSS` is now, `VmHWM` the peak.
+/// A line of `/proc/PID/status`: `VmRSS` is now, `RssAnon` its private part, and `VmHWM` the peak.
 pub fn memory_mib(pid: u32, key: &str) -> Result<f64> {
     let status =
         std::fs::read_to_string(format!("/proc/{pid}/status")).context("this needs Linux's /proc")?;

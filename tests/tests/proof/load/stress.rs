@@ -150,7 +150,8 @@ async fn mixed_calls_under_faults_and_restarts() -> Result<()> {
             drop(old);
         }
         if number % (calls / 10) == 0 {
-            samples.push((memory_mib(pid, "VmRSS")?, open_files(pid)?));
+            // Not the pages of the program's file, which the kernel loads and drops as it likes.
+            samples.push((memory_mib(pid, "RssAnon")?, open_files(pid)?));
         }
     }
     tally.journal(&pve)?;
