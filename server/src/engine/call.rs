@@ -75,7 +75,8 @@ impl<'a> Call<'a> {
                 Prepared::Answer(body) => body,
                 Prepared::Plan(plan) => {
                     let chose_id = plan.free_vmid.is_some();
-                    match self.carry_out(plan, &reader, permits.write.as_ref()).await {
+                    // Boxed, or every read in flight would hold room for it, and copy that when it is spawned.
+                    match Box::pin(self.carry_out(plan, &reader, permits.write.as_ref())).await {
                         Ok(Done::Answered(body)) => body,
                         Err(error) if chose_id && is_id_taken(&error) && choices < MOST_ID_CHOICES => {
                             choices += 1;
