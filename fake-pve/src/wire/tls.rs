@@ -45,7 +45,9 @@ fn generate(node: &str, ip: IpAddr) -> Result<Identity, Box<dyn std::error::Erro
     let digest = ring::digest::digest(&ring::digest::SHA256, certificate.der());
     let fingerprint = digest.as_ref().iter().map(|byte| format!("{byte:02X}")).collect::<Vec<_>>().join(":");
     #[allow(deprecated, reason = "a test server on loopback has no use for post-quantum key exchange")]
-    let provider = rustls::crypto::ring::default_provider();
+    let mut provider = rustls::crypto::ring::default_provider();
+    // rustls would ask every client to start again with this group, which costs many times as much.
+    provider.kx_groups.retain(|group| group.name() != rustls::NamedGroup::secp384r1);
     let config = rustls::ServerConfig::builder_with_provider(Arc::new(provider))
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
