@@ -139,11 +139,17 @@ impl Reader {
     pub async fn free_vmid(&self) -> Result<FreeVmid> {
         let locator = &self.engine.locator;
         let suggested = self.next_vmid().await?;
-        let mut candidate = suggested;
+        let (mut candidate, mut are_hints_fresh) = (suggested, false);
         loop {
             let protected_until = self.protected_ids_end(candidate);
-            let is_worth_asking =
-                protected_until.is_none() && (candidate == suggested || locator.hint(candidate).is_none());
+            let mut holder =
+                locator.hint(candidate).filter(|_| candidate != suggested && protected_until.is_none());
+            // Hints save a request for each id in use, but an old one may name a guest that is gone.
+            if holder.is_some() && !are_hints_fresh {
+                holder = self.look_up(candidate, holder.as_ref()).await?;
+                are_hints_fresh = true;
+            }
+            let is_worth_asking = protected_until.is_none() && holder.is_none();
             if is_worth_asking && locked(&locator.reserved).insert(candidate) {
                 let reservation = FreeVmid { vmid: candidate, engine: self.engine.clone() };
                 if self.is_vmid_free(candidate).await? {
