@@ -64,20 +64,20 @@ fn weighted_tools() -> Vec<&'static str> {
 
 fn explore_in_threads(seed: u64, calls: u64, urn: &Urn, tally: &Tally) -> Result<()> {
     let cases = calls.div_ceil(THREADS * CALLS_A_SEQUENCE as u64).try_into()?;
-    let failures: Vec<_> = std::thread::scope(|scope| {
+    let failures = std::thread::scope(|scope| {
         let seeds = (0..THREADS).map(|n| seed.wrapping_mul(THREADS) + n);
         let threads: Vec<_> =
             seeds.map(|seed| scope.spawn(move || explore(seed, cases, urn, tally))).collect();
-        threads
-            .into_iter()
-            .filter_map(|thread| thread.join().expect("proptest catches panics").err())
-            .collect()
+        threads.into_iter().filter_map(|thread| thread.join().expect("proptest catches panics").err()).count()
     });
-    ensure!(failures.is_empty(), "{}", failures.join("\n\n"));
+    ensure!(
+        failures == 0,
+        "{failures} of {THREADS} threads found a failing sequence, which is printed above"
+    );
     Ok(())
 }
 
-fn explore(seed: u64, cases: u32, urn: &Urn, tally: &Tally) -> Result<(), String> {
+fn explore(seed: u64, cases: u32, urn: &Urn, tally: &Tally) -> Result<(), ()> {
     let config = Config {
         rng_seed: RngSeed::Fixed(seed),
         max_shrink_iters: CALLS_A_SEQUENCE as u32,
@@ -89,7 +89,8 @@ fn explore(seed: u64, cases: u32, urn: &Urn, tally: &Tally) -> Result<(), String
         block_on(run(setting, draws.into_iter().flatten().collect(), urn, tally))
             .map_err(|failure| TestCaseError::fail(format!("{failure:#}")))
     });
-    verdict.map_err(|(TestError::Abort(why) | TestError::Fail(why, _))| why.to_string())
+    // Printed at once, since the other threads of a long run go on for many minutes.
+    verdict.map_err(|(TestError::Abort(why) | TestError::Fail(why, _))| eprintln!("{why}\n"))
 }
 
 async fn run(mut dice: Dice, draws: Vec<Dice>, urn: &Urn, tally: &Tally) -> Result<()> {
