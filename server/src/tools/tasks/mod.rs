@@ -37,12 +37,15 @@ pub struct GetTaskLog {
     #[serde(default)]
     start: u32,
     /// Default 50, at most 500.
-    #[schemars(range(min = 1, max = 500))]
+    #[schemars(range(min = 1, max = 500), extend("default" = DEFAULT_LOG_LINES))]
     limit: Option<u32>,
     /// The last N lines instead.
     #[schemars(range(min = 1, max = 500))]
     tail: Option<u32>,
 }
+
+/// Not serde's default, because a caller without a result budget gets the whole log.
+const DEFAULT_LOG_LINES: u32 = 50;
 
 impl Query for GetTaskLog {
     const NAME: &str = "proxmox_get_task_log";
@@ -57,7 +60,11 @@ impl Query for GetTaskLog {
             start = total.saturating_sub(tail.into());
         }
         // To Proxmox, 0 is the whole log.
-        let limit = self.tail.or(self.limit).unwrap_or(if pve.budget() == usize::MAX { 0 } else { 50 });
+        let limit = self.tail.or(self.limit).unwrap_or(if pve.budget() == usize::MAX {
+            0
+        } else {
+            DEFAULT_LOG_LINES
+        });
         let (mut lines, total) = pve.task_log(&upid, start, limit.into()).await?;
         let room = pve.budget().saturating_sub(200);
         if self.tail.is_some() {
