@@ -10,6 +10,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub struct Error {
     pub kind: Kind,
     pub message: String,
+    cause: Option<Cause>,
     details: Box<Map<String, Value>>,
 }
 
@@ -47,6 +48,27 @@ pub enum Kind {
     Busy,
     Cancelled,
     Internal,
+}
+
+/// A failure that some caller handles in its own way. It is set where the failure is first understood, so that no
+/// code has to search a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Cause {
+    /// A guest has the VMID already.
+    IdTaken,
+    UnknownNode,
+    NoQuorum,
+    /// The guest's config has a `lock`.
+    Locked,
+    /// No API token may do it, not even root's.
+    RootOnly,
+    AgentNotConfigured,
+    AgentNotRunning,
+    /// The guest agent answered with an error.
+    AgentFailed,
+    CephAbsent,
+    /// `PROXMOX_PROTECT` may cover the guest, but the token cannot tell.
+    ProtectionUnknown,
 }
 
 impl Kind {
@@ -92,7 +114,7 @@ impl Kind {
 
 impl Error {
     pub fn new(kind: Kind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), details: Box::default() }
+        Self { kind, message: message.into(), cause: None, details: Box::default() }
     }
 
     pub fn input(message: impl Into<String>) -> Self {
@@ -101,6 +123,19 @@ impl Error {
 
     pub fn blocked(message: impl Into<String>) -> Self {
         Self::new(Kind::Blocked, message)
+    }
+
+    pub(crate) fn caused_by(self, cause: impl Into<Option<Cause>>) -> Self {
+        Self { cause: cause.into(), ..self }
+    }
+
+    pub(crate) fn is(&self, cause: Cause) -> bool {
+        self.cause == Some(cause)
+    }
+
+    /// What was added under `key` by [`Self::with`].
+    pub(crate) fn detail(&self, key: &str) -> Option<&Value> {
+        self.details.get(key)
     }
 
     /// Adds a key to the error reply.

@@ -2,10 +2,27 @@
 
 use std::{collections::BTreeMap, process::ExitCode, sync::Arc};
 
+#[allow(deprecated)]
+pub use crate::deprecated::Surroundings;
 use crate::{
     Config, Engine,
     config::{self, ConfigError},
+    tools,
 };
+
+impl Config {
+    pub fn from_vars(vars: &BTreeMap<String, String>) -> Result<Self, ConfigError> {
+        let tool_names: Vec<_> = tools::ALL.iter().map(|tool| tool.name).collect();
+        Self::read(config::Vars(vars), &tool_names)
+    }
+}
+
+impl Engine {
+    /// An engine with this crate's tools. Opens no connection.
+    pub fn new(config: Config) -> Result<Arc<Self>, ConfigError> {
+        Self::with_tools(config, tools::ALL)
+    }
+}
 
 /// The flags that every binary takes. Each control overrides its variable.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -43,11 +60,11 @@ fn not_blank(text: &str) -> Result<String, &'static str> {
 /// An engine, and the emulator that it talks to under `--demo`.
 pub struct Launched {
     pub engine: Arc<Engine>,
-    _surroundings: Surroundings,
+    _environment: Environment,
 }
 
 /// The variables that count, and the emulator that they lead to under `--demo`.
-pub struct Surroundings {
+pub struct Environment {
     pub vars: BTreeMap<String, String>,
     #[cfg(feature = "demo")]
     _demo: Option<crate::demo::Demo>,
@@ -89,13 +106,13 @@ impl Options {
     }
 
     pub async fn launch(&self) -> Result<Launched, ConfigError> {
-        let surroundings = self.surroundings().await?;
-        let engine = Engine::new(Config::from_vars(&surroundings.vars)?)?;
-        Ok(Launched { engine, _surroundings: surroundings })
+        let environment = self.environment().await?;
+        let engine = Engine::new(Config::from_vars(&environment.vars)?)?;
+        Ok(Launched { engine, _environment: environment })
     }
 
     /// Also starts the log.
-    pub async fn surroundings(&self) -> Result<Surroundings, ConfigError> {
+    pub async fn environment(&self) -> Result<Environment, ConfigError> {
         let vars = self.vars();
         config::check_names(config::Vars(&vars))?;
         let logger = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false);
@@ -111,9 +128,9 @@ impl Options {
             let demo = crate::demo::Demo::start(cluster).await?;
             let mut vars = config::without_connection(&vars);
             vars.extend(demo.vars());
-            return Ok(Surroundings { vars, _demo: Some(demo) });
+            return Ok(Environment { vars, _demo: Some(demo) });
         }
-        Ok(Surroundings {
+        Ok(Environment {
             vars,
             #[cfg(feature = "demo")]
             _demo: None,

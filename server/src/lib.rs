@@ -7,6 +7,7 @@ pub mod cli;
 pub mod config;
 #[cfg(feature = "demo")]
 mod demo;
+mod deprecated;
 pub mod engine;
 pub mod error;
 pub mod ids;

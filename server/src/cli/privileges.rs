@@ -182,7 +182,7 @@ mod tests {
     #[test]
     fn every_toolset_says_what_it_needs() {
         for major in [Major::V8, Major::V9] {
-            for toolset in Toolset::ALL.into_iter().filter(|toolset| *toolset != Toolset::Core) {
+            for toolset in Toolset::defaults().into_iter().filter(|toolset| *toolset != Toolset::Core) {
                 assert!(major.abilities().any(|ability| ability.toolset == toolset), "{toolset:?} {major:?}");
             }
         }

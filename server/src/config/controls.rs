@@ -2,20 +2,26 @@
 
 use std::{fmt, ops::RangeInclusive, path::PathBuf};
 
-use super::{ConfigError, Vars, vars::choose};
+use super::{ConfigError, Toolset, Vars, vars::choose};
 use crate::{
-    engine::{Tier, Tool, Toolset},
     error::quoted,
     ids::{PoolId, Tag, Vmid},
-    tools,
 };
+
+/// How much harm a call can do, and so what the gate asks of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Tier {
+    Read = 1,
+    Write = 2,
+    Destructive = 3,
+}
 
 #[derive(Debug)]
 pub struct Controls {
     pub destructive_enabled: bool,
     pub read_only: bool,
-    toolsets: Option<Vec<Toolset>>,
-    disabled_tools: Vec<&'static str>,
+    pub(crate) toolsets: Vec<Toolset>,
+    pub(crate) disabled_tools: Vec<&'static str>,
     pub protect: Vec<ProtectRule>,
     /// The lowest tier that a person must approve.
     pub approval_from: Option<Tier>,
@@ -31,28 +37,23 @@ pub enum ProtectRule {
 }
 
 impl Controls {
-    pub(super) fn read(vars: Vars) -> Result<Self, ConfigError> {
+    /// `tool_names` are those that `PROXMOX_DISABLE_TOOLS` may name.
+    pub(super) fn read(vars: Vars, tool_names: &[&'static str]) -> Result<Self, ConfigError> {
         let approvals =
             [("off", None), ("destructive", Some(Tier::Destructive)), ("write", Some(Tier::Write))];
-        let toolsets = Toolset::ALL.map(|toolset| (toolset.name(), toolset));
         Ok(Self {
             destructive_enabled: vars.permission("PROXMOX_ENABLE_DESTRUCTIVE"),
             read_only: vars.restriction("PROXMOX_READ_ONLY")?,
-            toolsets: vars.list("PROXMOX_TOOLSETS", |item| choose("PROXMOX_TOOLSETS", item, &toolsets))?,
-            disabled_tools: vars.list("PROXMOX_DISABLE_TOOLS", tool_name)?.unwrap_or_default(),
+            toolsets: vars
+                .list("PROXMOX_TOOLSETS", toolsets)?
+                .map_or_else(Toolset::defaults, |lists| lists.concat()),
+            disabled_tools: vars
+                .list("PROXMOX_DISABLE_TOOLS", |item| tool_name(item, tool_names))?
+                .unwrap_or_default(),
             protect: vars.list("PROXMOX_PROTECT", protect_rule)?.unwrap_or_default(),
             approval_from: vars.choice("PROXMOX_APPROVAL", &approvals)?.flatten(),
             audit_log: vars.path("PROXMOX_AUDIT_LOG"),
         })
-    }
-
-    /// The variable that leaves `tool` out, if one does.
-    pub fn leaves_out(&self, tool: &Tool) -> Option<&'static str> {
-        if self.disabled_tools.contains(&tool.name) {
-            return Some("PROXMOX_DISABLE_TOOLS");
-        }
-        let chosen = self.toolsets.as_ref()?;
-        (!chosen.iter().any(|toolset| toolset.holds(tool))).then_some("PROXMOX_TOOLSETS")
     }
 }
 
@@ -77,9 +78,17 @@ pub fn check_names(vars: Vars) -> Result<(), ConfigError> {
     Ok(())
 }
 
-fn tool_name(item: &str) -> Result<&'static str, ConfigError> {
+/// One toolset, or those that `default` or `all` stands for.
+fn toolsets(item: &str) -> Result<Vec<Toolset>, ConfigError> {
+    let defaults = Toolset::defaults();
+    let single = Toolset::EVERY.iter().map(|toolset| (toolset.name(), std::slice::from_ref(toolset)));
+    let choices: Vec<_> = single.chain([("default", &defaults[..]), ("all", Toolset::EVERY)]).collect();
+    choose("PROXMOX_TOOLSETS", &item.replace('-', "_"), &choices).map(<[_]>::to_vec)
+}
+
+fn tool_name(item: &str, known: &[&'static str]) -> Result<&'static str, ConfigError> {
     let name = format!("proxmox_{}", item.to_ascii_lowercase().trim_start_matches("proxmox_"));
-    let names: Vec<_> = tools::ALL.iter().map(|tool| (tool.name, tool.name)).collect();
+    let names: Vec<_> = known.iter().map(|name| (*name, *name)).collect();
     choose("PROXMOX_DISABLE_TOOLS", &name, &names)
 }
 

@@ -3,13 +3,15 @@
 pub mod connection;
 mod controls;
 mod ssh;
+mod toolset;
 mod vars;
 
 use std::{collections::BTreeMap, time::Duration};
 
 pub use connection::{Connection, Fingerprint, Trust};
-pub use controls::{Controls, ProtectRule, check_names};
+pub use controls::{Controls, ProtectRule, Tier, check_names};
 pub use ssh::{HostKeyFiles, SSH_PORT, Ssh, SshAddress, SshLogin, VmLogin};
+pub use toolset::Toolset;
 pub use vars::{ConfigError, Vars, read_text};
 
 #[derive(Debug)]
@@ -24,9 +26,9 @@ pub struct Config {
 }
 
 impl Config {
-    pub fn from_vars(vars: &BTreeMap<String, String>) -> Result<Self, ConfigError> {
-        let vars = Vars(vars);
-        let (controls, connection) = (Controls::read(vars)?, Connection::read(vars)?);
+    /// `tool_names` are those that `PROXMOX_DISABLE_TOOLS` may name.
+    pub(crate) fn read(vars: Vars, tool_names: &[&'static str]) -> Result<Self, ConfigError> {
+        let (controls, connection) = (Controls::read(vars, tool_names)?, Connection::read(vars)?);
         Ok(Self {
             controls,
             ssh: Ssh::read(vars, &connection.url)?,

@@ -11,9 +11,9 @@ use tokio::sync::Semaphore;
 
 use super::{
     Endpoint, Output, Plan, Reader, Step, Wait,
-    audit::Trail,
+    audit::AuditTrail,
+    cluster::http::Method,
     gate::WritePermit,
-    http::Method,
     plan::{Action, TaskSource},
 };
 use crate::{
@@ -32,20 +32,20 @@ pub(super) async fn run(
     permit: Arc<WritePermit>,
     wait: Option<Wait>,
     starts_task: bool,
-    trail: Trail,
+    trail: AuditTrail,
 ) -> Result<Value> {
     let tracker = reader.engine.work_in_flight.clone();
     let applying = tracker.spawn(async move {
-        let _turn = if plan.takes_turn { Some(reader.engine.turn.lock().await) } else { None };
+        let _turn = if plan.takes_turn { Some(reader.engine.cluster.turn.lock().await) } else { None };
         trail.record_intent().await?;
         let applier = Applier { reader: &reader, permit: &permit, trail: &trail };
         let last = Awaiting { wait: plan.wait.or(wait), is_needed: false, ends_on_cancel: true };
         let outputs = applier.sequence(&plan.steps, last).await;
         drop(plan.free_vmid);
-        let outputs = outputs.map_err(|error| plan.obstacles.iter().fold(error, Error::adding));
+        let outputs = outputs.map_err(|error| plan.likely_failures.iter().fold(error, Error::adding));
         let result = async {
             let outputs = outputs?;
-            plan.obstacles.iter().for_each(|obstacle| reader.warn(obstacle));
+            plan.likely_failures.iter().for_each(|reason| reader.warn(reason));
             let task_keys = starts_task.then(|| task_keys(&outputs));
             let mut reply = (plan.reply)(&reader, outputs).await?;
             for (key, value) in task_keys.into_iter().flatten() {
@@ -94,7 +94,7 @@ struct Awaiting {
 struct Applier<'a> {
     reader: &'a Reader,
     permit: &'a WritePermit,
-    trail: &'a Trail,
+    trail: &'a AuditTrail,
 }
 
 impl Applier<'_> {
@@ -152,7 +152,7 @@ impl Applier<'_> {
         source: &TaskSource,
         awaiting: Awaiting,
     ) -> Result<Output> {
-        let data = self.reader.engine.api.write(self.permit, method.clone(), endpoint).await?;
+        let data = self.reader.engine.cluster.api.write(self.permit, method.clone(), endpoint).await?;
         let named = data.as_str().and_then(|text| text.parse::<Upid>().ok());
         let upid = match source {
             TaskSource::Reply if named.is_none() => {

@@ -39,7 +39,7 @@ impl Arguments {
         }
         let mut arguments = Self { tool, flags, values: Map::new(), need: tool.least, mistakes: Vec::new() };
         arguments.take_by_schema(raw);
-        arguments.judge_by_type();
+        arguments.check_by_type();
         arguments
     }
 
@@ -66,7 +66,7 @@ impl Arguments {
         }
     }
 
-    fn judge_by_type(&mut self) {
+    fn check_by_type(&mut self) {
         loop {
             let error = match (self.tool.parse)(&self.values) {
                 Ok(parsed) => return self.need = parsed.need,

@@ -1,86 +1,20 @@
 //! `PROXMOX_AUDIT_LOG`: JSON Lines about every gated call, with the intent on disk before the first write.
 
-use std::{
-    fs::{File, OpenOptions, Permissions},
-    io::{self, Write},
-    os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt},
-    path::{Path, PathBuf},
-    sync::{Arc, Mutex, PoisonError},
-};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use serde_json::{Map, Value, json};
 
-use super::{Plan, Tier, Tool, call::Done, mask::Mask};
+use super::{Plan, Tier, Tool, call::Done, mask::Mask, policy::AuditLog};
 use crate::{
-    config::ConfigError,
-    error::{Error, Kind, Result},
+    error::{Error, Result},
     ids::Upid,
 };
 
 const FORMAT: u32 = 1;
-const OWNER_ONLY: u32 = 0o600;
-
-#[derive(Clone)]
-pub(super) struct AuditLog {
-    path: PathBuf,
-    /// Keeps a burst of calls from taking a thread and a file each while they wait for the lock.
-    turn: Arc<tokio::sync::Mutex<()>>,
-}
-
-impl AuditLog {
-    pub fn open(path: PathBuf) -> Result<Self, ConfigError> {
-        match open(&path) {
-            Ok(_) => Ok(Self { path, turn: Arc::default() }),
-            Err(cause) => Err(ConfigError::new(
-                "PROXMOX_AUDIT_LOG",
-                format!("cannot write {}: {cause}", path.display()),
-            )),
-        }
-    }
-
-    async fn append(&self, record: Value) -> Result<()> {
-        let _turn = self.turn.lock().await;
-        let path = self.path.clone();
-        let written = tokio::task::spawn_blocking(move || append(&path, &record)).await;
-        written.unwrap_or_else(|panic| Err(io::Error::other(panic))).map_err(|cause| {
-            Error::new(
-                Kind::AuditFailed,
-                format!("Cannot write the audit log {}: {cause}.", self.path.display()),
-            )
-        })
-    }
-}
-
-/// Opened for each record, so that rotating the file needs no signal.
-fn open(path: &Path) -> io::Result<File> {
-    let file = OpenOptions::new().read(true).append(true).create(true).mode(OWNER_ONLY).open(path)?;
-    let metadata = file.metadata()?;
-    if !metadata.is_file() {
-        return Err(io::Error::other("it is not a regular file, so a record cannot be flushed to disk"));
-    }
-    if metadata.permissions().mode() & 0o777 != OWNER_ONLY {
-        file.set_permissions(Permissions::from_mode(OWNER_ONLY))?;
-    }
-    Ok(file)
-}
-
-fn append(path: &Path, record: &Value) -> io::Result<()> {
-    let mut file = open(path)?;
-    // Other servers may share the file.
-    file.lock()?;
-    let mut last = [b'\n'];
-    if let Some(end) = file.metadata()?.len().checked_sub(1) {
-        file.read_exact_at(&mut last, end)?;
-    }
-    // A full disk can leave half a line, which must not swallow this one.
-    let separator = if last == [b'\n'] { "" } else { "\n" };
-    file.write_all(format!("{separator}{record}\n").as_bytes())?;
-    file.sync_data()
-}
 
 /// What is known of one call so far. Does nothing without a log, or for a tool with no gate.
 #[derive(Clone)]
-pub(super) struct Trail(Option<Arc<Entry>>);
+pub(super) struct AuditTrail(Option<Arc<Entry>>);
 
 struct Entry {
     log: AuditLog,
@@ -102,7 +36,7 @@ struct Facts {
     is_applied: bool,
 }
 
-impl Trail {
+impl AuditTrail {
     pub fn new(log: Option<&AuditLog>, tool: &Tool, arguments: &Map<String, Value>, mask: &Mask) -> Self {
         let logged = |(name, value): (&String, &Value)| match tool.unlogged.contains(&name.as_str()) {
             true => (name.clone(), format!("[{} bytes]", value.as_str().map_or(0, str::len)).into()),

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 /// Room for the keys and the note that paging or cutting adds.
-const RESERVE: usize = 300;
+pub(super) const RESERVE: usize = 300;
 
 #[derive(Clone, Copy)]
 pub(super) struct Page {
@@ -17,7 +17,7 @@ pub fn char_count(value: &Value) -> usize {
 }
 
 /// How many of the first rows fit in `room` characters. At least one, so that paging always gets on.
-pub fn rows_within<'a>(rows: impl IntoIterator<Item = &'a Value>, room: usize) -> usize {
+pub(crate) fn rows_within<'a>(rows: impl IntoIterator<Item = &'a Value>, room: usize) -> usize {
     let mut used = 0;
     let fits = |(index, row): &(usize, &Value)| {
         used += char_count(row) + 1;
@@ -26,17 +26,20 @@ pub fn rows_within<'a>(rows: impl IntoIterator<Item = &'a Value>, room: usize) -
     rows.into_iter().enumerate().take_while(fits).count()
 }
 
-/// What `render` makes of a cap on its lists that lets the whole fit in `room` characters: no cap if possible.
-pub fn capped_to_fit(room: usize, render: impl Fn(usize) -> Value) -> Value {
-    // No item takes less than a character.
-    let mut cap = room;
-    loop {
-        let body = render(cap);
-        if cap == 0 || char_count(&body) <= room {
-            return body;
-        }
-        cap -= cap.div_ceil(3);
+/// What `render` makes of the largest cap with which the whole fits in `room` characters.
+pub(super) fn fit(room: usize, render: impl Fn(usize) -> Value) -> Value {
+    let whole = render(usize::MAX);
+    if room == usize::MAX || char_count(&whole) <= room {
+        return whole;
     }
+    drop(whole);
+    // No item takes less than a character, so no cap above `room` can fit.
+    let (mut fitting, mut too_large) = (0, room + 1);
+    while too_large - fitting > 1 {
+        let cap = fitting.midpoint(too_large);
+        if char_count(&render(cap)) <= room { fitting = cap } else { too_large = cap }
+    }
+    render(fitting)
 }
 
 /// Cuts the arrays under `lists`, taken as one run of rows, to a page. A tool that read only the start of its list

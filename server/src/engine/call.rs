@@ -7,14 +7,14 @@ use serde_json::{Map, Value};
 use super::{
     Caller, Engine, Plan, Question, Reader, Tier, Tool, apply,
     arguments::Arguments,
-    audit::Trail,
+    audit::AuditTrail,
     budget,
     gate::{self, WritePermit},
     mask::Mask,
     preview, protection,
     tool::Prepared,
 };
-use crate::error::{Error, Kind, Result};
+use crate::error::{Cause, Error, Kind, Result};
 
 /// How often a new guest's id is chosen again after someone else has taken it.
 const MOST_ID_CHOICES: usize = 25;
@@ -26,7 +26,7 @@ pub(super) struct Call<'a> {
     mask: &'a Mask,
     caller: Caller,
     budget: usize,
-    trail: Trail,
+    trail: AuditTrail,
 }
 
 pub(super) enum Done {
@@ -43,7 +43,7 @@ impl<'a> Call<'a> {
         caller: Caller,
         budget: usize,
     ) -> Self {
-        let trail = Trail::new(engine.audit_log.as_ref(), tool, &raw, mask);
+        let trail = AuditTrail::new(engine.policy.audit_log.as_ref(), tool, &raw, mask);
         Self { engine, tool, arguments: Arguments::read(tool, raw), mask, caller, budget, trail }
     }
 
@@ -60,23 +60,28 @@ impl<'a> Call<'a> {
         let need = self.arguments.need;
         self.trail.note_tier(need.tier);
         let permits =
-            gate::open(tool.name, need, &self.arguments.flags, engine.controls.destructive_enabled)?;
-        let _in_flight = engine.calls_in_flight.try_acquire().map_err(|_| {
+            gate::open(tool.name, need, &self.arguments.flags, engine.policy.controls.destructive_enabled)?;
+        let _in_flight = engine.policy.calls_in_flight.try_acquire().map_err(|_| {
             Error::new(
                 Kind::Busy,
-                format!("{} calls are in flight already; try again.", super::MOST_CALLS_IN_FLIGHT),
+                format!("{} calls are in flight already; try again.", super::policy::MOST_CALLS_IN_FLIGHT),
             )
         })?;
         let reader = Arc::new(Reader::new(engine.clone(), permits.read, self.caller.clone(), self.budget));
+        let result = self.answer_or_apply(&reader, permits.write.as_ref()).await;
+        result.map_err(|error| reader.with_warnings(error))
+    }
+
+    async fn answer_or_apply(&self, reader: &Arc<Reader>, permit: Option<&Arc<WritePermit>>) -> Result<Done> {
         let mut choices = 1;
         loop {
-            let prepared = reader.unless_cancelled(self.arguments.prepare(&reader)).await?;
+            let prepared = reader.unless_cancelled(self.arguments.prepare(reader)).await?;
             let mut body = match prepared {
                 Prepared::Answer(body) => body,
                 Prepared::Plan(plan) => {
                     let chose_id = plan.free_vmid.is_some();
                     // Boxed, or every read in flight would hold room for it, and copy that when it is spawned.
-                    match Box::pin(self.carry_out(plan, &reader, permits.write.as_ref())).await {
+                    match Box::pin(self.carry_out(plan, reader, permit)).await {
                         Ok(Done::Answered(body)) => body,
                         Err(error) if chose_id && is_id_taken(&error) && choices < MOST_ID_CHOICES => {
                             choices += 1;
@@ -87,7 +92,7 @@ impl<'a> Call<'a> {
                 }
             };
             reader.add_warnings_to(&mut body);
-            budget::page(&mut body, tool.lists, self.arguments.page(), self.budget);
+            budget::page(&mut body, self.tool.lists, self.arguments.page(), self.budget);
             return Ok(Done::Answered(body));
         }
     }
@@ -99,7 +104,7 @@ impl<'a> Call<'a> {
         permit: Option<&Arc<WritePermit>>,
     ) -> Result<Done> {
         self.trail.note_plan(&plan);
-        self.engine.check_reach(&plan)?;
+        self.engine.check_required_tools(&plan)?;
         reader.unless_cancelled(protection::check(reader, &plan)).await?;
         plan.check()?;
         if plan.is_empty() {
@@ -116,12 +121,12 @@ impl<'a> Call<'a> {
     }
 
     fn question(&self, plan: &Plan, tier: Tier) -> Result<Option<Question>> {
-        if self.engine.controls.approval_from.is_none_or(|lowest| tier < lowest) {
+        if self.engine.policy.controls.approval_from.is_none_or(|lowest| tier < lowest) {
             return Ok(None);
         }
         let steps = plan.describe();
         let subject = serde_json::json!([self.tool.name, self.arguments.values, steps]);
-        let Some(ticket) = self.engine.tickets.settle(&self.caller.approval, &subject)? else {
+        let Some(ticket) = self.engine.policy.tickets.settle(&self.caller.approval, &subject)? else {
             self.trail.note_approved();
             return Ok(None);
         };
@@ -132,9 +137,7 @@ impl<'a> Call<'a> {
     }
 }
 
-/// Only a refusal of the first request is definite: nothing has been made under that id.
+/// Only when the first request is refused is it certain that nothing was made under that id.
 fn is_id_taken(error: &Error) -> bool {
-    matches!(error.kind, Kind::Http(400 | 500))
-        && error.message.contains("already exists")
-        && error.to_json().get("completed_steps").is_none()
+    error.is(Cause::IdTaken) && error.detail("completed_steps").is_none()
 }

@@ -4,14 +4,10 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::error::{Error, Kind, Result};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Tier {
-    Read = 1,
-    Write = 2,
-    Destructive = 3,
-}
+use crate::{
+    config::Tier,
+    error::{Error, Kind, Result},
+};
 
 /// How a tool's tier follows from its arguments. Never from the cluster's state: a refused call reads nothing.
 pub enum Gate<T> {

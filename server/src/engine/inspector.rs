@@ -8,8 +8,8 @@ use url::Url;
 use super::{
     Caller, Engine, Reader, Response, Tier, Tool, api,
     arguments::Arguments,
+    cluster::http::Api,
     gate::{self, Flags, Need, ReadPermit},
-    http::Api,
 };
 use crate::{
     config::{Connection, Trust},
@@ -64,7 +64,7 @@ impl Inspector {
     }
 
     /// Whether the API answers at `url` under a trusted certificate. The request carries no token.
-    pub async fn knock(url: Url, trust: Trust, timeout: Duration) -> Result<()> {
+    pub async fn probe(url: Url, trust: Trust, timeout: Duration) -> Result<()> {
         let anonymous = Connection { url, trust, token_id: String::new(), token_secret: "".into() };
         // The login page's list of realms: Proxmox serves it to anyone, where a refusal would take 3 seconds.
         let realms = api!["access", "domains"];

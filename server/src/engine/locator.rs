@@ -1,35 +1,19 @@
 //! Where a guest lives, and which ids are free.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Instant,
-};
+use std::{sync::Arc, time::Instant};
 
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Engine, Reader, api};
+use super::{
+    Reader, api,
+    cluster::{Cluster, hints::Fetch},
+};
 use crate::{
-    error::{Error, Kind, Result},
+    error::{Cause, Error, Kind, Result},
     ids::{NodeName, Vmid},
     pve::{Guest, GuestKind},
 };
-
-#[derive(Default)]
-pub(super) struct Locator {
-    /// Only hints: each use is proved by a fresh read.
-    hints: Mutex<HashMap<Vmid, Guest>>,
-    /// Held during a fetch, so that concurrent look-ups share it.
-    last_fetch: tokio::sync::Mutex<Option<Fetch>>,
-    reserved: Mutex<HashSet<Vmid>>,
-}
-
-struct Fetch {
-    began: Instant,
-    ended: Instant,
-    result: Result<()>,
-}
 
 /// The keys of an inventory row that are always there. Skipping the rest keeps a large cluster cheap.
 #[derive(Deserialize)]
@@ -40,22 +24,8 @@ struct Placement {
     kind: GuestKind,
 }
 
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 fn vmid_of(value: &Value) -> Option<Vmid> {
     value.to_string().trim_matches('"').parse().ok()
-}
-
-impl Locator {
-    pub fn remember(&self, guests: impl Iterator<Item = Guest>) {
-        *locked(&self.hints) = guests.map(|guest| (guest.vmid, guest)).collect();
-    }
-
-    fn hint(&self, vmid: Vmid) -> Option<Guest> {
-        locked(&self.hints).get(&vmid).cloned()
-    }
 }
 
 impl Reader {
@@ -67,7 +37,7 @@ impl Reader {
     /// A guest and the reply of the endpoint `below` it, which must be one that fails on the wrong node.
     pub async fn read_guest(&self, vmid: Vmid, below: &[&str]) -> Result<(Guest, Value)> {
         let mut disproved = None;
-        if let Some(guest) = self.engine.locator.hint(vmid) {
+        if let Some(guest) = self.engine.cluster.hints.hint(vmid) {
             match self.get(guest.at(below)).await {
                 Ok(reply) => return Ok((guest, reply)),
                 Err(error) if matches!(error.kind, Kind::Http(403 | 500 | 595 | 596)) => {
@@ -84,10 +54,10 @@ impl Reader {
     }
 
     async fn look_up(&self, vmid: Vmid, disproved: Option<&Guest>) -> Result<Option<Guest>> {
-        let locator = &self.engine.locator;
+        let hints = &self.engine.cluster.hints;
         let asked = Instant::now();
-        let mut last_fetch = locator.last_fetch.lock().await;
-        let hint = locator.hint(vmid);
+        let mut last_fetch = hints.last_fetch.lock().await;
+        let hint = hints.hint(vmid);
         match &*last_fetch {
             _ if hint.is_some() && hint.as_ref() != disproved => return Ok(hint),
             Some(Fetch { result: Err(error), ended, .. }) if *ended >= asked => return Err(error.clone()),
@@ -99,9 +69,9 @@ impl Reader {
         let inventory = self.answer::<Vec<Placement>>(api!["cluster", "resources"].with("type", "vm")).await;
         let guest =
             |row: Placement| Some(Guest { vmid: vmid_of(&row.vmid)?, node: row.node, kind: row.kind });
-        let result = inventory.map(|rows| locator.remember(rows.data.into_iter().filter_map(guest)));
+        let result = inventory.map(|rows| hints.remember(rows.data.into_iter().filter_map(guest)));
         *last_fetch = Some(Fetch { began, ended: Instant::now(), result: result.clone() });
-        result.map(|()| locator.hint(vmid))
+        result.map(|()| hints.hint(vmid))
     }
 
     async fn not_found(&self, vmid: Vmid) -> Error {
@@ -122,9 +92,7 @@ impl Reader {
                 Kind::BadReply,
                 format!("/cluster/nextid did not say whether {vmid} is free."),
             )),
-            Err(error) if error.kind == Kind::Http(400) && error.message.contains("already exists") => {
-                Ok(false)
-            }
+            Err(error) if error.is(Cause::IdTaken) => Ok(false),
             Err(error) => Err(error),
         }
     }
@@ -137,21 +105,21 @@ impl Reader {
 
     /// An id for a new guest that no other call of this server is about to use, and that no rule protects.
     pub async fn free_vmid(&self) -> Result<FreeVmid> {
-        let locator = &self.engine.locator;
+        let hints = &self.engine.cluster.hints;
         let suggested = self.next_vmid().await?;
         let (mut candidate, mut are_hints_fresh) = (suggested, false);
         loop {
             let protected_until = self.protected_ids_end(candidate);
             let mut holder =
-                locator.hint(candidate).filter(|_| candidate != suggested && protected_until.is_none());
+                hints.hint(candidate).filter(|_| candidate != suggested && protected_until.is_none());
             // Hints save a request for each id in use, but an old one may name a guest that is gone.
             if holder.is_some() && !are_hints_fresh {
                 holder = self.look_up(candidate, holder.as_ref()).await?;
                 are_hints_fresh = true;
             }
             let is_worth_asking = protected_until.is_none() && holder.is_none();
-            if is_worth_asking && locked(&locator.reserved).insert(candidate) {
-                let reservation = FreeVmid { vmid: candidate, engine: self.engine.clone() };
+            if is_worth_asking && hints.reserve(candidate) {
+                let reservation = FreeVmid { vmid: candidate, cluster: self.engine.cluster.clone() };
                 if self.is_vmid_free(candidate).await? {
                     return Ok(reservation);
                 }
@@ -166,11 +134,11 @@ impl Reader {
 /// An id held until this is dropped. Give it to [`Plan::choosing`](super::Plan::choosing).
 pub struct FreeVmid {
     pub vmid: Vmid,
-    engine: Arc<Engine>,
+    cluster: Arc<Cluster>,
 }
 
 impl Drop for FreeVmid {
     fn drop(&mut self) {
-        locked(&self.engine.locator.reserved).remove(&self.vmid);
+        self.cluster.hints.release(self.vmid);
     }
 }

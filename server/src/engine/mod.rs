@@ -6,26 +6,26 @@
 //! ```
 
 mod apply;
-mod approval;
 mod arguments;
 mod audit;
-mod budget;
+pub(crate) mod budget;
 mod call;
+mod catalogue;
+mod cluster;
 mod gate;
 pub mod guest;
-mod http;
 mod inspector;
 mod locator;
 mod mask;
-#[cfg(outlaw = "types")]
-mod outlaw;
+#[cfg(must_not_compile = "types")]
+mod must_not_compile;
 mod plan;
+mod policy;
 mod preview;
 mod protection;
 mod reader;
 mod schema;
 mod tool;
-mod toolset;
 mod wait;
 
 use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
@@ -33,43 +33,44 @@ use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 use futures::FutureExt;
 use secrecy::ExposeSecret;
 use serde_json::{Map, Value};
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::mpsc;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
+#[allow(deprecated)]
+pub use crate::deprecated::engine::*;
+pub(crate) use crate::pve::api;
 use crate::{
-    config::{Config, ConfigError, Controls},
-    error::{Error, Kind, Result, quoted},
+    config::{Config, ConfigError},
+    error::{Error, Kind, quoted},
 };
-pub use approval::{ANSWER_WITHIN, Approval, Question};
-pub use budget::{capped_to_fit, char_count, rows_within};
-pub use gate::{Gate, Tier};
-pub(crate) use http::api;
-pub use http::{Answer, Endpoint, Param};
+pub use crate::{
+    config::{Tier, Toolset},
+    ids::Param,
+    pve::Endpoint,
+};
+pub use budget::char_count;
+use catalogue::Catalogue;
+#[allow(unused_imports)]
+pub(crate) use catalogue::ToolCall;
+pub(crate) use cluster::Cluster;
+pub use cluster::http::Answer;
+pub use gate::Gate;
 pub use inspector::{Inspector, ReadCall};
 pub use locator::FreeVmid;
 pub use plan::{Edit, Goal, Output, Plan, Step, Target};
+pub(crate) use policy::Policy;
+pub use policy::approval::{ANSWER_WITHIN, Approval, Question};
 pub use preview::plan_in_words;
-pub use protection::Shield;
+pub use protection::ProtectedGuests;
 pub use reader::{Node, Reader};
 pub use tool::{Change, Query, Tool};
-pub use toolset::Toolset;
 pub use wait::{TaskReport, Wait};
 
-const MOST_CALLS_IN_FLIGHT: usize = 2048;
-
 pub struct Engine {
-    tools: &'static [Tool],
-    controls: Controls,
-    result_budget: usize,
-    api: http::Api,
-    guests: guest::Transports,
-    locator: locator::Locator,
-    tickets: approval::Tickets,
-    audit_log: Option<audit::AuditLog>,
-    calls_in_flight: Semaphore,
+    cluster: Arc<Cluster>,
+    policy: Policy,
+    catalogue: Catalogue,
     work_in_flight: TaskTracker,
-    /// Held while a plan made [`Plan::in_turn`] is applied.
-    turn: tokio::sync::Mutex<()>,
     closing: CancellationToken,
 }
 
@@ -99,31 +100,17 @@ pub struct Reply {
 }
 
 impl Engine {
-    /// Opens no connection.
-    pub fn new(config: Config) -> Result<Arc<Self>, ConfigError> {
-        Self::with_tools(config, crate::tools::ALL)
-    }
-
+    /// An engine with tools of one's own. Opens no connection.
     pub fn with_tools(config: Config, tools: &'static [Tool]) -> Result<Arc<Self>, ConfigError> {
-        Ok(Arc::new(Self {
-            tools,
-            audit_log: config.controls.audit_log.clone().map(audit::AuditLog::open).transpose()?,
-            controls: config.controls,
-            result_budget: config.result_budget,
-            api: http::Api::new(config.connection, config.timeout),
-            guests: guest::Transports::new(config.ssh),
-            locator: locator::Locator::default(),
-            tickets: approval::Tickets::default(),
-            calls_in_flight: Semaphore::new(MOST_CALLS_IN_FLIGHT),
-            work_in_flight: TaskTracker::new(),
-            turn: Default::default(),
-            closing: CancellationToken::new(),
-        }))
+        let policy = Policy::new(config.controls, config.result_budget)?;
+        let cluster = Cluster::new(config.connection, config.ssh, config.timeout);
+        Ok(Self::from_parts(Arc::new(cluster), policy, tools))
     }
 
-    /// The tools that the operator's controls leave callable.
-    pub fn listed_tools(&self) -> impl Iterator<Item = &'static Tool> {
-        self.tools.iter().filter(|tool| self.check_chosen(tool).and(self.check_writable(tool)).is_ok())
+    /// One client's engine for a cluster that other engines may share.
+    pub(crate) fn from_parts(cluster: Arc<Cluster>, policy: Policy, tools: &'static [Tool]) -> Arc<Self> {
+        let (work_in_flight, closing) = Default::default();
+        Arc::new(Self { cluster, policy, catalogue: Catalogue(tools), work_in_flight, closing })
     }
 
     pub async fn call(
@@ -135,9 +122,10 @@ impl Engine {
         // A call that a shutdown cancels still has its audit record to write.
         let _tracked = self.work_in_flight.token();
         let mask = self.mask(&arguments);
-        let budget = if caller.complete { usize::MAX } else { self.result_budget };
-        let call =
-            async { call::Call::new(self, self.tool(name)?, arguments, &mask, caller, budget).run().await };
+        let budget = if caller.complete { usize::MAX } else { self.policy.result_budget };
+        let call = async {
+            call::Call::new(self, self.catalogue.tool(name)?, arguments, &mask, caller, budget).run().await
+        };
         let result = AssertUnwindSafe(call).catch_unwind().await.unwrap_or_else(|_| {
             Err(Error::new(
                 Kind::Internal,
@@ -159,45 +147,13 @@ impl Engine {
     pub async fn shut_down(&self) {
         self.closing.cancel();
         self.work_in_flight.close();
-        let bound = self.api.timeout() + Duration::from_secs(1);
+        let bound = self.cluster.api.timeout() + Duration::from_secs(1);
         if tokio::time::timeout(bound, self.work_in_flight.wait()).await.is_err() {
             tracing::warn!("exiting with a plan unfinished; its tasks go on in Proxmox");
         }
     }
 
     fn mask(&self, arguments: &Map<String, Value>) -> mask::Mask {
-        mask::Mask::new(self.api.connection().token_secret.expose_secret(), arguments)
-    }
-
-    fn tool(&self, name: &str) -> Result<&'static Tool> {
-        let tool = self.tools.iter().find(|tool| tool.name == name);
-        tool.ok_or_else(|| Error::new(Kind::UnknownTool, format!("There is no tool {}.", quoted(name))))
-    }
-
-    fn check_chosen(&self, tool: &Tool) -> Result<()> {
-        match self.controls.leaves_out(tool) {
-            Some(variable) => Err(Error::new(
-                Kind::ToolDisabled,
-                format!("The operator has left out {} ({variable}).", tool.name),
-            )),
-            None => Ok(()),
-        }
-    }
-
-    fn check_writable(&self, tool: &Tool) -> Result<()> {
-        if self.controls.read_only && tool.is_gated() {
-            let message =
-                format!("The operator has made this server read-only (PROXMOX_READ_ONLY): no {}.", tool.name);
-            return Err(Error::new(Kind::ReadOnly, message));
-        }
-        Ok(())
-    }
-
-    /// A tool that is left out cannot be reached through another one's plan.
-    fn check_reach(&self, plan: &Plan) -> Result<()> {
-        let names = plan.all_steps().into_iter().flat_map(|step| &step.stands_for);
-        names.filter_map(|name| self.tool(name).ok()).try_for_each(|tool| {
-            self.check_chosen(tool).map_err(|error| error.adding("This call would do what that tool does."))
-        })
+        mask::Mask::new(self.cluster.api.connection().token_secret.expose_secret(), arguments)
     }
 }

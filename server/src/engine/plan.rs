@@ -8,8 +8,8 @@ use serde_json::{Map, Value, json};
 
 use super::{
     Endpoint, FreeVmid, Reader, TaskReport, Wait,
+    cluster::http::{Api, Method},
     guest::{Finished, GuestCommand},
-    http::{Api, Method},
 };
 use crate::{
     error::{Error, Result},
@@ -23,7 +23,7 @@ pub struct Plan {
     pub(super) reply: MakeReply,
     pub(super) left_out: Vec<Value>,
     pub(super) blockers: Vec<Error>,
-    pub(super) obstacles: Vec<String>,
+    pub(super) likely_failures: Vec<String>,
     pub(super) wait: Option<Wait>,
     pub(super) takes_turn: bool,
     pub(super) free_vmid: Option<FreeVmid>,
@@ -36,7 +36,7 @@ pub struct Step {
     pub(super) words: String,
     pub(super) action: Action,
     pub(super) touches: BTreeSet<Target>,
-    pub(super) stands_for: Vec<&'static str>,
+    pub(super) required_tools: Vec<&'static str>,
     pub(super) goal: Option<(Vmid, Goal)>,
     erases: Vec<String>,
     edits: Vec<Edit>,
@@ -120,7 +120,7 @@ impl Plan {
             reply: Box::new(reply),
             left_out: Vec::new(),
             blockers: Vec::new(),
-            obstacles: Vec::new(),
+            likely_failures: Vec::new(),
             wait: None,
             takes_turn: false,
             free_vmid: None,
@@ -133,10 +133,10 @@ impl Plan {
         self
     }
 
-    /// Why Proxmox will probably refuse. It stays the judge: a preview lists this as a blocker, but a call is sent,
-    /// and gets it as advice on its error or as a warning.
-    pub fn foreseeing(mut self, obstacle: Option<String>) -> Self {
-        self.obstacles.extend(obstacle);
+    /// Why Proxmox will probably refuse. A preview lists it as a blocker. A call is sent all the same, since only
+    /// Proxmox knows for certain, and its error or warnings then include the reason.
+    pub fn likely_failure(mut self, reason: Option<String>) -> Self {
+        self.likely_failures.extend(reason);
         self
     }
 
@@ -223,8 +223,8 @@ impl Step {
     }
 
     fn new(action: Action, words: impl Into<String>) -> Self {
-        let (touches, stands_for, goal, erases, edits) = Default::default();
-        Self { words: words.into(), action, touches, stands_for, goal, erases, edits }
+        let (touches, required_tools, goal, erases, edits) = Default::default();
+        Self { words: words.into(), action, touches, required_tools, goal, erases, edits }
     }
 
     /// A reply without a task id means that nothing was done.
@@ -251,7 +251,7 @@ impl Step {
     }
 
     /// The request names this guest but leaves it as it is, as a clone does a template.
-    pub fn sparing(mut self, vmid: Vmid) -> Self {
+    pub fn not_touching(mut self, vmid: Vmid) -> Self {
         self.touches.remove(&Target::Guest(vmid));
         self
     }
@@ -266,8 +266,8 @@ impl Step {
     }
 
     /// The step does what this other tool does, so it is refused when the operator has left that tool out.
-    pub fn standing_for(mut self, tool: &'static str) -> Self {
-        self.stands_for.push(tool);
+    pub fn requires_tool(mut self, tool: &'static str) -> Self {
+        self.required_tools.push(tool);
         self
     }
 

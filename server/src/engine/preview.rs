@@ -4,13 +4,12 @@ use std::fmt::Write;
 
 use serde_json::{Map, Value, json};
 
-use super::{Plan, Reader, Tier, arguments::Arguments, capped_to_fit, gate, protection, tool::Prepared};
+use super::{Plan, Reader, Tier, arguments::Arguments, gate, protection, tool::Prepared};
 use crate::{
     error::{Error, Kind, Result},
     pve::Row,
 };
 
-const ROOM_FOR_WARNINGS: usize = 1000;
 /// In characters.
 const SHORTEST_BRANCH: usize = 100;
 
@@ -18,7 +17,7 @@ impl Reader {
     /// What a call of the gated tool `name` would do. The tool gets only this reader, as in a real call.
     pub async fn preview(&self, name: &str, raw: Map<String, Value>) -> Result<Value> {
         let engine = &self.engine;
-        let tool = engine.tool(name)?;
+        let tool = engine.catalogue.tool(name)?;
         engine.check_chosen(tool)?;
         if !tool.is_gated() {
             return Err(Error::input(format!("`tool`: {name} only reads, so call it directly.")));
@@ -26,19 +25,20 @@ impl Reader {
         let arguments = Arguments::read(tool, raw);
         let tier = arguments.need.tier;
         let mut blockers = Vec::from_iter(engine.check_writable(tool).err());
-        if tier == Tier::Destructive && !engine.controls.destructive_enabled {
+        if tier == Tier::Destructive && !engine.policy.controls.destructive_enabled {
             blockers.push(gate::destructive_disabled("The call is destructive"));
         }
         let (mut steps, mut left_out) = (json!([]), Vec::new());
         match arguments.prepare(self).await {
             Ok(Prepared::Plan(plan)) => {
-                engine.check_reach(&plan)?;
+                engine.check_required_tools(&plan)?;
                 plan.check_requests()?;
                 blockers.extend(protection::check(self, &plan).await.err());
                 steps = plan.describe();
                 left_out = plan.left_out;
-                blockers
-                    .extend(plan.blockers.into_iter().chain(plan.obstacles.into_iter().map(Error::blocked)));
+                blockers.extend(
+                    plan.blockers.into_iter().chain(plan.likely_failures.into_iter().map(Error::blocked)),
+                );
             }
             Ok(Prepared::Answer(_)) => {}
             Err(error) if matches!(error.kind, Kind::Blocked | Kind::Protected) => blockers.push(error),
@@ -55,7 +55,7 @@ impl Reader {
                 "confirm": tier >= Tier::Write,
                 "destructive": tier == Tier::Destructive,
                 "PROXMOX_ENABLE_DESTRUCTIVE": tier == Tier::Destructive,
-                "approval": engine.controls.approval_from.is_some_and(|lowest| tier >= lowest),
+                "approval": engine.policy.controls.approval_from.is_some_and(|lowest| tier >= lowest),
             },
             "blockers": blockers,
             "steps": steps,
@@ -63,9 +63,7 @@ impl Reader {
         if !left_out.is_empty() {
             preview["left_out"] = left_out.into();
         }
-        Ok(capped_to_fit(self.budget().saturating_sub(ROOM_FOR_WARNINGS), |cap| {
-            abridged(preview.clone(), cap)
-        }))
+        Ok(self.fit(|cap| abridged(preview.clone(), cap)))
     }
 }
 
@@ -103,7 +101,7 @@ pub(super) fn for_a_person(tool: &str, tier: Tier, steps: &Value, plan: &Plan) -
     let kind = if tier == Tier::Destructive { "a DESTRUCTIVE change" } else { "a change" };
     let steps = plan_in_words(steps, &plan.left_out);
     let doubts: String =
-        plan.obstacles.iter().map(|obstacle| format!("It may fail: {}\n", visible(obstacle))).collect();
+        plan.likely_failures.iter().map(|reason| format!("It may fail: {}\n", visible(reason))).collect();
     format!("The agent asks for {kind} ({tool}):\n{steps}{doubts}Accept to carry it out.")
 }
 

@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
 
-use super::{Answer, Caller, Endpoint, Engine, api, gate::ReadPermit};
+use super::{Answer, Caller, Endpoint, Engine, api, budget, gate::ReadPermit};
 use crate::{
     error::{Error, Kind, Result},
     ids::NodeName,
@@ -23,7 +23,7 @@ pub struct Reader {
     pub(super) engine: Arc<Engine>,
     permit: ReadPermit,
     pub(super) caller: Caller,
-    budget: usize,
+    pub(crate) budget: usize,
     warnings: Mutex<Vec<String>>,
 }
 
@@ -40,7 +40,7 @@ impl Reader {
     }
 
     pub async fn answer<T: DeserializeOwned>(&self, endpoint: Endpoint) -> Result<Answer<T>> {
-        self.engine.api.read(&self.permit, &endpoint).await
+        self.engine.cluster.api.read(&self.permit, &endpoint).await
     }
 
     pub async fn get(&self, endpoint: Endpoint) -> Result<Value> {
@@ -69,7 +69,7 @@ impl Reader {
             }
         };
         sort_rows(&mut rows, &["vmid"]);
-        self.engine.locator.remember(rows.iter().filter_map(crate::pve::Guest::from_row));
+        self.engine.cluster.hints.remember(rows.iter().filter_map(crate::pve::Guest::from_row));
         Ok(rows)
     }
 
@@ -136,12 +136,34 @@ impl Reader {
     }
 
     pub fn token_id(&self) -> &str {
-        &self.engine.api.connection().token_id
+        &self.engine.cluster.api.connection().token_id
     }
 
-    /// The most characters that this call's result may have.
-    pub fn budget(&self) -> usize {
-        self.budget
+    /// Whether the result goes to a program or a person who wants all of it, and not into a model's context.
+    pub(crate) fn wants_everything(&self) -> bool {
+        self.caller.complete
+    }
+
+    /// The fullest form of a result that fits. `render` cuts its long parts to `cap` items, or not at all when that
+    /// is `usize::MAX`; the engine finds the cap.
+    pub fn fit(&self, render: impl Fn(usize) -> Value) -> Value {
+        budget::fit(self.room(), render)
+    }
+
+    /// How many characters a page may have beside the result's `other` keys, for a tool that must ask for a page
+    /// before it can [`fit`](Self::fit) one.
+    pub(crate) fn page_size(&self, other: &Value) -> usize {
+        self.room().saturating_sub(budget::RESERVE + budget::char_count(other)).max(64)
+    }
+
+    /// The characters that the budget leaves beside the warnings so far.
+    pub(super) fn room(&self) -> usize {
+        if self.wants_everything() {
+            return usize::MAX;
+        }
+        let warnings = self.warnings.lock().unwrap_or_else(PoisonError::into_inner);
+        let taken = budget::RESERVE + warnings.iter().map(|warning| warning.len() + 3).sum::<usize>();
+        self.budget - taken.min(self.budget / 2)
     }
 
     /// Tells a client that asked for progress that a wait goes on.
@@ -173,6 +195,11 @@ impl Reader {
             _ if warnings.is_empty() => {}
             _ => body["warnings"] = warnings.into(),
         }
+    }
+
+    pub(super) fn with_warnings(&self, error: Error) -> Error {
+        let warnings = std::mem::take(&mut *self.warnings.lock().unwrap_or_else(PoisonError::into_inner));
+        if warnings.is_empty() { error } else { error.with("warnings", warnings) }
     }
 
     /// What `work` gives, unless the deadline passes or the call is abandoned first.

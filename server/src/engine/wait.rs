@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{Endpoint, Goal, Reader, api};
 use crate::{
-    error::{Error, Kind, Result},
+    error::{Cause, Error, Kind, Result},
     ids::{Upid, Vmid},
     pve::{Row, task_log},
 };
@@ -135,10 +135,10 @@ impl Reader {
         ended.map_err(|error| {
             error.adding(format!("The task {upid} may still be running.")).with("upid", upid)
         })?;
-        self.judge(upid, poller.report).await
+        self.fail_if_task_failed(upid, poller.report).await
     }
 
-    async fn judge(&self, upid: &Upid, mut report: TaskReport) -> Result<TaskReport> {
+    async fn fail_if_task_failed(&self, upid: &Upid, mut report: TaskReport) -> Result<TaskReport> {
         let exit_status = report.status.text("exitstatus").to_owned();
         if !report.done || exit_status == "OK" {
             return Ok(report);
@@ -178,8 +178,8 @@ impl Poller<'_> {
             self.trouble = match self.poll(goal).await {
                 Ok(true) => break,
                 Ok(false) => None,
-                // No wait brings a node that the cluster does not have.
-                Err(error) if error.message.contains("hostname lookup") => return Err(error),
+                // The cluster has no such node, so polling again cannot help.
+                Err(error) if error.is(Cause::UnknownNode) => return Err(error),
                 // A busy or restarting node drops the odd poll while its task runs on.
                 Err(error)
                     if matches!(error.kind, Kind::Unreachable | Kind::BadReply | Kind::Http(500 | 502..)) =>

@@ -1,6 +1,8 @@
 //! Names and numbers that are valid once parsed, so that none can change the meaning of a path or a list.
 
+mod guest_kind;
 mod guest_path;
+mod param;
 mod upid;
 mod volid;
 
@@ -10,7 +12,9 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result, quoted};
+pub use guest_kind::GuestKind;
 pub use guest_path::GuestPath;
+pub use param::Param;
 pub use upid::Upid;
 pub use volid::Volid;
 
@@ -54,7 +58,7 @@ macro_rules! string_argument {
             }
         }
 
-        impl $crate::engine::Param for $name {
+        impl $crate::ids::Param for $name {
             fn text(&self) -> Option<String> {
                 Some(self.0.clone())
             }

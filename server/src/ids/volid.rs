@@ -4,11 +4,8 @@ use std::str::FromStr;
 
 use serde::Serialize;
 
-use super::{StorageId, Vmid, string_argument};
-use crate::{
-    error::{Error, Result, quoted},
-    pve::GuestKind,
-};
+use super::{GuestKind, StorageId, Vmid, string_argument};
+use crate::error::{Error, Result, quoted};
 
 /// `<storage>:<name>`
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]

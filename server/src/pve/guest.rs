@@ -2,15 +2,13 @@
 
 use std::fmt;
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{PropertyString, Row};
+use super::{Endpoint, PropertyString, Row, api};
 use crate::{
-    engine::{Endpoint, api},
     error::{Error, Result},
-    ids::{NodeName, Vmid, Volid},
+    ids::{GuestKind, NodeName, Vmid, Volid},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -18,32 +16,6 @@ pub struct Guest {
     pub vmid: Vmid,
     pub node: NodeName,
     pub kind: GuestKind,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum GuestKind {
-    Lxc,
-    Qemu,
-}
-
-impl GuestKind {
-    /// Its name in paths and replies.
-    pub fn api_name(self) -> &'static str {
-        self.pick("qemu", "lxc")
-    }
-
-    pub fn noun(self) -> &'static str {
-        self.pick("VM", "container")
-    }
-
-    /// Proxmox names many things differently for the two kinds.
-    pub fn pick<T>(self, for_vm: T, for_container: T) -> T {
-        match self {
-            Self::Qemu => for_vm,
-            Self::Lxc => for_container,
-        }
-    }
 }
 
 impl Guest {

@@ -1,12 +1,18 @@
 //! What Proxmox's values mean. Nothing here reaches the network.
 
+mod cause;
+mod endpoint;
 mod guest;
 mod property_string;
 mod rights;
 mod row;
 pub mod task_log;
 
-pub use guest::{AttachedVolume, Guest, GuestKind, attached_volumes};
+pub use crate::ids::GuestKind;
+pub(crate) use cause::cause_of;
+pub use endpoint::Endpoint;
+pub(crate) use endpoint::api;
+pub use guest::{AttachedVolume, Guest, attached_volumes};
 pub use property_string::PropertyString;
 pub use rights::Rights;
 pub use row::{Row, is_on, sort_rows, split_list};

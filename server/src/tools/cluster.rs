@@ -50,12 +50,12 @@ impl Query for ClusterStatus {
 /// The cluster's log of logins and tasks, newest first.
 #[derive(Deserialize, JsonSchema)]
 pub struct ClusterLog {
-    #[serde(default = "fifty")]
+    #[serde(default = "default_limit")]
     #[schemars(range(min = 1, max = 1000))]
     max: u32,
 }
 
-fn fifty() -> u32 {
+fn default_limit() -> u32 {
     50
 }
 

@@ -76,7 +76,7 @@ impl Change for MoveDisk {
 
 pub fn resize(guest: &Guest, disk: &str, size: &DiskSize) -> Step {
     let endpoint = guest.at(&["resize"]).with("disk", disk).with("size", size);
-    Step::put(endpoint, format!("Resize {disk} of {guest}: {size}")).standing_for(ResizeDisk::NAME)
+    Step::put(endpoint, format!("Resize {disk} of {guest}: {size}")).requires_tool(ResizeDisk::NAME)
 }
 
 fn no_such_disk(guest: &Guest, config: &Value, disk: &ConfigKey) -> Option<Error> {

@@ -131,7 +131,7 @@ impl Change for AddHaResource {
         let step = match power_change {
             Some((effect, tool)) => {
                 pve.warn(format!("Once HA manages {guest}, it {effect}."));
-                Step::post(endpoint, format!("Put {guest} under HA, which {effect}")).standing_for(tool)
+                Step::post(endpoint, format!("Put {guest} under HA, which {effect}")).requires_tool(tool)
             }
             None => Step::post(endpoint, format!("Put {guest} under HA")),
         };
@@ -141,7 +141,7 @@ impl Change for AddHaResource {
         let reply = json!({ "sid": sid, "state": self.state, "added": true });
         Ok(Plan::new([step.touching([Target::Guest(guest.vmid)])], reply)
             .blocked_by(template)
-            .foreseeing(status["ha"].flag("managed").then(|| format!("HA already manages {guest}."))))
+            .likely_failure(status["ha"].flag("managed").then(|| format!("HA already manages {guest}."))))
     }
 }
 

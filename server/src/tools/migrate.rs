@@ -63,7 +63,7 @@ impl Change for MigrateResource {
             .until(guest.vmid, Goal::OnNode(target.clone()));
         Ok(Plan::new([step], guest.reply(json!({ "target": target })))
             .blocked_by(guest.lock_in(&status, &[]))
-            .foreseeing(obstacle))
+            .likely_failure(obstacle))
     }
 }
 

@@ -14,10 +14,10 @@ mod health;
 mod inside;
 mod inventory;
 mod migrate;
+#[cfg(must_not_compile)]
+mod must_not_compile;
 mod network;
 mod nodes;
-#[cfg(outlaw)]
-mod outlaw;
 mod pools;
 mod power;
 mod preview;

@@ -6,7 +6,7 @@ use tokio::time::{Instant, sleep};
 
 use super::common::prelude::*;
 use crate::{
-    error::Kind,
+    error::Cause,
     pve::{PropertyString, is_on},
 };
 
@@ -75,7 +75,7 @@ async fn look(pve: &Reader, vmid: Vmid) -> Result<(Guest, Result<Vec<Value>, &'s
         match pve.get(guest.at(&["agent", "network-get-interfaces"])).await {
             // A failure inside the guest arrives as `result.error`.
             Ok(reply) => reply["result"].as_array().cloned().ok_or(SILENT),
-            Err(error) if error.kind == Kind::Http(500) && error.message.contains("guest agent") => {
+            Err(error) if error.is(Cause::AgentNotRunning) || error.is(Cause::AgentNotConfigured) => {
                 Err(SILENT)
             }
             Err(error) => return Err(error),

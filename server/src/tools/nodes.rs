@@ -119,6 +119,6 @@ impl Change for NodePower {
         let reply =
             json!({ "node": node, "command": self.command, "issued": true, "running_guests": active });
         Ok(Plan::new([Step::post(endpoint, words).touching(touched)], reply)
-            .foreseeing((!is_online).then(|| format!("Node {node} is offline."))))
+            .likely_failure((!is_online).then(|| format!("Node {node} is offline."))))
     }
 }

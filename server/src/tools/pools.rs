@@ -137,7 +137,7 @@ impl Change for UpdatePool {
             .with_flag("delete", removes)
             .with_flag("allow-move", moves);
         let reply = json!({ "poolid": id, "vms": self.vms.joined(), "storage": self.storage.joined(), "removed": removes });
-        Ok(Plan::new([Step::put(endpoint, words)], reply).foreseeing(elsewhere))
+        Ok(Plan::new([Step::put(endpoint, words)], reply).likely_failure(elsewhere))
     }
 }
 
@@ -162,6 +162,8 @@ impl Change for DeletePool {
         let in_use = (!pool.members.is_empty())
             .then(|| format!("Pool {id} is not empty; remove its members with proxmox_update_pool first."));
         let step = Step::delete(pool_at(&id), format!("Delete pool {id}"));
-        Ok(Plan::new([step], json!({ "poolid": id, "deleted": true })).foreseeing(in_use).foreseeing(nested))
+        Ok(Plan::new([step], json!({ "poolid": id, "deleted": true }))
+            .likely_failure(in_use)
+            .likely_failure(nested))
     }
 }

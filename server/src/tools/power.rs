@@ -27,7 +27,7 @@ impl Change for StartResource {
         };
         // A hibernated VM holds this lock until it is started again.
         let lock = guest.lock_in(&status, &["suspended"]);
-        Ok(Plan::new([start(&guest)], guest.reply(json!({}))).blocked_by(lock).foreseeing(obstacle))
+        Ok(Plan::new([start(&guest)], guest.reply(json!({}))).blocked_by(lock).likely_failure(obstacle))
     }
 }
 
@@ -55,7 +55,7 @@ impl Change for StopResource {
         }
         let paused =
             (status["qmpstatus"] == "paused").then(|| format!("{guest} is paused; resume it first."));
-        Ok(on_running(&guest, &status, shut_down(&guest, self.timeout_seconds)).foreseeing(paused))
+        Ok(on_running(&guest, &status, shut_down(&guest, self.timeout_seconds)).likely_failure(paused))
     }
 }
 
@@ -167,13 +167,13 @@ impl Change for ResumeResource {
 
 fn on_running(guest: &Guest, status: &Value, step: Step) -> Plan {
     let stopped = (status["status"] == "stopped").then(|| format!("{guest} is not running."));
-    Plan::new([step], guest.reply(json!({}))).blocked_by(guest.lock_in(status, &[])).foreseeing(stopped)
+    Plan::new([step], guest.reply(json!({}))).blocked_by(guest.lock_in(status, &[])).likely_failure(stopped)
 }
 
 pub fn start(guest: &Guest) -> Step {
     Step::post(guest.at(&["status", "start"]), format!("Start {guest}"))
         .until(guest.vmid, Goal::Running)
-        .standing_for(StartResource::NAME)
+        .requires_tool(StartResource::NAME)
 }
 
 pub fn shut_down(guest: &Guest, timeout_seconds: Option<u32>) -> Step {
@@ -182,11 +182,11 @@ pub fn shut_down(guest: &Guest, timeout_seconds: Option<u32>) -> Step {
         format!("Shut down {guest}"),
     )
     .until(guest.vmid, Goal::Stopped)
-    .standing_for(StopResource::NAME)
+    .requires_tool(StopResource::NAME)
 }
 
 pub fn reboot(guest: &Guest) -> Step {
-    Step::post(guest.at(&["status", "reboot"]), format!("Reboot {guest}")).standing_for(RebootResource::NAME)
+    Step::post(guest.at(&["status", "reboot"]), format!("Reboot {guest}")).requires_tool(RebootResource::NAME)
 }
 
 /// `status` is the guest's current status.
@@ -196,5 +196,5 @@ pub fn hard_stop(guest: &Guest, status: &Value) -> Step {
         guest.at(&["status", "stop"]).with_flag("overrule-shutdown", !status["ha"].flag("managed"));
     Step::post(endpoint, format!("Cut the power of {guest}"))
         .until(guest.vmid, Goal::Stopped)
-        .standing_for(ForceStopResource::NAME)
+        .requires_tool(ForceStopResource::NAME)
 }

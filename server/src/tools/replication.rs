@@ -94,7 +94,7 @@ impl Change for CreateReplication {
         let step = Step::post(endpoint, format!("Replicate {guest} to {target} at {}", self.schedule))
             .touching([Target::Guest(guest.vmid)]);
         let reply = guest.reply(json!({ "id": id, "target": target, "created": true }));
-        Ok(Plan::new([step], reply).foreseeing(obstacle))
+        Ok(Plan::new([step], reply).likely_failure(obstacle))
     }
 }
 

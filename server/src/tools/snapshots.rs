@@ -55,7 +55,7 @@ impl Change for SnapshotResource {
             guest.reply(json!({ "snapname": name })),
         )
         .blocked_by(guest.lock_in(&status, &[]))
-        .foreseeing(is_taken.then(|| format!("{guest} already has a snapshot {name}."))))
+        .likely_failure(is_taken.then(|| format!("{guest} already has a snapshot {name}."))))
     }
 }
 
@@ -83,11 +83,11 @@ impl Change for RollbackSnapshot {
         let mut step = Step::post(endpoint, format!("Roll {guest} back to snapshot {name}"))
             .erasing([format!("everything written to {guest} since snapshot {name}")]);
         if self.start {
-            step = step.standing_for(power::StartResource::NAME);
+            step = step.requires_tool(power::StartResource::NAME);
         }
         Ok(Plan::new([step], guest.reply(json!({ "snapname": name, "start": self.start })))
             .blocked_by(guest.lock_in(&status, &[]))
-            .foreseeing(absence(pve, &guest, &name).await?))
+            .likely_failure(absence(pve, &guest, &name).await?))
     }
 }
 
@@ -112,13 +112,13 @@ impl Change for DeleteSnapshot {
             .erasing([format!("snapshot {name}")]);
         Ok(Plan::new([step], guest.reply(json!({ "snapname": name })))
             .blocked_by(guest.lock_in(&status, &[]))
-            .foreseeing(absence(pve, &guest, &name).await?))
+            .likely_failure(absence(pve, &guest, &name).await?))
     }
 }
 
 pub fn take(guest: &Guest, name: &SnapshotName, description: Option<&str>) -> Step {
     let endpoint = guest.at(&["snapshot"]).with("snapname", name).with("description", description);
-    Step::post(endpoint, format!("Take snapshot {name} of {guest}")).standing_for(SnapshotResource::NAME)
+    Step::post(endpoint, format!("Take snapshot {name} of {guest}")).requires_tool(SnapshotResource::NAME)
 }
 
 /// Proxmox's list is unordered and ends in a pseudo entry.

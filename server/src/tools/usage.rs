@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use super::common::prelude::*;
-use crate::engine::char_count;
 
 /// A guest's CPU, memory, disk and network history: mean, peak and latest, and samples thinned to fit.
 #[derive(Deserialize, JsonSchema)]
@@ -36,19 +35,17 @@ impl Query for ResourceUsage {
         let samples =
             pve.rows(guest.at(&["rrddata"]).with("timeframe", timeframe.as_str()), &["time"]).await?;
         let summary = summary(&samples);
-        let mut reply =
-            guest.reply(json!({ "timeframe": timeframe, "summary": summary, "total": samples.len() }));
-        let room = pve.budget().saturating_sub(char_count(&reply) + 100);
-        let longest = samples.iter().map(char_count).max().unwrap_or_default();
-        let stride = samples.len().div_ceil((room / (longest + 1)).max(1)).max(1);
-        // From the end, so that the newest sample is always among them.
-        let mut kept: Vec<_> = samples.into_iter().rev().step_by(stride).collect();
-        kept.reverse();
-        reply["samples"] = kept.into();
-        if stride > 1 {
-            reply["thinned"] = format!("One sample in {stride} is shown; the summary is of all.").into();
-        }
-        Ok(reply)
+        Ok(pve.fit(|cap| {
+            let stride = samples.len().div_ceil(cap.max(1)).max(1);
+            // From the end, so that the newest sample is always among them.
+            let kept: Vec<_> = samples.iter().rev().step_by(stride).rev().collect();
+            let mut reply = guest
+                .reply(json!({ "timeframe": timeframe, "summary": summary, "total": samples.len(), "samples": kept }));
+            if stride > 1 {
+                reply["thinned"] = format!("One sample in {stride} is shown; the summary is of all.").into();
+            }
+            reply
+        }))
     }
 }
 

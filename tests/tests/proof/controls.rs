@@ -56,7 +56,9 @@ async fn a_disabled_tool_is_not_listed_called_or_previewed() -> Result<()> {
 async fn a_toolset_offers_its_own_tools_and_no_other() -> Result<()> {
     let mut rig = Rig::homelab(&[]).await?;
     let mut offered = BTreeSet::new();
-    for toolset in Toolset::ALL {
+    for toolset in
+        Toolset::EVERY.iter().copied().filter(|toolset| tools::ALL.iter().any(|tool| toolset.holds(tool)))
+    {
         rig.restart_server(&[DESTRUCTIVE_ENABLED, ("PROXMOX_TOOLSETS", toolset.name())])?;
         let own = listed(&rig);
         assert!(!own.is_empty(), "{} is empty", toolset.name());

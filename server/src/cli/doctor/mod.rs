@@ -27,8 +27,8 @@ const FIRST_TOKEN: &str = "`proxmoxctl token-recipe read` prints the commands th
 
 pub async fn run(options: &Options, as_json: bool) -> Result<ExitCode, Failure> {
     let mut report = Report::new();
-    match options.surroundings().await {
-        Ok(surroundings) => drop(examine(&mut report, Vars(&surroundings.vars)).await),
+    match options.environment().await {
+        Ok(environment) => drop(examine(&mut report, Vars(&environment.vars)).await),
         Err(mistake) => report.set(Check::Settings, stops_start_up(mistake)),
     }
     report.print(as_json)?;
@@ -50,7 +50,7 @@ async fn examine(report: &mut Report, vars: Vars<'_>) -> Option<()> {
     let version = pve.get(api!["version"]).await;
     let version = version.inspect_err(|error| report.set(Check::Token, refused(error, &pve))).ok()?;
     report.set(Check::Token, Finding::ok(format!("Proxmox accepts {}.", pve.token_id())));
-    report.set(Check::Version, judge_version(&version));
+    report.set(Check::Version, check_version(&version));
     report.set(Check::Quorum, quorum(&pve).await);
     if let Some(finding) = idle_protection(&pve).await {
         report.set(Check::Settings, finding);
@@ -79,11 +79,11 @@ async fn reach(report: &mut Report, vars: Vars<'_>) -> Option<()> {
     let (url, trust) = url.ok().zip(trust.ok())?;
     // A mistyped timeout is reported with the other settings.
     let timeout = config::timeout(vars).unwrap_or(config::USUAL_TIMEOUT);
-    let answer = Inspector::knock(url.clone(), trust.clone(), timeout).await;
+    let answer = Inspector::probe(url.clone(), trust.clone(), timeout).await;
     let answers = Finding::ok(format!("{url} answers."));
     let Err(error) = answer else {
         report.set(Check::Url, answers);
-        report.set(Check::Tls, judge_trust(&url, &trust));
+        report.set(Check::Tls, check_trust(&url, &trust));
         return Some(());
     };
     match untrusted(&error) {
@@ -109,7 +109,7 @@ fn refused(error: &Error, pve: &Reader) -> Finding {
 }
 
 fn untrusted(error: &Error) -> Option<Finding> {
-    let fingerprint = error.to_json()["fingerprint"].as_str()?.to_owned();
+    let fingerprint = error.detail("fingerprint")?.as_str()?.to_owned();
     let finding = Finding::new(Status::Failed, error.message.split_inclusive(". ").next()?.trim_end())
         .fix("Compare this SHA-256 fingerprint with the one in the web interface, under the node's")
         .fix("System > Certificates. If they are the same, pin it:")
@@ -119,7 +119,7 @@ fn untrusted(error: &Error) -> Option<Finding> {
     Some(finding)
 }
 
-fn judge_trust(url: &Url, trust: &Trust) -> Finding {
+fn check_trust(url: &Url, trust: &Trust) -> Finding {
     let exposed =
         |why| Finding::new(Status::Warning, format!("{why}, so anyone on the path can take the token."));
     match trust {
@@ -164,7 +164,7 @@ async fn idle_protection(pve: &Reader) -> Option<Finding> {
     )
 }
 
-fn judge_version(version: &Value) -> Finding {
+fn check_version(version: &Value) -> Finding {
     let name = format!("Proxmox VE {}", version.text("version"));
     match Major::nearest(version) {
         (_, true) => Finding::ok(name + "."),

@@ -46,7 +46,7 @@ pub async fn check(pve: &Reader, major: Major) -> Result<(Finding, Vec<Allowance
         };
         (!abilities.is_empty()).then_some(Allowance { toolset: toolset.name(), allowed, cannot })
     };
-    Ok((held.verdict(pve.token_id(), major), Toolset::ALL.into_iter().filter_map(allowance).collect()))
+    Ok((held.verdict(pve.token_id(), major), Toolset::defaults().into_iter().filter_map(allowance).collect()))
 }
 
 impl Held {

@@ -114,9 +114,7 @@ pub async fn add_services(source: &Source<'_>, file: &mut Value) {
 
 async fn ceph(source: &Source<'_>) -> Value {
     let status = source.try_get(api!["cluster", "ceph", "status"]).await;
-    let is_absent =
-        |message: &str| ["not installed", "not initialized"].iter().any(|words| message.contains(words));
-    if status.as_ref().is_err_and(|error| is_absent(&error.message)) {
+    if status.as_ref().is_err_and(|error| error.is(crate::error::Cause::CephAbsent)) {
         return Value::Null;
     }
     let health = &source.or_note(Part("Ceph", CLUSTER), status)["health"];

@@ -90,7 +90,7 @@ async fn add_address(source: &Source<'_>, guest: &Guest, config: &Value, entry: 
         GuestKind::Qemu if has_agent => source.try_get(guest.at(&["agent", "network-get-interfaces"])).await,
         GuestKind::Qemu => return,
     };
-    if answer.as_ref().is_err_and(|error| error.message.contains("guest agent is not running")) {
+    if answer.as_ref().is_err_and(|error| error.is(crate::error::Cause::AgentNotRunning)) {
         entry["agent_down"] = true.into();
         return;
     }

@@ -7,14 +7,14 @@ use tokio::time::{Instant, sleep};
 
 use super::{Argv, Capture, End, Job, NEEDS_SHELL, Ran};
 use crate::{
-    engine::{Reader, gate::WritePermit, http::Method},
-    error::{Error, Kind, Result},
+    engine::{Reader, cluster::http::Method, gate::WritePermit},
+    error::{Cause, Error, Kind, Result},
     pve::{Guest, Row},
 };
 
 /// Proxmox's limit on `input-data`.
 const LONGEST_INPUT: usize = 65_536;
-const HELPER_PATIENCE: Duration = Duration::from_secs(30);
+const HELPER_TIME_LIMIT: Duration = Duration::from_secs(30);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 const FAILED_POLLS: u32 = 3;
 
@@ -39,7 +39,7 @@ impl Agent<'_> {
         let began = Instant::now();
         let pid = self.start(job.argv, job.stdin).await?;
         let (mut stdout, mut stderr) = (Capture::new(job.keep), Capture::new(job.keep));
-        let end = match self.wait(pid, job.patience).await {
+        let end = match self.wait(pid, job.time_limit).await {
             Ok(status) => {
                 for (capture, name) in [(&mut stdout, "out"), (&mut stderr, "err")] {
                     capture.push(&bytes(status.text(&format!("{name}-data"))));
@@ -61,14 +61,15 @@ impl Agent<'_> {
             Some(stdin.iter().copied().map(char::from).collect::<String>()).filter(|text| !text.is_empty());
         let exec = self.guest.at(&["agent", "exec"]).with("input-data", input);
         let exec = argv.in_ascii().0.iter().fold(exec, |exec, word| exec.with("command", word));
-        let started =
-            self.reader.engine.api.write(self.permit, Method::POST, &exec).await.map_err(|mut error| {
-                if error.kind == Kind::Http(500) && error.message.contains("Agent error") {
+        let started = self.reader.engine.cluster.api.write(self.permit, Method::POST, &exec).await.map_err(
+            |mut error| {
+                if error.is(Cause::AgentFailed) {
                     error.kind = Kind::GuestAgent;
                     return error.adding(format!("{NEEDS_SHELL} Its agent must allow guest-exec."));
                 }
                 error
-            })?;
+            },
+        )?;
         started.integer("pid").ok_or_else(|| {
             Error::new(
                 Kind::OutcomeUnknown,
@@ -78,13 +79,13 @@ impl Agent<'_> {
     }
 
     /// The agent tells the final status once. If that reply is lost, the next poll finds the pid unknown.
-    async fn wait(&self, pid: i64, patience: Duration) -> Result<Value, End> {
+    async fn wait(&self, pid: i64, time_limit: Duration) -> Result<Value, End> {
         let poll = self.guest.at(&["agent", "exec-status"]).with("pid", pid);
-        let (deadline, mut pause, mut failures) = (Instant::now() + patience, Duration::from_millis(10), 0);
+        let (deadline, mut pause, mut failures) = (Instant::now() + time_limit, Duration::from_millis(10), 0);
         while Instant::now() < deadline {
             sleep(pause).await;
             pause = LONGEST_PAUSE.min(pause * 3 / 2);
-            match self.reader.engine.api.write(self.permit, Method::GET, &poll).await {
+            match self.reader.engine.cluster.api.write(self.permit, Method::GET, &poll).await {
                 Ok(status) if status.flag("exited") => return Ok(status),
                 Ok(_) => failures = 0,
                 Err(_) if failures < FAILED_POLLS => failures += 1,
@@ -115,7 +116,7 @@ impl Agent<'_> {
 
     async fn helper(&self, argv: Argv, stdin: &[u8]) -> Result<String, String> {
         let pid = self.start(argv.in_clean_environment(), stdin).await.map_err(|error| error.message)?;
-        match self.wait(pid, HELPER_PATIENCE).await {
+        match self.wait(pid, HELPER_TIME_LIMIT).await {
             Ok(status) if status.integer("exitcode") == Some(0) => Ok(status.text("out-data").into()),
             Ok(status) => Err(String::from_utf8_lossy(&bytes(status.text("err-data"))).into()),
             Err(_) => Err("the agent stopped answering".into()),

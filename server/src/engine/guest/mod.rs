@@ -1,25 +1,27 @@
 //! Running a script inside a guest: by `pct exec` on its node, by SSH to it, or through its agent.
 
 mod agent;
-mod capture;
-mod launch;
 mod route;
-mod ssh;
 
 use std::{borrow::Cow, time::Duration};
 
 use serde_json::{Map, Value, json};
 
-use super::{Reader, gate::WritePermit};
-use crate::{
-    config::Ssh,
-    error::{Error, Kind, Result},
+pub use super::cluster::{
+    command::{Argv, Capture, fitting, whole_characters},
+    ssh::Credentials,
 };
-pub use capture::{Capture, fitting, whole_characters};
-pub use launch::Argv;
+use super::{
+    Reader,
+    cluster::{
+        Cluster,
+        command::{End, Job, Ran},
+    },
+    gate::WritePermit,
+};
+use crate::error::{Error, Kind, Result};
 pub use route::Route;
 use route::Way;
-pub use ssh::Credentials;
 
 /// The guest stops a command itself. This is how much longer it may take to start it and to report back.
 const GRACE: Duration = Duration::from_secs(20);
@@ -57,43 +59,9 @@ pub struct Finished {
     pub exit_code: i64,
 }
 
-pub(super) struct Transports {
-    settings: Ssh,
-    ssh: ssh::Client,
-}
-
-/// What a transport is asked to do.
-struct Job<'a> {
-    argv: Argv,
-    stdin: &'a [u8],
-    patience: Duration,
-    keep: usize,
-}
-
-/// What a transport saw, once it had handed a command over.
-struct Ran {
-    stdout: Capture,
-    stderr: Capture,
-    end: End,
-    took: Duration,
-}
-
-enum End {
-    Exited(i64),
-    Overdue,
-    Refused(String),
-    Unknown(String),
-}
-
-impl Transports {
-    pub fn new(settings: Ssh) -> Self {
-        Self { ssh: ssh::Client::new(settings.clone()), settings }
-    }
-}
-
 impl GuestCommand {
     pub(super) async fn run(&self, reader: &Reader, permit: &WritePermit) -> Result<Finished> {
-        let Transports { settings, ssh } = &reader.engine.guests;
+        let Cluster { ssh_settings: settings, ssh, .. } = &*reader.engine.cluster;
         let guest = &self.route.guest;
         let supervised = self.argv.clone().supervised(self.timeout);
         let keep = self.keep.unwrap_or(settings.max_output_bytes);
@@ -101,7 +69,7 @@ impl GuestCommand {
             Input::Content(bytes) => Cow::from(bytes),
             Input::CommandLine(line) => format!("{line}{COMMAND_END}").into_bytes().into(),
         };
-        let job = |argv| Job { argv, stdin: &stdin, patience: self.timeout + GRACE, keep };
+        let job = |argv| Job { argv, stdin: &stdin, time_limit: self.timeout + GRACE, keep };
         let ran = match &self.route.way {
             Way::Agent => agent::run(reader, permit, guest, job(supervised.in_clean_environment())).await?,
             Way::Node(node) => {
@@ -114,10 +82,10 @@ impl GuestCommand {
             Way::Configured(target) => ssh.run(permit, target, job(supervised)).await?,
             Way::Reported(vm) => ssh.run(permit, vm.target(ssh, permit).await?, job(supervised)).await?,
         };
-        self.judge(ran, reader.budget())
+        self.finished(ran, reader)
     }
 
-    fn judge(&self, Ran { stdout, stderr, end, took }: Ran, budget: usize) -> Result<Finished> {
+    fn finished(&self, Ran { stdout, stderr, end, took }: Ran, reader: &Reader) -> Result<Finished> {
         let (guest, seconds) = (&self.route.guest, self.timeout.as_secs());
         let (kind, message) = match end {
             End::Refused(cause) => return Err(self.not_started(&cause)),
@@ -146,7 +114,7 @@ impl GuestCommand {
                 ),
             ),
         };
-        let so_far = streams(&stdout, &stderr, budget);
+        let so_far = streams(&stdout, &stderr, reader.room());
         Err(so_far.into_iter().fold(Error::new(kind, message), |error, (key, value)| error.with(&key, value)))
     }
 

@@ -4,10 +4,13 @@ use std::{fmt, net::IpAddr};
 
 use serde_json::Value;
 
-use super::ssh::{self, Target};
 use crate::{
     config::{SSH_PORT, Ssh, SshAddress, SshLogin},
-    engine::{Reader, api, gate::WritePermit},
+    engine::{
+        Reader, api,
+        cluster::ssh::{self, Target},
+        gate::WritePermit,
+    },
     error::{Error, Kind, Result},
     ids::Vmid,
     pve::{Guest, GuestKind, PropertyString, Row},
@@ -52,7 +55,7 @@ impl Reader {
                 "{guest} is {state}, so nothing can run in it. Start or resume it."
             )));
         }
-        let settings = &self.engine.guests.settings;
+        let settings = &self.engine.cluster.ssh_settings;
         let way = match (guest.kind, &settings.vm(vmid).host) {
             (GuestKind::Lxc, _) => Way::Node(self.way_to_node(&guest, settings).await),
             (GuestKind::Qemu, Some(host)) if !settings.use_guest_agent => {

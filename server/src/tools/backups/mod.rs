@@ -66,7 +66,7 @@ impl Change for RunBackup {
             guest.reply(json!({ "storage": to.storage, "mode": self.mode, "retention": to.outcome() }));
         Ok(Plan::new([to.back_up(&guest, self.mode)], reply)
             .blocked_by(guest.lock_in(&status, &[]))
-            .foreseeing(to.obstacle().or_else(|| to.obstacle_for(&guest, &status, self.mode)))
-            .foreseeing(lack))
+            .likely_failure(to.obstacle().or_else(|| to.obstacle_for(&guest, &status, self.mode)))
+            .likely_failure(lack))
     }
 }

@@ -52,7 +52,7 @@ impl Destination {
         let endpoint = self.add_to(endpoint).with("mode", word(mode)).with("compress", "zstd");
         Step::post(endpoint, format!("Back up {guest} to {} in {} mode", self.storage, word(mode)))
             .needing_task()
-            .standing_for(RunBackup::NAME)
+            .requires_tool(RunBackup::NAME)
             .erasing(self.pruned(guest))
     }
 

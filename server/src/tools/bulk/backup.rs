@@ -34,7 +34,7 @@ pub async fn plan(pve: &Reader, args: &BulkAction, storage: &StorageId) -> Resul
             endpoint.with("mode", "snapshot").with("compress", "zstd"),
             format!("Back up {whom} to {storage}"),
         )
-        .standing_for(RunBackup::NAME)
+        .requires_tool(RunBackup::NAME)
         .erasing(to.pruned(whom));
         (batch, step)
     });

@@ -98,7 +98,7 @@ pub fn plan(batches: Vec<(Batch, Step)>, words: String, mut tally: Tally, ending
                 }
                 tasks.push(task);
             }
-            Ok(merged(tally.reply(&tasks, pve.budget()), more))
+            Ok(merged(tally.reply(&tasks, pve), more))
         }
         .boxed()
     })

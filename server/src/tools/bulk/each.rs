@@ -99,7 +99,7 @@ fn plan(
             };
             tally.record(vmid, verdict);
         }
-        std::future::ready(Ok(tally.reply(&[], pve.budget()))).boxed()
+        std::future::ready(Ok(tally.reply(&[], pve))).boxed()
     })
     .waiting(Some(Wait::up_to(Duration::from_secs(seconds))))
     .leaving_out(left_out)

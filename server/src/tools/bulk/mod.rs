@@ -23,7 +23,7 @@ pub struct BulkAction {
     pool: Option<PoolId>,
     node: Option<NodeName>,
     /// Refuse a larger match.
-    #[serde(default = "twenty_five")]
+    #[serde(default = "default_max_guests")]
     #[schemars(range(min = 1, max = 10_000))]
     max_guests: usize,
     /// For snapshot.
@@ -44,7 +44,7 @@ pub struct BulkAction {
     #[serde(default = "yes")]
     wait: bool,
     /// Seconds a task.
-    #[serde(default = "two_minutes")]
+    #[serde(default = "default_wait_timeout")]
     #[schemars(range(min = 1, max = 3600))]
     wait_timeout: u64,
 }
@@ -60,11 +60,11 @@ enum Action {
     Migrate,
 }
 
-fn twenty_five() -> usize {
+fn default_max_guests() -> usize {
     25
 }
 
-fn two_minutes() -> u64 {
+fn default_wait_timeout() -> u64 {
     120
 }
 

@@ -37,14 +37,14 @@ pub async fn select(
 ) -> Result<(Vec<Member>, Tally)> {
     let mut tally = Tally::new(args.action);
     let rows = matching(pve, args, &mut tally).await?;
-    let (shield, nodes) = tokio::try_join!(pve.shield(), pve.nodes())?;
+    let (protected_guests, nodes) = tokio::try_join!(pve.protected_guests(), pve.nodes())?;
     // Asking a dead node takes Proxmox up to half a minute to give up on.
     let offline: BTreeSet<_> =
         nodes.iter().filter(|node| node.row["status"] == "offline").map(|node| &node.name).collect();
     let mut candidates = Vec::new();
     for (guest, row) in rows.into_iter().filter_map(|row| Some((Guest::from_row(&row)?, row))) {
-        match shield.check(&row) {
-            Err(refusal) if refusal.to_json().get("vmid").is_none() => return Err(refusal),
+        match protected_guests.check(&row) {
+            Err(refusal) if refusal.is(crate::error::Cause::ProtectionUnknown) => return Err(refusal),
             Err(_) => {
                 tally.record(guest.vmid, Verdict::skipped("Protected by the operator (PROXMOX_PROTECT)."))
             }

@@ -3,16 +3,11 @@
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use super::Action;
-use crate::{
-    engine::{capped_to_fit, char_count},
-    tools::common::prelude::*,
-};
+use crate::tools::common::prelude::*;
 
 /// Further reasons share one entry, so that the guests' ids keep their room.
 const MOST_REASONS: usize = 25;
 const LONGEST_REASON: usize = 500;
-/// Room for the warnings that the engine adds.
-const RESERVE: usize = 3000;
 
 #[derive(Clone)]
 pub enum Verdict {
@@ -59,7 +54,7 @@ impl Tally {
     }
 
     /// `tasks` are those that work on many guests. When room is short, the failures' ids are the last to go.
-    pub fn reply(&self, tasks: &[Value], budget: usize) -> Value {
+    pub fn reply(&self, tasks: &[Value], pve: &Reader) -> Value {
         let (failed, skipped) = (self.failed(), self.skipped());
         let done = self.having(|verdict| matches!(verdict, Verdict::Done));
         let running = self.having(|verdict| matches!(verdict, Verdict::Running));
@@ -79,7 +74,7 @@ impl Tally {
                 });
                 reply["tasks"] = shown.take(cap).collect();
             }
-            if cap < budget.saturating_sub(RESERVE) {
+            if cap != usize::MAX {
                 reply["truncated"] = "Lists are cut to fit; the counts are whole.".into();
             }
             if self.verdicts.is_empty() {
@@ -91,9 +86,9 @@ impl Tally {
             }
             reply
         };
-        let room = budget.saturating_sub(RESERVE);
-        let reply = capped_to_fit(room, |cap| render(usize::MAX, cap));
-        if char_count(&reply) <= room { reply } else { capped_to_fit(room, |cap| render(cap, 0)) }
+        // The other lists grow only once the cap has made room for every failure.
+        let most_failures = failed.iter().map(|(_, vmids)| vmids.len()).max().unwrap_or(0);
+        pve.fit(|cap| render(cap, if cap == usize::MAX { cap } else { cap.saturating_sub(most_failures) }))
     }
 
     fn having(&self, test: impl Fn(&Verdict) -> bool) -> Vec<Vmid> {

@@ -5,9 +5,9 @@ mod filter;
 mod free_form;
 mod list;
 mod placement;
-mod sight;
 mod size;
 mod text;
+mod visibility;
 mod wording;
 
 pub use content::{ContentFilter, Holding, definition_of, with_sizes};
@@ -15,9 +15,9 @@ pub use filter::{GuestFilter, doubt_offline_guests, require_node};
 pub use free_form::FreeForm;
 pub use list::{List, joined};
 pub use placement::{choose_node, node_storage};
-pub use sight::{Filtered, GuestVolumes, hidden_below, lack, warn_of_hidden};
 pub use size::{DiskSize, Gibibytes};
 pub use text::{Comment, Schedule};
+pub use visibility::{Filtered, GuestVolumes, hidden_below, lack, warn_of_hidden};
 pub use wording::{counted, in_units, span};
 
 /// What nearly every file of tools needs.

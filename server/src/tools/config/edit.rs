@@ -151,7 +151,7 @@ impl ConfigEdit {
             .editing(edits)
             .touching(erased.iter().filter_map(|volume| volume.volid.owner()).map(Target::Guest));
         if erased.iter().any(|volume| volume.key.starts_with("unused")) {
-            step = step.standing_for(DeleteVolume::NAME);
+            step = step.requires_tool(DeleteVolume::NAME);
         }
         step.erasing(with_sizes(pve, guest, erased).await)
     }

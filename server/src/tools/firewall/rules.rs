@@ -185,6 +185,6 @@ impl Change for DeleteFirewallRule {
         let words = format!("Delete rule {pos} of the {firewall} firewall, `{}`", in_words(rule));
         let step = Step::delete(firewall.at("rules").join(pos).with("digest", digest), words);
         let reply = firewall.reply(json!({ "pos": pos, "deleted": true, "rule": rule }));
-        Ok(Plan::new([step], reply).foreseeing(stale).in_turn())
+        Ok(Plan::new([step], reply).likely_failure(stale).in_turn())
     }
 }

@@ -8,7 +8,6 @@ use super::{
 };
 use crate::{
     engine::Endpoint,
-    error::Kind,
     tools::common::{counted, prelude::*},
 };
 
@@ -98,12 +97,7 @@ pub async fn ceph(survey: &Survey<'_>) {
         return;
     }
     let is_used = survey.storages.iter().any(|row| ["rbd", "cephfs"].contains(&row.text("plugintype")));
-    let is_absent = |error: &Error| {
-        error.kind == Kind::Http(500)
-            && ["not installed", "not initialized", "not enabled"]
-                .iter()
-                .any(|sign| error.message.contains(sign))
-    };
+    let is_absent = |error: &Error| error.is(crate::error::Cause::CephAbsent);
     let read = async {
         match survey.pve.get(api!["cluster", "ceph", "status"]).await {
             Err(error) if is_absent(&error) && is_used => Err(Error::blocked(

@@ -62,6 +62,6 @@ impl Query for Health {
             guests::onboot(&survey, self.max_guests),
             guests::snapshots(&survey, self.max_guests),
         );
-        Ok(survey.into_report().render(pve.budget()))
+        Ok(survey.into_report().render(pve))
     }
 }

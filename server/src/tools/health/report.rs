@@ -4,10 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use crate::{
-    engine::capped_to_fit,
-    tools::common::{counted, prelude::*},
-};
+use crate::tools::common::{counted, prelude::*};
 
 /// Subjects shown for one finding, unless the caller wants the whole result. More would bury the other findings.
 const MOST_SHOWN: usize = 20;
@@ -100,7 +97,7 @@ impl Report {
         self.gaps.entry(shortened(reason)).or_default().entry(subject).or_default().insert(check);
     }
 
-    pub fn render(&self, budget: usize) -> Value {
+    pub fn render(&self, pve: &Reader) -> Value {
         let having = |severity| self.findings.keys().filter(|finding| finding.severity == severity).count();
         let (critical, warnings) = (having(Severity::Critical), having(Severity::Warning));
         let gaps = self.gaps();
@@ -119,8 +116,8 @@ impl Report {
             checked.len(),
             Check::ALL.len()
         );
-        let most = if budget == usize::MAX { budget } else { MOST_SHOWN };
-        capped_to_fit(budget.saturating_sub(1000), |cap| {
+        let most = if pve.wants_everything() { usize::MAX } else { MOST_SHOWN };
+        pve.fit(|cap| {
             // A cap of a few still shows one subject a finding, and several gaps.
             let (shown, gaps_shown) = (cap.min(most), cap.saturating_mul(5).max(1));
             let mut not_checked: Vec<_> =

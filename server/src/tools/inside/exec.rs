@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures::FutureExt;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -24,11 +25,11 @@ pub struct Exec {
     /// Run by bash, else sh, with no stdin.
     command: String,
     /// Seconds until it is killed: 1-3600, default 30.
-    #[serde(default = "thirty")]
+    #[serde(default = "default_timeout")]
     timeout: u64,
 }
 
-fn thirty() -> u64 {
+fn default_timeout() -> u64 {
     30
 }
 
@@ -55,7 +56,7 @@ impl Change for Exec {
             )));
         }
         let route = pve.route_into(self.vmid).await?;
-        let (guest, budget) = (route.guest.clone(), pve.budget());
+        let guest = route.guest.clone();
         let argv = Argv::script(include_str!("scripts/exec.sh"), [COMMAND_END.into()]);
         let command = GuestCommand {
             route,
@@ -64,14 +65,16 @@ impl Change for Exec {
             timeout: Duration::from_secs(seconds),
             keep: None,
         };
-        Ok(Plan::replying(
-            [Step::command(command, format!("In {guest}, run a shell command"))],
-            move |outputs| {
-                let finished = super::finished(outputs)?;
-                let mut reply = guest.reply(streams(&finished.stdout, &finished.stderr, budget).into());
-                reply["exit_code"] = finished.exit_code.into();
-                Ok(reply)
-            },
-        ))
+        let step = Step::command(command, format!("In {guest}, run a shell command"));
+        Ok(Plan::reviewing([step], move |pve, outputs| {
+            let reply = super::finished(outputs).map(|finished| {
+                pve.fit(|cap| {
+                    let mut reply = guest.reply(streams(&finished.stdout, &finished.stderr, cap).into());
+                    reply["exit_code"] = finished.exit_code.into();
+                    reply
+                })
+            });
+            std::future::ready(reply).boxed()
+        }))
     }
 }

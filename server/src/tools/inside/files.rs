@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{Printed, Script};
 use crate::{
     engine::{
-        Change, Gate, Plan, Reader, Toolset, char_count,
+        Change, Gate, Plan, Reader, Toolset,
         guest::{fitting, whole_characters},
     },
     error::{Error, Result, quoted},
@@ -46,7 +46,7 @@ impl Change for ReadFile {
         if i64::try_from(offset).is_err() {
             return Err(Error::input(format!("`offset`: {offset} is beyond the end of any file.")));
         }
-        let room = pve.budget().saturating_sub(500 + char_count(&json!(path))).clamp(64, LARGEST_PAGE);
+        let room = pve.page_size(&json!({ "path": path })).min(LARGEST_PAGE);
         // One byte more shows whether there is a next page: files under /proc claim to be empty.
         let arguments = [&*path, &(offset + 1).to_string(), &(room + 1).to_string()];
         let script =

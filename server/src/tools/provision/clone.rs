@@ -64,14 +64,14 @@ impl Change for CloneResource {
         let mut step = Step::post(endpoint, format!("Clone {source} to {}, named {}", id.vmid, self.name));
         // Copying is what a template is for. A copy of any other guest would open its contents to the caller.
         if is_template {
-            step = step.sparing(source.vmid);
+            step = step.not_touching(source.vmid);
         }
         let reply = json!({
             "source_vmid": source.vmid, "new_vmid": id.vmid, "node": source.node, "type": source.kind,
             "name": self.name, "target_node": self.target_node.as_ref().unwrap_or(&source.node),
         });
         Ok(id.claimed_by(
-            Plan::new([step], reply).blocked_by(source.lock_in(&status, &[])).foreseeing(obstacle),
+            Plan::new([step], reply).blocked_by(source.lock_in(&status, &[])).likely_failure(obstacle),
         ))
     }
 }
@@ -99,9 +99,11 @@ impl Change for ConvertToTemplate {
         let has_snapshots = !snapshot_names(pve, &guest).await?.is_empty();
         Ok(Plan::new([step], guest.reply(json!({ "template": true })))
             .blocked_by(guest.lock_in(&status, &[]))
-            .foreseeing(
+            .likely_failure(
                 (status["status"] == "running").then(|| format!("{guest} is running; stop it first.")),
             )
-            .foreseeing(has_snapshots.then(|| format!("{guest} has snapshots; a template can have none."))))
+            .likely_failure(
+                has_snapshots.then(|| format!("{guest} has snapshots; a template can have none.")),
+            ))
     }
 }

@@ -59,7 +59,7 @@ impl DestroyResource {
             // Said outright, so that it does not rest on a default.
             .with("destroy-unreferenced-disks", self.destroy_unreferenced_disks);
         let destroy = Step::delete(endpoint, format!("Destroy {guest} ({})", status.text("name")))
-            .standing_for(Self::NAME)
+            .requires_tool(Self::NAME)
             .erasing([guest.to_string()].into_iter().chain(contents.erased))
             .erasing(
                 self.destroy_unreferenced_disks

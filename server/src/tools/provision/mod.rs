@@ -53,7 +53,7 @@ impl NewId {
     fn claimed_by(self, plan: Plan) -> Plan {
         let taken =
             self.is_taken.then(|| format!("The id {} is taken; leave it out to get a free one.", self.vmid));
-        plan.choosing(self.reservation).foreseeing(taken)
+        plan.choosing(self.reservation).likely_failure(taken)
     }
 }
 

@@ -35,10 +35,10 @@ pub struct CleanupSmokeResources {
     destroy_unreferenced_disks: bool,
     #[serde(default = "yes")]
     wait: bool,
-    #[serde(rename = "timeoutSeconds", default = "three_minutes")]
+    #[serde(rename = "timeoutSeconds", default = "default_timeout")]
     #[schemars(range(min = 1, max = 3600))]
     timeout_seconds: u64,
-    #[serde(rename = "intervalMs", default = "one_second")]
+    #[serde(rename = "intervalMs", default = "default_interval")]
     #[schemars(range(min = 100, max = 10_000))]
     interval_ms: u64,
 }
@@ -47,11 +47,11 @@ fn smoke_prefix() -> NamePrefix {
     "mcp-smoke-".parse().expect("the prefix is a literal")
 }
 
-fn three_minutes() -> u64 {
+fn default_timeout() -> u64 {
     180
 }
 
-fn one_second() -> u64 {
+fn default_interval() -> u64 {
     1000
 }
 
@@ -75,11 +75,12 @@ impl Change for CleanupSmokeResources {
 
     async fn plan(self, pve: &Reader) -> Result<Plan> {
         let members = Pool::read(pve, &self.pool).await?.members;
-        let matches: Vec<_> = a_few_at_once(members.iter().map(|member| self.judge(pve, member)).collect())
-            .await
-            .into_iter()
-            .flatten()
-            .collect();
+        let matches: Vec<_> =
+            a_few_at_once(members.iter().map(|member| self.as_match(pve, member)).collect())
+                .await
+                .into_iter()
+                .flatten()
+                .collect();
         let targets: Vec<_> = matches.iter().map(|found| found.row.clone()).collect();
         let (mut doomed, mut branches, mut running, mut blocked) =
             (Vec::new(), Vec::new(), Vec::new(), Vec::new());
@@ -112,7 +113,7 @@ impl Change for CleanupSmokeResources {
 }
 
 impl CleanupSmokeResources {
-    async fn judge(&self, pve: &Reader, member: &Value) -> Option<Match> {
+    async fn as_match(&self, pve: &Reader, member: &Value) -> Option<Match> {
         let listed = Guest::from_row(member)?;
         // The pool's names and states lag, and a new guest has none there yet.
         let current = pve.guest(listed.vmid).await;

@@ -14,14 +14,14 @@ pub use cleanup::CleanupSmokeResources;
 pub struct ValidateQemuSmokeSource {
     vmid: Vmid,
     /// All disks together.
-    #[serde(default = "sixty_four")]
+    #[serde(default = "default_max_disk_gb")]
     #[schemars(range(min = 1))]
     max_disk_gb: u32,
     #[serde(default)]
     allow_running: bool,
 }
 
-fn sixty_four() -> u32 {
+fn default_max_disk_gb() -> u32 {
     64
 }
 

@@ -64,7 +64,7 @@ impl Change for DeleteVolume {
         let protected = row.flag("protected").then(|| format!("{volid} is marked as protected in Proxmox."));
         Ok(Plan::new([step], json!({ "node": node, "storage": storage, "volume": volid }))
             .blocked_by(blockers)
-            .foreseeing(protected))
+            .likely_failure(protected))
     }
 }
 

@@ -75,8 +75,8 @@ impl Change for DownloadUrl {
         let reply = json!({ "node": node, "storage": storage, "content": content, "filename": filename, "volid": volid });
         let is_misnamed = content == "import" && filename.ends_with(".img");
         Ok(Plan::new([Step::post(endpoint, words).needing_task()], reply)
-            .foreseeing(is_misnamed.then(|| MISNAMED.to_owned()))
-            .foreseeing(is_in_the_way.then(|| format!("{volid} exists already, so the download fails."))))
+            .likely_failure(is_misnamed.then(|| MISNAMED.to_owned()))
+            .likely_failure(is_in_the_way.then(|| format!("{volid} exists already, so the download fails."))))
     }
 }
 

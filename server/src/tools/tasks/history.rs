@@ -20,7 +20,7 @@ text_id!(TaskType, about: "Such as vzdump or qmstart.", expected: "a task type, 
 #[derive(Deserialize, JsonSchema)]
 pub struct RecentTasks {
     /// Default 25, at most 500.
-    #[serde(default = "twenty_five")]
+    #[serde(default = "default_limit")]
     #[schemars(range(min = 1, max = 500))]
     limit: usize,
     /// Rows to skip.
@@ -38,7 +38,7 @@ pub struct RecentTasks {
     max_age_hours: Option<f64>,
 }
 
-fn twenty_five() -> usize {
+fn default_limit() -> usize {
     25
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::common::prelude::*;
 use crate::{
-    engine::{Target, Wait, rows_within},
+    engine::{Target, Wait},
     ids::Upid,
 };
 pub use history::RecentTasks;
@@ -60,22 +60,16 @@ impl Query for GetTaskLog {
             start = total.saturating_sub(tail.into());
         }
         // To Proxmox, 0 is the whole log.
-        let limit = self.tail.or(self.limit).unwrap_or(if pve.budget() == usize::MAX {
-            0
-        } else {
-            DEFAULT_LOG_LINES
-        });
-        let (mut lines, total) = pve.task_log(&upid, start, limit.into()).await?;
-        let room = pve.budget().saturating_sub(200);
-        if self.tail.is_some() {
-            let dropped = lines.len() - rows_within(lines.iter().rev(), room);
-            lines.drain(..dropped);
-            start += dropped as u64;
-        } else {
-            lines.truncate(rows_within(&lines, room));
-        }
-        let next = start + lines.len() as u64;
-        Ok(json!({ "lines": lines, "total": total, "next_start": (next < total).then_some(next) }))
+        let default_limit = if pve.wants_everything() { 0 } else { DEFAULT_LOG_LINES };
+        let limit = self.tail.or(self.limit).unwrap_or(default_limit);
+        let (lines, total) = pve.task_log(&upid, start, limit.into()).await?;
+        Ok(pve.fit(|cap| {
+            // At least one line, so that paging always gets on.
+            let shown = cap.max(1).min(lines.len());
+            let skipped = if self.tail.is_some() { lines.len() - shown } else { 0 };
+            let next = start + (skipped + shown) as u64;
+            json!({ "lines": lines[skipped..][..shown], "total": total, "next_start": (next < total).then_some(next) })
+        }))
     }
 }
 
@@ -86,20 +80,20 @@ pub struct WaitTask {
     /// Task id.
     upid: String,
     /// Default 60.
-    #[serde(default = "sixty")]
+    #[serde(default = "default_timeout")]
     #[schemars(range(min = 1, max = 3600))]
     timeout_seconds: u64,
     /// Longest pause between polls.
-    #[serde(default = "thousand")]
+    #[serde(default = "default_interval")]
     #[schemars(range(min = 100, max = 10_000))]
     interval_ms: u64,
 }
 
-fn sixty() -> u64 {
+fn default_timeout() -> u64 {
     60
 }
 
-fn thousand() -> u64 {
+fn default_interval() -> u64 {
     1000
 }
 

@@ -39,7 +39,7 @@ impl Controls {
         let first_id = dice.pick([100, 104, 200, 299]);
         Ok(Self {
             read_only: dice.one_in(16),
-            toolsets: Toolset::ALL.into_iter().filter(|_| toolsets && !dice.one_in(3)).collect(),
+            toolsets: Toolset::EVERY.iter().copied().filter(|_| toolsets && !dice.one_in(3)).collect(),
             disabled: (0..if disabled { 12 } else { 0 })
                 .map(|_| dice.pick(tools::ALL.iter().map(|tool| tool.name)))
                 .collect(),

@@ -60,7 +60,7 @@ pub async fn plan(pve: &Reader, args: &BulkAction) -> Result<Plan> {
             .with("vms", batch.vmid_list())
             .with("maxworkers", workers)
             .with_flag("with-local-disks", copies_disks);
-        let step = Step::post(endpoint, in_words(&batch, &target)).standing_for(MigrateResource::NAME);
+        let step = Step::post(endpoint, in_words(&batch, &target)).requires_tool(MigrateResource::NAME);
         (batch, step)
     });
     let ending = batch::Ending {

@@ -9,7 +9,7 @@ async fn a_tool_reads_and_describes(pve: &Reader) -> Result<Step> {
     Ok(Step::post(api!["pools"], "Create a pool"))
 }
 
-#[cfg(outlaw = "types")]
+#[cfg(must_not_compile = "types")]
 mod refused_by_the_compiler {
     use super::*;
 
@@ -22,7 +22,7 @@ mod refused_by_the_compiler {
     }
 
     fn a_tool_makes_a_client_or_a_reader() {
-        let _ = crate::engine::http::Api::new; // error: module `http` is private
+        let _ = crate::engine::cluster::http::Api::new; // error: module `cluster` is private
         let _ = Reader::new; // error: associated function `new` is private
     }
 
@@ -36,7 +36,7 @@ mod refused_by_the_compiler {
     }
 }
 
-#[cfg(outlaw = "lints")]
+#[cfg(must_not_compile = "lints")]
 fn a_tool_goes_round_the_engine() {
     let _ = reqwest::Client::builder; // error: disallowed method
     let _ = tokio::net::TcpStream::connect::<&str>; // error: disallowed method

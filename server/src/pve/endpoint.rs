@@ -6,12 +6,12 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::{
     error::{Error, Result, quoted},
-    ids::{Vmid, Volid},
+    ids::{Param, Volid},
 };
 
 /// An [`Endpoint`] from its segments: `api!["nodes", node, "status"]`.
 macro_rules! api {
-    ($($segment:expr),+ $(,)?) => { $crate::engine::Endpoint::default()$(.join(&$segment))+ };
+    ($($segment:expr),+ $(,)?) => { $crate::pve::Endpoint::default()$(.join(&$segment))+ };
 }
 pub(crate) use api;
 
@@ -64,7 +64,7 @@ impl Endpoint {
     }
 
     /// Proxmox decodes a path before it routes it, so escaping cannot make a slash or a dot segment safe.
-    pub(in crate::engine) fn encoded_path(&self) -> Result<String> {
+    pub(crate) fn encoded_path(&self) -> Result<String> {
         let encode = |segment: &String| {
             if matches!(segment.as_str(), "" | "." | "..") || segment.contains('/') {
                 return Err(Error::input(format!("{} cannot be part of an API path", quoted(segment))));
@@ -74,7 +74,7 @@ impl Endpoint {
         self.segments.iter().map(encode).collect()
     }
 
-    pub(in crate::engine) fn encoded_params(&self) -> String {
+    pub(crate) fn encoded_params(&self) -> String {
         form_urlencoded::Serializer::new(String::new()).extend_pairs(&self.params).finish()
     }
 }
@@ -85,40 +85,6 @@ impl fmt::Display for Endpoint {
         write!(f, "/{}", self.segments.join("/"))
     }
 }
-
-/// A value as Proxmox takes it in a request.
-pub trait Param {
-    fn text(&self) -> Option<String>;
-}
-
-impl Param for bool {
-    fn text(&self) -> Option<String> {
-        Some(u8::from(*self).to_string())
-    }
-}
-
-impl<T: Param> Param for Option<T> {
-    fn text(&self) -> Option<String> {
-        self.as_ref()?.text()
-    }
-}
-
-impl<T: Param + ?Sized> Param for &T {
-    fn text(&self) -> Option<String> {
-        (**self).text()
-    }
-}
-
-macro_rules! displayed_params {
-    ($($type:ty),+) => {$(
-        impl Param for $type {
-            fn text(&self) -> Option<String> {
-                Some(self.to_string())
-            }
-        }
-    )+};
-}
-displayed_params!(str, String, i32, i64, u32, u64, usize, f64, Vmid);
 
 #[cfg(test)]
 mod tests {

@@ -33,7 +33,7 @@ pub struct Question {
 
 /// Open questions: what each was about, and when it was asked.
 #[derive(Default)]
-pub(super) struct Tickets(Mutex<HashMap<String, (Digest, Instant)>>);
+pub(in crate::engine) struct Tickets(Mutex<HashMap<String, (Digest, Instant)>>);
 
 impl Tickets {
     /// `None` if `subject` has just been approved, or else the ticket of a new question about it.

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::launch::STARTED;
+use super::STARTED;
 
 /// What precedes the command is only ever shown in an error.
 const LONGEST_PREAMBLE: usize = 2048;
@@ -25,7 +25,7 @@ pub struct Excerpt {
 }
 
 impl Capture {
-    pub(super) fn new(limit: usize) -> Self {
+    pub(in crate::engine) fn new(limit: usize) -> Self {
         Self {
             limit,
             started: false,
@@ -36,7 +36,7 @@ impl Capture {
         }
     }
 
-    pub(super) fn push(&mut self, mut bytes: &[u8]) {
+    pub(in crate::engine) fn push(&mut self, mut bytes: &[u8]) {
         while !self.started
             && let Some((byte, rest)) = bytes.split_first()
         {
@@ -55,11 +55,11 @@ impl Capture {
         self.tail.drain(..self.tail.len().saturating_sub(self.limit / 2));
     }
 
-    pub(super) fn started(&self) -> bool {
+    pub(in crate::engine) fn started(&self) -> bool {
         self.started
     }
 
-    pub(super) fn preamble(&self) -> String {
+    pub(in crate::engine) fn preamble(&self) -> String {
         String::from_utf8_lossy(&self.preamble).trim().to_owned()
     }
 

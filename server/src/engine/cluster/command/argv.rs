@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::error::{Error, Result};
 
 /// Printed on both streams just before the script starts.
-pub(super) const STARTED: &str = "proxmox-mcp:started";
+pub(in crate::engine) const STARTED: &str = "proxmox-mcp:started";
 
 /// What `pct exec` and the guest agent would pass on is the host's or a daemon's. The last folder is NixOS's.
 const CLEAN_ENVIRONMENT: [&str; 7] = [
@@ -32,12 +32,12 @@ impl Argv {
     }
 
     /// What was given to [`Self::script`].
-    pub(super) fn script_arguments(&self) -> &[String] {
+    pub(in crate::engine) fn script_arguments(&self) -> &[String] {
         self.0.get(4..).unwrap_or_default()
     }
 
     /// Has the guest itself stop it after `limit`, which so holds even if the connection or this server goes.
-    pub(super) fn supervised(self, limit: Duration) -> Self {
+    pub(in crate::engine) fn supervised(self, limit: Duration) -> Self {
         let limited = self.after(&[&limit.as_secs().to_string(), STARTED]);
         Self::script(
             include_str!("scripts/detach.sh"),
@@ -45,7 +45,7 @@ impl Argv {
         )
     }
 
-    pub(super) fn in_clean_environment(self) -> Self {
+    pub(in crate::engine) fn in_clean_environment(self) -> Self {
         self.after(&CLEAN_ENVIRONMENT)
     }
 
@@ -65,7 +65,7 @@ impl Argv {
         )
     }
 
-    pub(super) fn after(self, words: &[&str]) -> Self {
+    pub(in crate::engine) fn after(self, words: &[&str]) -> Self {
         Self(words.iter().map(|word| word.to_string()).chain(self.0).collect())
     }
 

@@ -1,6 +1,5 @@
 //! Requests to the API: each with a deadline, reads retried briefly, and writes sent at most once.
 
-mod endpoint;
 mod failure;
 mod slots;
 mod tls;
@@ -17,13 +16,12 @@ use tokio::{
     time::{Instant, sleep, timeout_at},
 };
 
-use super::gate::{ReadPermit, WritePermit};
 use crate::{
     config::Connection,
+    engine::gate::{ReadPermit, WritePermit},
     error::{Error, Kind, Result},
+    pve::Endpoint,
 };
-pub(crate) use endpoint::api;
-pub use endpoint::{Endpoint, Param};
 use failure::Failure;
 pub use reqwest::Method;
 use slots::Slots;
@@ -38,7 +36,7 @@ const LARGEST_PARAMS: usize = 512 << 10;
 const IDLE_LIMIT: Duration = Duration::from_secs(3);
 const RETRY_PAUSES: [Duration; 2] = [Duration::from_millis(50), Duration::from_millis(250)];
 
-pub(super) struct Api {
+pub(in crate::engine) struct Api {
     connection: Connection,
     timeout: Duration,
     /// Built on first use: loading the system's roots would slow start-up.
@@ -127,7 +125,7 @@ impl Api {
                 Err(failure) => failure,
             };
             tracing::debug!("{method} {endpoint} failed");
-            let may_resend = failure.may_pass() && !(once && failure.may_have_arrived());
+            let may_resend = failure.is_transient() && !(once && failure.may_have_arrived());
             match pauses.next() {
                 Some(pause) if may_resend && Instant::now() < retry_until => sleep(*pause).await,
                 _ => return Err(failure.explain(&method, endpoint, &self.connection, once)),
@@ -201,8 +199,10 @@ async fn exchange<T: DeserializeOwned>(
         return Err(Failure::from_status(&response, &body));
     }
     complete?;
+    // Proxmox passes on whatever bytes a config file holds.
+    let text = String::from_utf8_lossy(&body);
     let mut answer: Answer<T> =
-        serde_json::from_slice(&body).map_err(|cause| Failure::unreadable(&cause, &body))?;
+        serde_json::from_str(&text).map_err(|cause| Failure::unreadable(&cause, &body))?;
     let date = response.headers().get(header::DATE);
     answer.date = date.and_then(|date| httpdate::parse_http_date(date.to_str().ok()?).ok());
     Ok(answer)

@@ -13,7 +13,7 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-use super::{End, Job, Ran, capture::Capture, launch::STARTED};
+use super::command::{Capture, End, Job, Ran, STARTED};
 use crate::{
     config::{Ssh, SshLogin},
     engine::gate::WritePermit,
@@ -25,12 +25,12 @@ use pool::{Pool, Session};
 const NAME_LIMIT: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Target {
+pub(in crate::engine) struct Target {
     pub login: SshLogin,
     pub jump: Option<SshLogin>,
 }
 
-pub(super) struct Client {
+pub(in crate::engine) struct Client {
     pool: Pool,
 }
 
@@ -41,7 +41,7 @@ impl Client {
 
     pub async fn run(&self, _: &WritePermit, target: &Target, job: Job<'_>) -> Result<Ran> {
         let line = job.argv.line()?;
-        Ok(execute(self.pool.session(target).await?, line, job.stdin, job.patience, job.keep).await)
+        Ok(execute(self.pool.session(target).await?, line, job.stdin, job.time_limit, job.keep).await)
     }
 
     pub async fn connect(&self, _: &WritePermit, target: &Target) -> Result<()> {
@@ -64,7 +64,7 @@ impl Client {
     }
 }
 
-async fn execute(session: Session, line: String, stdin: &[u8], patience: Duration, keep: usize) -> Ran {
+async fn execute(session: Session, line: String, stdin: &[u8], time_limit: Duration, keep: usize) -> Ran {
     let (mut reader, writer) = session.channel.split();
     let (mut stdout, mut stderr, mut end) = (Capture::new(keep), Capture::new(keep), None);
     let heard = Notify::new();
@@ -100,7 +100,7 @@ async fn execute(session: Session, line: String, stdin: &[u8], patience: Duratio
         }
     };
     let began = Instant::now();
-    let finished = timeout(patience, async {
+    let finished = timeout(time_limit, async {
         tokio::select! { () = send => {}, () = receive => {} }
     })
     .await;

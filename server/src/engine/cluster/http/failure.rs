@@ -5,11 +5,11 @@ use std::{io, time::Duration};
 use hyper::ext::ReasonPhrase;
 use serde_json::Value;
 
-use super::{Endpoint, Method, tls::Rejected};
+use super::{Method, tls::Rejected};
 use crate::{
     config::Connection,
-    error::{Error, Kind, quoted},
-    pve::{Row, grant_advice},
+    error::{Cause, Error, Kind, quoted},
+    pve::{Endpoint, Row, cause_of, grant_advice},
 };
 
 pub enum Failure {
@@ -24,6 +24,7 @@ pub enum Failure {
     Status {
         code: u16,
         text: String,
+        cause: Option<Cause>,
     },
 }
 
@@ -50,10 +51,12 @@ impl Failure {
             Some(phrase) => String::from_utf8_lossy(phrase.as_bytes()),
             None => status.canonical_reason().unwrap_or_default().into(),
         };
-        let mut text = match serde_json::from_slice::<Value>(body) {
+        let mut cause = cause_of(&phrase, &Value::Null);
+        let mut text = match serde_json::from_str::<Value>(&String::from_utf8_lossy(body)) {
             Ok(json) => {
                 let message =
                     Some(json.text("message").trim()).filter(|text| !text.is_empty()).unwrap_or(&phrase);
+                cause = cause_of(message, &json["errors"]);
                 let errors = json["errors"].as_object().into_iter().flatten();
                 let details =
                     errors.map(|(name, _)| format!(" {name}: {};", json["errors"].text(name).trim()));
@@ -67,7 +70,7 @@ impl Failure {
         if let Some(location) = response.headers().get(reqwest::header::LOCATION) {
             text += &format!(" (to {})", String::from_utf8_lossy(location.as_bytes()));
         }
-        Self::Status { code: status.as_u16(), text }
+        Self::Status { code: status.as_u16(), text, cause }
     }
 
     pub fn unreadable(cause: &serde_json::Error, body: &[u8]) -> Self {
@@ -79,7 +82,7 @@ impl Failure {
     }
 
     /// Whether trying again at once could help.
-    pub fn may_pass(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         match self {
             Self::NoConnection(_) | Self::Broken(_) | Self::Unreadable(_) => true,
             Self::Status { code, .. } => is_gateway_failure(*code),
@@ -142,9 +145,9 @@ impl Failure {
             Self::Unreadable(body) => {
                 Error::new(Kind::BadReply, format!("The reply to {request} is not the API's: it is {body}."))
             }
-            Self::Status { code, text } => {
-                let error = Error::new(Kind::Http(code), format!("{request} failed with {code}: {text}"));
-                match advice(code, &text, endpoint, connection) {
+            Self::Status { code, text, cause } => {
+                let error = Error::new(Kind::Http(code), format!("{request} failed with {code}: {text}")).caused_by(cause);
+                match advice(code, cause, &text, endpoint, connection) {
                     Some(advice) => error.adding(advice),
                     None => error,
                 }
@@ -169,7 +172,13 @@ fn describe_body(body: &[u8]) -> String {
     }
 }
 
-fn advice(status: u16, text: &str, endpoint: &Endpoint, connection: &Connection) -> Option<String> {
+fn advice(
+    status: u16,
+    cause: Option<Cause>,
+    text: &str,
+    endpoint: &Endpoint,
+    connection: &Connection,
+) -> Option<String> {
     let token = &connection.token_id;
     let node = endpoint.node().unwrap_or("the target");
     let lower = text.to_ascii_lowercase();
@@ -180,7 +189,7 @@ fn advice(status: u16, text: &str, endpoint: &Endpoint, connection: &Connection)
             "Proxmox did not accept the token {token}: check PROXMOX_TOKEN_ID and PROXMOX_TOKEN_SECRET, and that \
              the token and its user are enabled and have not expired."
         ),
-        _ if says(&["only root", "only allowed for root", "user != root@pam"]) => {
+        _ if cause == Some(Cause::RootOnly) => {
             "This is open only to root@pam logged in with a password: no API token can use it, not even root's. \
              Leave it out, or do it in the web interface or on the node."
                 .to_owned()
@@ -201,11 +210,11 @@ fn advice(status: u16, text: &str, endpoint: &Endpoint, connection: &Connection)
              the certificate of node {node}. `pvecm updatecerts` on that node usually mends it."
         ),
         596..=599 => format!("The hop from the node that was asked to node {node} failed or timed out."),
-        _ if says(&["no quorum"]) => {
+        _ if cause == Some(Cause::NoQuorum) => {
             "The cluster has lost quorum and takes no changes until most of its nodes see each other again.".to_owned()
         }
-        _ if says(&["hostname lookup"]) => format!("There is no node {node}; proxmox_status lists the nodes."),
-        _ if says(&["is locked ("]) => {
+        _ if cause == Some(Cause::UnknownNode) => format!("There is no node {node}; proxmox_status lists the nodes."),
+        _ if cause == Some(Cause::Locked) => {
             "Another operation holds that lock. Wait for it to end; this server never removes a lock.".to_owned()
         }
         _ => return None,

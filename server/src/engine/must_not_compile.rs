@@ -1,8 +1,9 @@
-//! What the rest of the engine must not be able to do without the gate. See `tools/outlaw.rs`.
+//! What the rest of the engine must not be able to do without the gate. See `tools/must_not_compile.rs`.
 
 use super::{
-    Endpoint, gate,
-    http::{Api, Method},
+    Endpoint,
+    cluster::http::{Api, Method},
+    gate,
 };
 
 fn a_permit_is_forged() {

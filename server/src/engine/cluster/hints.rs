@@ -1,0 +1,47 @@
+//! Where guests were last seen, and the ids that are held for new ones.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::Instant,
+};
+
+use crate::{error::Result, ids::Vmid, pve::Guest};
+
+#[derive(Default)]
+pub(in crate::engine) struct Hints {
+    /// Each use is proved by a fresh read.
+    guests: Mutex<HashMap<Vmid, Guest>>,
+    /// Held during a fetch of the inventory, so that concurrent look-ups share it.
+    pub last_fetch: tokio::sync::Mutex<Option<Fetch>>,
+    reserved: Mutex<HashSet<Vmid>>,
+}
+
+pub(in crate::engine) struct Fetch {
+    pub began: Instant,
+    pub ended: Instant,
+    pub result: Result<()>,
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Hints {
+    pub fn remember(&self, guests: impl Iterator<Item = Guest>) {
+        *locked(&self.guests) = guests.map(|guest| (guest.vmid, guest)).collect();
+    }
+
+    pub fn hint(&self, vmid: Vmid) -> Option<Guest> {
+        locked(&self.guests).get(&vmid).cloned()
+    }
+
+    /// False if another call holds the id.
+    pub fn reserve(&self, vmid: Vmid) -> bool {
+        locked(&self.reserved).insert(vmid)
+    }
+
+    pub fn release(&self, vmid: Vmid) {
+        locked(&self.reserved).remove(&vmid);
+    }
+}

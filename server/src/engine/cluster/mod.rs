@@ -1,0 +1,32 @@
+//! What all clients of one cluster share. It knows no tool, plan or policy.
+
+pub(super) mod command;
+pub(super) mod hints;
+pub(super) mod http;
+pub(super) mod ssh;
+
+use std::time::Duration;
+
+use crate::config::{Connection, Ssh};
+
+pub(crate) struct Cluster {
+    pub(super) api: http::Api,
+    pub(super) ssh: ssh::Client,
+    pub(super) ssh_settings: Ssh,
+    pub(super) hints: hints::Hints,
+    /// Held while a plan that addresses things by position is applied.
+    pub(super) turn: tokio::sync::Mutex<()>,
+}
+
+impl Cluster {
+    /// Opens no connection.
+    pub fn new(connection: Connection, ssh: Ssh, timeout: Duration) -> Self {
+        Self {
+            api: http::Api::new(connection, timeout),
+            ssh: ssh::Client::new(ssh.clone()),
+            ssh_settings: ssh,
+            hints: hints::Hints::default(),
+            turn: Default::default(),
+        }
+    }
+}
