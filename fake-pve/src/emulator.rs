@@ -144,7 +144,7 @@ impl FakePve {
 
     /// Changes the live cluster as someone else would: the journal does not see it.
     pub fn merge(&self, overlay: toml::Table) -> Result<(), Error> {
-        self.shared.state().merge(overlay)
+        self.shared.state().merge_live(overlay)
     }
 
     /// Starts afresh with another cluster, on the same listeners.

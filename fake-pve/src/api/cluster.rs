@@ -50,7 +50,7 @@ fn resources(state: &mut State, call: &Call) -> ApiResult {
         rows.extend(guests.into_iter().map(|(kind, vmid, guest)| {
             let pool =
                 guest.pool.as_ref().filter(|pool| state.allows(who, &format!("/pool/{pool}"), "Pool.Audit"));
-            let ha = state.ha.resources.get(&kind.service_id(vmid)).map(|resource| resource.reported_state());
+            let ha = state.ha_state(&kind.service_id(vmid));
             let live =
                 row! { "pool": pool, "tags": guest.config.text("tags"), "lock": guest.lock(), "hastate": ha };
             joined(guest_row(state, kind, vmid, guest), live)
@@ -58,9 +58,7 @@ fn resources(state: &mut State, call: &Call) -> ApiResult {
     }
     if wanted("node") {
         rows.extend(state.nodes.iter().rev().map(|(name, node)| {
-            // The HA manager keeps a state of the nodes once it has something to manage.
-            let ha =
-                (!state.ha.resources.is_empty()).then(|| if node.is_online() { "online" } else { "unknown" });
+            let ha = state.node_ha_state(name);
             joined(node_row(state, who, name, node), row! { "cgroup-mode": 2, "hastate": ha })
         }));
     }

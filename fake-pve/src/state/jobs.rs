@@ -1,6 +1,6 @@
 //! HA resources and replication jobs, as far as they bear on guests.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -17,6 +17,31 @@ pub struct Ha {
     pub rules: BTreeMap<String, Props>,
     /// Served on 8.
     pub groups: BTreeMap<String, Props>,
+    /// The nodes in maintenance mode. The manager moves its running guests off them, and back afterwards.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub maintenance: BTreeSet<String>,
+    /// Has an effect on 9.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub disarmed: Option<Disarmed>,
+}
+
+/// What becomes of resources while HA is disarmed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Disarmed {
+    /// Requests still go to the manager, which acts on none.
+    Freeze,
+    /// Guests are started, stopped and moved as if HA did not manage them.
+    Ignore,
+}
+
+impl Disarmed {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Freeze => "freeze",
+            Self::Ignore => "ignore",
+        }
+    }
 }
 
 impl Ha {
@@ -39,11 +64,23 @@ pub struct HaResource {
     /// What the manager reports while that differs from the request, such as `error` or `migrate`.
     pub status: Option<String>,
     pub options: Props,
+    /// The node that the manager is moving it to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub target: Option<String>,
+    /// The node that it left for maintenance, and will return to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub maintenance_node: Option<String>,
 }
 
 impl Default for HaResource {
     fn default() -> Self {
-        Self { state: "started".into(), status: None, options: Props::default() }
+        Self {
+            state: "started".into(),
+            status: None,
+            options: Props::default(),
+            target: None,
+            maintenance_node: None,
+        }
     }
 }
 
@@ -68,7 +105,9 @@ pub struct ReplicationJob {
 impl Cluster {
     /// The guest's HA resource, unless HA is told to ignore it.
     pub fn managed_by_ha(&self, kind: Kind, vmid: Vmid) -> Option<&HaResource> {
-        self.ha.resources.get(&kind.service_id(vmid)).filter(|resource| resource.state != "ignored")
+        let resource = self.ha.resources.get(&kind.service_id(vmid));
+        resource
+            .filter(|resource| resource.state != "ignored" && self.ha_disarmed() != Some(Disarmed::Ignore))
     }
 
     pub fn replication_of(&self, vmid: Vmid) -> impl Iterator<Item = (&String, &ReplicationJob)> {

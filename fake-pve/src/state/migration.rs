@@ -1,6 +1,5 @@
-//! Moving a guest to another node, as the worker does it and as the HA manager asks for it.
+//! Moving a guest to another node, as the worker does it.
 
-use super::access::ROOT;
 use super::guest::{Disk, Guest, GuestRef, Kind, disks};
 use super::values::{Props, key_stem, split_list};
 use super::volumes::Volid;
@@ -20,7 +19,7 @@ pub struct Migration {
 }
 
 impl Migration {
-    /// As the HA manager and `migrateall` move a guest, whether or not it runs.
+    /// As `migrateall` moves a guest, whether or not it runs.
     pub fn unattended(kind: Kind, target: &str, with_local_disks: bool) -> Self {
         let (online, restart) = (kind == Kind::Qemu, kind == Kind::Lxc);
         Self { target: target.into(), online, restart, with_local_disks, storage_map: String::new() }
@@ -48,31 +47,6 @@ impl State {
             log.line(format!("{stamp} migration finished successfully (duration 00:00:01)"));
             Ok(())
         })
-    }
-
-    /// Files a request with the HA manager, which moves the guest a little later, or leaves it where it is.
-    pub fn request_ha_migration(&mut self, at: GuestRef, target: String) -> ApiResult<()> {
-        let sid = at.kind.service_id(at.vmid);
-        let failed = self.ha.resources.get(&sid).is_some_and(|resource| resource.reported_state() == "error");
-        ensure!(!failed, "service '{sid}' in error state, must be disabled and fixed first");
-        if !self.is_online(&target) {
-            return Ok(());
-        }
-        self.report_ha_status(&sid, Some("migrate"));
-        self.later(self.settings.ha_delay, move |state| {
-            let plan = Migration::unattended(at.kind, &target, true);
-            let upid = state.spawn_migration(ROOT, at, plan);
-            if state.await_task(&upid).is_some() {
-                state.report_ha_status(&sid, None);
-            }
-        });
-        Ok(())
-    }
-
-    fn report_ha_status(&mut self, sid: &str, status: Option<&str>) {
-        if let Some(resource) = self.ha.resources.get_mut(sid) {
-            resource.status = status.map(String::from);
-        }
     }
 
     fn move_guest(&mut self, at: &GuestRef, plan: &Migration, log: &mut Log) -> ApiResult<()> {
@@ -151,6 +125,10 @@ impl State {
                 movable = false;
             }
         }
+        for disk in self.guest(at)?.host_disks(at.kind) {
+            log.line(format!("{stamp} can't migrate local disk '{}': local file/device", disk.volume));
+            movable = false;
+        }
         let context = at.kind.pick("Problem found while scanning volumes - ", "");
         ensure!(movable, "{context}can't migrate {} - check log", at.kind.label());
         Ok(())
@@ -196,11 +174,20 @@ impl Cluster {
 }
 
 impl Guest {
+    /// A VM's drives that are a device or file of its node, and not marked as shared.
+    pub(crate) fn host_disks(&self, kind: Kind) -> impl Iterator<Item = Disk> {
+        let drives = disks(&self.config).map(|(_, disk)| disk);
+        drives.filter(move |disk| {
+            kind == Kind::Qemu && disk.volume.starts_with('/') && !disk.options.flag("shared")
+        })
+    }
+
     /// The keys that tie it to its node: host devices that are not mapped, and bind mounts.
     pub fn local_devices(&self) -> Vec<&str> {
         let is_local = |key: &str, value: &str| match key_stem(key) {
             "hostpci" | "usb" => !value.contains("mapping=") && !value.contains("spice"),
             "serial" | "parallel" => value != "socket",
+            "ivshmem" => true,
             "mp" => value.starts_with('/') && !Props::parse(value, "volume").flag("shared"),
             _ => false,
         };

@@ -5,6 +5,7 @@ pub mod backup;
 mod disks;
 mod effects;
 pub mod guest;
+pub(crate) mod ha;
 mod images;
 pub mod inside;
 pub mod jobs;
@@ -133,7 +134,13 @@ impl State {
             stale_reports: BTreeMap::new(),
         };
         state.forget_changes();
+        state.review_ha_in_maintenance();
         state
+    }
+
+    /// As [`Cluster::merge`]. The HA manager then moves what the change has left on the wrong node.
+    pub(crate) fn merge_live(&mut self, overlay: toml::Table) -> Result<(), crate::Error> {
+        self.reviewing_ha(|state| state.cluster.merge(overlay))
     }
 
     /// Moves the clock on by one request, and ends the tasks that are due.

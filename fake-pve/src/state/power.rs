@@ -8,6 +8,9 @@ use super::worker::Worker;
 use super::{Cluster, State};
 use crate::error::{ApiResult, ensure};
 
+/// So that a client can find a rebooting VM stopped, with no task of its own under way.
+const REQUESTS_BEFORE_RESTART: u32 = 3;
+
 impl State {
     pub fn start_guest(&mut self, at: &GuestRef) -> ApiResult<()> {
         self.check_quorum()?;
@@ -38,6 +41,9 @@ impl State {
         self.guest(at)?.check_unlocked(at.kind)?;
         let guest = self.guest_mut(at)?;
         (guest.status, guest.started) = (Power::Stopped, None);
+        if self.managed_by_ha(at.kind, at.vmid).is_some() {
+            self.restore_ha_power_later(&at.kind.service_id(at.vmid));
+        }
         Ok(())
     }
 
@@ -51,36 +57,29 @@ impl State {
         self.stop_guest(at)
     }
 
-    /// Files a request with the HA manager, which starts or shuts down the guest a little later.
-    pub fn request_ha_state(&mut self, at: &GuestRef, wanted: &str) -> ApiResult<()> {
-        let (sid, vmid) = (at.kind.service_id(at.vmid), at.vmid);
-        if let Some(resource) = self.ha.resources.get_mut(&sid) {
-            let failed = resource.status.as_deref() == Some("error");
-            ensure!(
-                !failed || wanted == "disabled",
-                "service '{sid}' in error state, must be disabled and fixed first"
-            );
-            (resource.state, resource.status) = (wanted.into(), None);
+    /// Starts the task that starts a guest, or that asks the HA manager to.
+    pub(crate) fn spawn_start(&mut self, who: &str, at: GuestRef) -> String {
+        if self.managed_by_ha(at.kind, at.vmid).is_none() {
+            let worker = Worker::new(&at.node, who, at.kind.pick("qmstart", "vzstart"), at.vmid);
+            return self.spawn(worker, move |state, _| state.start_guest(&at));
         }
-        self.later(self.settings.ha_delay, move |state| {
-            let Some(at) = state.locate(vmid).filter(|at| state.is_online(&at.node)) else { return };
-            let Some(resource) = state.managed_by_ha(at.kind, vmid) else { return };
-            let start = resource.state == "started";
-            if state.guest(&at).is_ok_and(|guest| guest.is_running() == start) {
-                return;
-            }
-            let kind = if start {
-                at.kind.pick("qmstart", "vzstart")
-            } else {
-                at.kind.pick("qmshutdown", "vzshutdown")
-            };
-            let result = state.run_task(Worker::new(&at.node, ROOT, kind, vmid), move |state, _| {
-                if start { state.start_guest(&at) } else { state.shut_down_guest(&at, true) }
-            });
-            if let Some(resource) = state.ha.resources.get_mut(&sid).filter(|_| result.is_err()) {
-                resource.status = Some("error".into());
-            }
-        });
+        self.spawn(Worker::new(&at.node, who, "hastart", at.vmid), move |state, log| {
+            log.line(format!("Requesting HA start for {at}"));
+            state.check_quorum()?;
+            state.request_ha_state(&at, "started")
+        })
+    }
+
+    /// A container that is slow to stop is killed. A VM is only shut down: its node starts it afterwards.
+    pub(crate) fn reboot_guest(&mut self, at: GuestRef) -> ApiResult<()> {
+        if !self.guest(&at)?.is_running() {
+            return Ok(());
+        }
+        self.shut_down_guest(&at, at.kind == Kind::Lxc)?;
+        if at.kind == Kind::Lxc {
+            return self.start_guest(&at);
+        }
+        self.later(REQUESTS_BEFORE_RESTART, move |state| drop(state.spawn_start(ROOT, at)));
         Ok(())
     }
 
@@ -93,19 +92,22 @@ impl State {
         } else {
             (node.status, node.offline_since) = (NodeStatus::Offline, Some(now));
         }
-        let refuge = self.nodes.keys().find(|other| self.is_online(other)).cloned();
         let hosted = self.all_guests().filter(|(.., guest)| guest.node == name);
         for (kind, vmid) in hosted.map(|(kind, vmid, _)| (kind, vmid)).collect::<Vec<_>>() {
             let wanted_by_ha =
                 self.managed_by_ha(kind, vmid).is_some_and(|resource| resource.state == "started");
-            let recovers = wanted_by_ha && self.is_quorate();
+            let refuge = match reboot {
+                true => Some(name.to_owned()),
+                false => self.choose_ha_node(&kind.service_id(vmid), name),
+            };
+            let refuge = refuge.filter(|_| wanted_by_ha && self.is_quorate() && self.ha_disarmed().is_none());
             let Some(guest) = self.find_guest_mut(vmid) else { continue };
             (guest.status, guest.started) = (Power::Stopped, None);
-            if let Some(other) = refuge.as_ref().filter(|_| recovers && !reboot) {
+            if let Some(other) = &refuge {
                 guest.node.clone_from(other);
             }
             let at = GuestRef { kind, vmid, node: guest.node.clone() };
-            if recovers || (reboot && guest.config.flag("onboot")) {
+            if refuge.is_some() || (reboot && guest.config.flag("onboot")) {
                 let worker = Worker::new(&at.node, ROOT, kind.pick("qmstart", "vzstart"), vmid);
                 self.spawn(worker, move |state, _| state.start_guest(&at));
             }

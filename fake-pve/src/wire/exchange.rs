@@ -45,7 +45,7 @@ fn handle(shared: &Shared, incoming: &Incoming) -> Outcome {
     let [overlay, task_fault, fault] =
         [Stage::State, Stage::Task, Stage::Wire].map(|stage| shared.faults().fire(stage, method, path));
     let faulted = overlay.is_some() || task_fault.is_some() || fault.is_some();
-    let merged = state.merge(overlay.and_then(|fault| fault.state).unwrap_or_default());
+    let merged = state.merge_live(overlay.and_then(|fault| fault.state).unwrap_or_default());
     let matched = api::find(method, path).filter(|_| incoming.in_api);
     let route = matched.as_ref().map(|matched| matched.route.path);
     let schema = shared.options.api_schema.as_ref().filter(|_| incoming.in_api);

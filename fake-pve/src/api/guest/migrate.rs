@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Map, Value};
 
+use crate::api::ha::blocker_rows;
 use crate::api::param::{Param, choice, flag, formatted, group, int, node, number};
 use crate::api::{Call, Route, row};
 use crate::error::{ApiError, ApiResult, ensure};
@@ -121,23 +122,33 @@ fn check_storage_map(state: &State, who: &str, at: &GuestRef, plan: &Migration) 
 }
 
 fn preconditions(state: &mut State, call: &Call) -> ApiResult {
-    let guest = state.guest(&call.guest())?;
-    if call.contains_key("target") {
-        check_target(state, call)?;
-    }
+    state.check_quorum()?;
+    let (at, guest) = (call.guest(), state.guest(&call.guest())?);
+    guest.check_unlocked(at.kind)?;
+    let sid = at.kind.service_id(at.vmid);
+    let has_rules = state.version == V9 && state.managed_by_ha(at.kind, at.vmid).is_some();
+    let dependants = has_rules.then(|| state.ha_placement(&sid).together);
     let (mut allowed, mut refused) = (Vec::new(), Map::new());
     for node in state.nodes.keys().filter(|node| *node != call.node()) {
         let missing =
             missing_storages(state, guest, &Migration { target: node.clone(), ..Migration::default() });
-        if missing.is_empty() || call.kind() == Kind::Lxc {
+        let missing = Some(missing).filter(|missing| !missing.is_empty() && at.kind == Kind::Qemu);
+        let blockers = blocker_rows(state, &sid, node).filter(|_| has_rules);
+        if missing.is_none() && blockers.is_none() {
             allowed.push(node);
         } else {
-            refused.insert(node.clone(), row! { "unavailable_storages": missing });
+            refused.insert(
+                node.clone(),
+                row! { "unavailable_storages": missing, "blocking-ha-resources": blockers },
+            );
         }
     }
     let running = u8::from(guest.is_running());
-    if call.kind() == Kind::Lxc {
-        return Ok(row! { "running": running, "allowed-nodes": allowed, "not-allowed-nodes": refused });
+    if at.kind == Kind::Lxc {
+        return Ok(row! {
+            "running": running, "allowed-nodes": allowed, "not-allowed-nodes": refused,
+            "dependent-ha-resources": dependants,
+        });
     }
     // PVE 8 works out the nodes only for a stopped VM.
     let lists_nodes = state.version == V9 || !guest.is_running();
@@ -145,11 +156,12 @@ fn preconditions(state: &mut State, call: &Call) -> ApiResult {
         "running": running, "local_disks": local_disk_rows(state, guest), "local_resources": guest.local_devices(),
         "allowed_nodes": lists_nodes.then_some(allowed), "not_allowed_nodes": lists_nodes.then_some(refused),
         "mapped-resources": [], "mapped-resource-info": {}, "has-dbus-vmstate": (state.version == V9).then_some(1),
+        "dependent-ha-resources": dependants,
     })
 }
 
 fn local_disk_rows(state: &State, guest: &Guest) -> Value {
-    let rows = state.local_disks(guest).into_iter().map(|disk| {
+    let rows = state.local_disks(guest).into_iter().chain(guest.host_disks(Kind::Qemu)).map(|disk| {
         let key = disks(&guest.config).find(|(_, own)| own.volume == disk.volume).map(|(key, _)| key);
         row! {
             "volid": disk.volume, "drivename": key, "size": disk.size(), "shared": 0,

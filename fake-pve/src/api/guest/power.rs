@@ -67,10 +67,7 @@ fn start(state: &mut State, call: &Call) -> ApiResult {
     let at = subject(state, call)?;
     ensure!(at.kind == Kind::Qemu || !state.guest(&at)?.is_running(), "{at} already running");
     state.check_quorum()?;
-    if state.managed_by_ha(at.kind, at.vmid).is_some() {
-        return ask_ha(state, call, "hastart", "started");
-    }
-    Ok(state.spawn(call.guest_worker("qmstart", "vzstart"), move |state, _| state.start_guest(&at)).into())
+    Ok(state.spawn_start(&call.who, at).into())
 }
 
 fn stop(state: &mut State, call: &Call) -> ApiResult {
@@ -80,7 +77,7 @@ fn stop(state: &mut State, call: &Call) -> ApiResult {
         if call.flag("overrule-shutdown") {
             return Err(ApiError::parameter("overrule-shutdown", "Not applicable for HA resources."));
         }
-        return ask_ha(state, call, "hastop", "stopped");
+        return ask_ha_to_stop(state, call, true);
     }
     if call.flag("overrule-shutdown") {
         shutdowns_under_way(state, &at).iter().for_each(|upid| state.stop_task(upid));
@@ -111,7 +108,7 @@ fn shutdown(state: &mut State, call: &Call) -> ApiResult {
     ensure!(at.kind == Kind::Qemu || guest.is_running(), "{at} not running");
     ensure!(force || guest.status != Power::Paused, "VM is paused - cannot shutdown");
     if state.managed_by_ha(at.kind, at.vmid).is_some() {
-        return ask_ha(state, call, "hastop", "stopped");
+        return ask_ha_to_stop(state, call, call.text("timeout") == Some("0"));
     }
     let worker = call.guest_worker("qmshutdown", "vzshutdown");
     Ok(state.spawn(worker, move |state, _| state.shut_down_guest(&at, force)).into())
@@ -122,11 +119,7 @@ fn reboot(state: &mut State, call: &Call) -> ApiResult {
     let guest = state.guest(&at)?;
     ensure!(guest.status != Power::Paused, "VM is paused - cannot shutdown");
     ensure!(guest.is_running(), "VM {} not running", at.vmid);
-    let upid = state.spawn(call.guest_worker("qmreboot", "vzreboot"), move |state, _| {
-        state.shut_down_guest(&at, false)?;
-        state.start_guest(&at)
-    });
-    Ok(upid.into())
+    Ok(state.spawn(call.guest_worker("qmreboot", "vzreboot"), move |state, _| state.reboot_guest(at)).into())
 }
 
 fn suspend(state: &mut State, call: &Call) -> ApiResult {
@@ -220,12 +213,12 @@ fn set_running_vm(state: &mut State, at: &GuestRef, status: Power) -> ApiResult<
     Ok(())
 }
 
-fn ask_ha(state: &mut State, call: &Call, task: &'static str, wanted: &'static str) -> ApiResult {
+fn ask_ha_to_stop(state: &mut State, call: &Call, hard: bool) -> ApiResult {
     let at = call.guest();
-    let upid = state.spawn(call.worker(task, at.vmid), move |state, log| {
-        log.line(format!("Requesting HA {} for {at}", task.trim_start_matches("ha")));
+    let upid = state.spawn(call.worker("hastop", at.vmid), move |state, log| {
+        log.line(format!("Requesting HA stop for {at}"));
         state.check_quorum()?;
-        state.request_ha_state(&at, wanted)
+        state.request_ha_stop(&at, hard)
     });
     Ok(upid.into())
 }

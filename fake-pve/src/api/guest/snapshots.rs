@@ -84,7 +84,7 @@ fn roll_back(state: &mut State, call: &Call) -> ApiResult {
     if start && at.kind == Kind::Qemu && state.version == V9 {
         state.require(&call.who, &at.acl_path(), "VM.PowerMgmt")?;
     }
-    let starter = call.guest_worker("qmstart", "vzstart");
+    let who = call.who.clone();
     let worker = call.guest_worker("qmrollback", "vzrollback").locking(at.vmid, "rollback");
     let upid = state.spawn(worker, move |state, _| {
         let guest = changeable(state, &at)?;
@@ -108,7 +108,7 @@ fn roll_back(state: &mut State, call: &Call) -> ApiResult {
         if snapshot.vmstate {
             state.start_guest(&at)?;
         } else if start {
-            state.spawn(starter, move |state, _| state.start_guest(&at));
+            state.spawn_start(&who, at);
         }
         Ok(())
     });

@@ -40,9 +40,10 @@ fn list(state: &mut State, call: &Call) -> ApiResult {
 fn current(state: &mut State, call: &Call) -> ApiResult {
     let at = call.guest();
     let guest = state.guest(&at)?;
-    let ha = match state.ha.resources.get(&at.kind.service_id(at.vmid)) {
+    let ha = match state.managed_by_ha(at.kind, at.vmid) {
         Some(resource) => {
-            row! { "managed": 1, "state": resource.reported_state(), "group": resource.options.text("group") }
+            let group = resource.options.text("group").filter(|_| state.version == crate::Version::V8);
+            row! { "managed": 1, "state": state.ha_state(&at.kind.service_id(at.vmid)), "group": group }
         }
         None => row! { "managed": 0 },
     };

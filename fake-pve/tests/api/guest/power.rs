@@ -72,3 +72,22 @@ fn stopall_cuts_the_power_unless_told_not_to_and_ends_ok_either_way() {
         assert_eq!(pve.at("qemu/100/status"), status);
     }
 }
+
+#[test]
+fn a_vm_is_started_after_its_reboot_by_a_task_of_roots_that_can_fail() {
+    let pve = Pve::with("qemu.100.pending.net1 = 'virtio=BC:24:11:00:00:01,bridge=vmbr9'");
+    assert_eq!(pve.task(&format!("POST {WEB}/status/reboot")), "OK");
+    assert_eq!(pve.at("qemu/100/status"), "stopped");
+    let start = &pve.ok("GET /nodes/pve1/tasks vmid=100")[0];
+    assert_eq!(json!([start["type"], start["user"]]), json!(["qmstart", "root@pam"]));
+    assert_ne!(start["status"], "OK");
+}
+
+#[test]
+fn a_reboot_kills_a_container_that_is_slow_to_stop_but_not_a_vm() {
+    let pve = Pve::with("qemu.100.ignores_shutdown = true\nlxc.200.ignores_shutdown = true");
+    assert_eq!(pve.task(&format!("POST {WEB}/status/reboot")), "VM quit/powerdown failed - got timeout");
+    let started = pve.at("lxc/200/started");
+    assert_eq!(pve.task(&format!("POST {PIHOLE}/status/reboot")), "OK");
+    assert_ne!(pve.at("lxc/200/started"), started);
+}
