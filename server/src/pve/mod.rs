@@ -3,6 +3,8 @@
 mod cause;
 mod endpoint;
 mod guest;
+#[allow(dead_code, unused_imports, reason = "the engine is about to use it")]
+pub(crate) mod methods;
 mod property_string;
 mod rights;
 mod row;

@@ -1,0 +1,74 @@
+//! The method table: what each request to Proxmox can do, whichever tool sends it. `table.txt` explains its columns.
+
+mod condition;
+mod reach;
+mod row;
+mod secrets;
+#[cfg(test)]
+mod tests;
+
+use std::sync::LazyLock;
+
+use super::Endpoint;
+use condition::{Conditional, Params};
+pub(crate) use reach::Reach;
+pub(crate) use row::{Class, Method};
+
+/// Every row, in the order of the file.
+pub(crate) fn all() -> &'static [Method] {
+    static ROWS: LazyLock<Vec<Method>> = LazyLock::new(|| {
+        let lines =
+            include_str!("table.txt").lines().filter(|line| !line.is_empty() && !line.starts_with('#'));
+        lines
+            .map(|line| Method::parse(line).unwrap_or_else(|| panic!("bad row in table.txt: {line}")))
+            .collect()
+    });
+    &ROWS
+}
+
+/// The row of the route that Proxmox would match. `verb` is in capitals.
+pub(crate) fn find(verb: &str, endpoint: &Endpoint) -> Option<Request> {
+    let segments = endpoint.segments();
+    all().iter().filter(|method| method.verb == verb).find_map(|method| {
+        let mut params = method.placeholders_in(&segments)?;
+        params.extend_from_slice(endpoint.params());
+        Some(Request { method, params: Params(params) })
+    })
+}
+
+/// One request, and its row.
+pub(crate) struct Request {
+    pub method: &'static Method,
+    params: Params,
+}
+
+impl Request {
+    /// The row's class, raised by this request's parameters.
+    pub fn class(&self) -> Class {
+        if self.raised_by().is_some() { Class::Destructive } else { self.method.class }
+    }
+
+    /// The condition that makes this request destructive, as the table writes it.
+    pub fn raised_by(&self) -> Option<&'static str> {
+        self.method.raised.iter().copied().find(|condition| self.params.meet(condition))
+    }
+
+    /// The value of a placeholder or a parameter.
+    pub fn param(&self, name: &str) -> Option<&str> {
+        self.params.first(name)
+    }
+
+    /// The full names of the tools that are made for this request.
+    pub fn dedicated_tools(&self) -> Vec<String> {
+        self.tools_in(&self.method.tools)
+    }
+
+    /// The full names of the other tools whose work it does on the way.
+    pub fn implied_tools(&self) -> Vec<String> {
+        self.tools_in(&self.method.also)
+    }
+
+    fn tools_in(&self, column: &[Conditional<&'static str>]) -> Vec<String> {
+        row::full_names(self.params.select(column))
+    }
+}

@@ -1,0 +1,111 @@
+//! One row of the table, and the paths that it matches.
+
+use super::{condition::Conditional, reach::Source};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Class {
+    Read,
+    Write,
+    /// Harmless by Proxmox's source, which no test confirms. Only a tool written for it may send it at tier 2.
+    Unmodelled,
+    Destructive,
+    Never,
+}
+
+#[derive(Debug)]
+pub(crate) struct Method {
+    pub verb: &'static str,
+    /// With placeholders, such as `/nodes/{node}/status`.
+    pub path: &'static str,
+    /// Before any parameter raises it.
+    pub class: Class,
+    /// The conditions that make a request destructive.
+    pub raised: Vec<&'static str>,
+    segments: Vec<&'static str>,
+    pub(super) reach: Vec<Conditional<Source>>,
+    pub(super) secret_params: Vec<&'static str>,
+    pub(super) secret_reply_keys: Vec<&'static str>,
+    pub(super) tools: Vec<Conditional<&'static str>>,
+    pub(super) also: Vec<Conditional<&'static str>>,
+}
+
+/// Volume ids and networks hold slashes, so Proxmox gives these placeholders the rest of the path.
+const TAKE_THE_REST: [&str; 2] = ["{volume}", "{cidr}"];
+
+impl Method {
+    pub(super) fn parse(line: &'static str) -> Option<Self> {
+        let mut words = line.split(' ');
+        let (verb, path) = (words.next()?, words.next()?);
+        let class = match words.next()? {
+            "read" => Class::Read,
+            "write" => Class::Write,
+            "unmodelled" => Class::Unmodelled,
+            "destructive" => Class::Destructive,
+            "never" => Class::Never,
+            _ => return None,
+        };
+        let segments = path.split('/').skip(1).collect();
+        let (raised, reach, secret_params, secret_reply_keys, tools, also) = Default::default();
+        let mut row = Self {
+            verb,
+            path,
+            class,
+            raised,
+            segments,
+            reach,
+            secret_params,
+            secret_reply_keys,
+            tools,
+            also,
+        };
+        for word in words {
+            let (column, items) = word.split_once(':')?;
+            let items = items.split(',');
+            match column {
+                "raised" => row.raised = items.collect(),
+                "reach" => row.reach = Conditional::parse_all(items, Source::parse)?,
+                "secret" => row.secret_params = items.collect(),
+                "reply" => row.secret_reply_keys = items.collect(),
+                "tool" => row.tools = Conditional::parse_all(items, Some)?,
+                "also" => row.also = Conditional::parse_all(items, Some)?,
+                _ => return None,
+            }
+        }
+        Some(row)
+    }
+
+    /// The placeholders' names and values, if the path is one of this row's.
+    pub fn placeholders_in(&self, path: &[&str]) -> Option<Vec<(String, String)>> {
+        let length = self.segments.len();
+        let takes_the_rest = || self.segments.last().is_some_and(|last| TAKE_THE_REST.contains(last));
+        let fits = |(ours, theirs): (&&str, &&str)| ours == theirs || ours.starts_with('{');
+        if !(path.len() == length || (path.len() > length && takes_the_rest()))
+            || !self.segments.iter().zip(path).all(fits)
+        {
+            return None;
+        }
+        let value =
+            |index: usize| if index + 1 == length { path[index..].join("/") } else { path[index].to_owned() };
+        let named = self.segments.iter().enumerate();
+        Some(
+            named
+                .filter_map(|(index, segment)| Some((in_braces(segment)?.to_owned(), value(index))))
+                .collect(),
+        )
+    }
+
+    /// The full names of the tools that are made for some or all of its requests.
+    pub fn dedicated_tools(&self) -> Vec<String> {
+        full_names(self.tools.iter().map(|tool| tool.item))
+    }
+}
+
+pub(super) fn in_braces(text: &str) -> Option<&str> {
+    text.strip_prefix('{')?.strip_suffix('}')
+}
+
+pub(super) fn full_names<'a>(tools: impl Iterator<Item = &'a str>) -> Vec<String> {
+    let mut names: Vec<_> = tools.map(|tool| format!("proxmox_{tool}")).collect();
+    names.dedup();
+    names
+}
