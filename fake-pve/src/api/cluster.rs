@@ -7,7 +7,7 @@ use super::param::{choice, vmid};
 use super::{Call, Route, joined, row};
 use crate::error::{ApiError, ApiResult};
 use crate::state::State;
-use crate::state::guest::{Guest, Kind, Power, Vmid};
+use crate::state::guest::{Guest, Kind, Vmid};
 use crate::state::node::Node;
 use crate::state::values::{Version, sha1_hex};
 
@@ -83,13 +83,8 @@ pub fn guest_row(state: &State, kind: Kind, vmid: Vmid, guest: &Guest) -> Value 
     };
     let report = state.reported(vmid, guest).filter(|report| !report.is_placeholder());
     let Some(report) = report.filter(|_| state.has_report_of(&guest.node)) else { return identity };
-    let status = match report.status {
-        Power::Running => "running",
-        Power::Paused => "paused",
-        Power::Stopped => "stopped",
-    };
     let cached = row! {
-        "status": status, "name": report.name(kind, vmid), "template": u8::from(report.is_template()),
+        "status": report.status, "name": report.name(kind, vmid), "template": u8::from(report.is_template()),
         "maxcpu": report.cpus(),
     };
     joined(joined(identity, cached), Figures::of(state, kind, vmid, report).row())
@@ -109,7 +104,7 @@ fn node_row(state: &State, who: &str, name: &str, node: &Node) -> Value {
     }
     joined(
         row,
-        row! { "cpu": node.cpu, "mem": node.mem, "disk": node.disk, "uptime": node.uptime(state.now) },
+        row! { "cpu": node.cpu, "mem": node.mem.0.min(node.maxmem.0), "disk": node.disk.0.min(node.maxdisk.0), "uptime": node.uptime(state.now) },
     )
 }
 

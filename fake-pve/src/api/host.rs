@@ -34,7 +34,7 @@ fn status(state: &mut State, call: &Call) -> ApiResult {
     let node = state.node(call.node())?;
     let kernel = if state.version == Version::V8 { "6.8.12-13-pve" } else { "6.17.13-2-pve" };
     let load = format!("{:.2}", node.cpu * f64::from(node.maxcpu));
-    let space = |total: Size, used: Size| row! { "total": total, "used": used, "free": total.0.saturating_sub(used.0) };
+    let space = |total: Size, used: Size| row! { "total": total, "used": used.0.min(total.0), "free": total.0.saturating_sub(used.0) };
     let (memory, rootfs) = (space(node.maxmem, node.mem), space(node.maxdisk, node.disk));
     let available = (state.version == Version::V9).then(|| memory["free"].clone());
     Ok(row! {

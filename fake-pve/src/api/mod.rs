@@ -11,6 +11,7 @@ mod firewall;
 mod guest;
 mod ha;
 mod host;
+mod node_history;
 pub mod param;
 mod pools;
 mod replication;
@@ -38,10 +39,12 @@ const TABLES: &[&[Route]] = &[
     ha::rules::ROUTES,
     ha::status::ROUTES,
     host::ROUTES,
+    node_history::ROUTES,
     pools::ROUTES,
     replication::ROUTES,
     storage::content::ROUTES,
     storage::download::ROUTES,
+    storage::pools::ROUTES,
     storage::status::ROUTES,
     storage::vzdump::ROUTES,
     storage_config::ROUTES,

@@ -74,8 +74,10 @@ impl Cluster {
         }
         let now = self.now;
         for guest in self.qemu.untracked().values_mut().chain(self.lxc.untracked().values_mut()) {
-            guest.started =
-                (guest.status != Power::Stopped).then(|| guest.started.unwrap_or(now.plus(-6 * DAY)));
+            // No VM ran before it was made.
+            let started =
+                guest.started.unwrap_or(now.plus(-6 * DAY)).max(guest.meta_ctime().unwrap_or_default());
+            guest.started = (guest.status != Power::Stopped).then_some(started);
             for snapshot in guest.snapshots.values_mut() {
                 if snapshot.time == Time::default() {
                     snapshot.time = now.plus(-3600);

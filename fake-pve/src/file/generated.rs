@@ -165,7 +165,7 @@ fn add_backups(cluster: &mut Cluster, vmid: Vmid, role: &Role) {
     }
 }
 
-/// A third full at most. Shared storages get a fixed `used`, which spares each request a sum over all guests.
+/// A third full at most. Shared storages state their `used`, which spares each request a sum over all guests.
 fn size_storages(cluster: &mut Cluster) {
     for id in ["local-lvm", "nas", "pbs"] {
         let sum = |place| cluster.volumes.on(place, id).map(|(_, volume)| volume.size.0).sum::<u64>();

@@ -30,9 +30,11 @@ impl State {
     pub fn commit(&mut self) {
         for kind in Kind::BOTH {
             for (vmid, original) in self.guests_mut(kind).take_originals() {
+                self.follow_guest(vmid, original.as_ref());
                 self.compare_guest(kind, vmid, original);
             }
         }
+        self.follow_volumes();
         let effects = self.volumes.take_effects();
         self.journal.effects.extend(effects);
     }
@@ -41,6 +43,7 @@ impl State {
     pub(super) fn forget_changes(&mut self) {
         self.qemu.take_originals();
         self.lxc.take_originals();
+        self.volumes.take_growth();
         self.volumes.take_effects();
     }
 

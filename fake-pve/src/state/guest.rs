@@ -30,6 +30,12 @@ pub struct Guest {
     pub cpu: Option<f64>,
     /// Memory in use while it runs.
     pub mem: Option<Size>,
+    /// The percentage of time that its work stalls, by kind, such as `iosome`. Only version 9 reports it.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub pressure: BTreeMap<String, f64>,
+    /// What a VM's agent reports, by mount point: `total` and `used`. By default a root that is a third full.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub filesystems: BTreeMap<String, Props>,
     /// Its system does not react to a shutdown request.
     pub ignores_shutdown: bool,
     /// A VM's agent does not answer, though it is enabled.
@@ -51,12 +57,25 @@ pub struct Guest {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "kebab-case")]
 pub enum Power {
     Running,
     Paused,
     #[default]
     Stopped,
+    // In QEMU's other run states the process lives, and the VM does not run.
+    /// A read or write of a disk failed, as on a full storage.
+    IoError,
+    InternalError,
+    GuestPanicked,
+    Watchdog,
+    /// Started but not yet let run, as for the backup of a stopped VM.
+    Prelaunch,
+    /// Its system went to sleep.
+    Suspended,
+    /// Its system powered off, and the process was kept.
+    Shutdown,
+    Postmigrate,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
@@ -133,6 +152,11 @@ impl Guest {
     /// `ip`, or else one that follows from its id, in a range that is reserved for documentation.
     pub fn address(&self, vmid: Vmid) -> String {
         self.ip.clone().unwrap_or_else(|| format!("192.0.2.{}", vmid % 250 + 2))
+    }
+
+    /// When a VM was made. A restore brings it back, a clone has its source's, and a container has none.
+    pub(crate) fn meta_ctime(&self) -> Option<Time> {
+        Props::parse(self.config.get("meta")?, "").number("ctime").map(Time)
     }
 
     pub fn lock(&self) -> Option<&str> {

@@ -4,6 +4,7 @@ pub mod access;
 pub mod backup;
 mod disks;
 mod effects;
+pub(crate) mod figures;
 pub mod guest;
 pub(crate) mod ha;
 mod images;
@@ -121,6 +122,8 @@ pub struct State {
     queue: Queue,
     /// For each lately changed guest: until when its node's report is stale, and what that report shows.
     stale_reports: BTreeMap<Vmid, (Time, Option<Guest>)>,
+    /// When each guest that a request made came to be.
+    pub(crate) created: BTreeMap<Vmid, Time>,
 }
 
 impl State {
@@ -132,6 +135,7 @@ impl State {
             agent_commands: inside::AgentCommands::default(),
             queue: Queue::new(task_time),
             stale_reports: BTreeMap::new(),
+            created: BTreeMap::new(),
         };
         state.forget_changes();
         state.review_ha_in_maintenance();

@@ -22,6 +22,7 @@ pub struct Node {
     /// Load, from 0 to 1.
     pub cpu: f64,
     pub maxmem: Size,
+    /// In use. It moves as guests start, stop and migrate.
     pub mem: Size,
     pub maxdisk: Size,
     pub disk: Size,
@@ -31,6 +32,14 @@ pub struct Node {
     pub services: BTreeMap<String, String>,
     /// By device path: `size`, `health`, `wearout`, `model` and the other keys of Proxmox's list.
     pub disks: BTreeMap<String, Props>,
+    /// By name. A ZFS storage whose pool is not here has a sound one.
+    pub zfs_pools: BTreeMap<String, ZfsPool>,
+    /// The share of an LVM thin pool's metadata that is used, from 0 to 1, by `VG/LV`.
+    pub thin_metadata: BTreeMap<String, f64>,
+    /// The percentage of time that work stalled, by kind, such as `iosome`. Only version 9 reports it.
+    pub pressure: BTreeMap<String, f64>,
+    /// Its system journal, oldest line first.
+    pub journal: Vec<String>,
     /// By package: `Version`, `OldVersion` and the other keys of Proxmox's list.
     pub updates: BTreeMap<String, Props>,
     /// When each expires, by file name, such as `pve-ssl.pem`.
@@ -44,6 +53,23 @@ pub struct Node {
 pub enum NodeStatus {
     Online,
     Offline,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ZfsPool {
+    /// `ONLINE`, `DEGRADED`, `FAULTED`, `OFFLINE`, `REMOVED`, `UNAVAIL` or `SUSPENDED`.
+    pub health: String,
+    /// The last line of `zpool status`.
+    pub errors: String,
+    /// By path: `state`, and the counts of errors `read`, `write` and `cksum`.
+    pub devices: BTreeMap<String, Props>,
+}
+
+impl Default for ZfsPool {
+    fn default() -> Self {
+        Self { health: "ONLINE".into(), errors: "No known data errors".into(), devices: BTreeMap::new() }
+    }
 }
 
 impl Default for Node {
@@ -63,6 +89,10 @@ impl Default for Node {
             firewall: Firewall::default(),
             services: BTreeMap::new(),
             disks: [("/dev/nvme0n1".into(), Props::parse("type=nvme,used=LVM,wearout=97", ""))].into(),
+            zfs_pools: BTreeMap::new(),
+            thin_metadata: BTreeMap::new(),
+            pressure: BTreeMap::new(),
+            journal: Vec::new(),
             updates: BTreeMap::new(),
             certificates: BTreeMap::new(),
             subscription: Props::default(),

@@ -51,7 +51,7 @@ impl State {
     pub fn shut_down_guest(&mut self, at: &GuestRef, force: bool) -> ApiResult<()> {
         let guest = self.guest(at)?;
         guest.check_unlocked(at.kind)?;
-        let deaf = guest.is_running() && (guest.ignores_shutdown || guest.status == Power::Paused);
+        let deaf = guest.is_running() && (guest.ignores_shutdown || guest.status != Power::Running);
         let failure = at.kind.pick("VM quit/powerdown failed - got timeout", "container did not stop");
         ensure!(force || !deaf, "{failure}");
         self.stop_guest(at)

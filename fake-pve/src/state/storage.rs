@@ -25,7 +25,7 @@ pub struct Storage {
     /// Configured, but not reachable.
     pub offline: bool,
     pub total: Option<Size>,
-    /// The sum of its volumes unless given.
+    /// The sum of its volumes unless given. A given figure then moves with them.
     pub used: Option<Size>,
     /// Where a node differs from the above.
     pub on: BTreeMap<String, NodeShare>,

@@ -18,6 +18,9 @@ pub struct Volumes {
     places: BTreeMap<String, BTreeMap<String, Volume>>,
     #[serde(skip)]
     effects: Vec<Effect>,
+    /// Bytes gained or lost since they were last taken, by place and storage.
+    #[serde(skip)]
+    growth: BTreeMap<(String, String), i128>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
@@ -28,6 +31,11 @@ pub struct Volume {
     pub ctime: Option<Time>,
     pub notes: Option<String>,
     pub protected: bool,
+    /// How a backup server's last verification of it ended: `ok` or `failed`.
+    pub verification: Option<String>,
+    /// A snapshot on a backup server that is still being written, or whose backup was cut short.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub unfinished: bool,
     /// The checksum that a download of this file would match.
     pub checksum: Option<String>,
     /// The config inside a backup; the guest's present one unless given.
@@ -85,6 +93,7 @@ impl Volumes {
     /// Removes a volume whose data lives on elsewhere: a replica, the source of a move, memory that was resumed.
     pub fn discard(&mut self, place: &str, volid: &str) -> Option<Volume> {
         let volume = self.places.get_mut(place)?.remove(volid)?;
+        self.grow(place, volid, -i128::from(volume.size.0));
         self.effects.push(Effect::changed(Volid(volid).subject(), Volid(volid).owner()));
         Some(volume)
     }
@@ -108,7 +117,17 @@ impl Volumes {
         std::mem::take(&mut self.effects)
     }
 
+    pub(super) fn take_growth(&mut self) -> BTreeMap<(String, String), i128> {
+        std::mem::take(&mut self.growth)
+    }
+
+    fn grow(&mut self, place: &str, volid: &str, bytes: i128) {
+        *self.growth.entry((place.to_owned(), Volid(volid).storage().to_owned())).or_default() += bytes;
+    }
+
     fn put(&mut self, place: &str, volid: &str, volume: Volume) {
+        let replaced = self.get(place, volid).map_or(0, |old| old.size.0);
+        self.grow(place, volid, i128::from(volume.size.0) - i128::from(replaced));
         self.places.entry(place.to_owned()).or_default().insert(volid.to_owned(), volume);
         self.effects.push(Effect::changed(Volid(volid).subject(), Volid(volid).owner()));
     }

@@ -6,6 +6,7 @@ mod client;
 mod cluster_files;
 mod clusters;
 mod datacenter;
+mod figures;
 mod firewall;
 mod guest;
 mod ha;

@@ -12,7 +12,7 @@ use crate::error::{ApiError, ApiResult, ensure};
 use crate::guest_os::{Machine, Running};
 use crate::state::State;
 use crate::state::guest::{Guest, Power};
-use crate::state::values::{Props, Version, key_index};
+use crate::state::values::{Props, Size, Version, key_index};
 
 // A token holds only the privileges that its version has, so each list serves both.
 const QUERY: &str = "VM.Monitor|VM.GuestAgent.Audit|VM.GuestAgent.Unrestricted";
@@ -26,6 +26,7 @@ pub const ROUTES: &[Route] = &[
     Route::post("/nodes/{node}/qemu/{vmid}/agent/ping", ping).needs_on_guest(QUERY),
     Route::get("/nodes/{node}/qemu/{vmid}/agent/info", info).needs_on_guest(QUERY),
     Route::get("/nodes/{node}/qemu/{vmid}/agent/network-get-interfaces", interfaces).needs_on_guest(QUERY),
+    Route::get("/nodes/{node}/qemu/{vmid}/agent/get-fsinfo", filesystems).needs_on_guest(QUERY),
     Route::post("/nodes/{node}/qemu/{vmid}/agent/exec", exec)
         .needs_on_guest(RUN)
         .params(&[array("command").required(), text("input-data").max_len(65_536)]),
@@ -90,6 +91,21 @@ fn interfaces(state: &mut State, call: &Call) -> ApiResult {
         rows.push(interface(&format!("eth{index}"), &mac.to_lowercase(), ips));
     }
     Ok(json!({ "result": rows }))
+}
+
+fn filesystems(state: &mut State, call: &Call) -> ApiResult {
+    let guest = answering(state, call)?;
+    let usual = [("/".to_owned(), Props::default())].into();
+    let mounts = if guest.filesystems.is_empty() { &usual } else { &guest.filesystems };
+    let rows = mounts.iter().zip(1..).map(|((path, mount), number): (_, u32)| {
+        let size = |key| mount.text(key).and_then(Size::parse).map(|size| size.0);
+        let total = size("total").unwrap_or(guest.boot_disk_size().0);
+        json!({
+            "name": format!("sda{number}"), "mountpoint": path, "type": mount.text("type").unwrap_or("ext4"),
+            "total-bytes": total, "used-bytes": size("used").unwrap_or(total / 3), "disk": [],
+        })
+    });
+    Ok(json!({ "result": rows.collect::<Vec<_>>() }))
 }
 
 fn exec(state: &mut State, call: &Call) -> ApiResult {

@@ -4,8 +4,9 @@ use serde_json::Value;
 
 use crate::api::param::{Param, choice, flag};
 use crate::api::{Call, Route, joined, row};
-use crate::error::ApiResult;
+use crate::error::{ApiError, ApiResult};
 use crate::state::State;
+use crate::state::figures::{REPORT_INTERVAL, spread};
 use crate::state::guest::{Guest, Kind, Power, Vmid};
 use crate::state::values::{Props, Size, Version, key_index};
 
@@ -61,7 +62,9 @@ fn summary(state: &State, kind: Kind, vmid: Vmid, guest: &Guest, full: bool) -> 
     };
     let mut row = joined(common, Figures::of(state, kind, vmid, guest).row());
     if running && state.version == Version::V9 {
-        PRESSURES.iter().for_each(|key| row[key] = kind.pick(0.into(), "0.00".into()));
+        for (key, percent) in pressures(guest) {
+            row[key] = kind.pick(perl_number(percent), format!("{percent:.2}").into());
+        }
     }
     let particular = match kind {
         Kind::Lxc => {
@@ -72,7 +75,7 @@ fn summary(state: &State, kind: Kind, vmid: Vmid, guest: &Guest, full: bool) -> 
         Kind::Qemu => {
             let qemu = if state.version == Version::V9 { "10.1" } else { "9.2" };
             row! {
-                "qmpstatus": if guest.status == Power::Paused { "paused" } else { "running" },
+                "qmpstatus": guest.status,
                 "running-qemu": format!("{qemu}.2"), "running-machine": format!("pc-i440fx-{qemu}+pve0"),
                 "balloon": guest.max_memory(), "proxmox-support": { "pbs-dirty-bitmap": true },
             }
@@ -81,14 +84,17 @@ fn summary(state: &State, kind: Kind, vmid: Vmid, guest: &Guest, full: bool) -> 
     joined(row, particular)
 }
 
-const PRESSURES: [&str; 6] = [
-    "pressurecpufull",
-    "pressurecpusome",
-    "pressureiofull",
-    "pressureiosome",
-    "pressurememoryfull",
-    "pressurememorysome",
-];
+fn pressures(guest: &Guest) -> impl Iterator<Item = (String, f64)> {
+    let kinds = ["cpufull", "cpusome", "iofull", "iosome", "memoryfull", "memorysome"];
+    kinds
+        .into_iter()
+        .map(|kind| (format!("pressure{kind}"), guest.pressure.get(kind).copied().unwrap_or(0.0)))
+}
+
+/// Perl writes a zero without a decimal point.
+fn perl_number(number: f64) -> Value {
+    if number == 0.0 { 0.into() } else { number.into() }
+}
 
 /// A guest's measurements. Those that the cluster file leaves out follow from its id, so that runs repeat.
 pub struct Figures {
@@ -105,10 +111,9 @@ pub struct Figures {
 
 impl Figures {
     pub fn of(state: &State, kind: Kind, vmid: Vmid, guest: &Guest) -> Self {
-        let (maxmem, maxdisk, spread) =
-            (guest.max_memory(), guest.boot_disk_size(), u64::from(vmid) * 37 % 41);
+        let (maxmem, maxdisk, spread) = (guest.max_memory(), guest.boot_disk_size(), spread(vmid));
         let if_running = |figure: u64| if guest.is_running() { figure } else { 0 };
-        let mem = if_running(guest.mem.map_or(maxmem.0 / 100 * (25 + spread), |mem| mem.0));
+        let mem = guest.memory_in_use(vmid);
         Self {
             cpu: if guest.status == Power::Running {
                 guest.cpu.unwrap_or((4 + spread) as f64 / 1024.0)
@@ -127,10 +132,8 @@ impl Figures {
 
     pub fn row(&self) -> Value {
         let traffic = self.rate * self.uptime;
-        // Perl writes a zero without a decimal point.
-        let cpu = if self.cpu == 0.0 { Value::from(0) } else { self.cpu.into() };
         row! {
-            "cpu": cpu, "mem": self.mem, "memhost": self.memhost, "maxmem": self.maxmem, "disk": self.disk,
+            "cpu": perl_number(self.cpu), "mem": self.mem, "memhost": self.memhost, "maxmem": self.maxmem, "disk": self.disk,
             "maxdisk": self.maxdisk, "uptime": self.uptime, "netin": traffic * 2, "netout": traffic,
             "diskread": traffic * 3, "diskwrite": traffic * 8,
         }
@@ -155,25 +158,43 @@ pub fn sample_times(state: &State, timeframe: &str) -> impl Iterator<Item = i64>
     (0..count).rev().map(move |age| newest - age * step)
 }
 
+/// The factor by which a sample of an RRD differs from the present load.
+pub fn swing(call: &Call, time: i64) -> f64 {
+    if call.text("cf") == Some("MAX") { 1.5 } else { 0.75 + (time / 60 % 11) as f64 / 20.0 }
+}
+
+/// The RRD file is made by the node's first report of the guest.
 fn metrics(state: &mut State, call: &Call) -> ApiResult {
     let (kind, vmid) = (call.kind(), call.vmid());
-    let guest = state.guests(kind).get(&vmid).ok_or_else(|| {
-        crate::ApiError::failed(format!("RRD error: opening 'pve2-vm/{vmid}': No such file or directory"))
+    let guest = state.guests(kind).get(&vmid).filter(|guest| !guest.is_placeholder());
+    let created = state.created.get(&vmid).copied().or_else(|| guest?.meta_ctime());
+    let is_reported = created.is_none_or(|created| state.now.since(created) >= REPORT_INTERVAL);
+    let guest = guest.filter(|_| is_reported).ok_or_else(|| {
+        let folder = if state.version == Version::V8 { "pve2-vm" } else { "pve-vm-9.0" };
+        ApiError::failed(format!(
+            "RRD error: rrdcached@unix:/var/run/rrdcached.sock: rrd_fetch_r failed: \
+             opening '/var/lib/rrdcached/db/{folder}/{vmid}': No such file or directory"
+        ))
     })?;
     let figures = Figures::of(state, kind, vmid, guest);
     let rows = sample_times(state, call.given("timeframe")).map(|time| {
+        if created.is_some_and(|created| time < created.0) {
+            return row! { "time": time };
+        }
         let limits = row! { "time": time, "maxcpu": guest.cpus(), "maxmem": figures.maxmem, "maxdisk": figures.maxdisk, "disk": figures.disk };
         // There are no samples from while it was off.
         if guest.started.is_none_or(|started| time < started.0) {
             return limits;
         }
-        let swing = if call.text("cf") == Some("MAX") { 1.5 } else { 0.75 + (time / 60 % 11) as f64 / 20.0 };
+        let swing = swing(call, time);
         let (mem, rate) = (figures.mem as f64 * (0.9 + swing / 15.0), figures.rate as f64 * swing);
         let mut row = joined(limits, row! {
             "cpu": figures.cpu * swing, "mem": mem, "memhost": figures.memhost.filter(|_| kind == Kind::Qemu),
             "netin": rate * 2.0, "netout": rate, "diskread": rate * 3.0, "diskwrite": rate * 8.0,
         });
-        PRESSURES.iter().filter(|_| state.version == Version::V9).for_each(|key| row[key] = 0.into());
+        for (key, percent) in pressures(guest).filter(|_| state.version == Version::V9) {
+            row[key] = perl_number(percent);
+        }
         row
     });
     Ok(rows.collect())

@@ -52,8 +52,15 @@ fn content_row(state: &State, storage: &Storage, volid: Volid, volume: &Volume, 
         "zfspool" | "rbd" => Value::Null,
         _ => created.into(),
     };
+    // A backup server gives no size for an unfinished snapshot, and Proxmox puts 1 in its place.
+    let size = if volume.unfinished && storage.is_backup_server() { 1 } else { volume.size.0 };
+    let verification = volume.verification.as_ref().filter(|_| storage.is_backup_server()).map(|outcome| {
+        let upid =
+            format!("UPID:pbs:00000400:00000800:00000001:{created:08X}:verify:{}:root@pam:", volid.storage());
+        row! { "state": outcome, "upid": upid }
+    });
     row! {
-        "volid": volid.0, "content": content, "format": volid.format(), "size": volume.size.0,
+        "volid": volid.0, "content": content, "format": volid.format(), "size": size, "verification": verification,
         "ctime": ctime, "vmid": volid.owner(), "subtype": volid.backup().map(|(kind, ..)| kind.name()),
         "notes": volume.notes, "protected": volume.protected.then_some(1),
         "used": (volid.folder().is_none() && storage.is_file_based()).then_some(volume.size.0 / 3),

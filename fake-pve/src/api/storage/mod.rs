@@ -2,6 +2,7 @@
 
 pub mod content;
 pub mod download;
+pub mod pools;
 pub mod status;
 pub mod vzdump;
 

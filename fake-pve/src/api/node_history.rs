@@ -1,0 +1,52 @@
+//! What a node remembers: its load over time, and its journal.
+
+use super::guest::status::{RRD_PARAMS, sample_times, swing};
+use super::param::int;
+use super::{Call, Route, joined, row};
+use crate::error::ApiResult;
+use crate::state::State;
+use crate::state::values::{Size, Version};
+
+pub const ROUTES: &[Route] = &[
+    Route::get("/nodes/{node}/rrddata", metrics)
+        .needs("/nodes/{node}", "Sys.Audit")
+        .unproxied()
+        .params(RRD_PARAMS),
+    Route::get("/nodes/{node}/journal", journal)
+        .needs("/nodes/{node}", "Sys.Syslog")
+        .params(&[int("lastentries").min(0)]),
+];
+
+fn metrics(state: &mut State, call: &Call) -> ApiResult {
+    let node = state.node(call.node())?;
+    let rows = sample_times(state, call.given("timeframe")).map(|time| {
+        if node.offline_since.is_some_and(|since| time > since.0) {
+            return row! { "time": time };
+        }
+        let swing = swing(call, time);
+        let (cpu, used) = ((node.cpu * swing).min(1.0), node.mem.0.min(node.maxmem.0));
+        let mut row = row! {
+            "time": time, "cpu": cpu, "maxcpu": node.maxcpu, "iowait": 0, "loadavg": cpu * f64::from(node.maxcpu),
+            "memtotal": node.maxmem, "memused": used, "swaptotal": Size::gib(8), "swapused": 0,
+            "roottotal": node.maxdisk, "rootused": node.disk, "netin": 40_000.0 * swing, "netout": 25_000.0 * swing,
+        };
+        if state.version == Version::V9 {
+            row = joined(row, row! { "memavailable": node.maxmem.0 - used, "arcsize": 0 });
+            for kind in ["cpusome", "iosome", "iofull", "memorysome", "memoryfull"] {
+                row[format!("pressure{kind}")] = node.pressure.get(kind).copied().unwrap_or(0.0).into();
+            }
+        }
+        row
+    });
+    Ok(rows.collect())
+}
+
+/// The lines stand between two cursors, with which a client could page on.
+fn journal(state: &mut State, call: &Call) -> ApiResult {
+    let lines = &state.node(call.node())?.journal;
+    let wanted = call.number::<usize>("lastentries").filter(|count| *count > 0).unwrap_or(usize::MAX);
+    let first = lines.len().saturating_sub(wanted);
+    let cursor = |index: usize| format!("s=0;i={index:x};b=0;m=0;t=0;x=0");
+    let shown = lines.iter().skip(first).cloned();
+    Ok([cursor(first)].into_iter().chain(shown).chain([cursor(lines.len())]).collect())
+}
