@@ -18,7 +18,7 @@ enum Command {
     Serve(Serve),
     /// Print the routes that it serves, as Markdown.
     Routes,
-    /// Check that each route and parameter that it serves is in Proxmox's schema.
+    /// Check that each route that it serves is in Proxmox's schema, with the same parameters, values and formats.
     CheckRoutes {
         /// A node's apidoc.js, or the JSON in it.
         api_schema: PathBuf,
@@ -99,7 +99,10 @@ fn check_routes(schema: &Path, version: Version) -> Result<(), Box<dyn std::erro
     if !departures.is_empty() {
         return Err(format!("the routes depart from {}:\n{}", schema.display(), departures.join("\n")).into());
     }
-    println!("every route and parameter served on {version} is in {}", schema.display());
+    println!(
+        "every route and parameter served on {version} is in {}, and no route lacks one",
+        schema.display()
+    );
     Ok(())
 }
 

@@ -8,16 +8,13 @@ import json
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import requests
+from exchanges import UPID, members, send
+from programs import fake_pve
 
-from programs import Json, fake_pve
-
-UPID = re.compile(r"UPID:[^/]+:")
 Shape = frozenset[tuple[str, str]]
 
 
@@ -26,28 +23,6 @@ class Tally:
     compared: int = 0
     not_served: set[str] = field(default_factory=set)
     faults: list[str] = field(default_factory=list)
-
-
-def send(env: Mapping[str, str], method: str, path: str, body: str | Json = "") -> requests.Response:
-    return requests.request(
-        method,
-        f"{env['PROXMOX_URL']}/api2/json{path}",
-        data=body,
-        headers={"Authorization": f"PVEAPIToken={env['PROXMOX_TOKEN_ID']}={env['PROXMOX_TOKEN_SECRET']}"},
-        verify=env["PROXMOX_CA_FILE"],
-        timeout=10,
-    )
-
-
-def members(value: Any, path: str = "") -> Iterator[tuple[str, str]]:
-    """The path and JSON type of a value and of everything in it."""
-    yield path, "number" if type(value) in (int, float) else type(value).__name__
-    if isinstance(value, dict):
-        for key, member in value.items():
-            yield from members(member, f"{path}.{key}")
-    elif isinstance(value, list):
-        for item in value:
-            yield from members(item, f"{path}[]")
 
 
 def shapes(data: Any) -> set[Shape]:

@@ -1,6 +1,5 @@
 //! Finds a request's route and runs Proxmox's checks in their order: permissions, forwarding, parameters.
 
-use std::collections::BTreeMap;
 use std::sync::{LazyLock, OnceLock};
 
 use serde_json::{Map, Value};
@@ -113,12 +112,8 @@ impl Matched {
 
     fn validate(&self, version: Version, values: &Map<String, Value>) -> ApiResult<()> {
         let checks = if version == Version::V8 { &self.entry.checks_8 } else { &self.entry.checks_9 };
-        let checks = checks.get_or_init(|| {
-            serde_json::from_value(self.route.schema(version))
-                .expect("`Param` writes only what `Properties` reads")
-        });
-        let mut errors = BTreeMap::new();
-        checks.check("", values, false, &mut errors);
+        let checks = checks.get_or_init(|| Properties::declared(self.route.schema(version)));
+        let errors = checks.check("", values, false, version);
         if errors.is_empty() { Ok(()) } else { Err(ApiError::parameters(errors)) }
     }
 }

@@ -3,6 +3,7 @@
 use serde_json::{Map, Value};
 
 use super::row;
+use crate::schema::indexed_keys;
 use crate::state::values::Version;
 
 #[derive(Clone, Copy)]
@@ -72,7 +73,7 @@ pub const fn array(name: &'static str) -> Param {
     param(name, Shape::Array)
 }
 
-/// One of `choices`, which spaces separate.
+/// One of `choices`, which spaces separate. `scsi[n]` stands for each such key.
 pub const fn choice(name: &'static str, choices: &'static str) -> Param {
     param(name, Shape::Choice(choices))
 }
@@ -169,7 +170,7 @@ impl Param {
             Shape::Array => {
                 property = super::joined(property, row! { "type": "array", "items": { "type": "string" } })
             }
-            Shape::Choice(choices) => property["enum"] = choices.split_whitespace().collect(),
+            Shape::Choice(choices) => property["enum"] = indexed_keys(choices).collect(),
             Shape::Properties(keys) => property["format"] = schema(keys, version),
             Shape::Alias { of, key_to } => property = row! { "alias": of, "keyAlias": key_to },
         }
@@ -189,7 +190,7 @@ pub fn flatten(params: &[Param], version: Version) -> Vec<Param> {
 }
 
 /// A later parameter replaces an earlier one of the same name.
-pub(super) fn schema(params: &[Param], version: Version) -> Value {
+pub(crate) fn schema(params: &[Param], version: Version) -> Value {
     let params = flatten(params, version);
     Value::Object(
         params.iter().map(|param| (param.name.to_owned(), param.schema(version))).collect::<Map<_, _>>(),

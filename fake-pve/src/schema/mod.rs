@@ -1,7 +1,8 @@
 //! Proxmox's own API schema, and the check of a request against it.
 
 mod calendar;
-mod format;
+mod compare;
+pub(crate) mod format;
 mod pattern;
 mod property;
 #[cfg(test)]
@@ -19,7 +20,9 @@ use serde_json::{Map, Value};
 pub use calendar::CalendarEvent;
 pub use format::check_format;
 use property::{Errors, Flag};
-pub(crate) use property::{Properties, scalar};
+pub(crate) use property::{Properties, indexed_keys, scalar};
+
+use crate::state::values::Version;
 
 /// The API as Proxmox describes it. A clone shares the tree and its compiled patterns.
 #[derive(Clone)]
@@ -79,14 +82,23 @@ impl ApiSchema {
             }
         }
         let open = parameters.additional_properties.is_none_or(|flag| flag.0);
-        parameters.properties.check("", &params, open, &mut errors);
+        // The schema does not say which version it is of, so a named format may follow either's rule.
+        let on = |version| parameters.properties.check("", &params, open, version);
+        let on_9 = on(Version::V9);
+        if !on_9.is_empty() && !on(Version::V8).is_empty() {
+            errors.extend(on_9);
+        }
         if errors.is_empty() { Ok(()) } else { Err(Refusal::Parameters(errors)) }
     }
 
     /// The parameters of a route such as `/nodes/{node}/status`, with indexed keys as `net[n]`.
     pub fn parameters(&self, method: &str, template: &str) -> Option<Vec<&str>> {
+        Some(self.properties(method, template)?.names().collect())
+    }
+
+    pub(crate) fn properties(&self, method: &str, template: &str) -> Option<&Properties> {
         let (branch, _) = self.0.descend(template).filter(|(branch, _)| branch.path == template)?;
-        Some(branch.info.get(method)?.parameters.properties.names().collect())
+        Some(&branch.info.get(method)?.parameters.properties)
     }
 }
 

@@ -6,22 +6,23 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
-use super::format::check_format;
+use super::format;
 use super::pattern::Pattern;
+use crate::state::values::{Props, Version};
 
 pub(crate) type Errors = BTreeMap<String, String>;
 
 /// The parameters of a route, or the keys of a property string.
 #[derive(Default, Deserialize)]
-pub(crate) struct Properties(BTreeMap<String, Property>);
+pub(crate) struct Properties(pub(super) BTreeMap<String, Property>);
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Property {
+pub(super) struct Property {
     #[serde(rename = "type")]
     kind: String,
     optional: Flag,
-    format: Option<Format>,
+    pub format: Option<Format>,
     pattern: Option<Pattern>,
     min_length: Option<Bound>,
     max_length: Option<Bound>,
@@ -29,7 +30,7 @@ struct Property {
     maximum: Option<Bound>,
     #[serde(rename = "enum")]
     choices: Option<Vec<Value>>,
-    items: Option<Box<Property>>,
+    pub items: Option<Box<Property>>,
     requires: Option<String>,
     #[serde(rename = "default_key")]
     default_key: Flag,
@@ -43,7 +44,7 @@ struct Property {
 
 #[derive(Deserialize)]
 #[serde(untagged)]
-enum Format {
+pub(super) enum Format {
     Named(String),
     PropertyString(Properties),
 }
@@ -69,9 +70,25 @@ const INDEXED: &[(&str, u32)] = &[
     ("virtiofs", 10),
 ];
 
+/// The words of `keys`, with each such as `net[n]` written out as `net0`, `net1` and so on.
+pub(crate) fn indexed_keys(keys: &str) -> impl Iterator<Item = String> {
+    keys.split_whitespace().flat_map(|key| {
+        match INDEXED.iter().find(|(stem, _)| key.strip_suffix("[n]") == Some(stem)) {
+            Some((stem, count)) => (0..*count).map(|index| format!("{stem}{index}")).collect(),
+            None => vec![key.to_owned()],
+        }
+    })
+}
+
 impl Properties {
-    /// Adds to `errors` all that is wrong with `values`. An `open` object allows unknown keys.
-    pub fn check(&self, prefix: &str, values: &Map<String, Value>, open: bool, errors: &mut Errors) {
+    /// From the schema that a list of `Param` writes.
+    pub fn declared(schema: Value) -> Self {
+        serde_json::from_value(schema).expect("`Param` writes only what `Properties` reads")
+    }
+
+    /// All that is wrong with `values`. An `open` object allows unknown keys.
+    pub fn check(&self, prefix: &str, values: &Map<String, Value>, open: bool, version: Version) -> Errors {
+        let mut errors = Errors::new();
         let path = |key: &str| if prefix.is_empty() { key.to_owned() } else { format!("{prefix}.{key}") };
         let given = |key: &str| values.get(key).is_some_and(|value| !value.is_null());
         for (key, property) in &self.0 {
@@ -83,7 +100,7 @@ impl Properties {
             match self.get(key) {
                 Some(_) if value.is_null() => {}
                 Some(property) => {
-                    property.check(&path(key), value, errors);
+                    property.check(&path(key), value, version, &mut errors);
                     if let Some(needed) = property.requires.as_deref().filter(|needed| !given(needed)) {
                         errors.insert(path(needed), format!("missing property required by '{}'", path(key)));
                     }
@@ -95,14 +112,15 @@ impl Properties {
                 }
             }
         }
+        errors
     }
 
-    /// Checks a value such as `virtio,bridge=vmbr0`.
-    pub fn check_string(&self, path: &str, text: &str) -> Result<(), String> {
-        let mut errors = Errors::new();
-        self.check(path, &self.split(text)?, false, &mut errors);
+    /// Checks a value such as `virtio,bridge=vmbr0`, and gives its members.
+    pub fn check_string(&self, path: &str, text: &str, version: Version) -> Result<Props, String> {
+        let members = self.split(text)?;
+        let errors = self.check(path, &members, false, version);
         if errors.is_empty() {
-            return Ok(());
+            return Ok(members.iter().filter_map(|(key, value)| Some((key, value.as_str()?))).collect());
         }
         let lines: Vec<_> = errors.iter().map(|(key, text)| format!("{key}: {}", text.trim_end())).collect();
         Err(format!("format error\n{}", lines.join("\n")))
@@ -160,18 +178,22 @@ impl Properties {
 }
 
 impl Property {
-    fn is_required(&self) -> bool {
+    pub fn choices(&self) -> Option<Vec<Cow<'_, str>>> {
+        Some(self.choices.as_ref()?.iter().filter_map(scalar).collect())
+    }
+
+    pub fn is_required(&self) -> bool {
         !self.optional.0 && self.alias.is_none() && self.type_property.is_none()
     }
 
-    fn check(&self, path: &str, value: &Value, errors: &mut Errors) {
+    fn check(&self, path: &str, value: &Value, version: Version, errors: &mut Errors) {
         let kind = &self.kind;
         if kind == "array" {
             // A form cannot tell one value from an array of one.
             let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
             if let Some(schema) = &self.items {
                 for (index, item) in items.iter().enumerate() {
-                    schema.check(&format!("{path}[{index}]"), item, errors);
+                    schema.check(&format!("{path}[{index}]"), item, version, errors);
                 }
             }
             return;
@@ -183,10 +205,10 @@ impl Property {
             Value::Object(_) if kind == "object" => Ok(()),
             Value::Object(_) => Err(format!("type check ('{kind}') failed - got HASH")),
             Value::Array(items) if takes_list => {
-                self.check_text(path, &items.iter().filter_map(scalar).collect::<Vec<_>>().join(","))
+                self.check_text(path, &items.iter().filter_map(scalar).collect::<Vec<_>>().join(","), version)
             }
             Value::Array(_) => Err(format!("type check ('{kind}') failed - got ARRAY")),
-            _ => self.check_text(path, &scalar(value).unwrap_or_default()),
+            _ => self.check_text(path, &scalar(value).unwrap_or_default(), version),
         };
         if let Err(text) = outcome {
             errors.insert(path.to_owned(), text);
@@ -194,7 +216,7 @@ impl Property {
     }
 
     /// The checks run in Proxmox's order, since only the first failure is reported.
-    fn check_text(&self, path: &str, text: &str) -> Result<(), String> {
+    fn check_text(&self, path: &str, text: &str, version: Version) -> Result<(), String> {
         let number = number(text);
         let well_typed = match self.kind.as_str() {
             "boolean" => matches!(text, "0" | "1"),
@@ -206,8 +228,8 @@ impl Property {
             return Err(format!("type check ('{}') failed - got '{text}'", self.kind));
         }
         match &self.format {
-            Some(Format::Named(name)) => check_format(name, text),
-            Some(Format::PropertyString(keys)) => keys.check_string(path, text),
+            Some(Format::Named(name)) => format::check(name, path, text, version),
+            Some(Format::PropertyString(keys)) => keys.check_string(path, text, version).map(drop),
             None => Ok(()),
         }
         .map_err(|cause| format!("invalid format - {cause}\n"))?;
@@ -231,12 +253,9 @@ impl Property {
         if let Some(min) = number.and_then(|number| below(self.minimum, number)) {
             return Err(format!("value must have a minimum value of {min}"));
         }
-        if let Some(choices) = &self.choices {
-            let choices: Vec<_> = choices.iter().filter_map(scalar).collect();
-            if !choices.iter().any(|choice| choice == text) {
-                let choices = choices.join(", ");
-                return Err(format!("value '{text}' does not have a value in the enumeration '{choices}'"));
-            }
+        if let Some(choices) = self.choices().filter(|choices| !choices.contains(&text.into())) {
+            let choices = choices.join(", ");
+            return Err(format!("value '{text}' does not have a value in the enumeration '{choices}'"));
         }
         Ok(())
     }

@@ -132,11 +132,102 @@ fn named_formats_tell_good_from_bad() {
         ("pve-qm-ipconfig", "ip=192.0.2.5/24,gw=192.0.2.1", "ip=192.0.2.5"),
         ("pve-fw-addr-spec", "192.0.2.0/24,192.0.2.9", "192.0.2.300"),
         ("pve-fw-dport-spec", "ssh,80:85", "80-85"),
+        ("pve-fw-addr-spec", "192.0.2.1-192.0.2.9", "192.0.2.1/24"),
+        ("pve-fw-addr-spec", "+dc/admins", "192.0.2.1,2001:db8::1"),
+        ("pve-fw-dport-spec", "echo-request", "notaservice"),
+        ("pve-fw-sport-spec", "1:2,3", "echo-request"),
+        ("pve-fw-protocol-spec", "47", "200"),
+        ("pve-fw-icmp-type-spec", "packet-too-big", "ping"),
+        ("pve-fw-conntrack-helper", "ftp,sip", "ftp,"),
+        ("IPorCIDRorAlias", "dc/office", "192.0.2.1/33"),
+        ("ipv4mask", "255.255.254.0", "255.0.255.0"),
+        ("pve-vlan-id-or-range-list", "2-100 200", "100-2"),
+        ("pve-sdn-subnet-id", "lab-192.0.2.0-24", "lab"),
+        ("lxc-ip-with-ll-iface", "fe80::1%eth0", "192.0.2.1%eth0"),
+        ("prune-backups", "keep-all=1,keep-last=0", "keep-all=yes,keep-last=2"),
+        ("backup-fleecing", "1,storage=local", "enabled=1"),
+        ("backup-performance", "max-workers=8", "max-workers=0"),
+        ("pve-day-of-week-list", "mon,sun", "monday"),
+        ("pve-ha-node-list", "pve1:2,pve2", "pve1:high"),
+        ("pve-priv-list", "VM.Audit,VM.Monitor", "VM.Everything"),
+        ("pve-replication-job-id", "100-0", "99-0"),
+        ("pve-dir-override-list", "iso=images/cd,backup=.old", "iso=../etc"),
+        ("pve-storage-options", "vers=4.2,soft", "vers=4.2, soft"),
+        ("pve-storage-path", "/mnt/my disk", "mnt"),
+        ("pve-storage-portal-dns-list", "san:3260 [2001:db8::1]:3260 2001:db8::1.3260", "san:iscsi"),
+        ("pve-storage-vgname", "pve", "p"),
+        ("pve-storage-zfs-blocksize", "16k", "12k"),
+        ("pve-startup-order", "1,up=30", "order=first"),
+        ("pve-cpuset", "0,4-7", "7-4"),
+        ("pve-ct-timezone", "Europe/Vienna", "Mars/Olympus"),
+        ("pve-hotplug-features", "disk,usb", "disk,1"),
+        ("pve-lxc-dev-string", "/dev/dri/card0", "/dev/../etc/shadow"),
+        ("pve-lxc-mp-string", "/srv/.cache", "/srv/.."),
+        ("pve-qemu-sev-fmt", "snp,no-debug=1", "no-debug=1"),
+        ("pve-qemu-tdx-fmt", "tdx,attestation=0", "tdx"),
+        ("pve-qm-boot", "order=scsi30;usb0", "order=scsi31"),
+        ("pve-qm-bootdisk", "virtio0", "net0"),
+        ("pve-qm-cicustom", "user=local:snippets/user.yml", "user=user.yml"),
+        ("pve-qm-hostpci", "0000:01:00.0;01:00.1,pcie=1", "01:00.0;"),
+        ("pve-qm-ide", "local:iso/a.iso,media=cdrom", "none,iothread=1"),
+        ("pve-qm-rng", "/dev/urandom,period=500", "/dev/zero"),
+        ("pve-qm-smbios1", "serial=QUJD,base64=1", "uuid=nope"),
+        ("pve-qm-watchdog", "ib700,action=reset", "action=explode"),
+        ("pve-vm-cpu-conf", "host,flags=+aes;-pcid", "host,flags=+avx"),
+        ("pve-vm-cpu-conf", "x86-64-v2-AES,phys-bits=host", "nonesuch"),
         ("pve-calendar-event", "Mon..Fri 2,22:30", "0 2 * * *"),
     ] {
         assert_eq!(check_format(format, good), Ok(()), "{format}");
         assert!(check_format(format, bad).is_err(), "{format} took {bad}");
     }
+}
+
+#[test]
+fn a_format_follows_the_version() {
+    for (name, value, only) in
+        [("pve-priv", "VM.Monitor", Version::V8), ("pve-vm-cpu-conf", "EPYC-Turin", Version::V9)]
+    {
+        for version in [Version::V8, Version::V9] {
+            assert_eq!(
+                format::check(name, "", value, version).is_ok(),
+                version == only,
+                "{value} on {version}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_route_departs_where_it_takes_less_than_the_schema() {
+    let declared = json!({
+        "mode": { "enum": ["stop", "halt"] },
+        "name": {},
+        "net": { "format": { "tag": {} } },
+        "size": {},
+        "ours": {},
+    });
+    let schema = json!({
+        "mode": { "enum": ["stop", "suspend"] },
+        "name": { "format": "dns-name", "optional": 1 },
+        "net": { "format": { "tag": {}, "mtu": {} } },
+        "size": { "format": "new-format" },
+        "theirs": {},
+    });
+    let [declared, schema] = [declared, schema].map(Properties::declared);
+    assert_eq!(
+        declared.departures_from(&schema, ""),
+        [
+            "has no parameter `ours` in the schema",
+            "lacks the value `suspend` of `mode`",
+            "has no value `halt` of `mode` in the schema",
+            "requires `name`, which is optional in the schema",
+            "lacks the format `dns-name` of `name`",
+            "lacks the parameter `net.mtu`",
+            "has no rule for the format `new-format` of `size`",
+            "lacks the parameter `theirs`",
+        ]
+    );
+    assert_eq!(declared.departures_from(&declared, ""), [""; 0]);
 }
 
 #[test]

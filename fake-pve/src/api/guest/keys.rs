@@ -3,6 +3,7 @@
 use crate::api::param::{
     Param, alias, choice, flag, formatted, group, int, number, properties, storage, text,
 };
+use crate::schema::format::drive::{IDE, IMAGE_FORMAT, SATA, SCSI, VIRTIO, VOLUME};
 use crate::state::values::Version::V9;
 use crate::state::values::key_stem;
 
@@ -19,20 +20,21 @@ const COMMON: &[Param] = &[
 pub const QEMU: &[Param] = &[
     group(COMMON),
     flag("acpi"),
-    text("affinity").pattern(r"\d+(-\d+)?(,\d+(-\d+)?)*"),
+    formatted("affinity", "pve-cpuset"),
     properties(
         "agent",
         &[
             flag("enabled").default_key().required(),
             flag("freeze-fs").only(V9),
             flag("freeze-fs-on-backup"),
+            alias("freeze-fs-on-backup", "freeze-fs", None).only(V9),
             flag("fstrim_cloned_disks"),
-            flag("guest-fsfreeze").only(V9),
+            alias("guest-fsfreeze", "freeze-fs", None).only(V9),
             choice("type", "virtio isa"),
         ],
     ),
     flag("allow-ksm").only(V9),
-    text("amd-sev"),
+    formatted("amd-sev", "pve-qemu-sev-fmt"),
     choice("arch", "x86_64 aarch64"),
     text("args"),
     properties(
@@ -43,34 +45,36 @@ pub const QEMU: &[Param] = &[
     int("balloon").min(0),
     choice("bios", "seabios ovmf"),
     formatted("boot", "pve-qm-boot"),
-    text("bootdisk").pattern(r"(ide|sata|scsi|virtio)\d+"),
-    properties("cdrom", IDE),
-    text("cicustom"),
+    formatted("bootdisk", "pve-qm-bootdisk").pattern(r"(ide|sata|scsi|virtio)\d+"),
+    formatted("cdrom", "pve-qm-ide"),
+    formatted("cicustom", "pve-qm-cicustom"),
     text("cipassword"),
     choice("citype", "configdrive2 nocloud opennebula"),
     flag("ciupgrade"),
     text("ciuser"),
     int("cores").min(1),
-    text("cpu"),
+    formatted("cpu", "pve-vm-cpu-conf"),
     number("cpulimit").range(0, 128),
     int("cpuunits").range(1, 262_144),
     properties(
         "efidisk0",
         &[
             group(VOLUME),
+            IMAGE_FORMAT,
+            IMPORT,
             choice("efitype", "2m 4m"),
             choice("ms-cert", "2011 2023 2023w 2023k"),
             flag("pre-enrolled-keys"),
         ],
     ),
     flag("freeze"),
-    text("hostpci[n]"),
-    text("hotplug").pattern("[01]|((network|disk|cpu|memory|usb|cloudinit)[,; ]?)+"),
+    formatted("hostpci[n]", "pve-qm-hostpci"),
+    formatted("hotplug", "pve-hotplug-features"),
     choice("hugepages", "any 2 1024"),
-    properties("ide[n]", IDE),
-    text("intel-tdx").only(V9),
+    properties("ide[n]", &[group(IDE), IMPORT]),
+    formatted("intel-tdx", "pve-qemu-tdx-fmt").only(V9),
     formatted("ipconfig[n]", "pve-qm-ipconfig"),
-    properties("ivshmem", &[text("name"), int("size").min(1).required()]),
+    properties("ivshmem", &[text("name").pattern("[a-zA-Z0-9-]+"), int("size").min(1).required()]),
     flag("keephugepages"),
     choice(
         "keyboard",
@@ -79,16 +83,7 @@ pub const QEMU: &[Param] = &[
     flag("kvm"),
     flag("localtime"),
     choice("lock", "backup clone create migrate rollback snapshot snapshot-delete suspending suspended"),
-    properties(
-        "machine",
-        &[
-            text("type").default_key().max_len(40).pattern(r"(pc|q35|virt)(-[\w.+-]+)?"),
-            number("aw-bits").range(32, 64).only(V9),
-            flag("enable-s3"),
-            flag("enable-s4"),
-            choice("viommu", "intel virtio"),
-        ],
-    ),
+    MACHINE,
     properties("memory", &[int("current").min(16).default_key().required()]),
     number("migrate_downtime").min(0),
     int("migrate_speed").min(0),
@@ -99,8 +94,8 @@ pub const QEMU: &[Param] = &[
     properties(
         "numa[n]",
         &[
-            text("cpus").required(),
-            text("hostnodes"),
+            text("cpus").pattern(NUMBER_RANGES).required(),
+            text("hostnodes").pattern(NUMBER_RANGES),
             number("memory"),
             choice("policy", "preferred bind interleave"),
         ],
@@ -108,27 +103,15 @@ pub const QEMU: &[Param] = &[
     choice("ostype", "other wxp w2k w2k3 w2k8 wvista win7 win8 win10 win11 l24 l26 solaris"),
     text("parallel[n]").pattern(r"/dev/parport\d+|/dev/usb/lp\d+"),
     flag("reboot"),
-    text("rng0"),
-    properties("sata[n]", &[group(DRIVE), flag("ssd"), WWN]),
-    properties(
-        "scsi[n]",
-        &[
-            group(DRIVE),
-            flag("iothread"),
-            text("product").max_len(16),
-            int("queues").min(2),
-            flag("ro"),
-            flag("scsiblock"),
-            flag("ssd"),
-            text("vendor").max_len(8),
-            WWN,
-        ],
-    ),
+    formatted("rng0", "pve-qm-rng"),
+    properties("sata[n]", &[group(SATA), IMPORT]),
+    properties("scsi[n]", &[group(SCSI), IMPORT]),
     choice("scsihw", "lsi lsi53c810 virtio-scsi-pci virtio-scsi-single megasas pvscsi"),
     text("searchdomain"),
     text("serial[n]").pattern("/dev/.+|socket"),
+    text("serial[n]").pattern("/dev/[^,]+|socket").only(V9),
     int("shares").range(0, 50_000),
-    text("smbios1").max_len(512),
+    formatted("smbios1", "pve-qm-smbios1").max_len(512),
     int("smp").min(1),
     int("sockets").min(1),
     properties("spice_enhancements", &[flag("foldersharing"), choice("videostreaming", "off all filter")]),
@@ -136,12 +119,24 @@ pub const QEMU: &[Param] = &[
     text("startdate").pattern(r"now|\d{4}-\d{1,2}-\d{1,2}(T\d{1,2}:\d{1,2}:\d{1,2})?"),
     flag("tablet"),
     flag("tdf"),
-    properties("tpmstate0", &[group(VOLUME), choice("version", "v1.2 v2.0")]),
+    properties(
+        "tpmstate0",
+        &[group(VOLUME), IMPORT, choice("format", "raw qcow2 vmdk").only(V9), choice("version", "v1.2 v2.0")],
+    ),
     properties(
         "unused[n]",
         &[formatted("file", "pve-volume-id").default_key().required(), alias("volume", "file", None)],
     ),
-    properties("usb[n]", &[text("host").default_key(), formatted("mapping", "pve-configid"), flag("usb3")]),
+    properties(
+        "usb[n]",
+        &[
+            text("host")
+                .default_key()
+                .pattern(r"(?i:(0x)?[0-9a-f]{4}:(0x)?[0-9a-f]{4}|\d+-\d+(\.\d+)*|spice)"),
+            formatted("mapping", "pve-configid"),
+            flag("usb3"),
+        ],
+    ),
     int("vcpus").min(1),
     properties(
         "vga",
@@ -155,46 +150,37 @@ pub const QEMU: &[Param] = &[
             int("memory").range(4, 512),
         ],
     ),
-    properties("virtio[n]", &[group(DRIVE), flag("iothread"), flag("ro")]),
-    text("virtiofs[n]"),
+    properties("virtio[n]", &[group(VIRTIO), IMPORT]),
+    properties(
+        "virtiofs[n]",
+        &[
+            formatted("dirid", "pve-configid").default_key().required(),
+            choice("cache", "auto always metadata never"),
+            flag("direct-io"),
+            flag("expose-acl"),
+            flag("expose-xattr"),
+        ],
+    ),
     text("vmgenid").pattern("[a-fA-F0-9]{8}(-[a-fA-F0-9]{4}){3}-[a-fA-F0-9]{12}|[01]"),
     storage("vmstatestorage"),
-    text("watchdog"),
+    formatted("watchdog", "pve-qm-watchdog"),
 ];
 
-const SIZE: Param = formatted("size", "disk-size");
-const WWN: Param = text("wwn").pattern("0x[0-9a-fA-F]{16}");
-const IDE: &[Param] = &[group(DRIVE), formatted("model", "urlencoded").max_len(120), flag("ssd"), WWN];
+const IMPORT: Param = formatted("import-from", "pve-volume-id-or-absolute-path");
+const NUMBER_RANGES: &str = r"\d+(-\d+)?(;\d+(-\d+)?)*";
 
-const VOLUME: &[Param] = &[
-    formatted("file", "pve-volume-id-or-qm-path").default_key().required(),
-    alias("volume", "file", None),
-    choice("format", "raw qcow qed qcow2 vmdk cloop"),
-    formatted("import-from", "pve-volume-id-or-absolute-path"),
-    SIZE,
-];
-
-const DRIVE: &[Param] = &[
-    group(VOLUME),
-    choice("aio", "native threads io_uring"),
-    flag("backup"),
-    choice("cache", "none writethrough writeback unsafe directsync"),
-    flag("detect_zeroes"),
-    choice("discard", "ignore on"),
-    choice("media", "cdrom disk"),
-    flag("replicate"),
-    choice("rerror", "ignore report stop"),
-    formatted("serial", "urlencoded").max_len(60),
-    flag("shared"),
-    flag("snapshot"),
-    choice("werror", "enospc ignore report stop"),
-    group(&[int("bps"), int("bps_rd"), int("bps_wr"), int("iops"), int("iops_rd"), int("iops_wr")]),
-    group(&[int("iops_max"), int("iops_rd_max"), int("iops_wr_max")]),
-    group(&[number("mbps"), number("mbps_rd"), number("mbps_wr")]),
-    group(&[number("mbps_max"), number("mbps_rd_max"), number("mbps_wr_max")]),
-    group(&[int("bps_max_length"), int("bps_rd_max_length"), int("bps_wr_max_length")]),
-    group(&[int("iops_max_length"), int("iops_rd_max_length"), int("iops_wr_max_length")]),
-];
+pub const MACHINE: Param = properties(
+    "machine",
+    &[
+        text("type").default_key().max_len(40).pattern(
+            r"pc|q35|pc(-i440fx|-q35)?-\d+(\.\d+)+(\+pve\d+)?(\.pxe)?|virt(-\d+(\.\d+)+)?(\+pve\d+)?",
+        ),
+        number("aw-bits").range(32, 64).only(V9),
+        flag("enable-s3"),
+        flag("enable-s4"),
+        choice("viommu", "intel virtio"),
+    ],
+);
 
 pub const NIC_MODELS: &str = "e1000 e1000-82540em e1000-82544gc e1000-82545em e1000e i82551 i82557b i82559er \
                               ne2k_isa ne2k_pci pcnet rtl8139 virtio vmxnet3";
@@ -204,14 +190,8 @@ const fn model(name: &'static str) -> Param {
     alias(name, "macaddr", Some("model"))
 }
 
-const NIC: &[Param] = &[
-    formatted("bridge", "pve-bridge-id"),
-    flag("firewall"),
-    flag("link_down"),
-    number("rate").min(0),
-    int("tag").range(1, 4094),
-    text("trunks").pattern(r"\d+(-\d+)?(;\d+(-\d+)?)*"),
-];
+const NIC: &[Param] =
+    &[formatted("bridge", "pve-bridge-id"), flag("firewall"), flag("link_down"), int("tag").range(1, 4094)];
 
 const QEMU_NIC: &[Param] = &[
     group(NIC),
@@ -228,6 +208,8 @@ const QEMU_NIC: &[Param] = &[
     formatted("macaddr", "mac-addr"),
     int("mtu").range(1, 65_520),
     int("queues").range(0, 64),
+    number("rate").min(0),
+    text("trunks").pattern(NUMBER_RANGES),
 ];
 
 pub const LXC: &[Param] = &[
@@ -239,17 +221,41 @@ pub const LXC: &[Param] = &[
     number("cpulimit").range(0, 8192),
     int("cpuunits").range(0, 500_000),
     flag("debug"),
-    text("dev[n]"),
-    text("entrypoint").only(V9),
-    text("env").only(V9),
+    properties(
+        "dev[n]",
+        &[
+            formatted("path", "pve-lxc-dev-string").default_key(),
+            flag("deny-write"),
+            int("gid").min(0),
+            text("mode").pattern("0[0-7]{3}"),
+            int("uid").min(0),
+        ],
+    ),
+    text("entrypoint").pattern(r"[^\x00-\x08\x0a-\x1F\x7F]+").only(V9),
+    text("env").pattern(r"\w+=[^\x00-\x08\x0a-\x1F\x7F]*(\x00\w+=[^\x00-\x08\x0a-\x1F\x7F]*)*").only(V9),
     properties(
         "features",
-        &[flag("force_rw_sys"), flag("fuse"), flag("keyctl"), flag("mknod"), text("mount"), flag("nesting")],
+        &[
+            flag("force_rw_sys"),
+            flag("fuse"),
+            flag("keyctl"),
+            flag("mknod"),
+            text("mount").pattern(r"[\w; ]+"),
+            flag("nesting"),
+        ],
     ),
     formatted("hostname", "dns-name").max_len(255),
     choice("lock", "backup create destroyed disk fstrim migrate mounted rollback snapshot snapshot-delete"),
     int("memory").min(16),
-    properties("mp[n]", &[group(MOUNT), text("mp").required(), flag("backup"), flag("keepattrs").only(V9)]),
+    properties(
+        "mp[n]",
+        &[
+            group(MOUNT),
+            formatted("mp", "pve-lxc-mp-string").required(),
+            flag("backup"),
+            flag("keepattrs").only(V9),
+        ],
+    ),
     formatted("nameserver", "lxc-ip-with-ll-iface-list"),
     properties(
         "net[n]",
@@ -263,6 +269,8 @@ pub const LXC: &[Param] = &[
             formatted("ip", "pve-ipv4-config"),
             formatted("ip6", "pve-ipv6-config"),
             int("mtu").range(64, 65_535),
+            number("rate"),
+            text("trunks").pattern(r"\d+(;\d+)*"),
             choice("type", "veth"),
         ],
     ),
@@ -270,22 +278,22 @@ pub const LXC: &[Param] = &[
     properties("rootfs", MOUNT),
     formatted("searchdomain", "dns-name-list"),
     int("swap").min(0),
-    text("timezone"),
+    formatted("timezone", "pve-ct-timezone"),
     int("tty").range(0, 6),
     flag("unprivileged"),
     properties("unused[n]", &[formatted("volume", "pve-volume-id").default_key().required()]),
 ];
 
 const MOUNT: &[Param] = &[
-    formatted("volume", "pve-volume-id-or-absolute-path").default_key().required(),
+    formatted("volume", "pve-lxc-mp-string").default_key().required(),
     flag("acl"),
-    text("idmap").only(V9),
-    text("mountoptions").pattern("((discard|lazytime|noatime|nodev|noexec|nosuid);?)+"),
+    text("idmap").pattern(r"passthrough|[ug]:\d+:\d+:[1-9]\d*(;[ug]:\d+:\d+:[1-9]\d*)*").only(V9),
+    text("mountoptions").pattern("((discard|lazytime|noatime|nodev|noexec|nosuid)(;(?!$)|$))+"),
     flag("quota"),
     flag("replicate"),
     flag("ro"),
     flag("shared"),
-    SIZE,
+    formatted("size", "disk-size"),
 ];
 
 /// The declaration of a config key, indexed or not.

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt::Write as _;
 
-use crate::api::param::{array, choice, flag, formatted, int, properties, storage, text};
+use crate::api::param::{array, choice, flag, formatted, int, storage, text};
 use crate::api::{Call, Route};
 use crate::error::{ApiError, ApiResult, ensure};
 use crate::state::State;
@@ -32,8 +32,8 @@ pub const ROUTES: &[Route] = &[
         int("lockwait").min(0),
         int("bwlimit").min(0),
         int("ionice").range(0, 8),
-        properties("performance", &[int("max-workers").range(1, 256), int("pbs-entries-max").min(1)]),
-        properties("fleecing", &[flag("enabled").default_key(), storage("storage")]),
+        formatted("performance", "backup-performance"),
+        formatted("fleecing", "backup-fleecing"),
         choice("pbs-change-detection-mode", "legacy data metadata"),
         int("pigz"),
         int("zstd"),
