@@ -15,6 +15,7 @@ use crate::fault::{Fault, Faults};
 use crate::journal::Journal;
 use crate::schema::ApiSchema;
 use crate::ssh;
+use crate::state::node::ServedCertificates;
 use crate::state::values::Version;
 use crate::state::{Cluster, State};
 use crate::wire::{self, tls::Identity};
@@ -67,12 +68,12 @@ impl FakePve {
             .prefix("fake-pve-ca-")
             .suffix(".pem")
             .tempfile()
-            .and_then(|mut file| file.write_all(identity.ca_pem.as_bytes()).map(|()| file))
+            .and_then(|mut file| file.write_all(identity.served.authority.pem.as_bytes()).map(|()| file))
             .map_err(Error::while_trying("write the CA certificate to a temporary file"))?;
         let shared = Arc::new(Shared {
-            state: Mutex::new(fresh_state(cluster, &options)),
+            state: Mutex::new(fresh_state(cluster, &options, identity.served.clone())),
             faults: Mutex::default(),
-            fingerprint: identity.fingerprint,
+            fingerprint: identity.served.node.fingerprint,
             options,
         });
         let stop = CancellationToken::new();
@@ -149,14 +150,17 @@ impl FakePve {
 
     /// Starts afresh with another cluster, on the same listeners.
     pub fn reset(&self, cluster: Cluster) {
-        *self.shared.state() = fresh_state(cluster, &self.shared.options);
+        let certificates = self.shared.state().certificates.clone();
+        *self.shared.state() = fresh_state(cluster, &self.shared.options, certificates);
         self.clear_faults();
     }
 }
 
-fn fresh_state(mut cluster: Cluster, options: &Options) -> State {
+fn fresh_state(mut cluster: Cluster, options: &Options, certificates: ServedCertificates) -> State {
     cluster.version = options.version.unwrap_or(cluster.version);
-    State::new(cluster, options.task_time)
+    let mut state = State::new(cluster, options.task_time);
+    state.certificates = certificates;
+    state
 }
 
 /// What the listeners and the handle have in common.

@@ -9,7 +9,7 @@ use crate::error::{ApiError, ApiResult};
 use crate::state::State;
 use crate::state::guest::{Guest, Kind, Vmid};
 use crate::state::node::Node;
-use crate::state::values::{Version, sha1_hex};
+use crate::state::values::{Props, Version, sha1_hex};
 
 pub const ROUTES: &[Route] = &[
     Route::get("/version", version),
@@ -40,7 +40,7 @@ fn resources(state: &mut State, call: &Call) -> ApiResult {
     if !call.contains_key("type") {
         let pools =
             state.pools.keys().filter(|pool| state.allows(who, &format!("/pool/{pool}"), "Pool.Audit"));
-        rows.extend(pools.map(|pool| row! { "id": format!("/pool/{pool}"), "type": "pool", "pool": pool }));
+        rows.extend(pools.map(|pool| pool_row(state, pool)));
     }
     if wanted("vm") {
         let visible =
@@ -69,10 +69,29 @@ fn resources(state: &mut State, call: &Call) -> ApiResult {
             visible.flat_map(|id| state.nodes.keys().filter_map(move |node| storage_row(state, node, id))),
         );
     }
-    if wanted("sdn") && state.allows(who, "/sdn/zones/localnetwork", "SDN.Audit") {
+    // From 9 on these rows are of the type `network`, which the filter does not offer.
+    let network = if state.version == Version::V8 { "sdn" } else { "network" };
+    if wanted(network) && state.allows(who, "/sdn/zones/localnetwork", "SDN.Audit") {
         rows.extend(state.nodes.keys().map(|node| local_network_row(state.version, node)));
     }
     Ok(rows.into())
+}
+
+/// With the sums of its running guests' figures, if any runs.
+fn pool_row(state: &State, pool: &str) -> Value {
+    let identity = row! { "id": format!("/pool/{pool}"), "type": "pool", "pool": pool };
+    let members = state.all_guests().filter(|(.., guest)| guest.pool.as_deref() == Some(pool));
+    let rows = members.map(|(kind, vmid, guest)| guest_row(state, kind, vmid, guest));
+    let running: Vec<_> = rows.filter(|row| row["uptime"].as_u64() > Some(0)).collect();
+    let Some(uptime) = running.iter().filter_map(|row| row["uptime"].as_u64()).max() else { return identity };
+    let sum = |key: &str| running.iter().filter_map(|row| row[key].as_u64()).fold(0, u64::saturating_add);
+    let busy: f64 =
+        running.iter().filter_map(|row| Some(row["cpu"].as_f64()? * row["maxcpu"].as_f64()?)).sum();
+    let figures = row! {
+        "uptime": uptime, "mem": sum("mem"), "maxmem": sum("maxmem"), "maxcpu": sum("maxcpu"),
+        "cpu": busy / sum("maxcpu") as f64,
+    };
+    joined(identity, figures)
 }
 
 /// A guest as pools list it, and as `/cluster/resources` does before adding the live fields.
@@ -139,7 +158,12 @@ fn next_id(state: &mut State, call: &Call) -> ApiResult {
         Some(vmid) if is_free(&vmid) => vmid,
         Some(vmid) => return Err(ApiError::parameter("vmid", format!("VM {vmid} already exists"))),
         None => {
-            (100..1_000_000).find(is_free).ok_or_else(|| ApiError::failed("unable to get any free VMID"))?
+            let range = Props::parse(state.options.text("next-id").unwrap_or_default(), "");
+            let (lower, upper) =
+                (range.number("lower").unwrap_or(100), range.number("upper").unwrap_or(1_000_000));
+            let none_free =
+                || ApiError::failed(format!("unable to get any free VMID in range [{lower}, {upper}]"));
+            (lower..upper).find(is_free).ok_or_else(none_free)?
         }
     };
     Ok(vmid.to_string().into())

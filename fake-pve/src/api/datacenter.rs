@@ -63,7 +63,7 @@ fn log(state: &mut State, call: &Call) -> ApiResult {
     numbered.sort_by_key(|(uid, _)| Reverse(*uid));
     let rows = numbered.into_iter().take(call.number("max").unwrap_or(50)).map(|(uid, (time, upid, priority, text))| {
         row! {
-            "id": format!("{uid}:{}", upid.node), "uid": uid, "time": time, "node": upid.node, "pid": upid.pid,
+            "id": format!("{uid}:{}", upid.node), "uid": uid.to_string(), "time": time, "node": upid.node, "pid": upid.pid,
             "user": upid.user, "tag": "pvedaemon", "pri": priority, "msg": text,
         }
     });

@@ -76,7 +76,12 @@ impl Matched {
         if let Some((template, privileges)) = self.route.needs {
             let parts =
                 template.split('/').map(|part| placeholder(part).map_or(part, |name| call.given(name)));
-            state.require(asked.who, &parts.collect::<Vec<_>>().join("/"), privileges)?;
+            let path = parts.collect::<Vec<_>>().join("/");
+            // Nobody holds a privilege on a path that no ACL could name.
+            if !path.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c)) {
+                return Err(ApiError::forbidden(&format!(", {privileges}")));
+            }
+            state.require(asked.who, &path, privileges)?;
         }
         if self.route.proxied
             && self.route.path.starts_with("/nodes/{node}")

@@ -24,7 +24,11 @@ pub const ROUTES: &[Route] = &[
     Route::get("/nodes/{node}/time", time).needs(NODE, "Sys.Audit"),
     Route::get("/nodes/{node}/network", bridges).params(&[choice("type", "bridge any_local_bridge")]),
     Route::get("/nodes/{node}/services", services).needs(NODE, "Sys.Audit"),
-    Route::get("/nodes/{node}/disks/list", disks).params(&[flag("include-partitions"), flag("skipsmart")]),
+    Route::get("/nodes/{node}/disks/list", disks).params(&[
+        flag("include-partitions"),
+        flag("skipsmart"),
+        choice("type", "unused journal_disks"),
+    ]),
     Route::get("/nodes/{node}/apt/update", updates).needs(NODE, "Sys.Modify"),
     Route::get("/nodes/{node}/certificates/info", certificates),
     Route::get("/nodes/{node}/subscription", subscription),
@@ -37,12 +41,18 @@ fn status(state: &mut State, call: &Call) -> ApiResult {
     let space = |total: Size, used: Size| row! { "total": total, "used": used.0.min(total.0), "free": total.0.saturating_sub(used.0) };
     let (memory, rootfs) = (space(node.maxmem, node.mem), space(node.maxdisk, node.disk));
     let available = (state.version == Version::V9).then(|| memory["free"].clone());
+    let since_9 = |text| (state.version == Version::V9).then_some(text);
+    let processor = row! {
+        "model": "Emulated CPU", "cpus": node.maxcpu, "cores": node.maxcpu, "sockets": 1, "mhz": "3400.000",
+        "flags": "fpu lm sse sse2 ssse3 sse4_1 sse4_2 popcnt svm aes avx avx2", "hvm": "1", "user_hz": 100,
+        "vendor": since_9("AuthenticAMD"), "family": since_9("25"),
+    };
     Ok(row! {
         "uptime": node.uptime(state.now), "cpu": node.cpu, "wait": 0, "idle": 0, "loadavg": [load, load, load],
         "memory": joined(memory, row! { "available": available }),
         "rootfs": joined(rootfs.clone(), row! { "avail": rootfs["free"] }),
         "swap": space(Size::gib(8), Size(0)), "ksm": { "shared": 0 },
-        "cpuinfo": { "model": "Emulated CPU", "cpus": node.maxcpu, "cores": node.maxcpu, "sockets": 1, "mhz": "3400.000" },
+        "cpuinfo": processor,
         "pveversion": format!("pve-manager/{}", state.version.full()), "kversion": format!("Linux {kernel}"),
         "current-kernel": { "sysname": "Linux", "release": kernel, "version": "#1 SMP", "machine": "x86_64" },
         "boot-info": { "mode": "efi", "secureboot": 0 },
@@ -140,6 +150,11 @@ fn disks(state: &mut State, call: &Call) -> ApiResult {
             rows.push(joined(partition, common));
         }
     }
+    rows.retain(|row| match (call.text("type"), row["used"].as_str()) {
+        (Some("unused"), Some(_)) => false,
+        (Some("journal_disks"), Some(used)) => matches!(used, "partitions" | "LVM"),
+        _ => true,
+    });
     Ok(rows.into())
 }
 
@@ -164,11 +179,12 @@ fn certificates(state: &mut State, call: &Call) -> ApiResult {
     expiries.extend(node.certificates.iter().map(|(file, expiry)| (file.as_str(), *expiry)));
     let rows = expiries.into_iter().map(|(file, expiry)| {
         let is_authority = file == "pve-root-ca.pem";
+        let served = if is_authority { &state.certificates.authority } else { &state.certificates.node };
         let names: Vec<_> = [name, "localhost", "127.0.0.1"].into_iter().filter(|_| !is_authority).collect();
         row! {
             "filename": file, "issuer": authority, "notbefore": issued.min(expiry.plus(-YEAR / 4)), "notafter": expiry,
             "subject": if is_authority { authority.to_owned() } else { format!("/OU=PVE Cluster Node/CN={name}") },
-            "fingerprint": (!is_authority).then_some(&call.fingerprint), "san": names,
+            "fingerprint": served.fingerprint, "pem": served.pem, "san": names,
             "public-key-type": "id-ecPublicKey", "public-key-bits": 256,
         }
     });

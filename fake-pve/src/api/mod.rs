@@ -82,6 +82,11 @@ pub(crate) fn without_nulls(mut row: serde_json::Value) -> serde_json::Value {
     row
 }
 
+/// What a handler returns to have `text` sent as a file, without the JSON around it.
+pub(crate) fn as_download(text: String) -> serde_json::Value {
+    serde_json::json!({ "download": { "text": text } })
+}
+
 /// One object with the members of both.
 pub(crate) fn joined(mut row: serde_json::Value, more: serde_json::Value) -> serde_json::Value {
     if let (Some(members), serde_json::Value::Object(more)) = (row.as_object_mut(), more) {

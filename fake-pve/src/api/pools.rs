@@ -10,6 +10,7 @@ use crate::error::{ApiError, ApiResult, ensure};
 use crate::state::State;
 use crate::state::access::Pool;
 use crate::state::guest::Vmid;
+use crate::state::values::Version;
 
 const POOLID: Param = formatted("poolid", "pve-poolid");
 const TYPE: Param = choice("type", "qemu lxc storage").requires("poolid");
@@ -71,8 +72,12 @@ fn create(state: &mut State, call: &Call) -> ApiResult {
     let (parent, leaf) = id.rsplit_once('/').unwrap_or(("", id));
     let has_parent = parent.is_empty() || state.pools.contains_key(parent);
     ensure!(has_parent, "create pool failed: parent '{parent}' of pool '{id}' does not exist");
-    ensure!(leaf.starts_with(char::is_alphabetic), "create pool failed: pool name must start with a letter");
-    state.pools.insert(id.into(), Pool { comment: call.get("comment").cloned(), storage: Vec::new() });
+    ensure!(
+        state.version == Version::V8 || leaf.starts_with(char::is_alphabetic),
+        "create pool failed: pool name must start with a letter"
+    );
+    let comment = call.get("comment").filter(|comment| !comment.is_empty()).cloned();
+    state.pools.insert(id.into(), Pool { comment, storage: Vec::new() });
     Ok(Value::Null)
 }
 

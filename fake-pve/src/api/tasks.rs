@@ -3,10 +3,11 @@
 use serde_json::Value;
 
 use super::param::{choice, flag, formatted, int, text, vmid};
-use super::{Call, Route, joined, row};
-use crate::error::{ApiError, ApiResult};
+use super::{Call, Route, as_download, joined, row};
+use crate::error::{ApiError, ApiResult, ensure};
 use crate::state::State;
 use crate::state::tasks::{Task, Upid};
+use crate::state::values::Version;
 
 pub const ROUTES: &[Route] = &[
     Route::get("/cluster/tasks", recent),
@@ -35,12 +36,14 @@ pub const ROUTES: &[Route] = &[
 const BROADCAST: usize = 25;
 
 fn recent(state: &mut State, call: &Call) -> ApiResult {
-    let mut rows = Vec::new();
-    for node in state.nodes.keys().filter(|_| state.allows(&call.who, "/", "Sys.Audit")) {
+    let (mut rows, auditor) = (Vec::new(), state.allows(&call.who, "/", "Sys.Audit"));
+    for node in state.nodes.keys() {
         let (running, ended): (Vec<_>, Vec<_>) =
             state.tasks_on(node).into_iter().partition(|(_, task)| task.exitstatus.is_none());
         let ended = ended.iter().take(BROADCAST.saturating_sub(running.len()));
-        rows.extend(running.iter().chain(ended).map(|(upid, task)| {
+        // A token's tasks count as its user's here, so the token itself sees none.
+        let visible = running.iter().chain(ended).filter(|(upid, _)| auditor || starter(upid).0 == call.who);
+        rows.extend(visible.map(|(upid, task)| {
             let saved = if task.exitstatus.is_some() { "1" } else { "0" };
             joined(
                 identity(upid),
@@ -58,7 +61,7 @@ fn history(state: &mut State, call: &Call) -> ApiResult {
     tasks.retain(|(upid, task)| {
         let has_status =
             || call.list("statusfilter").any(|status| status.eq_ignore_ascii_case(task.outcome()));
-        (auditor || upid.user == call.who)
+        (auditor || is_own(upid, call))
             && source != if task.exitstatus.is_some() { "active" } else { "archive" }
             && call.text("vmid").is_none_or(|vmid| vmid == upid.id)
             && call.text("typefilter").is_none_or(|kind| kind == upid.kind)
@@ -68,7 +71,7 @@ fn history(state: &mut State, call: &Call) -> ApiResult {
             && call.number("since").is_none_or(|since: i64| upid.starttime.0 >= since)
             && call.number("until").is_none_or(|until: i64| upid.starttime.0 <= until)
             && !(call.flag("errors") && task.outcome() == "ok")
-            && (!call.contains_key("statusfilter") || has_status())
+            && (call.flag("errors") || !call.contains_key("statusfilter") || has_status())
     });
     call.set_total(tasks.len());
     let page = tasks.iter().skip(call.number("start").unwrap_or(0)).take(call.number("limit").unwrap_or(50));
@@ -88,10 +91,20 @@ fn status(state: &mut State, call: &Call) -> ApiResult {
 
 fn log(state: &mut State, call: &Call) -> ApiResult {
     let (_, task) = find(state, call, "Sys.Audit")?;
-    let mut lines: Vec<_> = match task {
-        Some(task) => task.lines().collect(),
-        None => vec!["unable to open file - No such file or directory".into()],
+    let missing = "No such file or directory";
+    if call.flag("download") {
+        let is_paged = call.contains_key("start") || call.contains_key("limit");
+        ensure!(!is_paged, "'download' cannot be used together with 'start' or 'limit' parameters");
+        let task = task.ok_or_else(|| ApiError::failed(format!("Could not open file - {missing}")))?;
+        return Ok(as_download(task.lines().map(|line| format!("{line}\n")).collect()));
+    }
+    let Some(task) = task else {
+        call.set_total(1);
+        let line = row! { "n": 1, "t": format!("unable to open file - {missing}") };
+        // 8.4 forgets to put this line in a list.
+        return Ok(if state.version == Version::V8 { line } else { vec![line].into() });
     };
+    let mut lines: Vec<_> = task.lines().collect();
     if lines.is_empty() {
         lines.push("no content".into());
     }
@@ -111,7 +124,7 @@ fn stop(state: &mut State, call: &Call) -> ApiResult {
 fn find<'a>(state: &'a State, call: &'a Call, privilege: &str) -> ApiResult<(Upid<'a>, Option<&'a Task>)> {
     let upid = Upid::parse(call.given("upid"));
     let upid = upid.ok_or_else(|| ApiError::parameter("upid", "unable to parse worker upid"))?;
-    if upid.user != call.who {
+    if !is_own(&upid, call) {
         state.require(&call.who, &format!("/nodes/{}", call.node()), privilege)?;
     }
     Ok((upid, state.tasks.get(upid.text).filter(|_| upid.node == call.node())))
@@ -121,15 +134,24 @@ fn no_such_task() -> ApiError {
     ApiError::parameter("upid", "no such task")
 }
 
+/// The user who started the task, and the name of the token if one was used.
+fn starter<'a>(upid: &Upid<'a>) -> (&'a str, Option<&'a str>) {
+    upid.user.split_once('!').map_or((upid.user, None), |(user, token)| (user, Some(token)))
+}
+
+/// A user also owns the tasks of its tokens.
+fn is_own(upid: &Upid, call: &Call) -> bool {
+    upid.user == call.who || starter(upid).0 == call.who
+}
+
 fn identity(upid: &Upid) -> Value {
+    let (user, token) = starter(upid);
     row! {
         "upid": upid.text, "node": upid.node, "starttime": upid.starttime, "type": upid.kind, "id": upid.id,
-        "user": upid.user,
+        "user": user, "tokenid": token,
     }
 }
 
 fn details(upid: &Upid) -> Value {
-    let (user, token) =
-        upid.user.split_once('!').map_or((upid.user, None), |(user, token)| (user, Some(token)));
-    joined(identity(upid), row! { "pid": upid.pid, "pstart": upid.pstart, "user": user, "tokenid": token })
+    joined(identity(upid), row! { "pid": upid.pid, "pstart": upid.pstart })
 }

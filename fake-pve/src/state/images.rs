@@ -54,7 +54,16 @@ impl Cluster {
 
     /// Turns the guest's attached disks into bases, and marks it as a template.
     pub fn make_template(&mut self, at: &GuestRef) -> ApiResult<()> {
-        let attached = disks(&self.guest(at)?.config).filter(|(key, _)| !key.starts_with("unused"));
+        self.make_bases(at, None)
+    }
+
+    /// `make_template`, for `only` the disk under that key if one is given.
+    pub(crate) fn make_bases(&mut self, at: &GuestRef, only: Option<&str>) -> ApiResult<()> {
+        let attached = disks(&self.guest(at)?.config).filter(|(key, disk)| {
+            !key.starts_with("unused")
+                && only.is_none_or(|only| only == *key)
+                && !Volid(&disk.volume).is_base()
+        });
         let own =
             attached.map(|(_, disk)| disk).filter(|disk| disk.belongs_to(at.vmid) && !disk.is_cloud_init());
         for volid in own.map(|disk| disk.volume).collect::<Vec<_>>() {

@@ -120,6 +120,7 @@ pub struct State {
     pub journal: Journal,
     pub(crate) agent_commands: inside::AgentCommands,
     queue: Queue,
+    pub(crate) certificates: node::ServedCertificates,
     /// For each lately changed guest: until when its node's report is stale, and what that report shows.
     stale_reports: BTreeMap<Vmid, (Time, Option<Guest>)>,
     /// When each guest that a request made came to be.
@@ -134,6 +135,7 @@ impl State {
             journal: Journal::default(),
             agent_commands: inside::AgentCommands::default(),
             queue: Queue::new(task_time),
+            certificates: node::ServedCertificates::default(),
             stale_reports: BTreeMap::new(),
             created: BTreeMap::new(),
         };

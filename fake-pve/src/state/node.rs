@@ -48,6 +48,19 @@ pub struct Node {
     pub sshd: Sshd,
 }
 
+/// Those of the emulator's listener, which stand for every node's.
+#[derive(Clone, Default)]
+pub(crate) struct ServedCertificates {
+    pub authority: Certificate,
+    pub node: Certificate,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Certificate {
+    pub pem: String,
+    pub fingerprint: String,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum NodeStatus {

@@ -29,9 +29,13 @@ pub struct Reply {
 }
 
 impl Reply {
+    /// The envelope as JSON, or the file in it if its `data` is from [`crate::api::as_download`].
     pub fn json(envelope: &Value) -> Self {
-        let body = serde_json::to_vec(envelope).unwrap_or_default();
-        Self { status: 200, reason: None, content_type: Some(JSON), body, cut: false }
+        let (content_type, body) = match envelope["data"]["download"]["text"].as_str() {
+            Some(text) => ("text/plain", text.into()),
+            None => (JSON, serde_json::to_vec(envelope).unwrap_or_default()),
+        };
+        Self { status: 200, reason: None, content_type: Some(content_type), body, cut: false }
     }
 
     /// An error of the HTTP layer.

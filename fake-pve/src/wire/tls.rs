@@ -11,11 +11,11 @@ use rustls::pki_types::PrivatePkcs8KeyDer;
 use tokio_rustls::TlsAcceptor;
 
 use crate::error::Error;
+use crate::state::node::{Certificate, ServedCertificates};
 
 pub struct Identity {
     pub acceptor: TlsAcceptor,
-    pub ca_pem: String,
-    pub fingerprint: String,
+    pub served: ServedCertificates,
 }
 
 impl Identity {
@@ -31,7 +31,7 @@ fn generate(node: &str, ip: IpAddr) -> Result<Identity, Box<dyn std::error::Erro
     ca.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     ca.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
     let ca_key = KeyPair::generate()?;
-    let ca_pem = ca.self_signed(&ca_key)?.pem();
+    let ca_certificate = ca.self_signed(&ca_key)?;
 
     let mut leaf =
         CertificateParams::new([node, "localhost", "127.0.0.1", "::1", &ip.to_string()].map(String::from))?;
@@ -42,8 +42,6 @@ fn generate(node: &str, ip: IpAddr) -> Result<Identity, Box<dyn std::error::Erro
     let key = KeyPair::generate()?;
     let certificate = leaf.signed_by(&key, &Issuer::new(ca, ca_key))?;
 
-    let digest = ring::digest::digest(&ring::digest::SHA256, certificate.der());
-    let fingerprint = digest.as_ref().iter().map(|byte| format!("{byte:02X}")).collect::<Vec<_>>().join(":");
     #[allow(deprecated, reason = "a test server on loopback has no use for post-quantum key exchange")]
     let mut provider = rustls::crypto::ring::default_provider();
     // rustls would ask every client to start again with this group, which costs many times as much.
@@ -55,5 +53,12 @@ fn generate(node: &str, ip: IpAddr) -> Result<Identity, Box<dyn std::error::Erro
             vec![certificate.der().clone()],
             PrivatePkcs8KeyDer::from(key.serialize_der()).into(),
         )?;
-    Ok(Identity { acceptor: Arc::new(config).into(), ca_pem, fingerprint })
+    let served = ServedCertificates { authority: described(&ca_certificate), node: described(&certificate) };
+    Ok(Identity { acceptor: Arc::new(config).into(), served })
+}
+
+fn described(certificate: &rcgen::Certificate) -> Certificate {
+    let digest = ring::digest::digest(&ring::digest::SHA256, certificate.der());
+    let octets: Vec<_> = digest.as_ref().iter().map(|byte| format!("{byte:02X}")).collect();
+    Certificate { pem: certificate.pem(), fingerprint: octets.join(":") }
 }

@@ -13,6 +13,7 @@ mod ha;
 mod host;
 mod pools;
 mod replication;
+mod replies;
 mod serve;
 mod storage;
 mod storage_config;

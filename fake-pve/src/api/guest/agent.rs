@@ -78,7 +78,11 @@ fn info(state: &mut State, call: &Call) -> ApiResult {
 fn interfaces(state: &mut State, call: &Call) -> ApiResult {
     let guest = answering(state, call)?;
     let address = |ip: &str, prefix: u8| json!({ "ip-address": ip, "ip-address-type": if ip.contains(':') { "ipv6" } else { "ipv4" }, "prefix": prefix });
-    let interface = |name: &str, mac: &str, ips: Vec<Value>| json!({ "name": name, "hardware-address": mac, "ip-addresses": ips });
+    let counters = ["rx", "tx"].into_iter().flat_map(|direction| {
+        ["bytes", "packets", "errs", "dropped"].map(|counter| (format!("{direction}-{counter}"), 0))
+    });
+    let statistics = Value::from_iter(counters);
+    let interface = |name: &str, mac: &str, ips: Vec<Value>| json!({ "name": name, "hardware-address": mac, "ip-addresses": ips, "statistics": statistics });
     let mut rows =
         vec![interface("lo", "00:00:00:00:00:00", vec![address("127.0.0.1", 8), address("::1", 128)])];
     let mut leased = Some(address(&guest.address(call.vmid()), 24));

@@ -6,9 +6,10 @@ use super::create::POOL;
 use super::disks::FORMAT;
 use super::rights::Rights;
 use super::{settings, snapshots};
-use crate::api::param::{Param, flag, formatted, group, int, node, number, storage, text, vmid};
+use crate::api::param::{Param, choice, flag, formatted, group, int, node, number, storage, text, vmid};
 use crate::api::{Call, Route};
 use crate::error::{ApiResult, ensure};
+use crate::schema::format::drive::DRIVE_KEYS;
 use crate::state::State;
 use crate::state::guest::{Disk, GuestRef, Kind, disks};
 use crate::state::values::{Props, key_stem};
@@ -34,7 +35,7 @@ pub const ROUTES: &[Route] = &[
         number("bwlimit").min(0),
         formatted("hostname", "dns-name"),
     ]),
-    TEMPLATE,
+    TEMPLATE.params(&[choice("disk", DRIVE_KEYS)]),
     TEMPLATE.at("/nodes/{node}/lxc/{vmid}/template"),
 ];
 
@@ -150,22 +151,23 @@ fn copy(state: &mut State, call: &Call, new: &GuestRef, mut config: Props, full:
 }
 
 fn template(state: &mut State, call: &Call) -> ApiResult {
-    let at = call.guest();
-    check_convertible(state, &at)?;
+    let (at, disk) = (call.guest(), call.get("disk").cloned());
+    check_convertible(state, &at, disk.is_some())?;
     let upid = state.spawn(call.guest_worker("qmtemplate", "vztemplate"), move |state, _| {
-        check_convertible(state, &at)?;
+        check_convertible(state, &at, disk.is_some())?;
         state.check_quorum()?;
-        state.make_template(&at)
+        state.make_bases(&at, disk.as_deref())
     });
     // For a container Proxmox starts the task and drops its id.
     Ok(call.kind().pick(upid.into(), Value::Null))
 }
 
-fn check_convertible(state: &State, at: &GuestRef) -> ApiResult<()> {
+/// A template may still have `one_disk` converted.
+fn check_convertible(state: &State, at: &GuestRef, one_disk: bool) -> ApiResult<()> {
     let (guest, label) = (state.guest(at)?, at.kind.label());
     guest.check_unlocked(at.kind)?;
     ensure!(guest.snapshots.is_empty(), "unable to create template, because {label} contains snapshots");
-    ensure!(!guest.is_template(), "you can't convert a template to a template");
+    ensure!(one_disk || !guest.is_template(), "you can't convert a template to a template");
     ensure!(
         !guest.is_running(),
         "you can't convert a {label} to template if {} is running",

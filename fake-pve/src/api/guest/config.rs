@@ -28,9 +28,19 @@ fn config(state: &mut State, call: &Call) -> ApiResult {
     let guest = state.guest(&call.guest())?;
     let mut config = match call.text("snapshot") {
         Some(_) if call.flag("current") => {
-            return Err(ApiError::parameter("current", "cannot use 'snapshot' parameter with 'current'"));
+            let problem = |name: &str| (name.into(), "cannot use 'snapshot' parameter with 'current'".into());
+            return Err(ApiError::parameters(["current", "snapshot"].map(problem).into()));
         }
-        Some(name) => guest.snapshot(name)?.config.clone(),
+        Some(name) => {
+            let snapshot = guest.snapshot(name)?;
+            let mut config = snapshot.config.clone();
+            config.set("snaptime", snapshot.time.0);
+            config.extend(snapshot.parent.clone().map(|parent| ("parent".into(), parent)));
+            if !snapshot.description.is_empty() {
+                config.set("description", &snapshot.description);
+            }
+            config
+        }
         None if call.flag("current") => guest.config.clone(),
         None => guest.next_config(),
     };
@@ -58,6 +68,7 @@ pub fn on_the_wire(kind: Kind, config: &Props) -> Map<String, Value> {
     let (raw, own): (Vec<_>, Vec<_>) = config.iter().partition(|(key, _)| key.starts_with("lxc."));
     let typed = own.into_iter().map(|(key, text)| {
         let value = match key.as_str() {
+            "snaptime" => integer_or_text(text),
             "cipassword" => "**********".into(),
             "description" => format!("{}{}", text.trim_end(), kind.pick("", "\n")).into(),
             _ if keys::declaration(&declared, key).as_ref().is_some_and(Param::is_integer) => {

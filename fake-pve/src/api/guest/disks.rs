@@ -1,17 +1,22 @@
 //! Growing a guest's disk, and moving it to another storage.
 
+use super::reassign::reassign;
 use super::rights::Rights;
-use crate::api::param::{DIGEST, Param, choice, flag, group, int, number, storage, text};
+use crate::api::param::{DIGEST, Param, choice, flag, group, int, number, storage, text, vmid};
 use crate::api::{Call, Route};
 use crate::error::{ApiError, ApiResult, ensure};
+use crate::schema::format::drive::DRIVE_KEYS;
 use crate::state::State;
-use crate::state::guest::{Disk, Kind, is_disk_key};
+use crate::state::guest::{Disk, Kind};
 use crate::state::values::{Size, key_stem};
 use crate::state::volumes::Volid;
 
 pub const FORMAT: Param = choice("format", "raw qcow2 vmdk");
 const SIZE: Param = text("size").pattern(r"\+?\d+(\.\d+)?[KMGT]?").required();
-const MOVE: &[Param] = &[DIGEST, flag("delete"), storage("storage").required()];
+const MOVE: &[Param] =
+    &[DIGEST, flag("delete"), storage("storage"), vmid("target-vmid"), text("target-digest").max_len(40)];
+const MOVABLE_DRIVES: &str = "ide[n] scsi[n] virtio[n] sata[n] efidisk0 tpmstate0 unused[n]";
+const MOVABLE_MOUNTS: &str = "rootfs mp[n] unused[n]";
 
 const fn route(route: Route, params: &'static [Param]) -> Route {
     route.needs_on_guest("VM.Config.Disk").params(params)
@@ -20,22 +25,35 @@ const fn route(route: Route, params: &'static [Param]) -> Route {
 pub const ROUTES: &[Route] = &[
     route(
         Route::put("/nodes/{node}/qemu/{vmid}/resize", resize),
-        &[text("disk").required(), SIZE, DIGEST, flag("skiplock")],
+        &[choice("disk", DRIVE_KEYS).required(), SIZE, DIGEST, flag("skiplock")],
     ),
-    route(Route::put("/nodes/{node}/lxc/{vmid}/resize", resize), &[text("disk").required(), SIZE, DIGEST]),
+    route(
+        Route::put("/nodes/{node}/lxc/{vmid}/resize", resize),
+        &[choice("disk", "rootfs mp[n]").required(), SIZE, DIGEST],
+    ),
     route(
         Route::post("/nodes/{node}/qemu/{vmid}/move_disk", move_disk),
-        &[group(MOVE), text("disk").required(), FORMAT, int("bwlimit").min(0)],
+        &[
+            group(MOVE),
+            choice("disk", MOVABLE_DRIVES).required(),
+            choice("target-disk", MOVABLE_DRIVES),
+            FORMAT,
+            int("bwlimit").min(0),
+        ],
     ),
     route(
         Route::post("/nodes/{node}/lxc/{vmid}/move_volume", move_disk),
-        &[group(MOVE), text("volume").required(), number("bwlimit").min(0)],
+        &[
+            group(MOVE),
+            choice("volume", MOVABLE_MOUNTS).required(),
+            choice("target-volume", MOVABLE_MOUNTS),
+            number("bwlimit").min(0),
+        ],
     ),
 ];
 
 fn resize(state: &mut State, call: &Call) -> ApiResult {
     call.refuse_root_options(&["skiplock"])?;
-    check_key(call, false)?;
     if call.kind() == Kind::Lxc {
         grown(state, call)?;
     }
@@ -56,6 +74,11 @@ fn resize(state: &mut State, call: &Call) -> ApiResult {
 fn grown(state: &State, call: &Call) -> ApiResult<(Disk, Size)> {
     let (at, disk) = (call.guest(), subject(state, call, "resize")?);
     Rights::new(state, call, &at).fill_storage(Volid(&disk.volume).storage())?;
+    let owner = Volid(&disk.volume).owner().unwrap_or_default();
+    ensure!(
+        at.kind == Kind::Qemu || owner == at.vmid,
+        "can't resize mount point owned by another container ({owner})"
+    );
     let present = state.readable_volume(&at.node, &disk.volume)?.size;
     let asked = Size::parse(call.given("size").trim_start_matches('+')).unwrap_or_default();
     let size =
@@ -66,12 +89,32 @@ fn grown(state: &State, call: &Call) -> ApiResult<(Disk, Size)> {
         at.kind.pick("shrinking disks is not supported", "unable to shrink disk size")
     );
     ensure!(size > present || at.kind == Kind::Qemu, "disk is already at specified size");
+    // A template's image is a file that even root may not write.
+    let (volid, storage) = (Volid(&disk.volume), state.storage_config(Volid(&disk.volume).storage())?);
+    ensure!(
+        size == present || at.kind == Kind::Lxc || !volid.is_base() || !storage.is_file_based(),
+        "command '/usr/bin/qemu-img resize -f {} {} {}' failed: exit code 1",
+        volid.format(),
+        storage.path_of(volid),
+        size.0
+    );
     Ok((disk, size))
 }
 
 fn move_disk(state: &mut State, call: &Call) -> ApiResult {
     let at = call.guest();
-    check_key(call, true)?;
+    let either = |problem: &str| {
+        Err(ApiError::parameters(["storage", "target-vmid"].map(|name| (name.into(), problem.into())).into()))
+    };
+    match (call.contains_key("storage"), call.contains_key("target-vmid")) {
+        (true, false) => {}
+        (false, true) => return reassign(state, call, key(call)),
+        (false, false) => return either("both 'storage' and 'target-vmid' missing, either needs to be set"),
+        (true, true) => {
+            ensure!(at.kind == Kind::Qemu, "either set storage or target-vmid, but not both");
+            return either("either set 'storage' or 'target-vmid', but not both");
+        }
+    }
     Rights::new(state, call, &at).fill_storage(call.given("storage"))?;
     let mut disk = subject(state, call, "move")?;
     check_move(state, call, &disk)?;
@@ -87,6 +130,9 @@ fn move_disk(state: &mut State, call: &Call) -> ApiResult {
             .map_err(|cause| cause.prefixed(at.kind.pick("storage migration failed: ", "")))?;
         let value = if key_stem(key(&call)) == "unused" { copy.volume } else { copy.to_string() };
         state.guest_mut(&at)?.config.set(key(&call), value);
+        if state.guest(&at)?.is_template() {
+            state.make_bases(&at, Some(key(&call)))?;
+        }
         if !call.flag("delete") {
             return state.release_disk(&at, &disk);
         }
@@ -101,7 +147,14 @@ fn check_move(state: &State, call: &Call, disk: &Disk) -> ApiResult<()> {
     let (at, volid) = (call.guest(), Volid(&disk.volume));
     let guest = state.guest(&at)?;
     ensure!(at.kind == Kind::Qemu || !guest.is_running(), "cannot move volumes of a running container");
-    state.storage_config(call.given("storage"))?;
+    ensure!(
+        at.kind == Kind::Qemu || key_stem(key(call)) != "unused",
+        "cannot move volume '{}', only configured volumes can be moved to another storage",
+        key(call)
+    );
+    if at.kind == Kind::Qemu {
+        Rights::new(state, call, &at).put_disks_on(call.given("storage"))?;
+    }
     let same = volid.storage() == call.given("storage")
         && call.text("format").is_none_or(|format| format == volid.format());
     ensure!(at.kind == Kind::Lxc || !same, "you can't move to the same storage with same format");
@@ -117,25 +170,20 @@ fn key(call: &Call) -> &str {
     call.text("disk").unwrap_or(call.given("volume"))
 }
 
-/// The schema lists every key; the message here leaves that list out.
-fn check_key(call: &Call, or_unused: bool) -> ApiResult<()> {
-    let (key, name) = (key(call), if call.contains_key("disk") { "disk" } else { "volume" });
-    let fits = match key_stem(key) {
-        "unused" => or_unused,
-        "vmstate" => false,
-        stem => matches!(stem, "rootfs" | "mp") == (call.kind() == Kind::Lxc),
-    };
-    if is_disk_key(key) && fits {
-        return Ok(());
-    }
-    Err(ApiError::parameter(name, format!("value '{key}' does not have a value in the enumeration")))
-}
-
 fn subject(state: &State, call: &Call, verb: &str) -> ApiResult<Disk> {
     let (at, key) = (call.guest(), key(call));
     let guest = state.guest(&at)?;
     guest.check_digest(at.kind, call.text("digest"))?;
     guest.check_unlocked(at.kind)?;
+    if at.kind == Kind::Lxc && !guest.config.contains_key(key) {
+        // Proxmox parses the missing value as an empty mount point.
+        let members = if key == "rootfs" { &["volume"][..] } else { &["mp", "volume"] };
+        let missing = |member: &&str| ((*member).into(), "property is missing and it is not optional".into());
+        return Err(ApiError {
+            errors: members.iter().map(missing).collect(),
+            ..ApiError::failed("format error")
+        });
+    }
     let value =
         guest.config.get(key).ok_or_else(|| ApiError::failed(format!("disk '{key}' does not exist")))?;
     let disk = Disk::parse(value);

@@ -218,6 +218,6 @@ fn stage(state: &mut State, at: &GuestRef, key: &str, value: &str) -> ApiResult<
     superseded.map_or(Ok(()), |disk| state.release_disk(at, &Disk::parse(&disk)))
 }
 
-fn boot_order(boot: &str) -> Vec<String> {
+pub fn boot_order(boot: &str) -> Vec<String> {
     split_list(Props::parse(boot, "legacy").text("order").unwrap_or_default()).map(String::from).collect()
 }

@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 
 use percent_encoding::percent_decode_str;
 
+use super::drives;
 use super::keys::{self, NIC_MODELS};
 use crate::api::Call;
 use crate::api::param::flatten;
-use crate::error::{ApiError, ApiResult, ensure};
+use crate::error::{ApiResult, ensure};
 use crate::state::State;
 use crate::state::access::derived_uuid;
 use crate::state::guest::{Disk, GuestRef, Kind, disks};
@@ -32,7 +33,9 @@ pub fn requested(state: &State, call: &Call) -> ApiResult<Props> {
             "tags" => *value = tags(value),
             "sshkeys" => check_ssh_keys(&percent_decode_str(value).decode_utf8_lossy())?,
             "vmgenid" if value == "1" => *value = fresh_uuid(state, &at, key),
-            "ide" | "sata" | "scsi" | "virtio" => *value = drive(key, value)?,
+            "ide" | "sata" | "scsi" | "virtio" | "efidisk" | "tpmstate" => {
+                *value = drives::checked(state, &at, key, value)?
+            }
             _ => {}
         }
     }
@@ -148,15 +151,4 @@ fn nic(state: &State, at: &GuestRef, key: &str, value: &str, renew: bool) -> Str
 fn tags(list: &str) -> String {
     let tags: BTreeSet<_> = split_list(list).map(str::to_lowercase).collect();
     Vec::from_iter(tags).join(";")
-}
-
-fn drive(key: &str, value: &str) -> ApiResult<String> {
-    let mut disk = Disk::parse(value);
-    if disk.is_cloud_init() || matches!(disk.volume.as_str(), "none" | "cdrom") {
-        disk.options.set("media", "cdrom");
-    }
-    if Volid(&disk.volume).folder() == Some("iso") && !disk.is_cdrom() {
-        return Err(ApiError::parameter(key, "explicit 'media=cdrom' is required for iso images"));
-    }
-    Ok(disk.to_string())
 }

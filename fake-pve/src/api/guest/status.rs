@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::vm_status;
 use crate::api::param::{Param, choice, flag};
 use crate::api::{Call, Route, joined, row};
 use crate::error::{ApiError, ApiResult};
@@ -49,6 +50,7 @@ fn current(state: &mut State, call: &Call) -> ApiResult {
         None => row! { "managed": 0 },
     };
     let extras = row! { "ha": ha, "agent": guest.agent_enabled().then_some(1) };
+    let extras = joined(extras, at.kind.pick(vm_status::display(guest), Value::Null));
     Ok(joined(summary(state, at.kind, at.vmid, guest, true), extras))
 }
 
@@ -68,19 +70,23 @@ fn summary(state: &State, kind: Kind, vmid: Vmid, guest: &Guest, full: bool) -> 
     }
     let particular = match kind {
         Kind::Lxc => {
-            row! { "type": "lxc", "swap": 0, "maxswap": Size::mib(guest.config.number("swap").unwrap_or(512)) }
+            row! { "type": "lxc", "swap": 0, "maxswap": Size::mib(guest.config.number("swap").unwrap_or(0)) }
         }
-        Kind::Qemu if !full => Value::Null,
-        Kind::Qemu if !running => row! { "qmpstatus": "stopped" },
+        Kind::Qemu if !full => vm_status::configured(guest),
+        Kind::Qemu if !running => joined(vm_status::configured(guest), row! { "qmpstatus": "stopped" }),
         Kind::Qemu => {
-            let qemu = if state.version == Version::V9 { "10.1" } else { "9.2" };
-            row! {
-                "qmpstatus": guest.status,
-                "running-qemu": format!("{qemu}.2"), "running-machine": format!("pc-i440fx-{qemu}+pve0"),
-                "balloon": guest.max_memory(), "proxmox-support": { "pbs-dirty-bitmap": true },
-            }
+            joined(vm_status::configured(guest), vm_status::devices(state.version, vmid, guest, &row))
         }
     };
+    // These are in the cluster's inventory for every guest, but not here.
+    let absent: &[_] = match kind {
+        Kind::Lxc => &["memhost"],
+        Kind::Qemu if state.version == Version::V9 && !(full && running) => &["diskread", "diskwrite"],
+        Kind::Qemu => &[],
+    };
+    if let Some(members) = row.as_object_mut() {
+        members.retain(|key, _| !absent.contains(&key.as_str()));
+    }
     joined(row, particular)
 }
 

@@ -33,9 +33,23 @@ fn list(state: &mut State, call: &Call) -> ApiResult {
             && call.text("content").is_none_or(|only| only == content)
             && storage.holds(content)
             && (sees_all || state.check_volume_access(&call.who, volid.0, None).is_ok());
-        shown.then(|| content_row(state, storage, volid, volume, content))
+        shown.then(|| joined(content_row(state, storage, volid, volume, content), parent(storage, volid)))
     });
     Ok(rows.collect())
+}
+
+/// The image that a linked clone's disk builds on. An image file has the key even without one.
+fn parent(storage: &Storage, volid: Volid) -> Value {
+    let base = volid.base();
+    let base = base.as_deref().map(|base| Volid(base).name());
+    match storage.plugin.as_str() {
+        _ if volid.folder().is_some() => Value::Null,
+        _ if storage.is_file_based() => {
+            serde_json::json!({ "parent": base.map(|base| format!("../{base}")) })
+        }
+        "zfspool" | "rbd" => row! { "parent": base.map(|base| format!("{base}@__base__")) },
+        _ => Value::Null,
+    }
 }
 
 /// A disk counts as a container's only while that container exists.

@@ -7,6 +7,7 @@ pub(crate) mod rules;
 use super::Cluster;
 use super::guest::{GuestRef, Vmid};
 use super::jobs::Disarmed;
+use super::tasks::Upid;
 use super::values::Version;
 
 pub(crate) fn vmid_of(sid: &str) -> Option<Vmid> {
@@ -47,8 +48,14 @@ impl Cluster {
         })
     }
 
+    /// The manager stays in office for a quarter of an hour after its last resource has gone.
     pub(crate) fn has_ha_manager(&self) -> bool {
-        !self.ha.resources.is_empty() || !self.ha.maintenance.is_empty() || self.ha_disarmed().is_some()
+        let is_recent_request =
+            |task: Upid| task.kind.starts_with("ha") && self.now.since(task.starttime) < 900;
+        !self.ha.resources.is_empty()
+            || !self.ha.maintenance.is_empty()
+            || self.ha_disarmed().is_some()
+            || self.tasks.keys().filter_map(|id| Upid::parse(id)).any(is_recent_request)
     }
 
     /// Whether the manager places guests on this node.

@@ -1,6 +1,7 @@
 //! The life cycle of guests, by Proxmox's own rules.
 
 mod config;
+mod drives;
 mod locks;
 mod losses;
 mod migration;
