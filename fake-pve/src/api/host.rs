@@ -22,7 +22,8 @@ pub const ROUTES: &[Route] = &[
     .required()]),
     Route::get("/nodes/{node}/version", cluster::version),
     Route::get("/nodes/{node}/time", time).needs(NODE, "Sys.Audit"),
-    Route::get("/nodes/{node}/network", bridges).params(&[choice("type", "bridge any_local_bridge")]),
+    Route::get("/nodes/{node}/network", bridges)
+        .params(&[choice("type", "bridge any_bridge any_local_bridge")]),
     Route::get("/nodes/{node}/services", services).needs(NODE, "Sys.Audit"),
     Route::get("/nodes/{node}/disks/list", disks).params(&[
         flag("include-partitions"),

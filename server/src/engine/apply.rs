@@ -15,6 +15,7 @@ use super::{
     cluster::http::Method,
     gate::WritePermit,
     plan::{Action, TaskSource},
+    wait::after_a_write,
 };
 use crate::{
     error::{Error, Kind, Result, quoted},
@@ -47,7 +48,7 @@ pub(super) async fn run(
             let outputs = outputs?;
             plan.likely_failures.iter().for_each(|reason| reader.warn(reason));
             let task_keys = starts_task.then(|| task_keys(&outputs));
-            let mut reply = (plan.reply)(&reader, outputs).await?;
+            let mut reply = (plan.reply)(&reader, outputs).await.map_err(after_a_write)?;
             for (key, value) in task_keys.into_iter().flatten() {
                 reply[key] = value;
             }
@@ -71,7 +72,9 @@ fn task_keys(outputs: &[Output]) -> Vec<(&'static str, Value)> {
     let upids: Vec<_> = outputs.iter().filter_map(|output| output.upid.as_ref()).collect();
     let mut keys = vec![("upid", json!(upids.last()))];
     keys.extend((upids.len() > 1).then(|| ("upids", json!(upids))));
-    let Some(last) = outputs.iter().rfind(|output| output.upid.is_some()) else { return keys };
+    let Some(last) = outputs.iter().rfind(|output| output.upid.is_some() || output.task.is_some()) else {
+        return keys;
+    };
     keys.extend(last.task.as_ref().map(|task| ("task", task.summary())));
     let note = match &last.task {
         None => "The task was only submitted and can still fail. proxmox_wait_task gives its result.",
@@ -167,9 +170,8 @@ impl Applier<'_> {
             _ => named,
         };
         let mut output = Output { data, upid, ..Output::default() };
-        let Some(upid) = &output.upid else { return Ok(output) };
-        self.trail.note_task(upid);
-        if let Some(wait) = awaiting.wait {
+        let upid = output.upid.as_ref().inspect(|upid| self.trail.note_task(upid));
+        if let Some(wait) = awaiting.wait.filter(|_| upid.is_some() || step.goal.is_some()) {
             let stop = async {
                 if awaiting.ends_on_cancel {
                     self.reader.abandoned().await
@@ -196,7 +198,7 @@ fn after(error: Error, completed: &[Step], outputs: &[Output]) -> Error {
     let words: Vec<_> =
         completed.iter().filter(|step| !step.is_observation()).map(|step| &*step.words).collect();
     let upids: Vec<_> = outputs.iter().filter_map(|output| output.upid.as_ref()).collect();
-    error
+    after_a_write(error)
         .adding(format!("Completed before that: {}.", words.join("; ")))
         .with("completed_steps", words)
         .with("upids", upids)

@@ -99,10 +99,11 @@ impl<'a> Call<'a> {
 
     async fn carry_out(
         &self,
-        plan: Plan,
+        mut plan: Plan,
         reader: &Arc<Reader>,
         permit: Option<&Arc<WritePermit>>,
     ) -> Result<Done> {
+        reader.unless_cancelled(super::dependants::add_to(&mut plan, reader)).await?;
         self.trail.note_plan(&plan);
         self.engine.check_required_tools(&plan)?;
         reader.unless_cancelled(protection::check(reader, &plan)).await?;

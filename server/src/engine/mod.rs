@@ -12,6 +12,7 @@ pub(crate) mod budget;
 mod call;
 mod catalogue;
 mod cluster;
+mod dependants;
 mod gate;
 pub mod guest;
 mod inspector;

@@ -66,7 +66,7 @@ pub enum Target {
     AllGuests,
 }
 
-/// The state to wait for when the task turns out to be only a request to the HA manager.
+/// The state of a guest that a wait ends on, when the request's own task ends sooner.
 #[derive(Clone, Debug)]
 pub enum Goal {
     Running,
@@ -219,7 +219,9 @@ impl Step {
 
     fn write(method: Method, endpoint: Endpoint, words: impl Into<String>) -> Self {
         let named = guests_named_in(&endpoint);
-        Self::new(Action::Write { method, endpoint, task: TaskSource::ReplyIfAny }, words).touching(named)
+        let goal = super::wait::goal::asked_by(&endpoint);
+        let step = Self::new(Action::Write { method, endpoint, task: TaskSource::ReplyIfAny }, words);
+        Self { goal, ..step }.touching(named)
     }
 
     fn new(action: Action, words: impl Into<String>) -> Self {
@@ -271,6 +273,7 @@ impl Step {
         self
     }
 
+    /// Replaces the goal that follows from the request.
     pub fn until(self, vmid: Vmid, goal: Goal) -> Self {
         Self { goal: Some((vmid, goal)), ..self }
     }

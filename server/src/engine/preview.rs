@@ -30,9 +30,10 @@ impl Reader {
         }
         let (mut steps, mut left_out) = (json!([]), Vec::new());
         match arguments.prepare(self).await {
-            Ok(Prepared::Plan(plan)) => {
+            Ok(Prepared::Plan(mut plan)) => {
                 engine.check_required_tools(&plan)?;
                 plan.check_requests()?;
+                blockers.extend(super::dependants::add_to(&mut plan, self).await.err());
                 blockers.extend(protection::check(self, &plan).await.err());
                 steps = plan.describe();
                 left_out = plan.left_out;

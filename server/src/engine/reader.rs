@@ -135,6 +135,13 @@ impl Reader {
         Ok(date.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs() as i64))
     }
 
+    /// PVE 9 replaced HA groups with rules, and split the guest agent's privilege.
+    pub(crate) async fn is_before_pve_9(&self) -> Result<bool> {
+        let version = self.get(api!["version"]).await?;
+        let major = version.text("version").split('.').next().and_then(|major| major.parse::<u32>().ok());
+        Ok(major.is_some_and(|major| major < 9))
+    }
+
     pub fn token_id(&self) -> &str {
         &self.engine.cluster.api.connection().token_id
     }

@@ -42,6 +42,11 @@ impl Guest {
     /// Why a change cannot be made, if the guest's status or config shows a lock other than the `harmless` ones.
     pub fn lock_in(&self, status: &Value, harmless: &[&str]) -> Option<Error> {
         let lock = Some(status.text("lock")).filter(|lock| !lock.is_empty() && !harmless.contains(lock))?;
+        // No operation holds this lock, so waiting does not help.
+        if lock == "suspended" {
+            let message = format!("{self} is hibernated. Resume it first, with proxmox_resume_resource.");
+            return Some(Error::blocked(message).with("lock", lock));
+        }
         let message = format!(
             "{self} is locked ({lock}). Wait for that operation to end; proxmox_recent_tasks shows whether it still \
              runs. This server never removes a lock."
@@ -67,6 +72,15 @@ impl fmt::Display for Guest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {} on {}", self.kind.noun(), self.vmid, self.node)
     }
+}
+
+/// The number of the NIC in a guest's config that has this MAC address.
+pub(crate) fn nic_with_mac(config: &Value, mac: &str) -> Option<u32> {
+    config.as_object()?.iter().find_map(|(key, value)| {
+        let number = key.strip_prefix("net")?.parse().ok()?;
+        let nic = PropertyString::parse(value.as_str()?);
+        nic.items().any(|(_, item)| item.contains(':') && item.eq_ignore_ascii_case(mac)).then_some(number)
+    })
 }
 
 /// A volume that a guest's config refers to.

@@ -3,6 +3,7 @@
 mod cause;
 mod endpoint;
 mod guest;
+pub(crate) mod ha;
 #[allow(dead_code, unused_imports, reason = "the engine is about to use it")]
 pub(crate) mod methods;
 mod property_string;
@@ -14,6 +15,7 @@ pub use crate::ids::GuestKind;
 pub(crate) use cause::cause_of;
 pub use endpoint::Endpoint;
 pub(crate) use endpoint::api;
+pub(crate) use guest::nic_with_mac;
 pub use guest::{AttachedVolume, Guest, attached_volumes};
 pub use property_string::PropertyString;
 pub use rights::Rights;

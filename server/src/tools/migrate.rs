@@ -1,7 +1,11 @@
 //! Moving a guest to another node.
 
-use super::common::prelude::*;
-use crate::{engine::Goal, ids::text_id};
+use super::{
+    common::prelude::*,
+    ha::rules::{NodePreferences, maintenance_advice, why_unusable},
+    power,
+};
+use crate::ids::text_id;
 
 text_id!(StorageMap, about: "Storage on the target, or from:to pairs.",
     expected: "a storage id, or from:to pairs separated by commas",
@@ -48,6 +52,8 @@ impl Change for MigrateResource {
             .with("bwlimit", self.bwlimit);
         let obstacle = if guest.node == target {
             Some(format!("{guest} is already there."))
+        } else if let Some(objection) = ha_objection(pve, &guest, &status, &target).await {
+            Some(objection)
         } else if status["status"] != "running" {
             None
         } else if !may_run {
@@ -59,12 +65,27 @@ impl Change for MigrateResource {
             (leaves_disks && runs_from_local_disk(pve, &guest).await)
                 .then(|| format!("{guest} runs from a local disk: pass `with_local_disks: true`."))
         };
-        let step = Step::post(endpoint, format!("Migrate {guest} to {target}"))
-            .until(guest.vmid, Goal::OnNode(target.clone()));
+        let step = Step::post(endpoint, format!("Migrate {guest} to {target}"));
         Ok(Plan::new([step], guest.reply(json!({ "target": target })))
             .blocked_by(guest.lock_in(&status, &[]))
+            .blocked_by(power::dropped_by_ha(&guest, &status))
             .likely_failure(obstacle))
     }
+}
+
+/// Why the HA manager would drop the request, or undo the move. This is advice, so a failed read gives none.
+async fn ha_objection(pve: &Reader, guest: &Guest, status: &Value, target: &NodeName) -> Option<String> {
+    if !status["ha"].flag("managed") {
+        return None;
+    }
+    let nodes = pve.nodes().await.ok()?;
+    if let Some(reason) = why_unusable(nodes.iter().find(|node| node.name == *target)?) {
+        return Some(format!("{reason} The HA manager drops a request to move a guest there."));
+    }
+    let preferences =
+        NodePreferences::read(pve, &nodes).await.ok().filter(|_| status["ha"]["state"] == "started")?;
+    let objection = preferences.objection(guest.vmid, target)?;
+    Some(format!("{guest} will not stay on {target}: {objection}. {}", maintenance_advice(&guest.node)))
 }
 
 /// Proxmox would accept the request, and only its task would fail. This is advice, so a failed read gives none.

@@ -6,15 +6,15 @@ use tokio::time::{Instant, sleep};
 
 use super::common::prelude::*;
 use crate::{
-    error::Cause,
-    pve::{PropertyString, is_on},
+    error::{Cause, Kind},
+    pve::{PropertyString, is_on, nic_with_mac},
 };
 
 /// A running guest's interfaces and IPv4 addresses. A VM needs its guest agent.
 #[derive(Deserialize, JsonSchema)]
 pub struct GuestNetwork {
     vmid: Vmid,
-    /// Await an address, as after a start.
+    /// Await an address on its own NIC, as after a start.
     #[serde(default)]
     wait: bool,
     /// Seconds, default 120.
@@ -37,33 +37,58 @@ impl Query for GuestNetwork {
         let deadline = Instant::now() + patience;
         let mut pause = Duration::from_millis(50);
         loop {
-            let (guest, seen) = look(pve, self.vmid).await?;
-            let (interfaces, lack) = match seen {
-                Ok(interfaces) => (interfaces, "has no IPv4 address yet"),
-                Err(lack) => (Vec::new(), lack),
+            let is_last_try = Instant::now() >= deadline;
+            let (guest, config, seen) = match look(pve, self.vmid).await {
+                Ok(found) => found,
+                // A guest that boots can make its agent fail or time out in many ways.
+                Err(error)
+                    if !is_last_try && matches!(error.kind, Kind::Http(500 | 596) | Kind::Unreachable) =>
+                {
+                    pve.report_progress(error.message);
+                    pause = sleep_before(deadline, pause).await;
+                    continue;
+                }
+                Err(error) => return Err(error),
             };
-            let ipv4: Vec<_> = interfaces.iter().flat_map(reachable_addresses).collect();
-            if !ipv4.is_empty() || lack == NO_AGENT || Instant::now() >= deadline {
-                let is_empty = ipv4.is_empty();
+            let interfaces = seen.as_deref().unwrap_or_default();
+            let (own, others): (Vec<_>, Vec<_>) =
+                interfaces.iter().partition(|interface| is_own(&config, interface));
+            let mut ipv4: Vec<_> = own.into_iter().flat_map(reachable_addresses).collect();
+            let has_own_address = !ipv4.is_empty();
+            ipv4.extend(others.into_iter().flat_map(reachable_addresses));
+            let lack = match seen {
+                Err(lack) => lack,
+                Ok(_) if ipv4.is_empty() => "has no IPv4 address yet",
+                Ok(_) => {
+                    "has no IPv4 address on its own NICs yet; these are of other interfaces, such as Docker's"
+                }
+            };
+            if has_own_address || lack == NO_AGENT || is_last_try {
                 let mut reply = guest.reply(json!({ "ipv4": ipv4, "interfaces": interfaces }));
-                if is_empty {
+                if !has_own_address {
                     reply["note"] = format!("{guest} {lack}.").into();
                 }
                 return Ok(reply);
             }
             pve.report_progress(format!("{guest} {lack}"));
-            sleep(pause.min(deadline.saturating_duration_since(Instant::now()))).await;
-            pause = (pause * 2).min(Duration::from_secs(2));
+            pause = sleep_before(deadline, pause).await;
         }
     }
 }
 
+/// Gives the next pause.
+async fn sleep_before(deadline: Instant, pause: Duration) -> Duration {
+    sleep(pause.min(deadline.saturating_duration_since(Instant::now()))).await;
+    (pause * 2).min(Duration::from_secs(2))
+}
+
 const NO_AGENT: &str = "has no guest agent, which is how Proxmox learns a VM's addresses: set `agent` to 1, install qemu-guest-agent in it, and restart it";
 
-/// A guest's interfaces, or why there are none to see.
-async fn look(pve: &Reader, vmid: Vmid) -> Result<(Guest, Result<Vec<Value>, &'static str>)> {
+/// A guest, its config, and its interfaces or why there are none to see.
+async fn look(pve: &Reader, vmid: Vmid) -> Result<(Guest, Value, Result<Vec<Value>, &'static str>)> {
     let (guest, status) = pve.guest(vmid).await?;
-    let seen = if guest.kind == GuestKind::Qemu && !agent_is_enabled(&pve.get(guest.at(&["config"])).await?) {
+    let config = pve.get(guest.at(&["config"]).with("current", true)).await?;
+    let seen = if guest.kind == GuestKind::Qemu && !agent_is_enabled(&config) {
         Err(NO_AGENT)
     } else if status["status"] != "running" {
         Err("is stopped")
@@ -81,7 +106,17 @@ async fn look(pve: &Reader, vmid: Vmid) -> Result<(Guest, Result<Vec<Value>, &'s
             Err(error) => return Err(error),
         }
     };
-    Ok((guest, seen))
+    Ok((guest, config, seen))
+}
+
+/// Whether an interface is a NIC of the guest's config. Without any, as with a NIC passed through, each counts.
+fn is_own(config: &Value, interface: &Value) -> bool {
+    let has_nics = config.as_object().into_iter().flatten().any(|(key, _)| key.starts_with("net"));
+    // Containers on older nodes have only `hwaddr`.
+    !has_nics
+        || ["hardware-address", "hwaddr"]
+            .iter()
+            .any(|key| nic_with_mac(config, interface.text(key)).is_some())
 }
 
 pub fn agent_is_enabled(config: &Value) -> bool {

@@ -112,7 +112,7 @@ impl Change for NodePower {
             let loss = "leaves the cluster without quorum unless a QDevice votes; nodes that run HA guests then reset";
             pve.warn(format!("This {loss}."));
             words = format!("{words} and {loss}");
-            let fenced = guests.iter().filter(|row| !matches!(row.text("hastate"), "" | "ignored"));
+            let fenced = guests.iter().filter(|row| crate::pve::ha::is_managed(row.text("hastate")));
             touched.extend(fenced.filter_map(|row| row.text("node").parse().ok()).map(Target::GuestsOn));
         }
         let endpoint = api!["nodes", node, "status"].with("command", word(self.command));

@@ -1,7 +1,7 @@
 //! Starting, stopping and pausing a guest.
 
 use super::common::prelude::*;
-use crate::engine::Goal;
+use crate::pve::ha;
 
 /// Starts a VM or container.
 #[derive(Deserialize, JsonSchema)]
@@ -51,15 +51,18 @@ impl Change for StopResource {
     async fn plan(self, pve: &Reader) -> Result<Plan> {
         let (guest, status) = pve.guest(self.vmid).await?;
         if status["ha"].flag("managed") {
-            pve.warn("The HA manager stops this guest, and cuts its power if the shutdown times out.");
+            let if_slow = guest.kind.pick("cuts its power", "gives up on it");
+            pve.warn(format!("The HA manager stops this guest, and {if_slow} if the shutdown times out."));
         }
         let paused =
             (status["qmpstatus"] == "paused").then(|| format!("{guest} is paused; resume it first."));
-        Ok(on_running(&guest, &status, shut_down(&guest, self.timeout_seconds)).likely_failure(paused))
+        let plan = on_running(&guest, &status, shut_down(&guest, self.timeout_seconds));
+        Ok(plan.blocked_by(dropped_by_ha(&guest, &status)).likely_failure(paused))
     }
 }
 
-/// Shuts a guest down cleanly and starts it again, which applies pending config changes.
+/// Shuts a guest down cleanly and starts it again, which applies pending config changes. A container that is slow to
+/// stop is killed.
 #[derive(Deserialize, JsonSchema)]
 pub struct RebootResource {
     vmid: Vmid,
@@ -74,7 +77,10 @@ impl Change for RebootResource {
 
     async fn plan(self, pve: &Reader) -> Result<Plan> {
         let (guest, status) = pve.guest(self.vmid).await?;
-        Ok(on_running(&guest, &status, reboot(&guest)))
+        if guest.kind == GuestKind::Lxc {
+            pve.warn("In a reboot Proxmox kills a container that has not stopped after 60 seconds.");
+        }
+        Ok(on_running(&guest, &status, reboot(&guest, None)))
     }
 }
 
@@ -93,7 +99,7 @@ impl Change for ForceStopResource {
 
     async fn plan(self, pve: &Reader) -> Result<Plan> {
         let (guest, status) = pve.guest(self.vmid).await?;
-        Ok(on_running(&guest, &status, hard_stop(&guest, &status)))
+        Ok(on_running(&guest, &status, hard_stop(&guest, &status)).blocked_by(dropped_by_ha(&guest, &status)))
     }
 }
 
@@ -170,23 +176,45 @@ fn on_running(guest: &Guest, status: &Value, step: Step) -> Plan {
     Plan::new([step], guest.reply(json!({}))).blocked_by(guest.lock_in(status, &[])).likely_failure(stopped)
 }
 
+/// Proxmox would accept a request to stop or move the guest, and nothing would come of it.
+pub fn dropped_by_ha(guest: &Guest, status: &Value) -> Option<Error> {
+    let reason = ha::drops_requests(status["ha"].text("state"))?;
+    Some(Error::blocked(format!("Nothing was sent for {guest}: {reason}. proxmox_ha_status has its state.")))
+}
+
 pub fn start(guest: &Guest) -> Step {
-    Step::post(guest.at(&["status", "start"]), format!("Start {guest}"))
-        .until(guest.vmid, Goal::Running)
-        .requires_tool(StartResource::NAME)
+    start_request(guest).requires_tool(StartResource::NAME)
 }
 
 pub fn shut_down(guest: &Guest, timeout_seconds: Option<u32>) -> Step {
+    shutdown_request(guest, timeout_seconds).requires_tool(StopResource::NAME)
+}
+
+/// A reboot that kills nothing: for a container, a shutdown and a start.
+pub fn reboot_cleanly(guest: &Guest, timeout_seconds: Option<u32>) -> Vec<Step> {
+    match guest.kind {
+        GuestKind::Qemu => vec![reboot(guest, timeout_seconds)],
+        GuestKind::Lxc => [shutdown_request(guest, timeout_seconds), start_request(guest)]
+            .map(|step| step.requires_tool(RebootResource::NAME))
+            .into(),
+    }
+}
+
+fn reboot(guest: &Guest, timeout_seconds: Option<u32>) -> Step {
+    let words = format!("Reboot {guest}{}", guest.kind.pick("", ", killing it if it is slow to stop"));
+    Step::post(guest.at(&["status", "reboot"]).with("timeout", timeout_seconds), words)
+        .requires_tool(RebootResource::NAME)
+}
+
+fn start_request(guest: &Guest) -> Step {
+    Step::post(guest.at(&["status", "start"]), format!("Start {guest}"))
+}
+
+fn shutdown_request(guest: &Guest, timeout_seconds: Option<u32>) -> Step {
     Step::post(
         guest.at(&["status", "shutdown"]).with("timeout", timeout_seconds),
         format!("Shut down {guest}"),
     )
-    .until(guest.vmid, Goal::Stopped)
-    .requires_tool(StopResource::NAME)
-}
-
-pub fn reboot(guest: &Guest) -> Step {
-    Step::post(guest.at(&["status", "reboot"]), format!("Reboot {guest}")).requires_tool(RebootResource::NAME)
 }
 
 /// `status` is the guest's current status.
@@ -194,7 +222,5 @@ pub fn hard_stop(guest: &Guest, status: &Value) -> Step {
     // A hanging shutdown holds the lock that a stop needs. Proxmox refuses the option for a guest under HA.
     let endpoint =
         guest.at(&["status", "stop"]).with_flag("overrule-shutdown", !status["ha"].flag("managed"));
-    Step::post(endpoint, format!("Cut the power of {guest}"))
-        .until(guest.vmid, Goal::Stopped)
-        .requires_tool(ForceStopResource::NAME)
+    Step::post(endpoint, format!("Cut the power of {guest}")).requires_tool(ForceStopResource::NAME)
 }

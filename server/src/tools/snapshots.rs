@@ -37,6 +37,9 @@ pub struct SnapshotResource {
     snapname: SnapshotName,
     /// A note.
     description: Option<String>,
+    /// Also save a running VM's memory, so that a rollback resumes it.
+    #[serde(default)]
+    vmstate: bool,
 }
 
 impl Change for SnapshotResource {
@@ -50,12 +53,16 @@ impl Change for SnapshotResource {
         let name = self.snapname;
         let (guest, status) = pve.guest(self.vmid).await?;
         let is_taken = snapshot_names(pve, &guest).await?.contains(&name.to_string());
-        Ok(Plan::new(
-            [take(&guest, &name, self.description.as_deref())],
-            guest.reply(json!({ "snapname": name })),
-        )
-        .blocked_by(guest.lock_in(&status, &[]))
-        .likely_failure(is_taken.then(|| format!("{guest} already has a snapshot {name}."))))
+        if self.vmstate {
+            guest.require(GuestKind::Qemu, "Its memory cannot be saved; leave out `vmstate`.")?;
+            if status["status"] != "running" {
+                pve.warn(format!("{guest} is not running, so the snapshot holds no memory."));
+            }
+        }
+        let step = take(&guest, &name, self.description.as_deref(), self.vmstate);
+        Ok(Plan::new([step], guest.reply(json!({ "snapname": name })))
+            .blocked_by(guest.lock_in(&status, &[]))
+            .likely_failure(is_taken.then(|| format!("{guest} already has a snapshot {name}."))))
     }
 }
 
@@ -116,9 +123,11 @@ impl Change for DeleteSnapshot {
     }
 }
 
-pub fn take(guest: &Guest, name: &SnapshotName, description: Option<&str>) -> Step {
+pub fn take(guest: &Guest, name: &SnapshotName, description: Option<&str>, with_memory: bool) -> Step {
     let endpoint = guest.at(&["snapshot"]).with("snapname", name).with("description", description);
-    Step::post(endpoint, format!("Take snapshot {name} of {guest}")).requires_tool(SnapshotResource::NAME)
+    let words =
+        format!("Take snapshot {name} of {guest}{}", if with_memory { ", with its memory" } else { "" });
+    Step::post(endpoint.with_flag("vmstate", with_memory), words).requires_tool(SnapshotResource::NAME)
 }
 
 /// Proxmox's list is unordered and ends in a pseudo entry.

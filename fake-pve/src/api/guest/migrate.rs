@@ -136,7 +136,9 @@ fn preconditions(state: &mut State, call: &Call) -> ApiResult {
         let blockers = blocker_rows(state, &sid, node).filter(|_| has_rules);
         if missing.is_none() && blockers.is_none() {
             allowed.push(node);
-        } else {
+        }
+        // For a VM, there is also an empty entry for each node that is allowed.
+        if missing.is_some() || blockers.is_some() || at.kind == Kind::Qemu {
             refused.insert(
                 node.clone(),
                 row! { "unavailable_storages": missing, "blocking-ha-resources": blockers },
@@ -150,11 +152,9 @@ fn preconditions(state: &mut State, call: &Call) -> ApiResult {
             "dependent-ha-resources": dependants,
         });
     }
-    // PVE 8 works out the nodes only for a stopped VM.
-    let lists_nodes = state.version == V9 || !guest.is_running();
     Ok(row! {
         "running": running, "local_disks": local_disk_rows(state, guest), "local_resources": guest.local_devices(),
-        "allowed_nodes": lists_nodes.then_some(allowed), "not_allowed_nodes": lists_nodes.then_some(refused),
+        "allowed_nodes": allowed, "not_allowed_nodes": refused,
         "mapped-resources": [], "mapped-resource-info": {}, "has-dbus-vmstate": (state.version == V9).then_some(1),
         "dependent-ha-resources": dependants,
     })
@@ -163,10 +163,20 @@ fn preconditions(state: &mut State, call: &Call) -> ApiResult {
 fn local_disk_rows(state: &State, guest: &Guest) -> Value {
     let rows = state.local_disks(guest).into_iter().chain(guest.host_disks(Kind::Qemu)).map(|disk| {
         let key = disks(&guest.config).find(|(_, own)| own.volume == disk.volume).map(|(key, _)| key);
+        let is = |stem: &str| u8::from(key.is_some_and(|key| key.starts_with(stem)));
+        let snapshots = guest
+            .snapshots
+            .iter()
+            .filter(|(_, snapshot)| disks(&snapshot.config).any(|(_, own)| own.volume == disk.volume));
+        let snapshots: Map<_, _> = snapshots.map(|(name, _)| (name.clone(), 1.into())).collect();
         row! {
             "volid": disk.volume, "drivename": key, "size": disk.size(), "shared": 0,
-            "cdrom": u8::from(disk.is_cdrom() || disk.is_cloud_init()),
-            "is_unused": u8::from(key.is_some_and(|key| key.starts_with("unused"))),
+            "cdrom": u8::from(disk.is_cdrom() || disk.is_cloud_init()), "is_unused": is("unused"),
+            "is_vmstate": is("vmstate"), "is_tpmstate": is("tpmstate"),
+            "is_attached": u8::from(key.is_some() && is("unused") == 0),
+            "is_cloudinit": (state.version == V9).then_some(u8::from(disk.is_cloud_init())),
+            "replicate": u8::from(disk.options.flag("replicate") || !disk.options.contains_key("replicate")),
+            "referenced_in_snapshot": (!snapshots.is_empty()).then_some(snapshots),
         }
     });
     rows.collect()

@@ -13,7 +13,7 @@ use crate::{
     },
     error::{Error, Kind, Result},
     ids::Vmid,
-    pve::{Guest, GuestKind, PropertyString, Row},
+    pve::{Guest, GuestKind, Row, nic_with_mac},
 };
 
 const USE_THE_AGENT: &str = "The VM's guest agent is running: with PROXMOX_EXEC_BACKEND=guest-agent this server needs no SSH to reach it.";
@@ -167,18 +167,9 @@ fn host_variable(vmid: Vmid) -> String {
 /// An address of an interface whose MAC is in the VM's config: IPv4 before IPv6, then the lowest NIC.
 /// Others, such as Docker's bridge or a VPN's, would lead to some other machine from here.
 fn own_address(config: &Value, interfaces: &Value, taken: &[IpAddr]) -> Option<IpAddr> {
-    let nic_of = |mac: &str| {
-        config.as_object()?.iter().find_map(|(key, value)| {
-            let number: u32 = key.strip_prefix("net")?.parse().ok()?;
-            let nic = PropertyString::parse(value.as_str()?);
-            nic.items()
-                .any(|(_, item)| item.contains(':') && item.eq_ignore_ascii_case(mac))
-                .then_some(number)
-        })
-    };
     let mut usable = Vec::new();
     for interface in interfaces.as_array()? {
-        let Some(nic) = nic_of(interface.text("hardware-address")) else { continue };
+        let Some(nic) = nic_with_mac(config, interface.text("hardware-address")) else { continue };
         let listed = interface["ip-addresses"].as_array().into_iter().flatten();
         let addresses = listed
             .filter_map(|entry| entry.text("ip-address").parse().ok())

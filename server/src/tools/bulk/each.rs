@@ -26,7 +26,7 @@ pub async fn start(pve: &Reader, args: &BulkAction) -> Result<Plan> {
         true => Some(Verdict::cannot(PAUSED)),
         false => member.is_running.then(|| Verdict::skipped("Already running.")),
     };
-    Ok(plan(args, select(pve, args, exception).await?, "Start", power::start))
+    Ok(plan(args, select(pve, args, exception).await?, "Start", |guest| vec![power::start(guest)]))
 }
 
 pub async fn shut_down(pve: &Reader, args: &BulkAction) -> Result<Plan> {
@@ -41,13 +41,13 @@ pub async fn shut_down(pve: &Reader, args: &BulkAction) -> Result<Plan> {
             })
         })
     };
-    let step = |guest: &Guest| power::shut_down(guest, args.shutdown_timeout);
+    let step = |guest: &Guest| vec![power::shut_down(guest, args.shutdown_timeout)];
     Ok(plan(args, select(pve, args, exception).await?, "Shut down", step))
 }
 
 pub async fn reboot(pve: &Reader, args: &BulkAction) -> Result<Plan> {
     let chosen = select(pve, args, |member| unless_running(member, "Not running.")).await?;
-    Ok(plan(args, chosen, "Reboot", power::reboot))
+    Ok(plan(args, chosen, "Reboot", |guest| power::reboot_cleanly(guest, args.shutdown_timeout)))
 }
 
 pub async fn snapshot(pve: &Reader, args: &BulkAction, name: &SnapshotName) -> Result<Plan> {
@@ -65,7 +65,7 @@ pub async fn snapshot(pve: &Reader, args: &BulkAction, name: &SnapshotName) -> R
             Err(error) => tally.record(member.guest.vmid, Verdict::cannot(error)),
         }
     }
-    Ok(plan(args, (lacking, tally), "Snapshot", |guest| snapshots::take(guest, name, None)))
+    Ok(plan(args, (lacking, tally), "Snapshot", |guest| vec![snapshots::take(guest, name, None, false)]))
 }
 
 fn unless_running(member: &Member, stopped: &str) -> Option<Verdict> {
@@ -80,9 +80,12 @@ fn plan(
     args: &BulkAction,
     (members, mut tally): (Vec<Member>, Tally),
     verb: &str,
-    step: impl Fn(&Guest) -> Step,
+    steps: impl Fn(&Guest) -> Vec<Step>,
 ) -> Plan {
-    let branches: Vec<_> = members.iter().map(|member| vec![step(&member.guest).needing_task()]).collect();
+    let branches: Vec<_> = members
+        .iter()
+        .map(|member| steps(&member.guest).into_iter().map(Step::needing_task).collect())
+        .collect();
     let vmids: Vec<_> = members.iter().map(|member| member.guest.vmid).collect();
     let words = format!("{verb} {}, up to {TASKS_AT_ONCE} at a time", counted(vmids.len(), "guest"));
     let group = (!branches.is_empty()).then(|| Step::group(branches, TASKS_AT_ONCE, words));
@@ -91,7 +94,9 @@ fn plan(
     Plan::reviewing(group, move |pve, outputs| {
         for (vmid, branch) in vmids.into_iter().zip(outputs.into_iter().flat_map(|group| group.branches)) {
             let verdict = match branch {
-                Ok(outputs) if outputs.iter().flat_map(|output| &output.task).any(|task| task.done) => {
+                Ok(outputs)
+                    if outputs.last().and_then(|last| last.task.as_ref()).is_some_and(|task| task.done) =>
+                {
                     Verdict::Done
                 }
                 Ok(_) => Verdict::Running,

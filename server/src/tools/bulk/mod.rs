@@ -37,7 +37,7 @@ pub struct BulkAction {
     target: Option<NodeName>,
     /// Copy running VMs' local disks. Default true.
     with_local_disks: Option<bool>,
-    /// Seconds a guest may take.
+    /// Seconds a guest may take to stop.
     #[schemars(range(min = 1, max = 3600))]
     shutdown_timeout: Option<u32>,
     /// False only submits a backup or migration.
@@ -98,7 +98,11 @@ impl BulkAction {
             ("prune", self.prune, Action::Backup),
             ("target", self.target.is_some(), Action::Migrate),
             ("with_local_disks", self.with_local_disks.is_some(), Action::Migrate),
-            ("shutdown_timeout", self.shutdown_timeout.is_some(), Action::Shutdown),
+            (
+                "shutdown_timeout",
+                self.shutdown_timeout.is_some() && self.action != Action::Reboot,
+                Action::Shutdown,
+            ),
         ];
         match options.into_iter().find(|(_, is_given, action)| *is_given && *action != self.action) {
             Some((name, _, action)) => {

@@ -8,7 +8,10 @@ use super::{
     Action, BulkAction,
     tally::{Tally, Verdict},
 };
-use crate::tools::common::{GuestFilter, prelude::*};
+use crate::{
+    pve::ha,
+    tools::common::{GuestFilter, prelude::*},
+};
 
 const TEMPLATE: &str = "A template.";
 
@@ -25,7 +28,11 @@ impl Member {
     }
 
     pub fn is_under_ha(&self) -> bool {
-        !matches!(self.row.text("hastate"), "" | "ignored")
+        ha::is_managed(self.row.text("hastate"))
+    }
+
+    pub fn moves_live(&self) -> bool {
+        self.is_running && self.guest.kind == GuestKind::Qemu
     }
 }
 
@@ -65,7 +72,7 @@ pub async fn select(
             Ok(status) if status.flag("template") => Some(Verdict::skipped(TEMPLATE)),
             Ok(status) => exception(&member)
                 .or_else(|| locked(status, args.action))
-                .or_else(|| given_up(&member, args.action)),
+                .or_else(|| refused_by_ha(&member, args.action)),
             Err(reason) => Some(Verdict::cannot(reason)),
         };
         match verdict {
@@ -113,17 +120,26 @@ fn locked(status: &Value, action: Action) -> Option<Verdict> {
     let lock = status.text("lock");
     // A hibernated VM holds this lock until it is started again.
     let is_harmless = lock == "suspended" && matches!(action, Action::Start | Action::Backup);
-    (!lock.is_empty() && !is_harmless).then(|| Verdict::cannot(format!("locked ({lock}).")))
+    (!lock.is_empty() && !is_harmless).then(|| match lock {
+        "suspended" => Verdict::cannot("it is hibernated; proxmox_resume_resource resumes it."),
+        _ => Verdict::cannot(format!("locked ({lock}).")),
+    })
 }
 
-/// These actions go through the HA manager, which takes no request for a resource in error.
-fn given_up(member: &Member, action: Action) -> Option<Verdict> {
-    let is_for_ha = matches!(action, Action::Start | Action::Shutdown | Action::Migrate);
-    (is_for_ha && member.row["hastate"] == "error").then(|| {
-        Verdict::cannot(
+/// For the actions that go through the HA manager.
+fn refused_by_ha(member: &Member, action: Action) -> Option<Verdict> {
+    let is_for_ha = match action {
+        Action::Start | Action::Shutdown | Action::Migrate => true,
+        Action::Reboot => member.guest.kind == GuestKind::Lxc,
+        Action::Snapshot | Action::Backup => false,
+    };
+    match member.row.text("hastate") {
+        _ if !is_for_ha => None,
+        "error" => Some(Verdict::cannot(
             "the HA manager has given up on it; mend the cause, then set its resource to disabled.",
-        )
-    })
+        )),
+        state => ha::drops_requests(state).map(|reason| Verdict::cannot(format!("{reason}."))),
+    }
 }
 
 /// Guests as their nodes see them. The inventory's `status` lags by seconds, which is too long to skip a guest on.

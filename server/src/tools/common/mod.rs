@@ -58,9 +58,7 @@ pub fn word(choice: impl serde::Serialize) -> String {
 
 /// PVE 9 replaced HA groups with rules, and split the guest agent's privilege.
 pub async fn is_before_pve_9(pve: &prelude::Reader) -> prelude::Result<bool> {
-    let version = pve.get(prelude::api!["version"]).await?;
-    let major = version["version"].as_str().and_then(|text| text.split('.').next()?.parse::<u32>().ok());
-    Ok(major.is_some_and(|major| major < 9))
+    pve.is_before_pve_9().await
 }
 
 /// For `#[serde(default = "yes")]`.

@@ -1,13 +1,16 @@
 //! Whether each guest of a migration arrived. Proxmox's task over them ends OK as long as one of them set off.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use tokio::time::{Instant, sleep};
 
 use super::{Batch, Member, Verdict, batch};
 use crate::{
     ids::Upid,
-    pve::task_log,
+    pve::{ha, task_log},
     tools::{bulk::selection::Live, common::prelude::*},
 };
 
@@ -61,6 +64,8 @@ struct Scene<'a> {
     on_target: Live,
     /// The guests' own migration tasks.
     failed_tasks: BTreeMap<Vmid, Value>,
+    /// The guests whose request the HA manager has had time to take up.
+    seen_by_ha: BTreeSet<Vmid>,
 }
 
 impl<'a> Scene<'a> {
@@ -70,6 +75,12 @@ impl<'a> Scene<'a> {
             .with("since", status.integer("starttime"))
             .with("limit", 4 * batch.members.len() + 1000);
         let tasks = pve.rows(history, &["starttime", "pid"]).await?;
+        // Read before the guests, or a request taken up in between would pass for a dropped one.
+        let is_request = |task: &&Value| task["type"] == "hamigrate";
+        let has_requests = tasks.iter().any(|task| is_request(&task));
+        let read_until = if has_requests { pve.ha_requests_read_until().await } else { None };
+        let seen = tasks.iter().filter(is_request).filter(|task| task.integer("starttime") < read_until);
+        let seen_by_ha = seen.filter_map(|task| task.text("id").parse().ok()).collect();
         let migrations = tasks
             .into_iter()
             .filter(|task| ["qmigrate", "vzmigrate", "hamigrate"].contains(&task.text("type")));
@@ -78,7 +89,7 @@ impl<'a> Scene<'a> {
         failed_tasks.retain(|_, newest| task_log::has_failed(newest));
         let rows = pve.guest_rows().await?.into_iter().filter_map(|row| Some((row.vmid()?, row))).collect();
         let arrivals: Vec<_> = batch.members.iter().map(|member| as_arrived(batch, member)).collect();
-        Ok(Self { batch, rows, on_target: Live::read(pve, arrivals.iter()).await, failed_tasks })
+        Ok(Self { batch, rows, on_target: Live::read(pve, arrivals.iter()).await, failed_tasks, seen_by_ha })
     }
 
     /// `None` for a guest that Proxmox passed over.
@@ -93,8 +104,12 @@ impl<'a> Scene<'a> {
         }
         let status = self.on_target.status_of(&arrived).ok().filter(|status| status["lock"] != "migrate");
         match status {
+            _ if ha::is_busy(row.text("hastate")) => Some(Verdict::Running),
             Some(status) if !member.is_running || status["status"] == "running" => Some(Verdict::Done),
             _ if row["hastate"] == "error" => failure("the HA manager has given up on it".to_owned()),
+            None if *arrived.node != *node && self.seen_by_ha.contains(&member.guest.vmid) => {
+                failure("the HA manager dropped the request, or moved the guest back".to_owned())
+            }
             _ if !has_ended || member.is_under_ha() => Some(Verdict::Running),
             Some(_) => failure("it ran before the move, and is stopped now".to_owned()),
             None if *member.guest.node != *node => {

@@ -1,8 +1,10 @@
 //! Moving many guests, as when a node is drained.
 
 mod arrival;
+mod bundles;
 mod obstacles;
 mod placement;
+mod targets;
 
 use std::collections::BTreeMap;
 
@@ -15,11 +17,12 @@ use super::{
     tally::Verdict,
 };
 use crate::tools::{
-    common::{a_few_at_once, counted, prelude::*},
+    common::{counted, prelude::*},
     migrate::MigrateResource,
 };
-use obstacles::Storages;
+use obstacles::Examiner;
 use placement::Targets;
+use targets::ClusterFacts;
 
 pub async fn plan(pve: &Reader, args: &BulkAction) -> Result<Plan> {
     match (&args.node, &args.target) {
@@ -33,20 +36,23 @@ pub async fn plan(pve: &Reader, args: &BulkAction) -> Result<Plan> {
         (Some(&member.guest.node) == args.target.as_ref()).then(|| Verdict::skipped("Already on the target."))
     };
     let (members, mut tally) = select(pve, args, is_there).await?;
-    let (nodes, storages) = tokio::try_join!(pve.nodes(), Storages::read(pve))?;
+    let nodes = pve.nodes().await?;
     let mut targets = Targets::new(&nodes, args)?;
-    let copies_disks = args.with_local_disks.unwrap_or(true);
-    let names = targets.names();
-    let examined =
-        members.iter().map(|member| obstacles::open_nodes(pve, member, &names, &storages, copies_disks));
-    let open_nodes = a_few_at_once(examined.collect()).await;
-    let mut movers: Vec<_> = members.into_iter().zip(open_nodes).collect();
-    movers.sort_by_key(|(member, _)| placement::precedence(member));
+    let (names, copies_disks) = (targets.names(), args.with_local_disks.unwrap_or(true));
+    let facts = ClusterFacts::read(pve, &nodes, &members, &names).await?;
+    let mut bundles =
+        bundles::gather(members, &Examiner { pve, facts: &facts, targets: &names, copies_disks }).await?;
+    bundles.sort_by_key(placement::precedence);
     let mut routes: BTreeMap<_, Vec<Member>> = BTreeMap::new();
-    for (member, open) in movers {
-        match open.and_then(|open| targets.place(&member, &open)) {
-            Ok(target) => routes.entry((member.guest.node.clone(), target)).or_default().push(member),
-            Err(reason) => tally.record(member.guest.vmid, Verdict::cannot(reason)),
+    for bundle in bundles {
+        let target = bundle.open_nodes.clone().and_then(|open| targets.place(&bundle, &open));
+        for member in bundle.members {
+            match &target {
+                Ok(target) => {
+                    routes.entry((member.guest.node.clone(), target.clone())).or_default().push(member)
+                }
+                Err(reason) => tally.record(member.guest.vmid, Verdict::cannot(reason)),
+            }
         }
     }
     targets.overbooked().for_each(|warning| pve.warn(warning));

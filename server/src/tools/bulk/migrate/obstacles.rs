@@ -1,117 +1,147 @@
 //! Why a guest cannot move, or cannot move to a certain node.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use super::Member;
+use super::{Member, targets::ClusterFacts};
 use crate::{
-    pve::{AttachedVolume, PropertyString, attached_volumes},
-    tools::common::prelude::*,
+    pve::{AttachedVolume, PropertyString, attached_volumes, ha, is_on},
+    tools::{common::prelude::*, ha::rules::maintenance_advice},
 };
 
-/// Where volumes can lie, and where their replicas do.
-pub struct Storages {
-    /// The inventory's rows, by node and storage.
-    rows: BTreeMap<(String, String), Value>,
-    replica_nodes: BTreeMap<Vmid, Vec<String>>,
+/// Where a guest can go, and who goes with it.
+pub struct Mobility {
+    /// The targets that can take it, or why none can.
+    pub open_nodes: Result<Vec<NodeName>, String>,
+    /// The guests that HA keeps on one node with it.
+    pub dependants: Vec<Vmid>,
 }
 
-impl Storages {
-    pub async fn read(pve: &Reader) -> Result<Self> {
-        let (rows, jobs) = tokio::try_join!(
-            pve.rows(api!["cluster", "resources"].with("type", "storage"), &[]),
-            pve.rows(api!["cluster", "replication"], &["target"]),
-        )?;
-        let keyed = |row: Value| ((row.text("node").to_owned(), row.text("storage").to_owned()), row);
-        let mut replica_nodes: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for job in jobs {
-            let Some(vmid) = job.integer("guest").and_then(|vmid| vmid.try_into().ok()) else { continue };
-            replica_nodes.entry(vmid).or_default().push(job.text("target").to_owned());
-        }
-        Ok(Self { rows: rows.into_iter().map(keyed).collect(), replica_nodes })
-    }
-
-    fn row(&self, node: &str, volume: &AttachedVolume) -> Option<&Value> {
-        self.rows.get(&(node.to_owned(), volume.volid.storage().to_string()))
-    }
+/// What all guests of one call are examined against.
+pub struct Examiner<'a> {
+    pub pve: &'a Reader,
+    pub facts: &'a ClusterFacts,
+    pub targets: &'a [NodeName],
+    pub copies_disks: bool,
 }
 
-/// Those of `targets` that can take the guest, or why none can.
-pub async fn open_nodes(
-    pve: &Reader,
-    member: &Member,
-    targets: &[NodeName],
-    storages: &Storages,
-    copies_disks: bool,
-) -> Result<Vec<NodeName>, String> {
-    let guest = &member.guest;
-    let config = pve.get(guest.at(&["config"]).with("current", true)).await.map_err(|error| error.message)?;
-    // Only PVE 9 has preconditions for containers, and their config tells what matters.
-    let preconditions = match guest.kind {
-        GuestKind::Qemu => pve.get(guest.at(&["migrate"])).await.map_err(|error| error.message)?,
-        GuestKind::Lxc => Value::Null,
-    };
-    // Of a storage that the token cannot see, Proxmox remains the only judge.
-    let volumes = attached_volumes(&config).into_iter();
-    let volumes: Vec<_> =
-        volumes.filter_map(|volume| Some((storages.row(&guest.node, &volume)?, volume))).collect();
-    let mut local = volumes.iter().filter(|(storage, volume)| {
-        !storage.flag("shared") && !volume.options.get("shared").is_some_and(crate::pve::is_on)
-    });
-    let replicas = storages.replica_nodes.get(&guest.vmid).filter(|_| moves_live(member));
-    let tie = tied_to_host(member, &config, &preconditions).or_else(|| {
-        local.find_map(|(storage, volume)| {
-            unmovable(member, volume, copies_disks)
-                .or_else(|| held_by_snapshots(member, &config, storage, volume, replicas.is_some()))
-        })
-    });
-    if let Some(reason) = tie {
-        return Err(reason);
-    }
-    let (mut open, mut lacks) = (Vec::new(), BTreeSet::new());
-    for target in targets {
-        let is_absent = |volume: &&AttachedVolume| {
-            storages.row(target, volume).is_none_or(|row| row["status"] != "available")
+impl Examiner<'_> {
+    pub async fn examine(&self, member: &Member) -> Mobility {
+        let has_preconditions = member.guest.kind == GuestKind::Qemu
+            || (member.is_under_ha() && self.facts.reads_container_preconditions);
+        let preconditions = if has_preconditions {
+            self.pve.get(member.guest.at(&["migrate"])).await
+        } else {
+            Ok(Value::Null)
         };
-        let absent = volumes.iter().map(|(_, volume)| volume).find(is_absent);
-        let lack = absent.map(|volume| format!("storage {} is not available", volume.volid.storage()));
-        let elsewhere = replicas.filter(|nodes| !nodes.iter().any(|node| *node == **target)).map(|nodes| {
-            format!(
-                "it has no replica, and a replicated VM that runs can move only to {}",
-                nodes.join(" or ")
-            )
-        });
-        match lack.or(elsewhere).or_else(|| refusal(&preconditions["not_allowed_nodes"][&**target])) {
-            Some(lack) => drop(lacks.insert(lack)),
-            None => open.push(target.clone()),
+        match preconditions {
+            Ok(preconditions) => Mobility {
+                open_nodes: self.open_nodes(member, &preconditions).await,
+                dependants: ha::dependants(&preconditions),
+            },
+            Err(error) => Mobility { open_nodes: Err(error.message), dependants: Vec::new() },
         }
     }
-    if !open.is_empty() {
-        return Ok(open);
+
+    async fn open_nodes(&self, member: &Member, preconditions: &Value) -> Result<Vec<NodeName>, String> {
+        let (guest, facts) = (&member.guest, self.facts);
+        let config =
+            self.pve.get(guest.at(&["config"]).with("current", true)).await.map_err(|error| error.message)?;
+        // Of a storage that the token cannot see, only Proxmox can tell.
+        let mut volumes = attached_volumes(&config);
+        volumes.retain(|volume| facts.storage(&guest.node, &volume.volid).is_some());
+        let tie = tied_to_host(member, &config, preconditions).or_else(|| {
+            volumes.iter().filter(|volume| !is_marked_shared(&volume.options)).find_map(|volume| {
+                let storage =
+                    facts.storage(&guest.node, &volume.volid).filter(|storage| !storage.flag("shared"))?;
+                unmovable(member, volume, self.copies_disks).or_else(|| {
+                    held_by_snapshots(member, &config, storage, volume, facts.replicas_of(member).is_some())
+                })
+            })
+        });
+        if let Some(reason) = tie {
+            return Err(reason);
+        }
+        let refused = &preconditions[guest.kind.pick("not_allowed_nodes", "not-allowed-nodes")];
+        let (mut open, mut lacks, mut advice) = (Vec::new(), BTreeSet::new(), String::new());
+        for target in self.targets {
+            // The manager moves only what is meant to run.
+            let objection = facts
+                .preferences
+                .objection(guest.vmid, target)
+                .filter(|_| member.row["hastate"] == "started");
+            if objection.is_some() {
+                advice = format!(" {}", maintenance_advice(&guest.node));
+            }
+            let lack = facts
+                .lack(member, &config, &volumes, target)
+                .or(objection)
+                .or_else(|| refusal(&refused[&**target]));
+            let lack =
+                if lack.is_some() { lack } else { facts.missing_snippet(self.pve, &config, target).await };
+            match lack {
+                Some(lack) => drop(lacks.insert(lack)),
+                None => open.push(target.clone()),
+            }
+        }
+        if !open.is_empty() {
+            return Ok(open);
+        }
+        let place = if let [only] = self.targets { only } else { "the other nodes" };
+        Err(format!("on {place}, {}.{advice}", Vec::from_iter(lacks).join(", or ")))
     }
-    let place = if let [only] = targets { only } else { "the other nodes" };
-    Err(format!("on {place}, {}.", Vec::from_iter(lacks).join(", or ")))
 }
 
+/// Proxmox's preconditions name only some of a VM's ties, and none of a container's.
 fn tied_to_host(member: &Member, config: &Value, preconditions: &Value) -> Option<String> {
+    let keys = || config.as_object().into_iter().flatten().map(|(key, _)| key.as_str());
     let mut devices = texts(&preconditions["local_resources"]);
     if member.is_running {
         let is_portable = |key: &&str| preconditions["mapped-resource-info"][*key].flag("live-migration");
         devices.extend(texts(&preconditions["mapped-resources"]).into_iter().filter(|key| !is_portable(key)));
     }
+    devices.extend(keys().filter(|key| stem(key) == "dev"));
     if !devices.is_empty() {
         return Some(format!("it uses devices of its node ({}).", devices.join(", ")));
     }
-    let mut mounts = config.as_object()?.keys().filter(|key| key.starts_with("mp"));
-    let bound = mounts.find(|key| {
-        let mount = PropertyString::parse(config.text(key));
-        mount.default_value(&["volume"]).is_some_and(|source| source.starts_with('/'))
-            && !mount.get("shared").is_some_and(crate::pve::is_on)
-    })?;
-    Some(format!("{bound} mounts a path of its node."))
+    keys().find_map(|key| {
+        let value = PropertyString::parse(config.text(key));
+        let source = value.default_value(&["file", "volume", "source"]).filter(|_| !is_marked_shared(&value));
+        let is_path = source.is_some_and(|source| source.starts_with('/'));
+        let tie = match stem(key) {
+            "rootfs" | "mp" if is_path => "mounts a path of its node",
+            "ide" | "sata" | "scsi" | "virtio" | "efidisk" | "tpmstate" | "unused"
+                if is_path || source == Some("cdrom") =>
+            {
+                "is a device or file of its node"
+            }
+            "rng" if source == Some("/dev/hwrng") => "is a device of its node",
+            "args" if config.text(key).contains('/') => "names a path of its node",
+            "lxc" if config[key].as_array().into_iter().flatten().any(reaches_the_host) => {
+                "has raw settings that give it devices, paths or interfaces of its node"
+            }
+            _ => return None,
+        };
+        Some(format!("{key} {tie}."))
+    })
 }
 
-fn moves_live(member: &Member) -> bool {
-    member.is_running && member.guest.kind == GuestKind::Qemu
+/// For a `[key, value]` of a container's raw LXC settings. Every node has the devices that only the kernel provides.
+fn reaches_the_host(setting: &Value) -> bool {
+    let (key, value) = (setting[0].as_str().unwrap_or_default(), setting[1].as_str().unwrap_or_default());
+    let source = value.split_whitespace().next().unwrap_or_default();
+    let is_everywhere = ["/dev/net", "/dev/net/tun", "/dev/fuse", "/dev/kmsg"].contains(&source);
+    (key == "lxc.mount.entry" && source.starts_with('/') && !is_everywhere)
+        || (key.starts_with("lxc.net.") && value == "phys")
+        || key.starts_with("lxc.hook.")
+}
+
+fn stem(key: &str) -> &str {
+    key.trim_end_matches(|c: char| c.is_ascii_digit())
+}
+
+/// The operator's word that every node has it.
+fn is_marked_shared(options: &PropertyString) -> bool {
+    options.get("shared").is_some_and(is_on)
 }
 
 /// For a volume on a storage that is not shared.
@@ -127,7 +157,7 @@ fn unmovable(member: &Member, volume: &AttachedVolume, copies_disks: bool) -> Op
     if parents.split([':', '/']).skip(1).any(|name| name.starts_with("base")) {
         return Some(format!("it is a linked clone on the local storage {id}."));
     }
-    (moves_live(member) && !copies_disks)
+    (member.moves_live() && !copies_disks)
         .then(|| format!("it runs from the local storage {id}, and `with_local_disks` is false."))
 }
 
@@ -145,7 +175,7 @@ fn held_by_snapshots(
         ["zfspool", "btrfs"].contains(&storage.text("plugintype")) || volume.volid.ends_with(".qcow2");
     let when = match is_portable {
         false => "",
-        true if moves_live(member) && !is_replicated => " while it runs",
+        true if member.moves_live() && !is_replicated => " while it runs",
         true => return None,
     };
     let id = volume.volid.storage();

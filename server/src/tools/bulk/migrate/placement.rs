@@ -2,10 +2,13 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
-use super::{BulkAction, Member};
+use super::{BulkAction, bundles::Bundle};
 use crate::{
     engine::Node,
-    tools::common::{in_units, prelude::*},
+    tools::{
+        common::{in_units, prelude::*},
+        ha::rules::why_unusable,
+    },
 };
 
 const GIB: i64 = 1 << 30;
@@ -27,12 +30,8 @@ struct Room {
 }
 
 /// Running guests choose first, and of those the largest.
-pub fn precedence(member: &Member) -> impl Ord + use<> {
-    (Reverse((member.is_running, memory(member))), member.guest.vmid)
-}
-
-fn memory(member: &Member) -> i64 {
-    member.row.integer("maxmem").unwrap_or(0)
+pub fn precedence(bundle: &Bundle) -> impl Ord + use<> {
+    Reverse((bundle.memory(true), bundle.memory(false)))
 }
 
 impl Targets {
@@ -51,12 +50,16 @@ impl Targets {
             (node.name.clone(), Room { free, promised: 0, is_used: false })
         };
         let rooms: BTreeMap<_, _> =
-            nodes.iter().filter(is_wanted).filter(|node| node.online).map(room).collect();
+            nodes.iter().filter(is_wanted).filter(|node| why_unusable(node).is_none()).map(room).collect();
         match &args.target {
             Some(target) if rooms.is_empty() => {
-                Err(Error::blocked(format!("`target`: no node {target} is online.")))
+                let reason = nodes.iter().find(|node| is_wanted(node) && node.online).and_then(why_unusable);
+                let reason = reason.unwrap_or_else(|| format!("no node {target} is online."));
+                Err(Error::blocked(format!("`target`: {reason}")))
             }
-            None if rooms.is_empty() => Err(Error::blocked("No other node is online to take the guests.")),
+            None if rooms.is_empty() => {
+                Err(Error::blocked("No other node is online, and out of maintenance, to take the guests."))
+            }
             None if rooms.values().all(|room| room.free.is_none()) => Err(Error::blocked(
                 "Without Sys.Audit on /nodes the token cannot see which node has free memory. Pass `target`.",
             )),
@@ -69,11 +72,10 @@ impl Targets {
     }
 
     /// Of the `open` nodes, the one with the most memory left.
-    pub fn place(&mut self, member: &Member, open: &[NodeName]) -> Result<NodeName, String> {
-        let (memory, is_given) = (memory(member), self.is_given);
+    pub fn place(&mut self, bundle: &Bundle, open: &[NodeName]) -> Result<NodeName, String> {
+        let (memory, is_given) = (bundle.memory(true), self.is_given);
         let has_enough_targets = self.rooms.values().filter(|room| room.is_used).count() >= USUAL_TARGETS;
-        let fits =
-            |room: &Room| is_given || !member.is_running || room.free.is_some_and(|free| free >= memory);
+        let fits = |room: &Room| is_given || memory == 0 || room.free.is_some_and(|free| free >= memory);
         let fitting =
             self.rooms.iter_mut().filter(|(name, room)| open.binary_search(name).is_ok() && fits(room));
         let (name, room) = fitting
@@ -84,10 +86,8 @@ impl Targets {
                 format!("no node that could take it has {} of memory left.", in_units(memory as f64))
             })?;
         room.is_used = true;
-        match member.is_running {
-            true => room.free = room.free.map(|free| free - memory),
-            false => room.promised += memory,
-        }
+        room.free = room.free.map(|free| free - memory);
+        room.promised += bundle.memory(false);
         Ok(name.clone())
     }
 

@@ -1,4 +1,6 @@
-//! Following a task to its end.
+//! Following a task to its end, and a guest to the state that was asked for.
+
+pub(super) mod goal;
 
 use std::time::Duration;
 
@@ -11,6 +13,7 @@ use crate::{
     ids::{Upid, Vmid},
     pve::{Row, task_log},
 };
+use goal::Watch;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 /// How much of a log's end is searched for the cause of a failure.
@@ -106,63 +109,51 @@ impl Reader {
         Ok(lines)
     }
 
+    /// A VM's reboot lasts until the VM runs again.
     pub async fn await_task(&self, upid: &Upid, wait: Wait) -> Result<TaskReport> {
-        self.follow(upid, None, wait, std::future::pending()).await
+        let goal = upid.vmid.filter(|_| upid.task_type == "qmreboot").map(|vmid| (vmid, Goal::Running));
+        Poller::new(self, Some(upid), goal.as_ref(), wait).run(std::future::pending()).await
     }
 
-    /// Polls until the task has ended, and after an HA request until the guest has reached `goal`. Errors keep the id.
+    /// Polls until a write's task, if it has one, has ended and the guest has reached `goal`.
     pub(super) async fn follow(
         &self,
-        upid: &Upid,
+        upid: Option<&Upid>,
         goal: Option<&(Vmid, Goal)>,
         wait: Wait,
         stop: impl Future<Output = ()>,
     ) -> Result<TaskReport> {
-        let mut poller = Poller {
-            reader: self,
-            upid,
-            wait,
-            began: Instant::now(),
-            report: TaskReport::default(),
-            trouble: None,
-        };
-        let deadline = poller.began + wait.timeout;
-        let ended = tokio::select! {
-            ended = poller.until_done(goal.filter(|_| upid.is_ha_request())) => ended,
-            () = sleep_until(deadline) => poller.trouble.take().map_or(Ok(()), Err),
-            () = stop => Ok(()),
-        };
-        ended.map_err(|error| {
-            error.adding(format!("The task {upid} may still be running.")).with("upid", upid)
-        })?;
-        self.fail_if_task_failed(upid, poller.report).await
+        Poller::new(self, upid, goal, wait).run(stop).await.map_err(after_a_write)
     }
 
-    async fn fail_if_task_failed(&self, upid: &Upid, mut report: TaskReport) -> Result<TaskReport> {
-        let exit_status = report.status.text("exitstatus").to_owned();
-        if !report.done || exit_status == "OK" {
-            return Ok(report);
-        }
+    async fn task_failure(&self, upid: &Upid, exit_status: &str) -> Error {
         let log = self.or_warn("The task's log", self.task_log_text(upid).await).unwrap_or_default();
-        if task_log::is_success(&exit_status) {
-            report.warning_lines = task_log::warnings(&log);
-            return Ok(report);
-        }
         let causes = task_log::causes(&log);
         let mut error =
             Error::new(Kind::TaskFailed, format!("The {} task failed: {exit_status}", upid.task_type));
-        if let Some(cause) = task_log::main_cause(&causes, &exit_status) {
+        if let Some(cause) = task_log::main_cause(&causes, exit_status) {
             error = error.adding(format!("Its log says: {cause}"));
         }
-        let keys = report.in_full(upid);
-        let keys = keys.as_object().into_iter().flatten();
-        Err(keys.fold(error, |error, (key, value)| error.with(key, value)).with("log", causes))
+        error.with("log", causes)
     }
+}
+
+/// `Unreachable` promises that no write arrived, so it cannot be the error of a call in which one did.
+pub(super) fn after_a_write(mut error: Error) -> Error {
+    if error.kind == Kind::Unreachable {
+        error.kind = Kind::OutcomeUnknown;
+        error.message.insert_str(
+            0,
+            "A write of this call did reach Proxmox, so check before repeating it. After that: ",
+        );
+    }
+    error
 }
 
 struct Poller<'a> {
     reader: &'a Reader,
-    upid: &'a Upid,
+    upid: Option<&'a Upid>,
+    watch: Option<Watch<'a>>,
     wait: Wait,
     began: Instant,
     report: TaskReport,
@@ -170,12 +161,64 @@ struct Poller<'a> {
     trouble: Option<Error>,
 }
 
-impl Poller<'_> {
-    async fn until_done(&mut self, goal: Option<&(Vmid, Goal)>) -> Result<()> {
+impl<'a> Poller<'a> {
+    fn new(reader: &'a Reader, upid: Option<&'a Upid>, goal: Option<&'a (Vmid, Goal)>, wait: Wait) -> Self {
+        let watch = goal.and_then(|goal| Watch::after(reader, upid, goal));
+        Self {
+            reader,
+            upid,
+            watch,
+            wait,
+            began: Instant::now(),
+            report: TaskReport::default(),
+            trouble: None,
+        }
+    }
+
+    /// Errors keep the task's id.
+    async fn run(mut self, stop: impl Future<Output = ()>) -> Result<TaskReport> {
+        let deadline = self.began + self.wait.timeout;
+        let ended = tokio::select! {
+            ended = self.until_done() => ended,
+            () = sleep_until(deadline) => self.trouble.take().map_or(Ok(()), Err),
+            () = stop => Ok(()),
+        };
+        let has_stopped = self.report.status["status"] == "stopped";
+        if let Some(watch) = self.watch.as_ref().filter(|_| ended.is_ok() && has_stopped && !self.report.done)
+        {
+            self.reader.warn(watch.not_yet());
+        }
+        let Some(upid) = self.upid else { return ended.map(|()| self.report) };
+        let exit_status = self.report.status.text("exitstatus").to_owned();
+        let error = match ended {
+            Err(error) if error.kind == Kind::TaskFailed => error,
+            Err(error) if has_stopped => return Err(error.with("upid", upid)),
+            Err(error) => {
+                return Err(error
+                    .adding(format!("The task {upid} may still be running."))
+                    .with("upid", upid));
+            }
+            Ok(()) if !self.report.done || exit_status == "OK" => return Ok(self.report),
+            Ok(()) if task_log::is_success(&exit_status) => {
+                let log = self.reader.or_warn("The task's log", self.reader.task_log_text(upid).await);
+                return Ok(TaskReport {
+                    warning_lines: task_log::warnings(&log.unwrap_or_default()),
+                    ..self.report
+                });
+            }
+            Ok(()) => self.reader.task_failure(upid, &exit_status).await,
+        };
+        let mut keys = TaskReport { done: true, ..self.report }.in_full(upid);
+        // Also when the task itself ended well, and what it asked for failed.
+        keys["task"]["ok"] = false.into();
+        Err(keys.as_object().into_iter().flatten().fold(error, |error, (key, value)| error.with(key, value)))
+    }
+
+    async fn until_done(&mut self) -> Result<()> {
         let mut pause = FIRST_PAUSE;
         loop {
             self.report.polls += 1;
-            self.trouble = match self.poll(goal).await {
+            self.trouble = match self.poll().await {
                 Ok(true) => break,
                 Ok(false) => None,
                 // The cluster has no such node, so polling again cannot help.
@@ -188,8 +231,9 @@ impl Poller<'_> {
                 }
                 Err(error) => return Err(error),
             };
-            let (task, seconds) = (&self.upid.task_type, self.began.elapsed().as_secs());
-            self.reader.report_progress(format!("{task} on {}: {seconds} s", self.upid.node));
+            let subject =
+                self.upid.map_or("HA".to_owned(), |upid| format!("{} on {}", upid.task_type, upid.node));
+            self.reader.report_progress(format!("{subject}: {} s", self.began.elapsed().as_secs()));
             sleep(pause).await;
             pause = pause.mul_f32(1.5).min(self.wait.longest_pause);
         }
@@ -197,32 +241,24 @@ impl Poller<'_> {
         Ok(())
     }
 
-    async fn poll(&mut self, goal: Option<&(Vmid, Goal)>) -> Result<bool> {
+    async fn poll(&mut self) -> Result<bool> {
         if self.report.status["status"] != "stopped" {
-            self.report.status = self.reader.task_status(self.upid).await?;
+            self.report.status = match self.upid {
+                Some(upid) => self.reader.task_status(upid).await?,
+                // A request without a task counts as a task that has ended well just now.
+                None => {
+                    json!({ "status": "stopped", "exitstatus": "OK", "starttime": self.reader.now().await? })
+                }
+            };
         }
-        let has_stopped = self.report.status["status"] == "stopped";
-        match goal {
-            Some((vmid, goal))
-                if has_stopped && task_log::is_success(self.report.status.text("exitstatus")) =>
+        let status = &self.report.status;
+        match &mut self.watch {
+            Some(watch)
+                if status["status"] == "stopped" && task_log::is_success(status.text("exitstatus")) =>
             {
-                self.has_reached(*vmid, goal).await
+                watch.has_reached_goal(status).await
             }
-            _ => Ok(has_stopped),
+            _ => Ok(status["status"] == "stopped"),
         }
-    }
-
-    async fn has_reached(&self, vmid: Vmid, goal: &Goal) -> Result<bool> {
-        let (guest, status) = self.reader.guest(vmid).await?;
-        let has_reached = match goal {
-            Goal::Running => status["status"] == "running",
-            Goal::Stopped => status["status"] == "stopped",
-            Goal::OnNode(node) => guest.node == *node && status["lock"] != "migrate",
-        };
-        if !has_reached && status["ha"]["state"] == "error" {
-            let message = format!("The HA manager has given up on {guest}. proxmox_ha_status has its state.");
-            return Err(Error::new(Kind::TaskFailed, message).with("task", self.report.summary()));
-        }
-        Ok(has_reached)
     }
 }

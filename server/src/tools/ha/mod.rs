@@ -1,10 +1,18 @@
 //! High availability.
 
+pub mod rules;
+
+use std::time::Duration;
+
 use super::{
     common::{Comment, prelude::*},
     power,
 };
-use crate::{engine::Target, ids::text_id};
+use crate::{
+    engine::{Target, Wait},
+    ids::text_id,
+    pve::ha,
+};
 
 text_id!(ServiceId, about: "vm:100, ct:200 or a VMID.",
     expected: "an HA resource id, such as vm:100 or ct:200",
@@ -37,6 +45,9 @@ impl Query for HaStatus {
         if entries.iter().any(|row| row["type"] == "quorum" && !row.flag("quorate")) {
             pve.warn("The cluster has no quorum, so HA cannot act.");
         }
+        if entries.iter().any(|row| row.text("armed-state").starts_with("disarm")) {
+            pve.warn("HA is disarmed: it restarts, moves and recovers no guest.");
+        }
         Ok(listing("entries", entries))
     }
 }
@@ -67,10 +78,10 @@ impl Query for ListHaRules {
     const LISTS: &[&str] = &["rules"];
 
     async fn answer(self, pve: &Reader) -> Result<Value> {
-        if !super::common::is_before_pve_9(pve).await? {
-            return Ok(listing("rules", pve.rows(api!["cluster", "ha", "rules"], &["rule"]).await?));
+        if !pve.is_before_pve_9().await? {
+            return Ok(listing("rules", rules::read_rules(pve).await?));
         }
-        let groups = pve.rows(api!["cluster", "ha", "groups"], &["group"]).await?;
+        let groups = rules::read_groups(pve).await?;
         Ok(merged(
             listing("rules", groups),
             json!({ "note": "PVE 8 has no HA rules. These are its HA groups." }),
@@ -97,6 +108,12 @@ pub struct AddHaResource {
     comment: Option<Comment>,
     max_restart: Option<u32>,
     max_relocate: Option<u32>,
+    /// Await the guest's start or shutdown.
+    #[serde(default)]
+    wait: bool,
+    /// Seconds, default 120.
+    #[schemars(range(min = 1, max = 3600))]
+    wait_timeout: Option<u64>,
 }
 
 impl Change for AddHaResource {
@@ -107,7 +124,7 @@ impl Change for AddHaResource {
 
     async fn plan(self, pve: &Reader) -> Result<Plan> {
         let (guest, status) = pve.guest(self.sid.vmid()?).await?;
-        let sid = format!("{}:{}", guest.kind.pick("vm", "ct"), guest.vmid);
+        let sid = ha::service_id(&guest);
         if !self.sid.means(&sid) {
             return Err(Error::input(format!(
                 "`sid`: {} is a {}, so its id is {sid}.",
@@ -139,13 +156,18 @@ impl Change for AddHaResource {
             .flag("template")
             .then(|| Error::blocked(format!("{guest} is a template, which cannot run.")));
         let reply = json!({ "sid": sid, "state": self.state, "added": true });
-        Ok(Plan::new([step.touching([Target::Guest(guest.vmid)])], reply)
+        let plan = Plan::replying([step.touching([Target::Guest(guest.vmid)])], |outputs| {
+            let awaited = outputs.iter().find_map(|output| output.task.as_ref());
+            Ok(merged(reply, awaited.map_or(json!({}), |report| json!({ "done": report.done }))))
+        });
+        Ok(plan
+            .waiting(self.wait.then(|| Wait::up_to(Duration::from_secs(self.wait_timeout.unwrap_or(120)))))
             .blocked_by(template)
             .likely_failure(status["ha"].flag("managed").then(|| format!("HA already manages {guest}."))))
     }
 }
 
-/// Takes a guest out of HA and its rules. It keeps running.
+/// Takes a guest out of HA and its rules; a rule left empty is deleted. The guest keeps running.
 #[derive(Deserialize, JsonSchema)]
 pub struct DeleteHaResource {
     sid: ServiceId,
@@ -158,12 +180,16 @@ impl Change for DeleteHaResource {
     const EXAMPLE: &str = r#"{"sid": "vm:103"}"#;
 
     /// The guest is not looked up: its entry may have outlived it, or its node may be down.
-    async fn plan(self, _: &Reader) -> Result<Plan> {
-        let step = Step::delete(
-            api!["cluster", "ha", "resources", self.sid],
-            format!("Take {} out of HA", self.sid),
-        )
-        .touching([Target::Guest(self.sid.vmid()?)]);
-        Ok(Plan::new([step], json!({ "sid": self.sid, "deleted": true })))
+    async fn plan(self, pve: &Reader) -> Result<Plan> {
+        let (vmid, mut words) = (self.sid.vmid()?, format!("Take {} out of HA", self.sid));
+        let mut reply = json!({ "sid": self.sid, "deleted": true });
+        let emptied = rules::rules_only_of(pve, vmid).await;
+        if !emptied.is_empty() {
+            words =
+                format!("{words}, and delete the HA rules that have no other member: {}", emptied.join(", "));
+            reply["deleted_rules"] = emptied.into();
+        }
+        let step = Step::delete(api!["cluster", "ha", "resources", self.sid], words);
+        Ok(Plan::new([step.touching([Target::Guest(vmid)])], reply))
     }
 }

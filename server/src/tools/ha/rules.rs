@@ -1,0 +1,115 @@
+//! Where HA's rules (PVE 9) and groups (PVE 8) want a guest.
+
+use std::collections::BTreeMap;
+
+use crate::{
+    engine::Node,
+    pve::{ha, split_list},
+    tools::common::prelude::*,
+};
+
+/// The priority of a node that a rule or group does not list, unless it is strict.
+const UNLISTED: i64 = -1;
+
+pub async fn read_rules(pve: &Reader) -> Result<Vec<Value>> {
+    pve.rows(api!["cluster", "ha", "rules"], &["rule"]).await
+}
+
+pub async fn read_groups(pve: &Reader) -> Result<Vec<Value>> {
+    pve.rows(api!["cluster", "ha", "groups"], &["group"]).await
+}
+
+fn members(rule: &Value) -> impl Iterator<Item = Vmid> {
+    split_list(rule.text("resources")).filter_map(ha::vmid_of)
+}
+
+/// The rules that Proxmox deletes along with this guest's HA resource, because it is their only member.
+pub async fn rules_only_of(pve: &Reader, vmid: Vmid) -> Vec<String> {
+    let read = async { if pve.is_before_pve_9().await? { Ok(Vec::new()) } else { read_rules(pve).await } };
+    let rules = pve.or_warn("The HA rules, of which one may go with it,", read.await).unwrap_or_default();
+    let only_its = rules.iter().filter(|rule| members(rule).eq([vmid]));
+    only_its.map(|rule| rule.text("rule").to_owned()).collect()
+}
+
+/// Why the HA manager places no guest on this node, if it does not.
+pub fn why_unusable(node: &Node) -> Option<String> {
+    match node.row.text("hastate") {
+        "maintenance" => Some(format!("Node {} is in maintenance mode.", node.name)),
+        _ if !node.online => Some(format!("Node {} is offline.", node.name)),
+        "" | "online" => None,
+        other => Some(format!("The HA manager has node {} in the state {other}.", node.name)),
+    }
+}
+
+#[derive(Default)]
+pub struct NodePreferences {
+    by_guest: BTreeMap<Vmid, Preference>,
+    usable_nodes: Vec<NodeName>,
+}
+
+struct Preference {
+    /// Such as `rule near-the-radio`.
+    source: String,
+    priorities: BTreeMap<String, i64>,
+    is_strict: bool,
+    has_failback: bool,
+}
+
+impl NodePreferences {
+    pub async fn read(pve: &Reader, nodes: &[Node]) -> Result<Self> {
+        let (has_groups, resources) =
+            tokio::try_join!(pve.is_before_pve_9(), pve.rows(api!["cluster", "ha", "resources"], &[]))?;
+        let mut sources = if has_groups { read_groups(pve).await? } else { read_rules(pve).await? };
+        // The manager ignores a rule that is in conflict with another.
+        sources.retain(|source| {
+            source.get("nodes").is_some() && !source.flag("disable") && source.get("errors").is_none()
+        });
+        let preference = |resource: &Value| {
+            let vmid = ha::vmid_of(resource.text("sid"))?;
+            let source = sources.iter().find(|source| match has_groups {
+                true => source["group"] == resource["group"],
+                false => members(source).any(|member| member == vmid),
+            })?;
+            let noun = if has_groups { "group" } else { "rule" };
+            let nodes =
+                split_list(source.text("nodes")).map(|node| node.split_once(':').unwrap_or((node, "0")));
+            let preference = Preference {
+                source: format!("{noun} {}", source.text(noun)),
+                priorities: nodes
+                    .map(|(node, priority)| (node.into(), priority.parse().unwrap_or(0)))
+                    .collect(),
+                is_strict: source.flag("strict") || source.flag("restricted"),
+                has_failback: !source.flag("nofailback")
+                    && (resource.get("failback").is_none() || resource.flag("failback")),
+            };
+            Some((vmid, preference))
+        };
+        let usable = nodes.iter().filter(|node| why_unusable(node).is_none());
+        Ok(Self {
+            by_guest: resources.iter().filter_map(preference).collect(),
+            usable_nodes: usable.map(|node| node.name.clone()).collect(),
+        })
+    }
+
+    /// Why HA would not leave this guest on `target` while it is meant to run.
+    pub fn objection(&self, vmid: Vmid, target: &NodeName) -> Option<String> {
+        let Preference { source, priorities, is_strict, has_failback } = self.by_guest.get(&vmid)?;
+        let priority =
+            |node: &NodeName| priorities.get(&**node).copied().or((!is_strict).then_some(UNLISTED));
+        if priority(target).is_none() {
+            let allowed = Vec::from_iter(priorities.keys().map(String::as_str)).join(", ");
+            return Some(format!("the HA {source} allows it only on {allowed}"));
+        }
+        let best = self.usable_nodes.iter().max_by_key(|node| priority(node))?;
+        (*has_failback && priority(best) > priority(target))
+            .then(|| format!("HA would move it straight to {best}, which the {source} prefers (failback)"))
+    }
+}
+
+/// How to get HA's guests off a node against their rules. No API call does it.
+pub fn maintenance_advice(node: &NodeName) -> String {
+    format!(
+        "To empty {node} of HA guests, put it in maintenance mode: run `ha-manager crm-command node-maintenance \
+         enable {node}` on a node."
+    )
+}
