@@ -69,6 +69,8 @@ pub(crate) enum Cause {
     CephAbsent,
     /// `PROXMOX_PROTECT` may cover the guest, but the token cannot tell.
     ProtectionUnknown,
+    /// A plan, or one guest's part of it, was given up before its first write.
+    NotBegun,
 }
 
 impl Kind {

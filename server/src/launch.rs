@@ -115,14 +115,7 @@ impl Options {
     pub async fn environment(&self) -> Result<Environment, ConfigError> {
         let vars = self.vars();
         config::check_names(config::Vars(&vars))?;
-        let logger = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false);
-        let logger = logger.with_max_level(tracing::Level::DEBUG).finish();
-        let ours =
-            tracing_subscriber::filter::Targets::new().with_target("proxmox_mcp", config::log_level(&vars)?);
-        // Only our own events: at its lower levels the MCP library logs whole calls, passwords and all.
-        let _ = tracing::subscriber::set_global_default(tracing_subscriber::layer::SubscriberExt::with(
-            logger, ours,
-        ));
+        crate::log::start(config::log_level(&vars)?);
         #[cfg(feature = "demo")]
         if let Some(cluster) = &self.demo {
             let demo = crate::demo::Demo::start(cluster).await?;
@@ -145,6 +138,7 @@ pub fn block_on(work: impl Future<Output = ExitCode>) -> ExitCode {
             let code = runtime.block_on(work);
             // A thread may still be blocked on stdin, and nothing can wake it.
             runtime.shutdown_background();
+            crate::log::flush();
             code
         }
         Err(cause) => {

@@ -12,6 +12,7 @@ pub mod engine;
 pub mod error;
 pub mod ids;
 pub mod launch;
+mod log;
 pub mod mcp;
 mod outline;
 pub mod pve;

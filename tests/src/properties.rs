@@ -187,12 +187,113 @@ fn describes(step: &Value, write: &Request) -> bool {
         shown.flat_map(|(name, value)| crate::strings_in(value).into_iter().map(move |text| (name, text)));
     let shown: Vec<_> = shown.collect();
     let is_shown = |(name, value): &(String, String)| {
-        shown.iter().any(|(shown_name, text)| *shown_name == name && (text == value || text.contains("***")))
+        shown.iter().any(|(shown_name, text)| *shown_name == name && is_shown_as_sent(name, text, value))
     };
     step["method"] == write.method
         && step["path"] == write.path
         && shown.len() == write.params.len()
         && write.params.iter().all(is_shown)
+}
+
+/// The parameters in which Proxmox takes a secret. Written apart from the server's own lists.
+const SECRET_PARAMS: [&str; 17] = [
+    "cipassword",
+    "client-key",
+    "confirmation-password",
+    "data",
+    "eab-hmac-key",
+    "encryption-key",
+    "header",
+    "key",
+    "keyring",
+    "keys",
+    "otel-headers",
+    "otp",
+    "password",
+    "secret",
+    "target-endpoint",
+    "tfa",
+    "token",
+];
+
+/// Property 10, for one parameter: stars stand for a declared secret or a URL's password, and for nothing else.
+fn is_shown_as_sent(name: &str, shown: &str, sent: &str) -> bool {
+    match shown.split_once("***") {
+        _ if shown == sent => true,
+        Some(("", "")) => name.contains("password") || SECRET_PARAMS.contains(&name),
+        Some((before, after)) => {
+            let is_in_place =
+                before.ends_with(':') && after.starts_with('@') || before.ends_with("password=");
+            is_in_place && sent.starts_with(before) && sent.ends_with(after)
+        }
+        // The one value that a plan cannot know, since it rests on an earlier step.
+        None => name == "digest" && shown == "(read just before this step)",
+    }
+}
+
+/// Property 10, for the call's command and each request that it sent. `question` is the text that a person read.
+pub fn question_showed_what_was_sent(call: &Call, question: &str, real: &Outcome) -> Result<()> {
+    // The question escapes what cannot be seen, so only plain text can be looked for as it is.
+    let is_plain =
+        |text: &&str| text.chars().all(|c| c == ' ' || c.is_ascii_graphic() && !"\"\\".contains(c));
+    let writes = real.writes().into_iter().filter(|write| !write.path.contains("/agent/"));
+    let params = writes.flat_map(|write| &write.params).filter(|(name, _)| {
+        !(SECRET_PARAMS.contains(&&**name)
+            || name.contains("password")
+            || ["digest", "url", "options", "http_proxy"].contains(&&**name))
+    });
+    let command = call.args["command"].as_str().filter(|_| !real.journal.effects.is_empty());
+    for text in params.map(|(_, value)| value.as_str()).chain(command).filter(is_plain) {
+        ensure!(question.contains(text), "property 10: the question lacks {text:?}:\n{question}");
+    }
+    Ok(())
+}
+
+/// Property 10, for an audit record: each request that was sent is among its steps, and no value is another. It may
+/// keep less than a preview shows: a length, or stars inside a URL, `env` or `options`.
+pub fn record_showed_what_was_sent(call: &Call, record: &Value, real: &Outcome) -> Result<()> {
+    let steps = flattened(&record["steps"]);
+    for write in real
+        .writes()
+        .into_iter()
+        .filter(|write| !write.path.contains("/agent/") && !write.path.ends_with("/vncproxy"))
+    {
+        let is_kept = |step: &&Value| {
+            let has = |(name, value): &(String, String)| {
+                crate::strings_in(&step["params"][name]).iter().any(|text| {
+                    is_shown_as_sent(name, text, value)
+                        || *text == format!("[{} bytes]", value.len())
+                        || (name.ends_with("url") || ["env", "options", "http_proxy"].contains(&&**name))
+                })
+            };
+            step["method"] == write.method && step["path"] == write.path && write.params.iter().all(has)
+        };
+        ensure!(steps.iter().any(is_kept), "property 10: {write} is not in {record}");
+    }
+    if let Some(command) = call.args["command"].as_str().filter(|_| !real.journal.effects.is_empty()) {
+        ensure!(
+            steps.iter().any(|step| step["arguments"][0] == command),
+            "property 10: {record} lacks the command"
+        );
+    }
+    Ok(())
+}
+
+/// Property 11's second half: the outcome names every task that the call started and heard of.
+pub fn outcome_names_every_task(record: &Value, real: &Outcome) -> Result<()> {
+    let polled = real
+        .journal
+        .requests
+        .iter()
+        .filter_map(|request| request.path.split('/').find(|part| part.starts_with("UPID:")));
+    let named = crate::strings_in(&record["tasks"]);
+    let is_ours = |upid: &&str| upid.contains('!') && !record["arguments"].to_string().contains(upid);
+    let started =
+        polled.chain(real.body["upid"].as_str()).filter(|_| !real.writes().is_empty()).filter(is_ours);
+    for upid in started.filter(|upid| real.says(upid)) {
+        ensure!(named.contains(&upid), "property 11: {upid} is not in {record}");
+    }
+    Ok(())
 }
 
 /// Whether an item of a step's `guests` takes in this guest.

@@ -1,24 +1,20 @@
 //! Carrying out a plan: the only code that writes.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use futures::{
-    FutureExt,
-    future::{BoxFuture, join_all},
-};
+use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use serde_json::{Value, json};
-use tokio::sync::Semaphore;
 
 use super::{
     Endpoint, Output, Plan, Reader, Step, Wait,
     audit::AuditTrail,
-    cluster::http::Method,
+    cluster::{Cancellation, http::Method},
     gate::WritePermit,
-    plan::{Action, TaskSource},
+    plan::{Action, FreshDigest, TaskSource},
     wait::after_a_write,
 };
 use crate::{
-    error::{Error, Kind, Result, quoted},
+    error::{Cause, Error, Kind, Result, quoted},
     ids::Upid,
     pve::Row,
 };
@@ -35,13 +31,16 @@ pub(super) async fn run(
     starts_task: bool,
     trail: AuditTrail,
 ) -> Result<Value> {
-    let tracker = reader.engine.work_in_flight.clone();
+    let (tracker, cancellation) =
+        (reader.engine.work_in_flight.clone(), reader.engine.cancellation(&reader.caller));
     let applying = tracker.spawn(async move {
-        let _turn = if plan.takes_turn { Some(reader.engine.cluster.turn.lock().await) } else { None };
-        trail.record_intent().await?;
+        let engine = &reader.engine;
+        let _turn =
+            if plan.takes_turn { Some(cancellation.queue(engine.cluster.turn.lock()).await?) } else { None };
+        trail.record_intent(&cancellation).await?;
         let applier = Applier { reader: &reader, permit: &permit, trail: &trail };
-        let last = Awaiting { wait: plan.wait.or(wait), is_needed: false, ends_on_cancel: true };
-        let outputs = applier.sequence(&plan.steps, last).await;
+        let last = Awaiting { wait: plan.wait.or(wait), is_needed: false };
+        let outputs = applier.sequence(&plan.steps, last, &cancellation).await;
         drop(plan.free_vmid);
         let outputs = outputs.map_err(|error| plan.likely_failures.iter().fold(error, Error::adding));
         let result = async {
@@ -89,9 +88,8 @@ fn task_keys(outputs: &[Output]) -> Vec<(&'static str, Value)> {
 #[derive(Clone, Copy)]
 struct Awaiting {
     wait: Option<Wait>,
-    /// Another step rests on it.
+    /// Another step rests on it, so the wait goes on when the call is cancelled.
     is_needed: bool,
-    ends_on_cancel: bool,
 }
 
 struct Applier<'a> {
@@ -101,16 +99,23 @@ struct Applier<'a> {
 }
 
 impl Applier<'_> {
-    fn sequence<'a>(&'a self, steps: &'a [Step], last: Awaiting) -> BoxFuture<'a, Result<Vec<Output>>> {
-        let needed =
-            Awaiting { wait: Some(Wait::up_to(STEP_BEFORE_LAST)), is_needed: true, ends_on_cancel: false };
+    /// Only the first write can be cancelled: a guest is never left halfway.
+    fn sequence<'a>(
+        &'a self,
+        steps: &'a [Step],
+        last: Awaiting,
+        cancellation: &'a Cancellation,
+    ) -> BoxFuture<'a, Result<Vec<Output>>> {
+        let needed = Awaiting { wait: Some(Wait::up_to(STEP_BEFORE_LAST)), is_needed: true };
         let last_write = steps.iter().rposition(|step| !step.is_observation());
         async move {
-            let mut outputs: Vec<Output> = Vec::new();
+            let (mut outputs, never) = (Vec::new(), Cancellation::default());
             for (index, step) in steps.iter().enumerate() {
-                match self.step(step, if Some(index) == last_write { last } else { needed }).await {
+                let awaiting = if Some(index) == last_write { last } else { needed };
+                let has_begun = steps[..index].iter().any(|step| !step.is_observation());
+                match self.step(step, awaiting, if has_begun { &never } else { cancellation }).await {
                     Ok(output) => outputs.push(output),
-                    Err(error) if outputs.is_empty() => return Err(error),
+                    Err(error) if !has_begun => return Err(error),
                     Err(error) => return Err(after(error, &steps[..index], &outputs)),
                 }
             }
@@ -119,32 +124,69 @@ impl Applier<'_> {
         .boxed()
     }
 
-    async fn step(&self, step: &Step, awaiting: Awaiting) -> Result<Output> {
+    async fn step(&self, step: &Step, awaiting: Awaiting, cancellation: &Cancellation) -> Result<Output> {
         match &step.action {
             Action::Write { method, endpoint, task } => {
-                self.write(step, method, endpoint, task, awaiting).await
+                self.until_exit(self.write(step, method, endpoint, task, awaiting, cancellation)).await
             }
             Action::Command(command) => {
-                let finished = command.run(self.reader, self.permit).await?;
+                let finished = self.until_exit(command.run(self.reader, self.permit, cancellation)).await?;
                 Ok(Output { finished: Some(finished), ..Output::default() })
             }
             Action::Observe(endpoint) => {
-                let data = self
-                    .reader
-                    .or_warn("The state after the change", self.reader.get(endpoint.clone()).await);
+                let read = self.until_exit(self.reader.get(endpoint.clone())).await;
+                let data = self.reader.or_warn("The state after the change", read);
                 Ok(Output { data: data.unwrap_or_default(), ..Output::default() })
             }
-            Action::Group { branches, at_once } => {
-                // Were the waits to end on cancellation, all remaining branches would start at once.
-                let awaiting = Awaiting { ends_on_cancel: false, ..awaiting };
-                let turns = Semaphore::new((*at_once).max(1));
-                let runs = branches.iter().map(|branch| async {
-                    let _turn = turns.acquire().await;
-                    self.sequence(branch, awaiting).await
-                });
-                Ok(Output { branches: join_all(runs).await, ..Output::default() })
-            }
+            Action::Group { branches, at_once } => Ok(Output {
+                branches: self.group(branches, *at_once, awaiting, cancellation).await,
+                ..Output::default()
+            }),
         }
+    }
+
+    /// Gives up at the last moment of a shutdown, so that the audit log still gets the call's outcome.
+    async fn until_exit<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        self.reader.engine.exiting.run_until_cancelled(work).await.unwrap_or_else(|| {
+            Err(Error::new(
+                Kind::OutcomeUnknown,
+                "The server had to exit before this step ended. It may still go on.",
+            ))
+        })
+    }
+
+    /// A branch whose task outlasts its wait keeps its place, so that never more than `at_once` are under way.
+    async fn group(
+        &self,
+        branches: &[Vec<Step>],
+        at_once: usize,
+        awaiting: Awaiting,
+        cancellation: &Cancellation,
+    ) -> Vec<Result<Vec<Output>>> {
+        let (mut places, mut waiting) = (at_once.max(1), branches.iter().enumerate());
+        let (mut under_way, mut results) = (FuturesUnordered::new(), BTreeMap::new());
+        let begin = |(index, branch)| {
+            self.sequence(branch, awaiting, cancellation).map(move |result| (index, result))
+        };
+        under_way.extend(waiting.by_ref().take(places).map(|(index, branch)| begin((index, &branch[..]))));
+        while let Some((index, result)) = under_way.next().await {
+            if awaiting.wait.is_some() && may_still_run(&result) {
+                places -= 1;
+            } else if !cancellation.is_cancelled() {
+                under_way.extend(waiting.next().map(|(index, branch)| begin((index, &branch[..]))));
+            }
+            results.insert(index, result);
+        }
+        let not_begun = match places == 0 && !cancellation.is_cancelled() {
+            true => Error::blocked(format!(
+                "Not begun, since the tasks of {at_once} others had not ended in time."
+            ))
+            .caused_by(Cause::NotBegun),
+            false => Cancellation::error(),
+        };
+        (0..branches.len())
+            .map(|index| results.remove(&index).unwrap_or_else(|| Err(not_begun.clone())))
+            .collect()
     }
 
     async fn write(
@@ -154,8 +196,13 @@ impl Applier<'_> {
         endpoint: &Endpoint,
         source: &TaskSource,
         awaiting: Awaiting,
+        cancellation: &Cancellation,
     ) -> Result<Output> {
-        let data = self.reader.engine.cluster.api.write(self.permit, method.clone(), endpoint).await?;
+        let mut endpoint = endpoint.clone();
+        if let Some(FreshDigest { read, digest_of }) = &step.fresh_digest {
+            endpoint = endpoint.with("digest", digest_of(&self.reader.get(read.clone()).await?)?);
+        }
+        let data = self.reader.write(self.permit, method.clone(), &endpoint, cancellation).await?;
         let named = data.as_str().and_then(|text| text.parse::<Upid>().ok());
         let upid = match source {
             TaskSource::Reply if named.is_none() => {
@@ -173,11 +220,7 @@ impl Applier<'_> {
         let upid = output.upid.as_ref().inspect(|upid| self.trail.note_task(upid));
         if let Some(wait) = awaiting.wait.filter(|_| upid.is_some() || step.goal.is_some()) {
             let stop = async {
-                if awaiting.ends_on_cancel {
-                    self.reader.abandoned().await
-                } else {
-                    std::future::pending().await
-                }
+                if awaiting.is_needed { std::future::pending().await } else { self.reader.abandoned().await }
             };
             let report = self.reader.follow(upid, step.goal.as_ref(), wait, stop).await?;
             if awaiting.is_needed && !report.done {
@@ -190,6 +233,17 @@ impl Applier<'_> {
             output.task = Some(report);
         }
         Ok(output)
+    }
+}
+
+fn may_still_run(branch: &Result<Vec<Output>>) -> bool {
+    match branch {
+        Ok(outputs) => outputs.iter().flat_map(|output| &output.task).any(|task| !task.done),
+        // An error that names a task, but is not its failure, came from waiting for it.
+        Err(error) => {
+            error.kind == Kind::OutcomeUnknown
+                || (error.kind != Kind::TaskFailed && error.detail("upid").is_some())
+        }
     }
 }
 

@@ -14,11 +14,13 @@ use super::{
 use crate::{
     error::{Error, Result, quoted},
     outline::json_in,
-    pve::split_list,
+    pve::{secrets::length_of, split_list},
 };
 
 const LONGEST_TEXT: usize = 8 << 20;
 const MOST_ITEMS: usize = 20_000;
+const MOST_REFUSED_KEPT: usize = 30;
+const LONGEST_NAME_KEPT: usize = 40;
 
 pub(super) struct Arguments {
     tool: &'static Tool,
@@ -27,17 +29,31 @@ pub(super) struct Arguments {
     pub values: Map<String, Value>,
     /// Judged by the valid ones, so that a missing flag is reported even when something else is wrong too.
     pub need: Need,
+    /// The size of each one that was refused. Its value is not kept, since it may be a secret in the wrong place.
+    pub refused: Map<String, Value>,
     mistakes: Vec<String>,
 }
 
 impl Arguments {
     pub fn read(tool: &'static Tool, mut raw: Map<String, Value>) -> Self {
+        raw.retain(|name, _| !is_added_by_client(name));
         let mut flags = Flags::default();
+        if !tool.is_gated() {
+            // Some models fill in every argument. In a gated call, "" can mean "clear this".
+            raw.retain(|_, value| value != "");
+        }
         if tool.is_gated() {
             flags =
                 Flags { confirm: raw.shift_remove("confirm"), destructive: raw.shift_remove("destructive") };
         }
-        let mut arguments = Self { tool, flags, values: Map::new(), need: tool.least, mistakes: Vec::new() };
+        let mut arguments = Self {
+            tool,
+            flags,
+            values: Map::new(),
+            need: tool.least,
+            refused: Map::new(),
+            mistakes: Vec::new(),
+        };
         arguments.take_by_schema(raw);
         arguments.check_by_type();
         arguments
@@ -50,11 +66,17 @@ impl Arguments {
         let mut unknown = Vec::new();
         for (name, value) in raw {
             match declaration.schema["properties"].get(&name) {
-                None => unknown.push(quoted(&name)),
+                None => {
+                    unknown.push(quoted(&name));
+                    self.refuse(&name, length_of(&value));
+                }
                 Some(_) if value.is_null() => {}
-                Some(property) => match conform(value, property) {
-                    Some(value) => drop(self.values.insert(name, value)),
-                    None => self.mistakes.push(format!("`{name}` must be {}", expectation(property))),
+                Some(property) => match (length_of(&value), conform(value, property)) {
+                    (_, Some(value)) => drop(self.values.insert(name, value)),
+                    (length, None) => {
+                        self.mistakes.push(format!("`{name}` must be {}", expectation(property)));
+                        self.refuse(&name, length);
+                    }
                 },
             }
         }
@@ -80,7 +102,14 @@ impl Arguments {
                 return;
             };
             self.mistakes.push(format!("`{name}`: {}", error.inner()));
-            self.values.shift_remove(&name);
+            let value = self.values.shift_remove(&name).unwrap_or_default();
+            self.refuse(&name, length_of(&value));
+        }
+    }
+
+    fn refuse(&mut self, name: &str, length: Value) {
+        if self.refused.len() < MOST_REFUSED_KEPT {
+            self.refused.insert(name.chars().take(LONGEST_NAME_KEPT).collect(), length);
         }
     }
 
@@ -128,6 +157,11 @@ impl Arguments {
         };
         Page { offset: number("offset").unwrap_or(0), limit: number("limit").unwrap_or(usize::MAX) }
     }
+}
+
+/// Some clients put their own bookkeeping among a call's arguments.
+fn is_added_by_client(name: &str) -> bool {
+    name.starts_with('_') || name == "toolCallId"
 }
 
 /// The value with the property's type, if it can be read as that and lies within its bounds.

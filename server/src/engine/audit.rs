@@ -1,35 +1,48 @@
-//! `PROXMOX_AUDIT_LOG`: JSON Lines about every gated call, with the intent on disk before the first write.
+//! The audit records of one gated call, with the intent on disk before the first write.
 
 use std::sync::{Arc, Mutex, PoisonError};
 
 use serde_json::{Map, Value, json};
 
-use super::{Plan, Tier, Tool, call::Done, mask::Mask, policy::AuditLog};
+use super::{
+    Engine, Plan, Tier, Tool,
+    arguments::Arguments,
+    call::Done,
+    cluster::{Cancellation, Echoes},
+    description::{Audience, StepDescription},
+    mask,
+    policy::AuditLog,
+};
 use crate::{
-    error::{Error, Result},
+    error::{Error, Kind, Result},
     ids::Upid,
+    pve::secrets,
 };
 
 const FORMAT: u32 = 1;
+/// Of a longer argument only the length is kept. The longest command has 120 KiB.
+const LONGEST_ARGUMENT: usize = 128 << 10;
+const LONGEST_ERROR: usize = 4000;
 
 /// What is known of one call so far. Does nothing without a log, or for a tool with no gate.
 #[derive(Clone)]
 pub(super) struct AuditTrail(Option<Arc<Entry>>);
 
 struct Entry {
+    engine: Arc<Engine>,
     log: AuditLog,
-    mask: Mask,
     call: String,
-    tool: &'static str,
-    logged_result: &'static [&'static str],
-    arguments: Value,
+    tool: &'static Tool,
+    arguments: Map<String, Value>,
+    /// What `arguments` leaves out, which an error must not bring back in.
+    left_out: Echoes,
     facts: Mutex<Facts>,
 }
 
 #[derive(Default)]
 struct Facts {
     tier: Option<Tier>,
-    steps: Value,
+    steps: Option<Vec<StepDescription>>,
     tasks: Vec<Upid>,
     is_approved: bool,
     /// The plan's own task writes the closing record.
@@ -37,19 +50,20 @@ struct Facts {
 }
 
 impl AuditTrail {
-    pub fn new(log: Option<&AuditLog>, tool: &Tool, arguments: &Map<String, Value>, mask: &Mask) -> Self {
-        let logged = |(name, value): (&String, &Value)| match tool.unlogged.contains(&name.as_str()) {
-            true => (name.clone(), format!("[{} bytes]", value.as_str().map_or(0, str::len)).into()),
-            false => (name.clone(), value.clone()),
-        };
-        Self(log.filter(|_| tool.is_gated()).map(|log| {
+    pub fn new(engine: &Arc<Engine>, tool: &'static Tool, arguments: &Arguments) -> Self {
+        let unlogged_in =
+            |name: &str, text: &str| match arguments.values.contains_key(name) && !may_hold_secret(name) {
+                true => Vec::new(),
+                false => secrets::unlogged_in(name, text),
+            };
+        Self(engine.policy.audit_log.as_ref().filter(|_| tool.is_gated()).map(|log| {
             Arc::new(Entry {
+                engine: engine.clone(),
                 log: log.clone(),
-                mask: mask.clone(),
                 call: uuid::Uuid::new_v4().to_string(),
-                tool: tool.name,
-                logged_result: tool.logged_result,
-                arguments: arguments.iter().map(logged).collect::<Map<_, _>>().into(),
+                tool,
+                arguments: logged_arguments(tool, arguments),
+                left_out: Echoes::of(&arguments.values, &unlogged_in),
                 facts: Mutex::default(),
             })
         }))
@@ -65,10 +79,7 @@ impl AuditTrail {
 
     pub fn note_plan(&self, plan: &Plan) {
         self.with_facts(|facts| {
-            (facts.steps, facts.is_applied) = (plan.describe(), false);
-            for step in facts.steps.as_array_mut().into_iter().flatten().filter_map(Value::as_object_mut) {
-                step.shift_remove(super::guest::INPUT_KEY);
-            }
+            (facts.steps, facts.is_applied) = (Some(plan.describe(Audience::AuditLog)), false)
         });
     }
 
@@ -80,66 +91,120 @@ impl AuditTrail {
         self.with_facts(|facts| facts.tasks.push(upid.clone()));
     }
 
-    pub async fn record_intent(&self) -> Result<()> {
+    pub async fn record_intent(&self, cancellation: &Cancellation) -> Result<()> {
+        let Some(entry) = &self.0 else { return Ok(()) };
+        let written = async {
+            let file = cancellation.queue(entry.log.lock(entry.engine.cluster.api.timeout())).await??;
+            file.append(entry.record("intent", self.decision(), Value::Null)).await
+        };
+        written.await.map_err(|error| match error.kind {
+            Kind::AuditFailed => error.adding("So the write was not sent."),
+            _ => error,
+        })?;
         self.with_facts(|facts| facts.is_applied = true);
-        self.record("intent", self.permission(), None)
-            .await
-            .map_err(|error| error.adding("So the write was not sent."))
+        Ok(())
     }
 
     pub async fn record_outcome(&self, result: &Result<Value>) -> Result<()> {
-        self.record("outcome", self.permission(), Some(result.as_ref())).await
+        let Some(entry) = &self.0 else { return Ok(()) };
+        entry.append(entry.record("outcome", self.decision(), entry.outcome(result.as_ref()))).await
     }
 
-    /// Records a call that ended before any plan was applied.
+    /// Records a call that ended before any plan was applied. A log that another process has locked does not hold
+    /// the reply up: the record follows when it can.
     pub async fn close_unapplied(&self, result: &Result<Done>) {
-        if self.with_facts(|facts| facts.is_applied) != Some(false) {
+        let Some(entry) = self.0.clone().filter(|_| self.with_facts(|facts| facts.is_applied) == Some(false))
+        else {
             return;
-        }
-        let recorded = match result {
-            Ok(Done::Asks(_)) => self.record("question", "asked", None).await,
-            Ok(Done::Answered(reply)) => self.record("outcome", "allowed", Some(Ok(reply))).await,
-            Err(error) => self.record("outcome", "refused", Some(Err(error))).await,
         };
-        if let Err(error) = recorded {
-            tracing::error!("{error}");
+        let record = match result {
+            Ok(Done::Asks(_)) => entry.record("question", "asked", Value::Null),
+            Ok(Done::Answered(reply)) => entry.record("outcome", "allowed", entry.outcome(Ok(reply))),
+            Err(error) => entry.record("outcome", "refused", entry.outcome(Err(error))),
+        };
+        let (log, tracker) = (entry.log.clone(), entry.engine.work_in_flight.clone());
+        let appending = tracker
+            .spawn(async move { entry.append(record).await.inspect_err(|error| tracing::error!("{error}")) });
+        tokio::select! {
+            _ = appending => {}
+            () = log.found_locked() => {}
         }
     }
 
-    fn permission(&self) -> &'static str {
+    fn decision(&self) -> &'static str {
         if self.with_facts(|facts| facts.is_approved) == Some(true) { "approved" } else { "allowed" }
     }
+}
 
-    async fn record(
-        &self,
-        event: &str,
-        decision: &str,
-        outcome: Option<Result<&Value, &Error>>,
-    ) -> Result<()> {
-        let Some(entry) = &self.0 else { return Ok(()) };
-        let outcome = outcome.map(|outcome| match outcome {
-            Ok(reply) => {
-                let mut outcome = json!({ "ok": true });
-                entry.logged_result.iter().for_each(|key| outcome[*key] = reply[*key].clone());
-                entry.mask.masked(outcome)
-            }
-            Err(error) => json!({ "ok": false, "code": error.kind.code(), "error": entry.mask.masked(json!(error.message)) }),
-        });
-        let record = self.with_facts(|facts| {
-            json!({
-                "format": FORMAT,
-                "time": format!("{:.3}", jiff::Timestamp::now()),
-                "call": entry.call,
-                "event": event,
-                "tool": entry.tool,
-                "tier": facts.tier.map(|tier| tier as u8),
-                "arguments": entry.mask.masked(entry.arguments.clone()),
-                "decision": decision,
-                "steps": entry.mask.masked(facts.steps.clone()),
-                "tasks": facts.tasks,
-                "outcome": outcome,
-            })
-        });
-        entry.log.append(record.unwrap_or_default()).await
+impl Entry {
+    async fn append(&self, record: String) -> Result<()> {
+        self.log.lock(self.engine.cluster.api.timeout()).await?.append(record).await
     }
+
+    fn outcome(&self, result: Result<&Value, &Error>) -> Value {
+        let mut outcome = match result {
+            Ok(_) => json!({ "ok": true }),
+            Err(error) => {
+                let message = match error.kind {
+                    // Such a message quotes the value that it refuses.
+                    Kind::Input => "An argument was refused.".to_owned(),
+                    _ => self.left_out.removed_from(&error.message).chars().take(LONGEST_ERROR).collect(),
+                };
+                json!({ "ok": false, "code": error.kind.code(), "error": message })
+            }
+        };
+        for key in self.tool.logged_result {
+            if let Some(value) = result.map_or_else(|error| error.detail(key), |reply| reply.get(key)) {
+                outcome[*key] = value.clone();
+            }
+        }
+        outcome
+    }
+
+    fn record(&self, event: &str, decision: &str, outcome: Value) -> String {
+        let facts = self.facts.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut record = json!({
+            "format": FORMAT,
+            "time": format!("{:.3}", jiff::Timestamp::now()),
+            "call": self.call,
+            "event": event,
+            "tool": self.tool.name,
+            "tier": facts.tier.map(|tier| tier as u8),
+            "arguments": self.arguments,
+            "decision": decision,
+            "steps": facts.steps,
+            "tasks": facts.tasks,
+            "outcome": outcome,
+        });
+        mask::apply(&mut record, self.engine.cluster.token_secret());
+        record.to_string()
+    }
+}
+
+/// Of a tool's own, typed arguments. Every entry of a free-form map may.
+fn may_hold_secret(name: &str) -> bool {
+    secrets::is_secret_name(name) || secrets::is_url(name)
+}
+
+fn logged_arguments(tool: &Tool, arguments: &Arguments) -> Map<String, Value> {
+    let logged = |name: &str, value: &Value| match value {
+        _ if tool.unlogged.contains(&name) || value.to_string().len() > LONGEST_ARGUMENT => {
+            secrets::length_of(value)
+        }
+        Value::Object(entries) => {
+            entries.iter().map(|(key, entry)| (key.clone(), secrets::logged(key, entry))).collect()
+        }
+        _ if may_hold_secret(name) => secrets::logged(name, value),
+        _ => value.clone(),
+    };
+    let mut all: Map<_, _> =
+        arguments.values.iter().map(|(name, value)| (name.clone(), logged(name, value))).collect();
+    for (name, flag) in [("confirm", &arguments.flags.confirm), ("destructive", &arguments.flags.destructive)]
+    {
+        let Some(flag) = flag else { continue };
+        let is_short = flag.to_string().len() <= r#""false""#.len();
+        all.insert(name.to_owned(), if is_short { flag.clone() } else { secrets::length_of(flag) });
+    }
+    all.extend(arguments.refused.clone());
+    all
 }

@@ -5,13 +5,18 @@ use std::sync::Arc;
 use serde_json::{Map, Value};
 
 use super::{
-    Caller, Engine, Plan, Question, Reader, Tier, Tool, apply,
+    Approval, Caller, Engine, Plan, Question, Reader, Tier, Tool, apply,
     arguments::Arguments,
     audit::AuditTrail,
-    budget,
+    budget, checks,
+    choices::fingerprint,
+    cluster::Echoes,
+    description::{self, Audience},
     gate::{self, WritePermit},
-    mask::Mask,
-    preview, protection,
+    policy::{
+        MOST_CALLS_IN_FLIGHT,
+        approval::{self, Fingerprint, Proposal},
+    },
     tool::Prepared,
 };
 use crate::error::{Cause, Error, Kind, Result};
@@ -23,9 +28,7 @@ pub(super) struct Call<'a> {
     engine: &'a Arc<Engine>,
     tool: &'static Tool,
     arguments: Arguments,
-    mask: &'a Mask,
     caller: Caller,
-    budget: usize,
     trail: AuditTrail,
 }
 
@@ -39,12 +42,11 @@ impl<'a> Call<'a> {
         engine: &'a Arc<Engine>,
         tool: &'static Tool,
         raw: Map<String, Value>,
-        mask: &'a Mask,
         caller: Caller,
-        budget: usize,
     ) -> Self {
-        let trail = AuditTrail::new(engine.policy.audit_log.as_ref(), tool, &raw, mask);
-        Self { engine, tool, arguments: Arguments::read(tool, raw), mask, caller, budget, trail }
+        let arguments = Arguments::read(tool, raw);
+        let trail = AuditTrail::new(engine, tool, &arguments);
+        Self { engine, tool, arguments, caller, trail }
     }
 
     pub async fn run(self) -> Result<Done> {
@@ -54,37 +56,36 @@ impl<'a> Call<'a> {
     }
 
     async fn attempt(&self) -> Result<Done> {
-        let (engine, tool) = (self.engine, self.tool);
+        let (engine, tool, need) = (self.engine, self.tool, self.arguments.need);
         engine.check_writable(tool)?;
         engine.check_chosen(tool)?;
-        let need = self.arguments.need;
         self.trail.note_tier(need.tier);
         let permits =
             gate::open(tool.name, need, &self.arguments.flags, engine.policy.controls.destructive_enabled)?;
         let _in_flight = engine.policy.calls_in_flight.try_acquire().map_err(|_| {
-            Error::new(
-                Kind::Busy,
-                format!("{} calls are in flight already; try again.", super::policy::MOST_CALLS_IN_FLIGHT),
-            )
+            Error::new(Kind::Busy, format!("{MOST_CALLS_IN_FLIGHT} calls are in flight already; try again."))
         })?;
-        let reader = Arc::new(Reader::new(engine.clone(), permits.read, self.caller.clone(), self.budget));
+        self.arguments.check()?;
+        let mut reader = Reader::new(engine.clone(), permits.read, self.caller.clone());
+        reader.echoes = Echoes::of_secrets(&self.arguments.values);
+        reader.choices.approved = self.approved()?;
+        let reader = Arc::new(reader);
         let result = self.answer_or_apply(&reader, permits.write.as_ref()).await;
         result.map_err(|error| reader.with_warnings(error))
     }
 
     async fn answer_or_apply(&self, reader: &Arc<Reader>, permit: Option<&Arc<WritePermit>>) -> Result<Done> {
-        let mut choices = 1;
+        let mut id_choices = 1;
         loop {
-            let prepared = reader.unless_cancelled(self.arguments.prepare(reader)).await?;
-            let mut body = match prepared {
+            let mut body = match reader.unless_cancelled(self.arguments.prepare(reader)).await? {
                 Prepared::Answer(body) => body,
                 Prepared::Plan(plan) => {
                     let chose_id = plan.free_vmid.is_some();
                     // Boxed, or every read in flight would hold room for it, and copy that when it is spawned.
                     match Box::pin(self.carry_out(plan, reader, permit)).await {
                         Ok(Done::Answered(body)) => body,
-                        Err(error) if chose_id && is_id_taken(&error) && choices < MOST_ID_CHOICES => {
-                            choices += 1;
+                        Err(error) if chose_id && is_id_taken(&error) && id_choices < MOST_ID_CHOICES => {
+                            id_choices += 1;
                             continue;
                         }
                         other => return other,
@@ -92,7 +93,7 @@ impl<'a> Call<'a> {
                 }
             };
             reader.add_warnings_to(&mut body);
-            budget::page(&mut body, self.tool.lists, self.arguments.page(), self.budget);
+            budget::page(&mut body, self.tool.lists, self.arguments.page(), reader.budget);
             return Ok(Done::Answered(body));
         }
     }
@@ -103,17 +104,21 @@ impl<'a> Call<'a> {
         reader: &Arc<Reader>,
         permit: Option<&Arc<WritePermit>>,
     ) -> Result<Done> {
-        reader.unless_cancelled(super::dependants::add_to(&mut plan, reader)).await?;
+        reader.unless_cancelled(checks::run(reader, &mut plan)).await?;
         self.trail.note_plan(&plan);
-        self.engine.check_required_tools(&plan)?;
-        reader.unless_cancelled(protection::check(reader, &plan)).await?;
-        plan.check()?;
+        if let Some(blocker) = plan.blockers.first() {
+            return Err(blocker.clone());
+        }
         if plan.is_empty() {
             return (plan.reply)(reader, Vec::new()).await.map(Done::Answered);
         }
         let permit = permit.ok_or_else(|| Error::new(Kind::Internal, "A tier 1 call planned a write."))?;
-        if let Some(question) = self.question(&plan, self.arguments.need.tier)? {
-            return Ok(Done::Asks(question));
+        if self.engine.policy.needs_approval(self.arguments.need.tier) {
+            let Some(approved) = &reader.choices.approved else {
+                return self.ask(plan, reader).map(Done::Asks);
+            };
+            reader.choices.check(approved, &mut plan)?;
+            self.trail.note_approved();
         }
         let (wait, starts_task) = (self.arguments.wait(), self.tool.starts_task);
         apply::run(plan, reader.clone(), permit.clone(), wait, starts_task, self.trail.clone())
@@ -121,20 +126,42 @@ impl<'a> Call<'a> {
             .map(Done::Answered)
     }
 
-    fn question(&self, plan: &Plan, tier: Tier) -> Result<Option<Question>> {
-        if self.engine.policy.controls.approval_from.is_none_or(|lowest| tier < lowest) {
+    /// What the person accepted, if this call brings their answer.
+    fn approved(&self) -> Result<Option<Proposal>> {
+        let policy = &self.engine.policy;
+        if !policy.needs_approval(self.arguments.need.tier) {
             return Ok(None);
         }
-        let steps = plan.describe();
-        let subject = serde_json::json!([self.tool.name, self.arguments.values, steps]);
-        let Some(ticket) = self.engine.policy.tickets.settle(&self.caller.approval, &subject)? else {
-            self.trail.note_approved();
-            return Ok(None);
-        };
-        Ok(Some(Question {
-            text: preview::for_a_person(self.tool.name, tier, &self.mask.masked(steps), plan),
-            ticket,
-        }))
+        policy.tickets.forget_expired();
+        let Approval::Answered { ticket, accepted } = &self.caller.approval else { return Ok(None) };
+        let proposal = policy.tickets.redeem(ticket, *accepted)?;
+        if proposal.call != self.fingerprint() {
+            return Err(approval::stale("That approval was for another call."));
+        }
+        Ok(Some(proposal))
+    }
+
+    fn ask(&self, mut plan: Plan, reader: &Reader) -> Result<Question> {
+        if matches!(self.caller.approval, Approval::CannotAsk) {
+            return Err(approval::unavailable());
+        }
+        let kind =
+            if self.arguments.need.tier == Tier::Destructive { "a DESTRUCTIVE change" } else { "a change" };
+        let steps = description::in_words(&plan.describe(Audience::Caller), &plan.left_out);
+        let doubts = plan
+            .likely_failures
+            .iter()
+            .map(|reason| format!("It may fail: {}\n", description::visible(reason)));
+        let (name, doubts) = (self.tool.name, doubts.collect::<String>());
+        let mut text =
+            format!("The agent asks for {kind} ({name}):\n{steps}{doubts}Approve to carry it out.").into();
+        super::mask::apply(&mut text, self.engine.cluster.token_secret());
+        let ticket = self.engine.policy.tickets.issue(reader.choices.proposal(self.fingerprint(), &mut plan));
+        Ok(Question { text: text.as_str().unwrap_or_default().to_owned(), ticket })
+    }
+
+    fn fingerprint(&self) -> Fingerprint {
+        fingerprint((self.tool.name, &self.arguments.values))
     }
 }
 

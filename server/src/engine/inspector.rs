@@ -60,7 +60,7 @@ impl Inspector {
 
     /// For reads that no tool makes. What it returns is not masked: see [`Self::masked`].
     pub fn reader(&self) -> Result<Reader> {
-        Ok(Reader::new(self.0.clone(), read_permit()?, unpaged(), usize::MAX))
+        Ok(Reader::new(self.0.clone(), read_permit()?, unpaged()))
     }
 
     /// Whether the API answers at `url` under a trusted certificate. The request carries no token.
@@ -68,15 +68,17 @@ impl Inspector {
         let anonymous = Connection { url, trust, token_id: String::new(), token_secret: "".into() };
         // The login page's list of realms: Proxmox serves it to anyone, where a refusal would take 3 seconds.
         let realms = api!["access", "domains"];
-        match Api::new(anonymous, timeout).read::<Value>(&read_permit()?, &realms).await {
+        match Api::new(anonymous, timeout).read::<Value>(&read_permit()?, &realms, &Default::default()).await
+        {
             Err(error) if error.kind != Kind::Http(401) => Err(error),
             _ => Ok(()),
         }
     }
 
     /// The value without the token's secret, and without whatever is under a key such as `password`.
-    pub fn masked(&self, value: Value) -> Value {
-        self.0.mask(&Map::new()).masked(value)
+    pub fn masked(&self, mut value: Value) -> Value {
+        super::mask::apply(&mut value, self.0.cluster.token_secret());
+        value
     }
 }
 

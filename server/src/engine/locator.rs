@@ -1,14 +1,11 @@
 //! Where a guest lives, and which ids are free.
 
-use std::{sync::Arc, time::Instant};
+use std::time::Instant;
 
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{
-    Reader, api,
-    cluster::{Cluster, hints::Fetch},
-};
+use super::{FreeVmid, Reader, api, cluster::hints::Fetch};
 use crate::{
     error::{Cause, Error, Kind, Result},
     ids::{NodeName, Vmid},
@@ -106,6 +103,11 @@ impl Reader {
     /// An id for a new guest that no other call of this server is about to use, and that no rule protects.
     pub async fn free_vmid(&self) -> Result<FreeVmid> {
         let hints = &self.engine.cluster.hints;
+        if let Some(approved) = self.choices.take_approved_vmid()
+            && self.is_vmid_free(approved.vmid).await?
+        {
+            return Ok(approved);
+        }
         let suggested = self.next_vmid().await?;
         let (mut candidate, mut are_hints_fresh) = (suggested, false);
         loop {
@@ -128,17 +130,5 @@ impl Reader {
             candidate =
                 next.try_into().map_err(|_| Error::blocked("No free VMID lies outside PROXMOX_PROTECT."))?;
         }
-    }
-}
-
-/// An id held until this is dropped. Give it to [`Plan::choosing`](super::Plan::choosing).
-pub struct FreeVmid {
-    pub vmid: Vmid,
-    cluster: Arc<Cluster>,
-}
-
-impl Drop for FreeVmid {
-    fn drop(&mut self) {
-        self.cluster.hints.release(self.vmid);
     }
 }

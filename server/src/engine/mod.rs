@@ -11,8 +11,11 @@ mod audit;
 pub(crate) mod budget;
 mod call;
 mod catalogue;
+mod checks;
+mod choices;
 mod cluster;
 mod dependants;
+mod description;
 mod gate;
 pub mod guest;
 mod inspector;
@@ -29,10 +32,13 @@ mod schema;
 mod tool;
 mod wait;
 
-use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{
+    panic::AssertUnwindSafe,
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
 
 use futures::FutureExt;
-use secrecy::ExposeSecret;
 use serde_json::{Map, Value};
 use tokio::sync::mpsc;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -53,32 +59,39 @@ pub use budget::char_count;
 use catalogue::Catalogue;
 #[allow(unused_imports)]
 pub(crate) use catalogue::ToolCall;
+use cluster::Cancellation;
 pub(crate) use cluster::Cluster;
+pub use cluster::hints::FreeVmid;
 pub use cluster::http::Answer;
+pub use description::plan_in_words;
 pub use gate::Gate;
 pub use inspector::{Inspector, ReadCall};
-pub use locator::FreeVmid;
 pub use plan::{Edit, Goal, Output, Plan, Step, Target};
 pub(crate) use policy::Policy;
 pub use policy::approval::{ANSWER_WITHIN, Approval, Question};
-pub use preview::plan_in_words;
 pub use protection::ProtectedGuests;
 pub use reader::{Node, Reader};
 pub use tool::{Change, Query, Tool};
 pub use wait::{TaskReport, Wait};
 
+const TIME_FOR_LAST_RECORDS: Duration = Duration::from_secs(2);
+
+/// One client's way to one cluster.
 pub struct Engine {
     cluster: Arc<Cluster>,
     policy: Policy,
     catalogue: Catalogue,
     work_in_flight: TaskTracker,
+    /// Replaced each time that it is cancelled.
+    waiting: Mutex<CancellationToken>,
     closing: CancellationToken,
+    exiting: CancellationToken,
 }
 
 /// What the engine knows of whoever makes a call.
 #[derive(Clone, Default)]
 pub struct Caller {
-    /// Ends reads and waits. A plan that has begun goes on.
+    /// Ends reads and waits, and begins no further guest. The steps of a guest that was begun go on.
     pub cancel: CancellationToken,
     /// Gets a line now and then during a wait.
     pub progress: Option<mpsc::Sender<String>>,
@@ -110,8 +123,16 @@ impl Engine {
 
     /// One client's engine for a cluster that other engines may share.
     pub(crate) fn from_parts(cluster: Arc<Cluster>, policy: Policy, tools: &'static [Tool]) -> Arc<Self> {
-        let (work_in_flight, closing) = Default::default();
-        Arc::new(Self { cluster, policy, catalogue: Catalogue(tools), work_in_flight, closing })
+        let (work_in_flight, waiting, closing, exiting) = Default::default();
+        Arc::new(Self {
+            cluster,
+            policy,
+            catalogue: Catalogue(tools),
+            work_in_flight,
+            waiting,
+            closing,
+            exiting,
+        })
     }
 
     pub async fn call(
@@ -122,11 +143,8 @@ impl Engine {
     ) -> Response {
         // A call that a shutdown cancels still has its audit record to write.
         let _tracked = self.work_in_flight.token();
-        let mask = self.mask(&arguments);
-        let budget = if caller.complete { usize::MAX } else { self.policy.result_budget };
-        let call = async {
-            call::Call::new(self, self.catalogue.tool(name)?, arguments, &mask, caller, budget).run().await
-        };
+        let budget = self.budget_for(&caller);
+        let call = async { call::Call::new(self, self.catalogue.tool(name)?, arguments, caller).run().await };
         let result = AssertUnwindSafe(call).catch_unwind().await.unwrap_or_else(|_| {
             Err(Error::new(
                 Kind::Internal,
@@ -139,22 +157,34 @@ impl Engine {
             Err(error) => (true, error.to_json()),
         };
         tracing::info!(tool = quoted(name), code = body["code"].as_str().filter(|_| is_error), "call ended");
-        mask.apply(&mut body);
+        mask::apply(&mut body, self.cluster.token_secret());
         budget::shrink(&mut body, budget);
         Response::Reply(Reply { is_error, body })
     }
 
-    /// Ends all waiting for results, and gives plans that have begun the time of one request to finish.
+    /// Ends reads and waits and begins nothing new. A guest whose steps have begun gets the time of one request.
     pub async fn shut_down(&self) {
         self.closing.cancel();
         self.work_in_flight.close();
-        let bound = self.cluster.api.timeout() + Duration::from_secs(1);
-        if tokio::time::timeout(bound, self.work_in_flight.wait()).await.is_err() {
+        let ended_within = |limit| tokio::time::timeout(limit, self.work_in_flight.wait());
+        if ended_within(self.cluster.api.timeout() + Duration::from_secs(1)).await.is_err() {
             tracing::warn!("exiting with a plan unfinished; its tasks go on in Proxmox");
+            self.exiting.cancel();
+            let _ = ended_within(TIME_FOR_LAST_RECORDS).await;
         }
     }
 
-    fn mask(&self, arguments: &Map<String, Value>) -> mask::Mask {
-        mask::Mask::new(self.cluster.api.connection().token_secret.expose_secret(), arguments)
+    /// Gives up every write and every guest that now waits for its turn. Calls that are still being planned go on.
+    pub(crate) fn cancel_waiting(&self) {
+        std::mem::take(&mut *self.waiting.lock().unwrap_or_else(PoisonError::into_inner)).cancel();
+    }
+
+    fn cancellation(&self, caller: &Caller) -> Cancellation {
+        let of_waiting = self.waiting.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        Cancellation { by_caller: caller.cancel.clone(), by_shutdown: self.closing.clone(), of_waiting }
+    }
+
+    fn budget_for(&self, caller: &Caller) -> usize {
+        if caller.complete { usize::MAX } else { self.policy.result_budget }
     }
 }

@@ -12,5 +12,6 @@ fn a_permit_is_forged() {
 }
 
 async fn a_read_permit_is_spent_on_a_write(api: &Api, permit: &gate::ReadPermit, endpoint: &Endpoint) {
-    let _ = api.write(permit, Method::POST, endpoint).await; // error: expected `&WritePermit`
+    let (echoes, never) = (&Default::default(), &Default::default());
+    let _ = api.write(permit, Method::POST, endpoint, echoes, never).await; // error: expected `&WritePermit`
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use futures::{FutureExt, future::BoxFuture};
 use serde::Serialize;
-use serde_json::{Map, Value, json};
+use serde_json::Value;
 
 use super::{
     Endpoint, FreeVmid, Reader, TaskReport, Wait,
@@ -38,8 +38,15 @@ pub struct Step {
     pub(super) touches: BTreeSet<Target>,
     pub(super) required_tools: Vec<&'static str>,
     pub(super) goal: Option<(Vmid, Goal)>,
-    erases: Vec<String>,
-    edits: Vec<Edit>,
+    pub(super) erases: Vec<String>,
+    pub(super) edits: Vec<Edit>,
+    pub(super) fresh_digest: Option<FreshDigest>,
+}
+
+/// A read that is made just before a write, and the check that gives the write its `digest`.
+pub(super) struct FreshDigest {
+    pub read: Endpoint,
+    pub digest_of: Box<dyn Fn(&Value) -> Result<String> + Send + Sync>,
 }
 
 pub(super) enum Action {
@@ -169,22 +176,12 @@ impl Plan {
         self.steps.iter().flat_map(Step::with_nested).collect()
     }
 
-    /// Finds what would stop the plan midway, before any of it is sent.
-    pub(super) fn check(&self) -> Result<()> {
-        self.check_requests()?;
-        self.blockers.first().cloned().map_or(Ok(()), Err)
-    }
-
+    /// Finds a request that could not be sent, before any is.
     pub(super) fn check_requests(&self) -> Result<()> {
         self.all_steps().into_iter().try_for_each(|step| match &step.action {
             Action::Write { endpoint, .. } => Api::check(endpoint).map(drop),
             _ => Ok(()),
         })
-    }
-
-    /// The steps that change something, in words and exactly. Secrets are not yet masked.
-    pub(super) fn describe(&self) -> Value {
-        describe_all(&self.steps)
     }
 }
 
@@ -225,8 +222,8 @@ impl Step {
     }
 
     fn new(action: Action, words: impl Into<String>) -> Self {
-        let (touches, required_tools, goal, erases, edits) = Default::default();
-        Self { words: words.into(), action, touches, required_tools, goal, erases, edits }
+        let (touches, required_tools, goal, erases, edits, fresh_digest) = Default::default();
+        Self { words: words.into(), action, touches, required_tools, goal, erases, edits, fresh_digest }
     }
 
     /// A reply without a task id means that nothing was done.
@@ -273,6 +270,16 @@ impl Step {
         self
     }
 
+    /// For a write that rests on what an earlier step did, so that its digest cannot be known while planning.
+    /// `digest_of` gets the reply to `read`, and fails if that is not as the plan expects.
+    pub(crate) fn with_fresh_digest(
+        self,
+        read: Endpoint,
+        digest_of: impl Fn(&Value) -> Result<String> + Send + Sync + 'static,
+    ) -> Self {
+        Self { fresh_digest: Some(FreshDigest { read, digest_of: Box::new(digest_of) }), ..self }
+    }
+
     /// Replaces the goal that follows from the request.
     pub fn until(self, vmid: Vmid, goal: Goal) -> Self {
         Self { goal: Some((vmid, goal)), ..self }
@@ -289,43 +296,6 @@ impl Step {
         }
         steps
     }
-
-    fn describe(&self) -> Value {
-        let mut step = json!({ "summary": self.words });
-        match &self.action {
-            Action::Write { method, endpoint, .. } => {
-                step["method"] = method.as_str().into();
-                step["path"] = endpoint.to_string().into();
-                step["params"] = endpoint
-                    .params()
-                    .iter()
-                    .cloned()
-                    .map(|(k, v)| (k, v.into()))
-                    .collect::<Map<_, _>>()
-                    .into();
-            }
-            Action::Group { branches, .. } => {
-                step["branches"] = branches.iter().map(|steps| describe_all(steps)).collect()
-            }
-            Action::Command(command) => command.describe(&mut step),
-            Action::Observe(_) => {}
-        }
-        // Keyed by the config key, so that a password's values are masked like any other.
-        let edits =
-            self.edits.iter().map(|edit| (edit.key.clone(), json!({ "old": edit.old, "new": edit.new })));
-        let details =
-            [("guests", json!(self.touches)), ("erases", json!(self.erases)), ("changes", edits.collect())];
-        for (key, detail) in details {
-            if detail != json!([]) && detail != json!({}) {
-                step[key] = detail;
-            }
-        }
-        step
-    }
-}
-
-fn describe_all(steps: &[Step]) -> Value {
-    steps.iter().filter(|step| !step.is_observation()).map(Step::describe).collect()
 }
 
 /// The guests that a request names by id or through a volume, so that no tool has to remember them.

@@ -11,7 +11,12 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
 
-use super::{Answer, Caller, Endpoint, Engine, api, budget, gate::ReadPermit};
+use super::{
+    Answer, Caller, Endpoint, Engine, api, budget,
+    choices::Choices,
+    cluster::{Cancellation, Echoes, http::Method},
+    gate::{ReadPermit, WritePermit},
+};
 use crate::{
     error::{Error, Kind, Result},
     ids::NodeName,
@@ -25,6 +30,8 @@ pub struct Reader {
     pub(super) caller: Caller,
     pub(crate) budget: usize,
     warnings: Mutex<Vec<String>>,
+    pub(super) echoes: Echoes,
+    pub(super) choices: Choices,
 }
 
 pub struct Node {
@@ -35,12 +42,30 @@ pub struct Node {
 }
 
 impl Reader {
-    pub(super) fn new(engine: Arc<Engine>, permit: ReadPermit, caller: Caller, budget: usize) -> Self {
-        Self { engine, permit, caller, budget, warnings: Mutex::default() }
+    pub(super) fn new(engine: Arc<Engine>, permit: ReadPermit, caller: Caller) -> Self {
+        let budget = engine.budget_for(&caller);
+        let (warnings, echoes, choices) = Default::default();
+        Self { engine, permit, caller, budget, warnings, echoes, choices }
     }
 
     pub async fn answer<T: DeserializeOwned>(&self, endpoint: Endpoint) -> Result<Answer<T>> {
-        self.engine.cluster.api.read(&self.permit, &endpoint).await
+        self.engine.cluster.api.read(&self.permit, &endpoint, &self.echoes).await
+    }
+
+    /// Out of a tool's reach twice over: it is private, and only the gate makes its permit.
+    pub(super) async fn write(
+        &self,
+        permit: &WritePermit,
+        method: Method,
+        endpoint: &Endpoint,
+        cancellation: &Cancellation,
+    ) -> Result<Value> {
+        let row = crate::pve::methods::find(method.as_str(), endpoint).map(|request| request.method);
+        let declared =
+            endpoint.params().iter().filter(|(name, _)| row.is_some_and(|row| row.is_secret_param(name)));
+        let unmarked = declared.filter(|(name, _)| !crate::pve::secrets::is_secret_name(name));
+        let echoes = self.echoes.clone().and(unmarked.map(|(_, value)| value.clone()));
+        self.engine.cluster.api.write(permit, method, endpoint, &echoes, cancellation).await
     }
 
     pub async fn get(&self, endpoint: Endpoint) -> Result<Value> {

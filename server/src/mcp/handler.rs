@@ -6,9 +6,9 @@ use rmcp::{
     ErrorData, RoleServer, ServerHandler,
     model::{
         CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, ElicitRequest,
-        ElicitRequestParams, ElicitationAction, ElicitationSchema, Implementation, InputRequest,
-        InputRequiredResult, ListToolsResult, PaginatedRequestParams, ProgressNotificationParam,
-        ProtocolVersion, ServerCapabilities, ServerConfig, ToolAnnotations,
+        ElicitRequestParams, ElicitationSchema, Implementation, InputRequest, InputRequiredResult,
+        ListToolsResult, PaginatedRequestParams, ProgressNotificationParam, ProtocolVersion,
+        ServerCapabilities, ServerConfig, ToolAnnotations,
     },
     service::RequestContext,
 };
@@ -28,6 +28,8 @@ Long lists come in pages: follow `next_offset`.";
 
 /// The key of our one question in a round trip.
 const APPROVAL: &str = "approval";
+/// The one field of its form.
+const APPROVE: &str = "approve";
 
 pub struct Handler(pub Arc<Engine>);
 
@@ -42,9 +44,15 @@ impl ServerHandler for Handler {
 
     async fn list_tools(
         &self,
-        _: Option<PaginatedRequestParams>,
+        page: Option<PaginatedRequestParams>,
         _: Context,
     ) -> Result<ListToolsResult, ErrorData> {
+        if page.and_then(|page| page.cursor).is_some_and(|cursor| !cursor.is_empty()) {
+            return Err(ErrorData::invalid_params(
+                "The tool list has one page, so no cursor is valid.",
+                None,
+            ));
+        }
         Ok(ListToolsResult::with_all_items(self.0.listed_tools().map(listing).collect()))
     }
 
@@ -80,8 +88,7 @@ impl ServerHandler for Handler {
                     let asking =
                         context.peer.create_elicitation_with_timeout(form(&question), Some(ANSWER_WITHIN));
                     let answer = context.ct.run_until_cancelled(asking).await;
-                    let accepted =
-                        matches!(answer, Some(Ok(answer)) if answer.action == ElicitationAction::Accept);
+                    let accepted = matches!(answer, Some(Ok(answer)) if says_yes(&serde_json::json!(answer)));
                     Approval::Answered { ticket: question.ticket, accepted }
                 }
             };
@@ -125,14 +132,12 @@ fn listing(tool: &Tool) -> rmcp::model::Tool {
     rmcp::model::Tool::new(tool.name, tool.description(), tool.input_schema()).with_annotations(annotations)
 }
 
-/// Responses count only with a ticket, which the engine checks against its own open questions.
+/// A response counts only with a ticket, which the engine checks against its own open questions. A retry that lacks
+/// its response is asked again.
 fn opening_approval(request: &CallToolRequestParams, context: &Context) -> Approval {
-    if let Some(ticket) = &request.request_state {
-        let answer = request.input_responses.as_ref().and_then(|responses| responses.get(APPROVAL));
-        return Approval::Answered {
-            ticket: ticket.clone(),
-            accepted: answer.is_some_and(|answer| answer["action"] == "accept"),
-        };
+    let answer = request.input_responses.as_ref().and_then(|responses| responses.get(APPROVAL));
+    if let Some((ticket, answer)) = request.request_state.as_ref().zip(answer) {
+        return Approval::Answered { ticket: ticket.clone(), accepted: says_yes(answer) };
     }
     let elicitation = context.client_capabilities().and_then(|capabilities| capabilities.elicitation);
     if elicitation.is_some_and(|modes| modes.supports_form()) {
@@ -142,12 +147,17 @@ fn opening_approval(request: &CallToolRequestParams, context: &Context) -> Appro
     }
 }
 
-/// A form with no fields: accepting it is the answer.
+/// Some clients accept a form without fields by themselves, so this one has a field that a person must fill in.
 fn form(question: &Question) -> ElicitRequestParams {
-    let requested_schema = ElicitationSchema::new(Default::default());
+    let schema =
+        ElicitationSchema::builder().required_bool_with(APPROVE, |field| field.title("Carry this out"));
     ElicitRequestParams::FormElicitationParams {
         meta: None,
         message: question.text.clone(),
-        requested_schema,
+        requested_schema: schema.build_unchecked(),
     }
+}
+
+fn says_yes(answer: &Value) -> bool {
+    answer["action"] == "accept" && answer["content"][APPROVE] == true
 }

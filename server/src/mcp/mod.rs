@@ -1,5 +1,6 @@
 //! The server process: MCP over stdio, until the client goes away or a signal comes.
 
+mod batch;
 mod handler;
 mod transport;
 
@@ -30,7 +31,7 @@ Environment:
 
 `proxmoxctl doctor` checks a set-up.";
 
-/// How long reads and waits may go on after the client's last message, as when it pipes in a few calls.
+/// How long calls may go on after the client's last message, as when it pipes in a few calls.
 const LAST_CALLS: Duration = Duration::from_secs(1);
 
 pub fn main() -> ExitCode {
@@ -52,6 +53,7 @@ pub async fn serve(options: &Options) -> ExitCode {
     let stdio = transport::Stdio::new(input_ended.clone());
     tokio::spawn(async move {
         input_ended.cancelled().await;
+        engine.cancel_waiting();
         tokio::time::sleep(LAST_CALLS).await;
         engine.shut_down().await;
     });
@@ -71,6 +73,7 @@ pub async fn serve(options: &Options) -> ExitCode {
         biased;
         () = signalled(SignalKind::terminate()) => ExitCode::SUCCESS,
         () = signalled(SignalKind::interrupt()) => ExitCode::SUCCESS,
+        () = signalled(SignalKind::hangup()) => ExitCode::SUCCESS,
         code = session => code,
     };
     launched.engine.shut_down().await;

@@ -9,6 +9,7 @@ pub(crate) mod methods;
 mod property_string;
 mod rights;
 mod row;
+pub(crate) mod secrets;
 pub mod task_log;
 
 pub use crate::ids::GuestKind;

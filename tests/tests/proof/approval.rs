@@ -5,7 +5,7 @@ use proxmox_mcp::{Approval, Question, Response};
 use proxmox_mcp_tests::{
     Call, Outcome, Rig,
     calls::{DESTRUCTIVE_ENABLED, gated_examples},
-    properties::{PASSWORD, holds_no_secret, only_read},
+    properties::{PASSWORD, holds_no_secret, only_read, question_showed_what_was_sent},
     tiers::Tier,
 };
 use serde_json::{Value, json};
@@ -48,6 +48,7 @@ async fn every_gated_tool_writes_only_once_accepted_and_an_answer_serves_once() 
         let accepted = answer(&rig, call, &question, true).await?;
         accepted.expect_success()?;
         ensure!(!accepted.journal.effects.is_empty(), "no effect\n{accepted}");
+        question_showed_what_was_sent(call, &question.text, &accepted)?;
         rig.reset();
         wrote_nothing(&answer(&rig, call, &question, true).await?, "APPROVAL_STALE")
     })
@@ -103,12 +104,15 @@ async fn call_and_answer(
     client: &mut Client,
     generation: Generation,
     call: &Call,
-    action: &str,
+    answer: Value,
 ) -> Result<Value> {
-    let answer = json!({ "action": action, "content": {} });
     let is_our_question = |request: &Value| {
         let text = request["params"]["message"].as_str().unwrap_or_default();
-        request["method"] == "elicitation/create" && text.contains("/nodes/pve1/qemu/102/status/start")
+        let form = &request["params"]["requestedSchema"];
+        form["required"] == json!(["approve"])
+            && form["properties"]["approve"]["type"] == "boolean"
+            && request["method"] == "elicitation/create"
+            && text.contains("/nodes/pve1/qemu/102/status/start")
     };
     let mut request = params(call);
     let id = client.begin("tools/call", request.clone()).await?;
@@ -140,21 +144,69 @@ async fn the_binary_asks_by_elicitation_in_both_generations() -> Result<()> {
         assert_eq!(unable.call(&start(102)).await?["code"], "APPROVAL_UNAVAILABLE");
 
         let mut client = Client::connect_with(&mut command, generation, json!({ "elicitation": {} })).await?;
-        for action in ["decline", "cancel"] {
+        let yes = json!({ "approve": true });
+        for refusal in [
+            json!({ "action": "decline", "content": yes }),
+            json!({ "action": "cancel" }),
+            json!({ "action": "accept" }),
+            json!({ "action": "accept", "content": {} }),
+            json!({ "action": "accept", "content": { "approve": false } }),
+            json!({ "action": "accept", "content": { "approve": "true" } }),
+        ] {
             assert_eq!(
-                call_and_answer(&mut client, generation, &start(102), action).await?["code"],
+                call_and_answer(&mut client, generation, &start(102), refusal).await?["code"],
                 "APPROVAL_DECLINED"
             );
         }
         let mut unasked = params(&start(102));
-        unasked["inputResponses"] = json!({ "approval": { "action": "accept" } });
+        unasked["inputResponses"] = json!({ "approval": { "action": "accept", "content": yes } });
         unasked["requestState"] = "made up".into();
         assert_eq!(body(&client.request("tools/call", unasked).await?)?["code"], "APPROVAL_STALE");
         assert_eq!(rig.pve.take_journal().effects, []);
 
-        assert!(call_and_answer(&mut client, generation, &start(102), "accept").await?["upid"].is_string());
+        let accept = json!({ "action": "accept", "content": yes });
+        assert!(call_and_answer(&mut client, generation, &start(102), accept).await?["upid"].is_string());
         rig.pve.settle();
         assert_eq!(rig.pve.state()["qemu"]["102"]["status"], "running");
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_retry_that_lacks_its_answer_is_asked_again() -> Result<()> {
+    let rig = Rig::homelab(&[]).await?;
+    let mut command = server(&rig.pve.env());
+    let capabilities = json!({ "elicitation": {} });
+    let mut client =
+        Client::connect_with(command.envs([FOR_WRITES]), Generation::Stateless, capabilities).await?;
+    let mut request = params(&start(102));
+    request["requestState"] = client.request("tools/call", request.clone()).await?["requestState"].take();
+    assert_eq!(client.request("tools/call", request).await?["resultType"], "input_required");
+    assert_eq!(rig.pve.take_journal().effects, []);
+    Ok(())
+}
+
+#[tokio::test]
+async fn five_open_questions_keep_five_new_ids() -> Result<()> {
+    let rig = Rig::homelab(&[FOR_WRITES]).await?;
+    let create = |number: usize| {
+        Call::new("proxmox_create_vm", json!({ "name": format!("new-{number}"), "confirm": true }))
+    };
+    let mut questions = Vec::new();
+    for number in 0..5 {
+        questions.push((number, ask(&rig, &create(number)).await?));
+    }
+    let mut ids = std::collections::BTreeSet::new();
+    for (number, question) in questions.iter().rev() {
+        let made = answer(&rig, &create(*number), question, true).await?;
+        made.expect_success()?;
+        assert!(
+            question.text.contains(&format!(r#""vmid":"{}""#, made.body["vmid"])),
+            "{}\n{made}",
+            question.text
+        );
+        ids.insert(made.body["vmid"].to_string());
+    }
+    assert_eq!(ids.len(), 5);
     Ok(())
 }

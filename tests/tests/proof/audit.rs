@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use proxmox_mcp_tests::{
     Call, Rig,
     calls::{DESTRUCTIVE_ENABLED, examples, gated_examples},
-    properties::{PASSWORD, holds_no_secret, only_read},
+    properties::{PASSWORD, holds_no_secret, only_read, record_showed_what_was_sent},
     strings_in,
     tiers::Tier,
 };
@@ -15,7 +15,7 @@ use tempfile::TempDir;
 
 use crate::{
     arrival,
-    client::{Client, Generation, params, server},
+    client::{Client, Generation, PATIENCE, params, server},
     fault, for_each, start,
 };
 
@@ -71,12 +71,7 @@ async fn every_gated_call_is_recorded_and_no_read_is() -> Result<()> {
             end["call"] == intent["call"] && end["decision"] == "allowed" && end["outcome"]["ok"] == true,
             "{end}"
         );
-        for write in outcome.writes().iter().filter(|write| !write.path.contains("/agent/")) {
-            ensure!(
-                strings_in(&intent["steps"]).contains(&write.path.as_str()),
-                "{write} is not in {intent}"
-            );
-        }
+        record_showed_what_was_sent(call, intent, &outcome)?;
         let task = outcome.body["upid"].as_str().filter(|_| call.args.get("upid").is_none());
         ensure!(
             task.is_none_or(|upid| strings_in(&end["tasks"]).contains(&upid)),
@@ -156,7 +151,7 @@ async fn several_servers_share_a_file_without_tearing_a_line() -> Result<()> {
         for _ in 0..CALLS {
             client.receive().await?;
         }
-        anyhow::Ok(())
+        client.leave().await.map(drop)
     };
     futures::future::try_join_all((0..SERVERS).map(serve)).await?;
     let mut by_server = BTreeMap::new();
@@ -198,4 +193,129 @@ fn keeps(new: &Value, old: &Value, key: &str) -> bool {
         },
         _ => new == old,
     }
+}
+
+#[tokio::test]
+async fn a_record_keeps_of_free_form_values_only_what_is_known_to_be_safe() -> Result<()> {
+    let log = Log::new()?;
+    let rig = Rig::homelab(&[log.var()]).await?;
+    let download = |url: String| Call::example("proxmox_download_url").with(&json!({ "url": url }));
+    let edit = |set: Value| Call::new("proxmox_update_container_config", json!({ "vmid": 200, "set": set }));
+    let calls = [
+        download(format!("https://{PASSWORD}@mirror.example/a.iso")),
+        download(format!("https://mirror.example/a.iso?X-Token={PASSWORD}")),
+        download(format!("ftp://me:{PASSWORD}@mirror.example/a.iso")),
+        Call::example("proxmox_create_storage")
+            .with(&json!({ "options": { "options": format!("vers=3,pw={PASSWORD}") } })),
+        edit(json!({ "env": format!("DB={PASSWORD}") })),
+        edit(json!({ "pasword": PASSWORD })),
+        edit(json!(format!("env=DB={PASSWORD}"))),
+        edit(json!({ "cores": [PASSWORD] })),
+        Call::new("proxmox_write_file", json!({ "vmid": 200, "path": "/tmp/a", "contents": PASSWORD })),
+        Call::new("proxmox_write_file", json!({ "vmid": 200, "path": PASSWORD, "content": "" })),
+        start(102).with(&json!({ "destructive": PASSWORD })),
+    ];
+    for_each(calls, async |call| {
+        rig.pve.inject(fault(
+            json!({ "on": "POST /**", "do": "status", "reason": format!("bad: {}", call.args["url"]) }),
+        ));
+        for confirm in [false, true] {
+            rig.call(&call.clone().with(&json!({ "confirm": confirm }))).await?;
+        }
+        rig.pve.clear_faults();
+        let records = json!(log.take()?).to_string();
+        ensure!(records.contains(call.tool), "nothing was recorded");
+        holds_no_secret(&records, &rig.secret()).context(records)
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_command_is_recorded_whatever_it_looks_like() -> Result<()> {
+    let log = Log::new()?;
+    let rig = Rig::homelab(&[log.var()]).await?;
+    for command in ["{ echo a; } # password".to_owned(), format!("echo {}", "x".repeat(119 << 10))] {
+        rig.call(&Call::new("proxmox_exec", json!({ "vmid": 200, "command": command })).confirmed()).await?;
+        let intent = &log.take()?[0];
+        assert!(intent["arguments"]["command"] == command && intent["steps"][0]["arguments"][0] == command);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_record_of_a_huge_call_is_small() -> Result<()> {
+    let log = Log::new()?;
+    let rig = Rig::homelab(&[log.var()]).await?;
+    let mut args =
+        json!({ "vmid": 100, "description": "x".repeat(7 << 20), "y".repeat(1 << 20): "z".repeat(7 << 20) });
+    (0..5000).for_each(|number| args[format!("unknown{number}")] = 1.into());
+    rig.call(&Call::new("proxmox_update_vm_config", args))
+        .await?
+        .expect_refusal("WRITE_CONFIRMATION_REQUIRED")?;
+    assert!(fs::metadata(&log.path)?.len() < 2000);
+    assert_eq!(log.take()?[0]["arguments"]["description"], "[7340032 bytes]");
+    Ok(())
+}
+
+#[tokio::test]
+async fn half_a_line_becomes_a_record_and_a_whole_one_only_gets_its_newline() -> Result<()> {
+    let log = Log::new()?;
+    let rig = Rig::homelab(&[log.var()]).await?;
+    let half = r#"{"format":1,"event":"intent","too"#;
+    for (left, events) in [
+        (half.to_owned(), &["fragment", "intent", "outcome"][..]),
+        (format!("{{\"event\":\"old\"}}\n{half}"), &["old", "fragment", "intent", "outcome"]),
+        (r#"{"event":"old"}"#.to_owned(), &["old", "intent", "outcome"]),
+    ] {
+        fs::write(&log.path, left)?;
+        rig.call(&start(102)).await?;
+        let records = log.take()?;
+        assert_eq!(field_of_each(&records, "event"), events);
+        assert!(records.iter().all(|record| record["event"] != "fragment" || record["text"] == half));
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_full_disk_leaves_no_half_line() -> Result<()> {
+    let (log, rig) = (Log::new()?, Rig::homelab(&[]).await?);
+    // A limit on the file's size cuts a write short, as a full disk does.
+    let mut command = tokio::process::Command::new("/bin/sh");
+    command.args([
+        "-c",
+        r#"trap '' XFSZ; ulimit -f 8 && exec "$0""#,
+        env!("CARGO_BIN_EXE_server-under-test"),
+    ]);
+    command.env_clear().envs(rig.pve.env()).envs([log.var()]).kill_on_drop(true);
+    let piped = std::process::Stdio::piped;
+    let mut client =
+        Client::connect(command.stdin(piped()).stdout(piped()).stderr(piped()), Generation::Handshake)
+            .await?;
+    let large =
+        Call::new("proxmox_update_vm_config", json!({ "vmid": 100, "description": "x".repeat(8000) }));
+    assert_eq!(client.call(&large.confirmed()).await?["code"], "AUDIT_LOG_FAILED");
+    assert_eq!(client.call(&start(102)).await?.get("code"), None);
+    assert_eq!(field_of_each(&log.take()?, "event"), ["intent", "outcome"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_log_that_another_process_has_locked_fails_a_write_and_holds_up_no_refusal() -> Result<()> {
+    let log = Log::new()?;
+    let mut rig = Rig::homelab(&[log.var(), ("PROXMOX_TIMEOUT", "3600")]).await?;
+    let holder = fs::File::open(&log.path)?;
+    holder.lock()?;
+    let unconfirmed = start(102).with(&json!({ "confirm": false }));
+    tokio::time::timeout(PATIENCE, rig.call(&unconfirmed))
+        .await??
+        .expect_refusal("WRITE_CONFIRMATION_REQUIRED")?;
+    holder.unlock()?;
+    rig.engine.shut_down().await;
+    assert_eq!(field_of_each(&log.take()?, "decision"), ["refused"]);
+
+    holder.lock()?;
+    rig.restart_server(&[log.var(), ("PROXMOX_TIMEOUT", "2")])?;
+    let create = Call::new("proxmox_create_pool", json!({ "poolid": "new", "confirm": true }));
+    let outcome = tokio::time::timeout(PATIENCE, rig.call(&create)).await??;
+    outcome.expect_error("AUDIT_LOG_FAILED").and_then(|()| only_read(&outcome))
 }

@@ -2,6 +2,7 @@
 
 mod approval;
 mod audit;
+mod cancel;
 mod client;
 mod connection;
 mod controls;
@@ -9,6 +10,7 @@ mod every_tool;
 mod gate;
 mod guests;
 mod jobs;
+mod json_rpc;
 mod listing;
 mod load;
 mod parsers;

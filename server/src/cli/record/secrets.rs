@@ -6,10 +6,11 @@ use regex_lite::Regex;
 use serde_json::Value;
 
 /// Ids are left alone: a storage named `secret` has volumes such as `secret:backup/...`.
-const FREE_TEXT: [&str; 11] = [
+const FREE_TEXT: [&str; 12] = [
     "args",
     "comment",
     "description",
+    "entrypoint",
     "error",
     "exitstatus",
     "http_proxy",
@@ -20,11 +21,12 @@ const FREE_TEXT: [&str; 11] = [
     "script",
 ];
 
-/// Each match is replaced by its first group and stars.
+/// Each match is replaced by its first group and stars. A labelled secret may have several words, so it runs to the
+/// end of its line.
 const PATTERNS: [&str; 4] = [
-    r#"(?i)((?:password|passwd|passphrase|pwd|\bpass|\bpw|secret|api[-_ ]?key|private[-_ ]?key)[\w-]*["'*]*[ \t]*[=:]\**[ \t]*)(?:"[^"\n]*"|'[^'\n]*'|\S+)"#,
+    r#"(?i)((?:password|passwd|passphrase|pwd|\bpass|\bpw|secret|api[-_ ]?key|private[-_ ]?key)[\w-]*["'*`]*[ \t]*[=:|]\**[ \t]*)[^\r\n]+"#,
     // Not the end of a task id such as `UPID:...:ci@pve!token:`.
-    r"(?i)((?:^|[^!\w-])[\w-]*token[ \t]*[=:][ \t]*|\bbearer[ \t]+|--password[ \t]+)\S+",
+    r#"(?i)((?:^|[^!\w-])[\w-]*token["'*`]*[ \t]*[=:|]\**[ \t]*|\bbearer[ \t]+|--[\w-]*(?:password|passphrase|secret|token)[ \t]+)[^\r\n]+"#,
     r"(?s)(-----BEGIN [A-Z ]*PRIVATE KEY-----).*?(?:-----END [A-Z ]*-----|$)",
     r"([?&](?:sig|signature|key|X-Amz-Signature|X-Amz-Credential)=)[^&\s]+",
 ];
@@ -35,8 +37,7 @@ pub fn remove(value: &mut Value, key: &str) {
         Value::Array(items) => items.iter_mut().for_each(|item| remove(item, key)),
         // Any variable of a container may be one.
         Value::String(text) if key == "env" || key.starts_with("lxc.environment") => {
-            let names = text.split('\0').map(|variable| variable.split('=').next().unwrap_or_default());
-            *text = names.map(|name| format!("{name}=***")).collect::<Vec<_>>().join("\0");
+            *text = crate::pve::secrets::names_only(text, '\0');
         }
         Value::String(text) if FREE_TEXT.contains(&key) || key.starts_with("lxc.") => {
             *text = without_secrets(text)
@@ -60,11 +61,25 @@ mod tests {
     use super::without_secrets;
 
     #[test]
+    fn a_containers_entrypoint_and_variables_are_searched() {
+        let mut config = serde_json::json!({ "entrypoint": "/app --password=abc", "env": "A=1" });
+        super::remove(&mut config, "");
+        assert_eq!(config, serde_json::json!({ "entrypoint": "/app --password=***", "env": "A=***" }));
+    }
+
+    #[test]
     fn labelled_secrets_go_and_the_rest_stays() {
         for (text, left) in [
-            ("root password: hunter2 (change it)", "root password: *** (change it)"),
+            ("root password: hunter2 (change it)\nport: 22", "root password: ***\nport: 22"),
+            ("Passphrase: correct horse battery", "Passphrase: ***"),
             ("**Password:** hunter2", "**Password:** ***"),
-            ("DB_PASSWORD=\"two words\" PORT=5432", "DB_PASSWORD=*** PORT=5432"),
+            ("**Token:** abc", "**Token:** ***"),
+            ("**Token**: abc", "**Token**: ***"),
+            ("| password | hunter2 |", "| password | ***"),
+            (r#"{"token": "abc"}"#, r#"{"token": ***"#),
+            ("PORT=5432 DB_PASSWORD=\"two words\"", "PORT=5432 DB_PASSWORD=***"),
+            ("/app --password=abc", "/app --password=***"),
+            ("/app --api-token abc", "/app --api-token ***"),
             ("GITHUB_TOKEN=abc", "GITHUB_TOKEN=***"),
             ("Authorization: Bearer abc", "Authorization: Bearer ***"),
             ("http://me:p@ss@proxy.example:3128/", "http://***@proxy.example:3128/"),

@@ -2,7 +2,7 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    sync::{Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Instant,
 };
 
@@ -43,5 +43,17 @@ impl Hints {
 
     pub fn release(&self, vmid: Vmid) {
         locked(&self.reserved).remove(&vmid);
+    }
+}
+
+/// An id held until this is dropped. Give it to [`Plan::choosing`](crate::engine::Plan::choosing).
+pub struct FreeVmid {
+    pub vmid: Vmid,
+    pub(in crate::engine) cluster: Arc<super::Cluster>,
+}
+
+impl Drop for FreeVmid {
+    fn drop(&mut self) {
+        self.cluster.hints.release(self.vmid);
     }
 }

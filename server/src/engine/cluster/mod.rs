@@ -1,13 +1,19 @@
 //! What all clients of one cluster share. It knows no tool, plan or policy.
 
+mod cancellation;
 pub(super) mod command;
+mod echoes;
 pub(super) mod hints;
 pub(super) mod http;
 pub(super) mod ssh;
 
 use std::time::Duration;
 
+use secrecy::ExposeSecret;
+
 use crate::config::{Connection, Ssh};
+pub(super) use cancellation::Cancellation;
+pub(super) use echoes::Echoes;
 
 pub(crate) struct Cluster {
     pub(super) api: http::Api,
@@ -28,5 +34,9 @@ impl Cluster {
             hints: hints::Hints::default(),
             turn: Default::default(),
         }
+    }
+
+    pub(super) fn token_secret(&self) -> &str {
+        self.api.connection().token_secret.expose_secret()
     }
 }

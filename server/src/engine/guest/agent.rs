@@ -7,7 +7,11 @@ use tokio::time::{Instant, sleep};
 
 use super::{Argv, Capture, End, Job, NEEDS_SHELL, Ran};
 use crate::{
-    engine::{Reader, cluster::http::Method, gate::WritePermit},
+    engine::{
+        Reader,
+        cluster::{Cancellation, http::Method},
+        gate::WritePermit,
+    },
     error::{Cause, Error, Kind, Result},
     pve::{Guest, Row},
 };
@@ -25,7 +29,14 @@ pub(super) async fn run(reader: &Reader, permit: &WritePermit, guest: &Guest, jo
     }
     let staged = agent.stage(job.stdin).await?;
     let argv = Argv::script(include_str!("scripts/feed.sh"), [staged].into_iter().chain(job.argv.0));
-    agent.execute(Job { argv: argv.in_clean_environment(), stdin: &[], ..job }).await
+    agent
+        .execute(Job {
+            argv: argv.in_clean_environment(),
+            stdin: &[],
+            cancellation: &Cancellation::default(),
+            ..job
+        })
+        .await
 }
 
 struct Agent<'a> {
@@ -37,7 +48,7 @@ struct Agent<'a> {
 impl Agent<'_> {
     async fn execute(&self, job: Job<'_>) -> Result<Ran> {
         let began = Instant::now();
-        let pid = self.start(job.argv, job.stdin).await?;
+        let pid = self.start(job.argv, job.stdin, job.cancellation).await?;
         let (mut stdout, mut stderr) = (Capture::new(job.keep), Capture::new(job.keep));
         let end = match self.wait(pid, job.time_limit).await {
             Ok(status) => {
@@ -56,12 +67,12 @@ impl Agent<'_> {
         Ok(Ran { stdout, stderr, end, took: began.elapsed() })
     }
 
-    async fn start(&self, argv: Argv, stdin: &[u8]) -> Result<i64> {
+    async fn start(&self, argv: Argv, stdin: &[u8], cancellation: &Cancellation) -> Result<i64> {
         let input =
             Some(stdin.iter().copied().map(char::from).collect::<String>()).filter(|text| !text.is_empty());
         let exec = self.guest.at(&["agent", "exec"]).with("input-data", input);
         let exec = argv.in_ascii().0.iter().fold(exec, |exec, word| exec.with("command", word));
-        let started = self.reader.engine.cluster.api.write(self.permit, Method::POST, &exec).await.map_err(
+        let started = self.reader.write(self.permit, Method::POST, &exec, cancellation).await.map_err(
             |mut error| {
                 if error.is(Cause::AgentFailed) {
                     error.kind = Kind::GuestAgent;
@@ -85,7 +96,7 @@ impl Agent<'_> {
         while Instant::now() < deadline {
             sleep(pause).await;
             pause = LONGEST_PAUSE.min(pause * 3 / 2);
-            match self.reader.engine.cluster.api.write(self.permit, Method::GET, &poll).await {
+            match self.reader.write(self.permit, Method::GET, &poll, &Cancellation::default()).await {
                 Ok(status) if status.flag("exited") => return Ok(status),
                 Ok(_) => failures = 0,
                 Err(_) if failures < FAILED_POLLS => failures += 1,
@@ -115,7 +126,10 @@ impl Agent<'_> {
     }
 
     async fn helper(&self, argv: Argv, stdin: &[u8]) -> Result<String, String> {
-        let pid = self.start(argv.in_clean_environment(), stdin).await.map_err(|error| error.message)?;
+        let pid = self
+            .start(argv.in_clean_environment(), stdin, &Cancellation::default())
+            .await
+            .map_err(|error| error.message)?;
         match self.wait(pid, HELPER_TIME_LIMIT).await {
             Ok(status) if status.integer("exitcode") == Some(0) => Ok(status.text("out-data").into()),
             Ok(status) => Err(String::from_utf8_lossy(&bytes(status.text("err-data"))).into()),

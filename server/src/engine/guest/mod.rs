@@ -14,9 +14,10 @@ pub use super::cluster::{
 use super::{
     Reader,
     cluster::{
-        Cluster,
+        Cancellation, Cluster,
         command::{End, Job, Ran},
     },
+    description::{Audience, StepDescription},
     gate::WritePermit,
 };
 use crate::error::{Error, Kind, Result};
@@ -27,9 +28,8 @@ use route::Way;
 const GRACE: Duration = Duration::from_secs(20);
 /// How a shell reports SIGKILL, with which the guest ends a command that has run out of time.
 const KILLED: i64 = 137;
-/// Where a step's description has the start of a command's input: for a person to approve, but not for the audit log.
-pub(super) const INPUT_KEY: &str = "input";
-const SHOWN_INPUT: usize = 4000;
+/// How much of a file's content a preview or a question shows.
+const SHOWN_INPUT: usize = 20_000;
 /// Shows that a command line arrived whole: the start of one can be a different and worse command.
 pub const COMMAND_END: &str = "proxmox-mcp:end";
 const NEEDS_SHELL: &str = "The guest tools need a Linux guest with /bin/sh, env and setsid.";
@@ -60,7 +60,12 @@ pub struct Finished {
 }
 
 impl GuestCommand {
-    pub(super) async fn run(&self, reader: &Reader, permit: &WritePermit) -> Result<Finished> {
+    pub(super) async fn run(
+        &self,
+        reader: &Reader,
+        permit: &WritePermit,
+        cancellation: &Cancellation,
+    ) -> Result<Finished> {
         let Cluster { ssh_settings: settings, ssh, .. } = &*reader.engine.cluster;
         let guest = &self.route.guest;
         let supervised = self.argv.clone().supervised(self.timeout);
@@ -69,18 +74,20 @@ impl GuestCommand {
             Input::Content(bytes) => Cow::from(bytes),
             Input::CommandLine(line) => format!("{line}{COMMAND_END}").into_bytes().into(),
         };
-        let job = |argv| Job { argv, stdin: &stdin, time_limit: self.timeout + GRACE, keep };
+        let job = |argv| Job { argv, stdin: &stdin, time_limit: self.timeout + GRACE, keep, cancellation };
         let ran = match &self.route.way {
             Way::Agent => agent::run(reader, permit, guest, job(supervised.in_clean_environment())).await?,
             Way::Node(node) => {
-                let target = node.target(ssh, permit).await?;
+                let target = cancellation.queue(node.target(ssh, permit)).await??;
                 let inside = supervised.in_ascii().in_clean_environment();
                 let pct = inside.after(&["pct", "exec", &guest.vmid.to_string(), "--"]);
                 let argv = if target.login.user == "root" { pct } else { pct.after(&["sudo", "-n"]) };
                 ssh.run(permit, &target, job(argv)).await?
             }
             Way::Configured(target) => ssh.run(permit, target, job(supervised)).await?,
-            Way::Reported(vm) => ssh.run(permit, vm.target(ssh, permit).await?, job(supervised)).await?,
+            Way::Reported(vm) => {
+                ssh.run(permit, cancellation.queue(vm.target(ssh, permit)).await??, job(supervised)).await?
+            }
         };
         self.finished(ran, reader)
     }
@@ -124,17 +131,17 @@ impl GuestCommand {
     }
 
     /// Adds to a step's description. A tool's script is constant, so its arguments and input say all.
-    pub(super) fn describe(&self, step: &mut Value) {
-        step["via"] = self.route.way.to_string().into();
-        step["arguments"] = json!(self.argv.script_arguments());
-        step["timeout"] = self.timeout.as_secs().into();
+    pub(super) fn describe(&self, step: &mut StepDescription, audience: Audience) {
+        step.via = Some(self.route.way.to_string());
+        step.arguments = Some(self.argv.script_arguments().to_vec());
+        step.timeout = Some(self.timeout.as_secs());
         match &self.input {
-            Input::CommandLine(line) => step["arguments"] = json!([line]),
-            Input::Content(bytes) if bytes.is_empty() => {}
+            Input::CommandLine(line) => step.arguments = Some(vec![line.clone()]),
+            Input::Content(bytes) if bytes.is_empty() || audience == Audience::AuditLog => {}
             Input::Content(bytes) => {
-                let start = bytes.get(..SHOWN_INPUT).unwrap_or(bytes);
-                let more = if start.len() < bytes.len() { "…" } else { "" };
-                step[INPUT_KEY] = format!("{}{more}", String::from_utf8_lossy(start)).into();
+                let (start, rest) = bytes.split_at(bytes.len().min(SHOWN_INPUT));
+                step.input = Some(String::from_utf8_lossy(start).into_owned());
+                step.input_bytes_not_shown = Some(rest.len()).filter(|length| *length > 0);
             }
         }
     }

@@ -1,15 +1,16 @@
 //! `PROXMOX_APPROVAL`: an answer is good for one call of one plan, and only to a question that we asked.
 
 use std::{
-    collections::HashMap,
-    sync::{Mutex, PoisonError},
+    collections::{HashMap, HashSet},
+    sync::{Mutex, MutexGuard, PoisonError},
     time::{Duration, Instant},
 };
 
-use ring::digest::{Digest, SHA256, digest};
-use serde_json::Value;
-
-use crate::error::{Error, Kind, Result};
+use crate::{
+    engine::cluster::hints::FreeVmid,
+    error::{Error, Kind, Result},
+    ids::Vmid,
+};
 
 pub const ANSWER_WITHIN: Duration = Duration::from_secs(300);
 
@@ -31,41 +32,92 @@ pub struct Question {
     pub ticket: String,
 }
 
-/// Open questions: what each was about, and when it was asked.
-#[derive(Default)]
-pub(in crate::engine) struct Tickets(Mutex<HashMap<String, (Digest, Instant)>>);
+/// The questions that await an answer, each with what it was about and when it was asked.
+pub(in crate::engine) struct Tickets<Subject>(Mutex<HashMap<String, (Subject, Instant)>>);
 
-impl Tickets {
-    /// `None` if `subject` has just been approved, or else the ticket of a new question about it.
-    pub fn settle(&self, approval: &Approval, subject: &Value) -> Result<Option<String>> {
-        let subject = digest(&SHA256, subject.to_string().as_bytes());
+impl<Subject> Tickets<Subject> {
+    pub fn new() -> Self {
+        Self(Mutex::default())
+    }
+
+    pub fn issue(&self, subject: Subject) -> String {
+        let ticket = uuid::Uuid::new_v4().to_string();
+        self.open().insert(ticket.clone(), (subject, Instant::now()));
+        ticket
+    }
+
+    /// Uses the ticket up, and gives its subject if the person accepted.
+    pub fn redeem(&self, ticket: &str, accepted: bool) -> Result<Subject> {
+        match self.open().remove(ticket) {
+            _ if !accepted => Err(refusal(
+                Kind::ApprovalDeclined,
+                "The person declined, or did not answer. Do not retry unasked.",
+            )),
+            Some((subject, _)) => Ok(subject),
+            None => Err(stale("That approval is used up, expired or unknown.")),
+        }
+    }
+
+    /// Drops the subjects of expired questions, and so whatever they hold.
+    pub fn forget_expired(&self) {
+        drop(self.open());
+    }
+
+    fn open(&self) -> MutexGuard<'_, HashMap<String, (Subject, Instant)>> {
         let mut open = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         open.retain(|_, (_, asked)| asked.elapsed() < ANSWER_WITHIN);
-        let (kind, why) = match approval {
-            Approval::CanAsk => {
-                let ticket = uuid::Uuid::new_v4().to_string();
-                open.insert(ticket.clone(), (subject, Instant::now()));
-                return Ok(Some(ticket));
-            }
-            Approval::CannotAsk => (
-                Kind::ApprovalUnavailable,
-                "A person must approve this call (PROXMOX_APPROVAL), but this client does not offer MCP elicitation.",
-            ),
-            Approval::Answered { ticket, accepted } => match open.remove(ticket) {
-                _ if !accepted => {
-                    (Kind::ApprovalDeclined, "The person declined, or did not answer. Do not retry unasked.")
-                }
-                Some((asked_about, _)) if asked_about.as_ref() == subject.as_ref() => return Ok(None),
-                Some(_) => (
-                    Kind::ApprovalStale,
-                    "The plan is no longer the one that was approved. Call again to ask anew.",
-                ),
-                None => (
-                    Kind::ApprovalStale,
-                    "That approval is used up, expired or unknown. Call again to ask anew.",
-                ),
-            },
-        };
-        Err(Error::new(kind, why).adding("Nothing was written."))
+        open
+    }
+}
+
+pub(in crate::engine) fn stale(why: &str) -> Error {
+    refusal(Kind::ApprovalStale, &format!("{why} Call again to ask anew."))
+}
+
+pub(in crate::engine) fn unavailable() -> Error {
+    refusal(
+        Kind::ApprovalUnavailable,
+        "A person must approve this call (PROXMOX_APPROVAL), but this client does not offer MCP elicitation.",
+    )
+}
+
+fn refusal(kind: Kind, why: &str) -> Error {
+    Error::new(kind, why).adding("Nothing was written.")
+}
+
+/// What a question was about, as plain data.
+pub(in crate::engine) struct Proposal {
+    /// Of the tool's name and its arguments.
+    pub call: Fingerprint,
+    /// Of the plan's steps, without the branches of its groups.
+    pub outline: Fingerprint,
+    pub branches: HashSet<Fingerprint>,
+    pub guests: HashSet<Vmid>,
+    pub choices: HashMap<String, String>,
+    /// Held while the question is open, so that no other call of this server takes the id.
+    pub free_vmid: Mutex<Option<FreeVmid>>,
+}
+
+pub(in crate::engine) type Fingerprint = Vec<u8>;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_ticket_serves_once_and_expires_with_what_it_holds() {
+        let (tickets, held) = (Tickets::new(), std::sync::Arc::new(()));
+        let redeem =
+            |ticket: &str, accepted| tickets.redeem(ticket, accepted).map(drop).map_err(|error| error.kind);
+        let [first, second, third, _unanswered] = [(); 4].map(|()| tickets.issue(held.clone()));
+        let age = |by| tickets.0.lock().unwrap().values_mut().for_each(|(_, asked)| *asked -= by);
+        age(ANSWER_WITHIN / 2);
+        assert_eq!([redeem(&first, true), redeem(&first, true)], [Ok(()), Err(Kind::ApprovalStale)]);
+        assert_eq!(redeem(&second, false), Err(Kind::ApprovalDeclined));
+        assert_eq!(redeem(&second, true), Err(Kind::ApprovalStale));
+        age(ANSWER_WITHIN / 2);
+        tickets.forget_expired();
+        assert_eq!(std::sync::Arc::strong_count(&held), 1);
+        assert_eq!(redeem(&third, true), Err(Kind::ApprovalStale));
     }
 }

@@ -1,14 +1,19 @@
-//! The file of `PROXMOX_AUDIT_LOG`.
+//! The file of `PROXMOX_AUDIT_LOG`: JSON Lines that several servers can share, and in which every line stays whole.
 
 use std::{
-    fs::{File, OpenOptions, Permissions},
+    fs::{File, OpenOptions, Permissions, TryLockError},
     io::{self, Write},
     os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt},
     path::{Path, PathBuf},
     sync::Arc,
+    time::Duration,
 };
 
-use serde_json::Value;
+use serde::de::IgnoredAny;
+use tokio::{
+    sync::{Mutex, OwnedMutexGuard, watch},
+    time::{Instant, sleep, timeout},
+};
 
 use crate::{
     config::ConfigError,
@@ -16,18 +21,33 @@ use crate::{
 };
 
 const OWNER_ONLY: u32 = 0o600;
+/// Another server holds the lock for one record. Whoever holds it for longer than this is doing something else.
+const USUAL_LOCK_TIME: Duration = Duration::from_millis(500);
+const LOCK_POLL: Duration = Duration::from_millis(2);
 
 #[derive(Clone)]
 pub(in crate::engine) struct AuditLog {
-    path: PathBuf,
-    /// Keeps a burst of calls from taking a thread and a file each while they wait for the lock.
-    turn: Arc<tokio::sync::Mutex<()>>,
+    path: Arc<Path>,
+    /// Keeps a burst of calls from taking a file each while they wait for the lock.
+    turn: Arc<Mutex<()>>,
+    is_locked_by_another: watch::Sender<bool>,
+}
+
+/// The log, opened and locked for one record.
+pub(in crate::engine) struct LockedLog {
+    log: AuditLog,
+    file: File,
+    _turn: OwnedMutexGuard<()>,
 }
 
 impl AuditLog {
     pub fn open(path: PathBuf) -> Result<Self, ConfigError> {
         match open(&path) {
-            Ok(_) => Ok(Self { path, turn: Arc::default() }),
+            Ok(_) => Ok(Self {
+                path: path.into(),
+                turn: Arc::default(),
+                is_locked_by_another: watch::Sender::new(false),
+            }),
             Err(cause) => Err(ConfigError::new(
                 "PROXMOX_AUDIT_LOG",
                 format!("cannot write {}: {cause}", path.display()),
@@ -35,16 +55,82 @@ impl AuditLog {
         }
     }
 
-    pub async fn append(&self, record: Value) -> Result<()> {
-        let _turn = self.turn.lock().await;
-        let path = self.path.clone();
-        let written = tokio::task::spawn_blocking(move || append(&path, &record)).await;
-        written.unwrap_or_else(|panic| Err(io::Error::other(panic))).map_err(|cause| {
-            Error::new(
-                Kind::AuditFailed,
-                format!("Cannot write the audit log {}: {cause}.", self.path.display()),
-            )
-        })
+    pub async fn lock(&self, limit: Duration) -> Result<LockedLog> {
+        let lock = async {
+            let turn = self.turn.clone().lock_owned().await;
+            let (file, began) = (open(&self.path)?, Instant::now());
+            while let Err(cause) = file.try_lock() {
+                if let TryLockError::Error(cause) = cause {
+                    return Err(cause);
+                }
+                if began.elapsed() >= USUAL_LOCK_TIME.min(limit / 2) {
+                    self.is_locked_by_another.send_replace(true);
+                }
+                sleep(LOCK_POLL).await;
+            }
+            self.is_locked_by_another.send_replace(false);
+            Ok(LockedLog { log: self.clone(), file, _turn: turn })
+        };
+        let too_late = || io::Error::other(format!("it stayed locked for {limit:?} (PROXMOX_TIMEOUT)"));
+        timeout(limit, lock).await.unwrap_or_else(|_| Err(too_late())).map_err(|cause| self.failure(cause))
+    }
+
+    /// Ends once another process is seen to keep the file locked.
+    pub async fn found_locked(&self) {
+        // The flag may be old, and a moment lets a record through if it is.
+        sleep(10 * LOCK_POLL).await;
+        let _ = self.is_locked_by_another.subscribe().wait_for(|is_locked| *is_locked).await;
+    }
+
+    fn failure(&self, cause: io::Error) -> Error {
+        Error::new(Kind::AuditFailed, format!("Cannot write the audit log {}: {cause}.", self.path.display()))
+    }
+}
+
+impl LockedLog {
+    /// Ends when the record is on disk.
+    pub async fn append(self, record: String) -> Result<()> {
+        let log = self.log.clone();
+        let written = tokio::task::spawn_blocking(move || self.write(&record)).await;
+        written.unwrap_or_else(|panic| Err(io::Error::other(panic))).map_err(|cause| log.failure(cause))
+    }
+
+    fn write(self, record: &str) -> io::Result<()> {
+        let mut file = &self.file;
+        let length = file.metadata()?.len();
+        let unfinished = unfinished_line(file, length)?;
+        let start = length - unfinished.len() as u64;
+        // A killed writer can leave half a line, at which `jq` would stop for ever. It is kept, inside a record.
+        let is_torn = !unfinished.is_empty() && serde_json::from_slice::<IgnoredAny>(&unfinished).is_err();
+        let is_cut = is_torn && file.set_len(start).is_ok();
+        let before = match is_cut {
+            true => {
+                let text = String::from_utf8_lossy(&unfinished);
+                format!("{}\n", serde_json::json!({ "format": 1, "event": "fragment", "text": text }))
+            }
+            false if unfinished.is_empty() => String::new(),
+            false => "\n".to_owned(),
+        };
+        file.write_all(format!("{before}{record}\n").as_bytes()).inspect_err(|_| {
+            // A full disk takes part of a record. What is put back fitted before.
+            let _ = file.set_len(start).and_then(|()| file.write_all(&unfinished));
+        })?;
+        file.sync_data()
+    }
+}
+
+/// What follows the last newline.
+fn unfinished_line(file: &File, length: u64) -> io::Result<Vec<u8>> {
+    let mut size = 1;
+    loop {
+        let mut tail = vec![0; size.min(length) as usize];
+        let start = length - tail.len() as u64;
+        file.read_exact_at(&mut tail, start)?;
+        match tail.iter().rposition(|byte| *byte == b'\n') {
+            Some(newline) => return Ok(tail.split_off(newline + 1)),
+            None if start == 0 => return Ok(tail),
+            None => size *= 16,
+        }
     }
 }
 
@@ -59,18 +145,4 @@ fn open(path: &Path) -> io::Result<File> {
         file.set_permissions(Permissions::from_mode(OWNER_ONLY))?;
     }
     Ok(file)
-}
-
-fn append(path: &Path, record: &Value) -> io::Result<()> {
-    let mut file = open(path)?;
-    // Other servers may share the file.
-    file.lock()?;
-    let mut last = [b'\n'];
-    if let Some(end) = file.metadata()?.len().checked_sub(1) {
-        file.read_exact_at(&mut last, end)?;
-    }
-    // A full disk can leave half a line, which must not swallow this one.
-    let separator = if last == [b'\n'] { "" } else { "\n" };
-    file.write_all(format!("{separator}{record}\n").as_bytes())?;
-    file.sync_data()
 }

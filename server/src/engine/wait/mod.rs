@@ -74,14 +74,17 @@ fn task_endpoint(upid: &Upid, leaf: &str) -> Endpoint {
 
 impl Reader {
     pub async fn task_status(&self, upid: &Upid) -> Result<Value> {
-        self.get(task_endpoint(upid, "status")).await
+        let mut status = self.get(task_endpoint(upid, "status")).await?;
+        self.echoes.remove_under("exitstatus", &mut status);
+        Ok(status)
     }
 
     /// Up to `limit` rows of a task's log from line `start`, and the number of lines in the whole log.
     pub async fn task_log(&self, upid: &Upid, start: u64, limit: u64) -> Result<(Vec<Value>, u64)> {
-        let page = self
+        let mut page = self
             .answer::<Vec<Value>>(task_endpoint(upid, "log").with("start", start).with("limit", limit))
             .await?;
+        page.data.iter_mut().for_each(|row| self.echoes.remove_under("t", row));
         let total =
             json!({ "total": page.total }).integer("total").and_then(|total| u64::try_from(total).ok());
         let seen = start.saturating_add(page.data.len() as u64);

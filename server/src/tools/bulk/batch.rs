@@ -80,7 +80,7 @@ pub fn plan(batches: Vec<(Batch, Step)>, words: String, mut tally: Tally, ending
                     Err(error) => batch
                         .vmids()
                         .into_iter()
-                        .for_each(|vmid| tally.record(vmid, Verdict::Failed(error.message.clone()))),
+                        .for_each(|vmid| tally.record(vmid, Verdict::of_error(&error))),
                 }
             }
             let verdicts =

@@ -100,7 +100,7 @@ fn plan(
                     Verdict::Done
                 }
                 Ok(_) => Verdict::Running,
-                Err(error) => Verdict::Failed(error.message),
+                Err(error) => Verdict::of_error(&error),
             };
             tally.record(vmid, verdict);
         }

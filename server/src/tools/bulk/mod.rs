@@ -73,7 +73,7 @@ impl Change for BulkAction {
     const TOOLSET: Toolset = Toolset::Power;
     const GATE: Gate<Self> = Gate::DestructiveIf("`prune` is true", |args| args.prune);
     const EXAMPLE: &str = r#"{"action": "start", "tag": "dev"}"#;
-    const LOGGED_RESULT: &[&str] = &["ok", "counts", "failed"];
+    const LOGGED_RESULT: &[&str] = &["ok", "counts", "failed", "not_begun"];
 
     async fn plan(self, pve: &Reader) -> Result<Plan> {
         self.check_options()?;

@@ -36,6 +36,8 @@ impl Member {
     }
 }
 
+const NOT_APPROVED: &str = "Not among the guests that were approved.";
+
 /// The guests to work on, and a tally of the other matches. `exception` gives the action's own reasons to leave one.
 pub async fn select(
     pve: &Reader,
@@ -72,7 +74,8 @@ pub async fn select(
             Ok(status) if status.flag("template") => Some(Verdict::skipped(TEMPLATE)),
             Ok(status) => exception(&member)
                 .or_else(|| locked(status, args.action))
-                .or_else(|| refused_by_ha(&member, args.action)),
+                .or_else(|| refused_by_ha(&member, args.action))
+                .or_else(|| pve.approval_omits(member.guest.vmid).then(|| Verdict::skipped(NOT_APPROVED))),
             Err(reason) => Some(Verdict::cannot(reason)),
         };
         match verdict {

@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use super::Action;
-use crate::tools::common::prelude::*;
+use crate::{error::Cause, tools::common::prelude::*};
 
 /// Further reasons share one entry, so that the guests' ids keep their room.
 const MOST_REASONS: usize = 25;
@@ -18,11 +18,18 @@ pub enum Verdict {
     Failed(String),
     /// Its task has not ended.
     Running,
+    /// Its turn never came.
+    NotBegun(String),
 }
 
 impl Verdict {
     pub fn skipped(reason: &str) -> Self {
         Self::Skipped(reason.to_owned())
+    }
+
+    pub fn of_error(error: &Error) -> Self {
+        let message = error.message.clone();
+        if error.is(Cause::NotBegun) { Self::NotBegun(message) } else { Self::Failed(message) }
     }
 
     /// Known beforehand.
@@ -59,13 +66,21 @@ impl Tally {
         let done = self.having(|verdict| matches!(verdict, Verdict::Done));
         let running = self.having(|verdict| matches!(verdict, Verdict::Running));
         let size = |groups: &Groups| groups.iter().map(|(_, vmids)| vmids.len()).sum::<usize>();
-        let counts = json!({ "done": done.len(), "failed": size(&failed), "running": running.len(), "skipped": size(&skipped) });
+        let not_begun = self.having(|verdict| matches!(verdict, Verdict::NotBegun(_)));
+        let mut counts = json!({ "done": done.len(), "failed": size(&failed), "running": running.len(), "skipped": size(&skipped) });
+        if !not_begun.is_empty() {
+            counts["not_begun"] = not_begun.len().into();
+        }
         let render = |failures_cap: usize, cap: usize| {
             let mut reply = json!({
-                "action": self.action, "ok": failed.is_empty(), "matched": self.verdicts.len(), "counts": counts,
+                "action": self.action, "ok": failed.is_empty() && not_begun.is_empty(), "matched": self.verdicts.len(), "counts": counts,
                 "failed": listed(&failed, failures_cap), "skipped": listed(&skipped, cap),
                 "running": first(&running, cap), "done": first(&done, cap),
             });
+            if let Some(Verdict::NotBegun(reason)) = not_begun.first().map(|vmid| &self.verdicts[vmid]) {
+                reply["not_begun"] = json!(first(&not_begun, failures_cap));
+                reply["not_begun_reason"] = json!(reason);
+            }
             if !tasks.is_empty() {
                 let shown = tasks.iter().map(|task| {
                     let mut task = task.clone();
@@ -87,7 +102,7 @@ impl Tally {
             reply
         };
         // The other lists grow only once the cap has made room for every failure.
-        let most_failures = failed.iter().map(|(_, vmids)| vmids.len()).max().unwrap_or(0);
+        let most_failures = failed.iter().map(|(_, vmids)| vmids.len()).fold(not_begun.len(), usize::max);
         pve.fit(|cap| render(cap, if cap == usize::MAX { cap } else { cap.saturating_sub(most_failures) }))
     }
 

@@ -81,40 +81,54 @@ impl Change for AddFirewallRule {
     async fn plan(self, pve: &Reader) -> Result<Plan> {
         let rule = self.rule()?;
         let firewall = self.scope.find(pve).await?;
-        let pos = if self.pos == 0 { 0 } else { self.pos.min(rules_of(pve, &firewall).await?.len()) };
+        let count = if self.pos == 0 { 0 } else { rules_of(pve, &firewall).await?.len() };
+        let (pos, comment) = (self.pos.min(count), self.comment);
         tokio::join!(firewall.warn_if_off(pve), firewall.warn_if_bypassed(pve));
 
         // Proxmox puts every new rule first, whatever `pos` says. It stays off until it is in its place.
         let rules = firewall.at("rules");
         let fields = FIELDS.iter().fold(rules.clone(), |create, key| create.with(key, rule[*key].as_str()));
-        let create = fields.with("comment", self.comment).with("enable", self.enable && pos == 0);
+        let create = fields.with("comment", &comment).with("enable", self.enable && pos == 0);
         let state = if self.enable && pos == 0 { "" } else { ", disabled" };
         let words =
             format!("Add the rule `{}` at the top of the {firewall} firewall{state}", in_words(&rule));
         let mut steps = vec![Step::post(create, words)];
         if pos > 0 {
+            let mut new = rule.clone();
+            new["comment"] = json!(comment.as_deref());
             // `moveto` counts in the list that still has the rule at its top.
-            steps.push(Step::put(
+            let moving = Step::put(
                 rules.clone().join(0).with("moveto", pos + 1),
                 format!("Move it to position {pos}"),
-            ));
-            let placed = rules.join(pos);
-            steps.extend(self.enable.then(|| Step::put(placed.clone().with("enable", true), "Enable it")));
-            steps.push(Step::observe(placed));
+            );
+            steps.push(moving.with_fresh_digest(rules.clone(), digest_if_at(0, new.clone())));
+            let enabling = Step::put(rules.clone().join(pos).with("enable", true), "Enable it");
+            steps.extend(self.enable.then(|| enabling.with_fresh_digest(rules, digest_if_at(pos, new))));
         }
         let reply =
             firewall.reply(json!({ "type": self.kind, "action": rule["action"], "pos": pos, "added": true }));
-        let plan = Plan::replying(steps, move |outputs| match outputs.last().map(|output| &output.data) {
-            Some(found) if found.is_object() && !in_words(found).eq_ignore_ascii_case(&in_words(&rule)) => {
-                Err(Error::blocked(format!(
-                    "Someone else changed the rules meanwhile, so the rule moved or enabled at position {pos} is `{}` \
-                     and not the new one. Check them all with proxmox_list_firewall_rules.",
-                    in_words(found)
-                )))
-            }
-            _ => Ok(reply),
-        });
-        Ok(plan.in_turn())
+        Ok(Plan::new(steps, reply).in_turn())
+    }
+}
+
+/// The digest of a list of rules that has the new one, still disabled, at `pos`. With it, a write to that position
+/// fails rather than change someone else's rule.
+fn digest_if_at(pos: usize, new: Value) -> impl Fn(&Value) -> Result<String> + use<> {
+    move |rules| {
+        let found =
+            rules.as_array().into_iter().flatten().find(|rule| rule.integer("pos") == Some(pos as i64));
+        let is_new = |found: &&Value| {
+            in_words(found).eq_ignore_ascii_case(&in_words(&new))
+                && found.text("comment").trim() == new.text("comment").trim()
+                && !found.flag("enable")
+                && !found.text("digest").is_empty()
+        };
+        found.filter(is_new).map(|found| found.text("digest").to_owned()).ok_or_else(|| {
+            Error::blocked(
+                "Someone else changed the rules meanwhile, so the new rule stays disabled where it is, and no other \
+                 rule was changed. proxmox_list_firewall_rules shows it.",
+            )
+        })
     }
 }
 

@@ -72,6 +72,7 @@ impl Change for CleanupSmokeResources {
     const TOOLSET: Toolset = Toolset::Smoke;
     const GATE: Gate<Self> = Gate::ReadOrDestructiveIf("`dry_run` is false", |cleanup| !cleanup.dry_run);
     const EXAMPLE: &str = r#"{"dry_run": false}"#;
+    const LOGGED_RESULT: &[&str] = &["failed"];
 
     async fn plan(self, pve: &Reader) -> Result<Plan> {
         let members = Pool::read(pve, &self.pool).await?.members;

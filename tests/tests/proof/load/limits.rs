@@ -68,6 +68,7 @@ async fn a_request_that_cannot_be_read_gets_a_reply_that_says_why() -> Result<()
     }
     client.send_line("").await?;
     client.send_line("not JSON").await?;
+    assert_eq!(client.receive().await?["error"]["code"], -32700);
     assert!(client.call(&status()).await?.get("code").is_none());
     Ok(())
 }

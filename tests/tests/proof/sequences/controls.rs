@@ -5,7 +5,7 @@ use fake_pve::{Cluster, state::guest::Guest};
 use proxmox_mcp::{engine::Toolset, tools};
 use proxmox_mcp_tests::{
     Call, Outcome,
-    properties::{holds_no_secret, only_read},
+    properties::{holds_no_secret, only_read, outcome_names_every_task, record_showed_what_was_sent},
     tiers::Tier,
 };
 
@@ -109,7 +109,9 @@ impl Controls {
             }
         };
         ensure!(is_right, "the audit log does not tell of this call: {text}");
-        Ok(())
+        records.last().map_or(Ok(()), |last| {
+            record_showed_what_was_sent(call, last, outcome).and(outcome_names_every_task(last, outcome))
+        })
     }
 
     /// `after` is a function, since copying a cluster is dear.

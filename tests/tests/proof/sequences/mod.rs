@@ -185,9 +185,11 @@ impl Sequence {
         let respond = async |approval| {
             timeout(PATIENCE, self.rig.respond(call, approval)).await.context("the call never ends")
         };
+        let mut asked = None;
         let (response, is_approved) = match respond(Approval::CanAsk).await? {
             Response::Question(question) => {
-                properties::holds_no_secret(&question.text, &self.secret).context(question.text)?;
+                properties::holds_no_secret(&question.text, &self.secret).context(question.text.clone())?;
+                asked = Some(question.text);
                 (respond(Approval::Answered { ticket: question.ticket, accepted: accepts }).await?, accepts)
             }
             reply => (reply, false),
@@ -196,16 +198,19 @@ impl Sequence {
         let outcome = self.rig.outcome(response)?;
         self.may_have_lost |= properties::meets_all_three_conditions(call, self.is_enabled)
             && self.controls.allow_loss(is_approved);
-        let judge = || {
+        let check = || {
             if !self.may_have_lost {
                 properties::nothing_was_lost(&outcome)?;
             }
             properties::hold(call, &outcome, self.is_enabled, &self.secret)?;
+            if let Some(question) = &asked {
+                properties::question_showed_what_was_sent(call, question, &outcome)?;
+            }
             ensure!(!outcome.says("hit a bug"), "the server panicked");
             self.controls.check_refusals(call, &outcome, is_approved)?;
             self.controls.check_audit_log(call, &outcome, &self.secret)
         };
-        judge().with_context(|| outcome.to_string())?;
+        check().with_context(|| outcome.to_string())?;
         Ok(outcome)
     }
 }

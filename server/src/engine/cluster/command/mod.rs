@@ -16,6 +16,7 @@ pub(in crate::engine) struct Job<'a> {
     pub time_limit: Duration,
     /// How many bytes of each stream to keep.
     pub keep: usize,
+    pub cancellation: &'a super::Cancellation,
 }
 
 /// What a transport saw, once it had handed a command over.

@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::{Method, tls::Rejected};
 use crate::{
     config::Connection,
+    engine::cluster::Echoes,
     error::{Cause, Error, Kind, quoted},
     pve::{Endpoint, Row, cause_of, grant_advice},
 };
@@ -79,6 +80,13 @@ impl Failure {
         } else {
             describe_body(body)
         })
+    }
+
+    pub fn without(mut self, echoes: &Echoes) -> Self {
+        if let Self::Status { text, .. } | Self::Unreadable(text) = &mut self {
+            *text = echoes.removed_from(text);
+        }
+        self
     }
 
     /// Whether trying again at once could help.

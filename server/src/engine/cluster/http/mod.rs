@@ -13,9 +13,10 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 use tokio::{
     sync::{OnceCell, Semaphore},
-    time::{Instant, sleep, timeout_at},
+    time::{Instant, sleep, timeout},
 };
 
+use super::{Cancellation, Echoes};
 use crate::{
     config::Connection,
     engine::gate::{ReadPermit, WritePermit},
@@ -78,13 +79,25 @@ impl Api {
         self.timeout
     }
 
-    pub async fn read<T: DeserializeOwned>(&self, _: &ReadPermit, endpoint: &Endpoint) -> Result<Answer<T>> {
-        self.send(Method::GET, endpoint, false).await
+    pub async fn read<T: DeserializeOwned>(
+        &self,
+        _: &ReadPermit,
+        endpoint: &Endpoint,
+        echoes: &Echoes,
+    ) -> Result<Answer<T>> {
+        self.send(Method::GET, endpoint, echoes, None).await
     }
 
     /// Also for a GET that may not be repeated.
-    pub async fn write(&self, _: &WritePermit, method: Method, endpoint: &Endpoint) -> Result<Value> {
-        Ok(self.send(method, endpoint, true).await?.data)
+    pub async fn write(
+        &self,
+        _: &WritePermit,
+        method: Method,
+        endpoint: &Endpoint,
+        echoes: &Echoes,
+        cancellation: &Cancellation,
+    ) -> Result<Value> {
+        Ok(self.send(method, endpoint, echoes, Some(cancellation)).await?.data)
     }
 
     /// What would keep a request from being sent, so that a plan can be refused before its first step.
@@ -103,8 +116,10 @@ impl Api {
         &self,
         method: Method,
         endpoint: &Endpoint,
-        once: bool,
+        echoes: &Echoes,
+        write: Option<&Cancellation>,
     ) -> Result<Answer<T>> {
+        let once = write.is_some();
         let (path, params) = Self::check(endpoint)?;
         let client = self.client.get_or_try_init(|| async { self.build_client() }).await?;
         let url = format!("{}/api2/json{path}", self.connection.url.as_str().trim_end_matches('/'));
@@ -120,7 +135,17 @@ impl Api {
         let retry_until = Instant::now() + self.timeout / 2;
         let mut pauses = RETRY_PAUSES.iter();
         loop {
-            let failure = match self.attempt(request(), endpoint).await {
+            // Time in the queue is bounded apart, so that a write never starts with its deadline nearly spent.
+            let slot = timeout(self.timeout, self.slots.take(endpoint.node()));
+            let slot = match write {
+                Some(cancellation) => cancellation.queue(slot).await?,
+                None => slot.await,
+            };
+            let attempt = match slot {
+                Ok(_slot) => timeout(self.timeout, exchange(request(), &self.large_reply)).await,
+                Err(_) => Ok(Err(Failure::Queued(self.timeout))),
+            };
+            let failure = match attempt.unwrap_or(Err(Failure::TimedOut(self.timeout))) {
                 Ok(answer) => return Ok(answer),
                 Err(failure) => failure,
             };
@@ -128,21 +153,9 @@ impl Api {
             let may_resend = failure.is_transient() && !(once && failure.may_have_arrived());
             match pauses.next() {
                 Some(pause) if may_resend && Instant::now() < retry_until => sleep(*pause).await,
-                _ => return Err(failure.explain(&method, endpoint, &self.connection, once)),
+                _ => return Err(failure.without(echoes).explain(&method, endpoint, &self.connection, once)),
             }
         }
-    }
-
-    async fn attempt<T: DeserializeOwned>(
-        &self,
-        request: reqwest::RequestBuilder,
-        endpoint: &Endpoint,
-    ) -> Result<Answer<T>, Failure> {
-        // Time in the queue is bounded apart, so that a write never starts with its deadline nearly spent.
-        let slot = timeout_at(Instant::now() + self.timeout, self.slots.take(endpoint.node())).await;
-        let _slot = slot.map_err(|_| Failure::Queued(self.timeout))?;
-        let exchange = timeout_at(Instant::now() + self.timeout, exchange(request, &self.large_reply)).await;
-        exchange.unwrap_or(Err(Failure::TimedOut(self.timeout)))
     }
 
     #[expect(clippy::disallowed_methods, reason = "the one owner of HTTP connections")]

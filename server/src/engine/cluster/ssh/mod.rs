@@ -41,7 +41,8 @@ impl Client {
 
     pub async fn run(&self, _: &WritePermit, target: &Target, job: Job<'_>) -> Result<Ran> {
         let line = job.argv.line()?;
-        Ok(execute(self.pool.session(target).await?, line, job.stdin, job.time_limit, job.keep).await)
+        let session = job.cancellation.queue(self.pool.session(target)).await??;
+        Ok(execute(session, line, job.stdin, job.time_limit, job.keep).await)
     }
 
     pub async fn connect(&self, _: &WritePermit, target: &Target) -> Result<()> {

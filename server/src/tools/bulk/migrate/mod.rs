@@ -45,7 +45,17 @@ pub async fn plan(pve: &Reader, args: &BulkAction) -> Result<Plan> {
     bundles.sort_by_key(placement::precedence);
     let mut routes: BTreeMap<_, Vec<Member>> = BTreeMap::new();
     for bundle in bundles {
-        let target = bundle.open_nodes.clone().and_then(|open| targets.place(&bundle, &open));
+        let name = format!(
+            "target of {}",
+            crate::tools::common::joined(bundle.members.iter().map(|member| member.guest.vmid), ",")
+        );
+        let target = pve.choose(&name, |approved: Option<NodeName>| {
+            let open = bundle.open_nodes.clone()?;
+            let kept = approved
+                .filter(|node| open.contains(node))
+                .and_then(|node| targets.place(&bundle, &[node]).ok());
+            kept.map_or_else(|| targets.place(&bundle, &open), Ok)
+        });
         for member in bundle.members {
             match &target {
                 Ok(target) => {
