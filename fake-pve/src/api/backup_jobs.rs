@@ -2,14 +2,15 @@
 
 use serde_json::Value;
 
-use super::param::{Param, choice, flag, formatted, group, int, node, storage, text};
-use super::section::{chosen, typed};
+use super::param::{Param, array, choice, flag, formatted, group, int, node, properties, storage, text};
+use super::section::{DELETE, chosen, inside_lock, parsed, typed};
 use super::{Call, Route, joined, row};
 use crate::error::{ApiError, ApiResult, ensure};
 use crate::schema::CalendarEvent;
 use crate::state::State;
-use crate::state::access::derived_uuid;
-use crate::state::guest::{Guest, Vmid};
+use crate::state::access::{ROOT, derived_uuid};
+use crate::state::guest::{Guest, Kind, Vmid, disks};
+use crate::state::values::Version::V8;
 use crate::state::values::{Props, split_list};
 
 const JOB: &[Param] = &[
@@ -26,70 +27,183 @@ const JOB: &[Param] = &[
     choice("mode", "snapshot suspend stop"),
     choice("compress", "0 1 gzip lzo zstd"),
     formatted("mailto", "email-or-username-list"),
+    choice("mailnotification", "always failure"),
     choice("notification-mode", "auto legacy-sendmail notification-system"),
+    choice("notification-policy", "always failure never").only(V8),
+    formatted("notification-target", "pve-configid").only(V8),
     text("notes-template").max_len(1024).requires("storage"),
     flag("protected").requires("storage"),
     flag("remove"),
     formatted("prune-backups", "prune-backups"),
+    int("maxfiles").min(1).only(V8),
     int("bwlimit").min(0),
+    int("ionice").range(0, 8),
+    int("lockwait").min(0),
+    int("stopwait").min(0),
+    int("pigz"),
+    int("zstd"),
+    properties("performance", &[int("max-workers").range(1, 256), int("pbs-entries-max").min(1)]),
+    properties("fleecing", &[flag("enabled").default_key(), storage("storage")]),
+    choice("pbs-change-detection-mode", "legacy data metadata"),
+    array("exclude-path"),
+    flag("stdexcludes"),
+    flag("quiet"),
+    flag("stop"),
+    text("dumpdir"),
+    text("tmpdir"),
+    text("script"),
 ];
+/// The older way to write a schedule.
+const START: Param =
+    group(&[text("starttime").pattern(r"\d{1,2}:\d{1,2}"), text("dow").requires("starttime")]);
 
 pub const ROUTES: &[Route] = &[
     Route::get("/cluster/backup", list).needs("/", "Sys.Audit"),
     Route::get("/cluster/backup/{id}", read).needs("/", "Sys.Audit"),
-    Route::post("/cluster/backup", create)
-        .needs("/", "Sys.Modify")
-        .params(&[formatted("id", "pve-configid"), group(JOB)]),
+    Route::post("/cluster/backup", create).needs("/", "Sys.Modify").params(&[
+        formatted("id", "pve-configid"),
+        group(JOB),
+        START,
+    ]),
+    Route::put("/cluster/backup/{id}", update).needs("/", "Sys.Modify").params(&[group(JOB), START, DELETE]),
     Route::delete("/cluster/backup/{id}", delete).needs("/", "Sys.Modify"),
+    Route::get("/cluster/backup/{id}/included_volumes", included_volumes).needs("/", "Sys.Audit"),
     Route::get("/cluster/backup-info/not-backed-up", not_backed_up).needs("/", "Sys.Audit"),
 ];
 
 fn list(state: &mut State, _: &Call) -> ApiResult {
-    Ok(state.backup_jobs.iter().map(|(id, job)| job_row(state, id, job)).collect())
+    let rows = state.backup_jobs.iter();
+    Ok(rows.map(|(id, job)| joined(job_row(id, job), row! { "next-run": next_run(state, job) })).collect())
 }
 
 fn read(state: &mut State, call: &Call) -> ApiResult {
-    let id = call.given("id");
-    state.backup_jobs.get(id).map(|job| job_row(state, id, job)).ok_or_else(|| no_such_job(id))
+    Ok(job_row(call.given("id"), existing(state, call)?))
 }
 
 fn create(state: &mut State, call: &Call) -> ApiResult {
-    let storage = call.text("storage").unwrap_or("local");
-    state.require(&call.who, &format!("/storage/{storage}"), "Datastore.Allocate")?;
-    if let Some(pool) = call.text("pool") {
-        ensure!(state.pools.contains_key(pool), "pool '{pool}' does not exist");
-        state.require(&call.who, &format!("/pool/{pool}"), "VM.Backup")?;
+    let mut job = requested(state, call)?;
+    require_on_storage(state, call, &job)?;
+    if !job.contains_key("schedule") {
+        return Err(ApiError::parameter("schedule", "neither 'starttime' nor 'schedule' were set"));
     }
-    let job = defined_by(call)?;
     state.check_quorum()?;
+    job.entry("enabled".into()).or_insert_with(|| "1".into());
     let id = call.get("id").cloned().unwrap_or_else(|| derived_uuid(&format!("{job:?} {}", state.now.0)));
     ensure!(!state.backup_jobs.contains_key(&id), "Job '{id}' already exists");
+    check_selection(&mut job).map_err(|error| inside_lock("", error))?;
     state.backup_jobs.insert(id, job);
     Ok(Value::Null)
 }
 
-fn defined_by(call: &Call) -> ApiResult<Props> {
-    let mut job = chosen(call, JOB);
-    if !job.contains_key("schedule") {
-        return Err(ApiError::parameter("schedule", "neither 'starttime' nor 'schedule' were set"));
+/// A new way of selecting guests replaces the old one.
+fn update(state: &mut State, call: &Call) -> ApiResult {
+    let changes = requested(state, call)?;
+    state.check_quorum()?;
+    ensure!(!changes.is_empty() || call.list("delete").next().is_some(), "no options specified");
+    let mut job = existing(state, call).map_err(|_| ApiError::failed("no such vzdump job"))?.clone();
+    require_on_storage(state, call, &job)?;
+    check_conflicts(&changes).map_err(|error| inside_lock("", error))?;
+    for key in call.list("delete") {
+        if matches!(key, "schedule" | "enabled") || JOB.iter().all(|param| param.name != key) {
+            return Err(inside_lock("", ApiError::parameter("delete", format!("unknown option '{key}'"))));
+        }
+        job.remove(key);
     }
-    let selects = |key: &&str| job.text(key).is_some_and(|value| !matches!(value, "" | "0"));
-    match (selects(&"vmid"), ["all", "exclude", "pool"].into_iter().find(selects)) {
-        (true, Some(other)) => return Err(ApiError::parameter(other, "option conflicts with option 'vmid'")),
-        (false, None) => return Err(ApiError::parameter("vmid", "property is missing")),
-        _ => {}
-    }
-    if job.contains_key("exclude") && !job.contains_key("pool") {
-        job.set("all", 1);
-    }
-    job.entry("enabled".into()).or_insert_with(|| "1".into());
-    Ok(job)
+    job.extend(changes.0);
+    job.retain(|_, value| !value.is_empty());
+    require_on_storage(state, call, &job)?;
+    let replaced: &[&str] = match (call.contains_key("vmid"), call.flag("all"), job.contains_key("pool")) {
+        (true, ..) => &["all", "exclude", "pool"],
+        (_, true, _) => &["vmid", "pool"],
+        (.., true) => &["vmid", "all", "exclude"],
+        _ => &[],
+    };
+    job.retain(|key, _| !replaced.contains(&key.as_str()));
+    check_selection(&mut job).map_err(|error| inside_lock("", error))?;
+    state.backup_jobs.insert(call.given("id").into(), job);
+    Ok(Value::Null)
 }
 
 fn delete(state: &mut State, call: &Call) -> ApiResult {
     state.check_quorum()?;
-    let id = call.given("id");
-    state.backup_jobs.remove(id).map(|_| Value::Null).ok_or_else(|| no_such_job(id))
+    existing(state, call).map_err(|error| inside_lock("", error))?;
+    state.backup_jobs.remove(call.given("id"));
+    Ok(Value::Null)
+}
+
+/// The options that the request sets, if the caller may set them.
+fn requested(state: &State, call: &Call) -> ApiResult<Props> {
+    let mut options = chosen(call, JOB);
+    let touches = |key: &&str| call.contains_key(*key) || call.list("delete").any(|deleted| deleted == *key);
+    if let Some(key) = ["tmpdir", "dumpdir", "script"].into_iter().find(touches).filter(|_| call.who != ROOT)
+    {
+        return Err(ApiError::parameter(key, "Only root may set this option."));
+    }
+    if let Some(pool) = call.text("pool") {
+        if !state.pools.contains_key(pool) {
+            return Err(ApiError::forbidden(&format!("pool '{pool}' does not exist")));
+        }
+        state.require(&call.who, &format!("/pool/{pool}"), "VM.Backup")?;
+    }
+    if let Some(time) = call.text("starttime") {
+        if call.contains_key("schedule") {
+            return Err(ApiError::parameter("starttime", "'starttime' and 'schedule' cannot both be set"));
+        }
+        let days = call.list("dow").collect::<Vec<_>>().join(",");
+        let daily = days.is_empty() || days == "mon,tue,wed,thu,fri,sat,sun";
+        options.set("schedule", if daily { time.to_owned() } else { format!("{days} {time}") });
+    }
+    Ok(options)
+}
+
+fn require_on_storage(state: &State, call: &Call, job: &Props) -> ApiResult<()> {
+    let storage = job.text("storage").unwrap_or("local");
+    state.require(&call.who, &format!("/storage/{storage}"), "Datastore.Allocate")
+}
+
+/// Excluding guests implies all the others.
+fn check_selection(job: &mut Props) -> ApiResult<()> {
+    check_conflicts(job)?;
+    if !["vmid", "all", "exclude", "pool"].into_iter().any(|key| selects(job, key)) {
+        return Err(ApiError::parameter("vmid", "property is missing"));
+    }
+    if job.contains_key("exclude") && !job.contains_key("pool") {
+        job.set("all", 1);
+    }
+    Ok(())
+}
+
+fn check_conflicts(job: &Props) -> ApiResult<()> {
+    match ["all", "exclude", "pool"].into_iter().find(|key| selects(job, "vmid") && selects(job, key)) {
+        Some(other) => Err(ApiError::parameter(other, "option conflicts with option 'vmid'")),
+        None => Ok(()),
+    }
+}
+
+fn selects(job: &Props, key: &str) -> bool {
+    job.text(key).is_some_and(|value| !matches!(value, "" | "0"))
+}
+
+/// A VM's disk is in a backup unless it opts out; a container's mount point only if it opts in.
+fn included_volumes(state: &mut State, call: &Call) -> ApiResult {
+    let job = existing(state, call)?;
+    let guests = state.all_guests().filter(|(_, vmid, guest)| covers(job, *vmid, guest));
+    let rows = guests.map(|(kind, vmid, guest)| {
+        let attached = disks(&guest.config).filter(|(key, disk)| disk.is_image() && !key.starts_with("unused"));
+        let volumes = attached.map(|(key, disk)| {
+            let (included, reason) = match (kind, disk.options.text("backup")) {
+                (Kind::Qemu, Some("0")) => (0, "backup=no"),
+                (Kind::Qemu, _) => (1, "backup=yes"),
+                (Kind::Lxc, _) if key == "rootfs" => (1, "rootfs"),
+                (Kind::Lxc, Some("1")) => (1, "enabled"),
+                (Kind::Lxc, _) => (0, "disabled"),
+            };
+            row! { "id": format!("{vmid}:{key}"), "name": disk.volume, "included": included, "reason": reason, "leaf": 1 }
+        });
+        let (name, volumes) = (guest.config.text(kind.name_key()), volumes.collect::<Vec<_>>());
+        row! { "id": vmid, "type": kind.name(), "name": name, "leaf": 0, "children": volumes }
+    });
+    Ok(row! { "children": rows.collect::<Vec<_>>() })
 }
 
 /// Proxmox counts a job that is disabled as cover too.
@@ -117,14 +231,16 @@ fn next_run(state: &State, job: &Props) -> Option<i64> {
     job.get("schedule")?.parse::<CalendarEvent>().ok()?.next_after(state.now.0)
 }
 
-/// The retention comes back parsed, with its numbers as text.
-fn job_row(state: &State, id: &str, job: &Props) -> Value {
-    let retention = job.text("prune-backups").map(|text| Props::parse(text, "").0);
-    let derived =
-        row! { "id": id, "type": "vzdump", "next-run": next_run(state, job), "prune-backups": retention };
-    joined(typed(job, JOB), derived)
+/// Property strings come back parsed, with their numbers as text and `keep-all` as a number.
+fn job_row(id: &str, job: &Props) -> Value {
+    let mut objects = parsed(job, &[("prune-backups", ""), ("performance", ""), ("fleecing", "enabled")]);
+    if let Some(keep_all) = objects.pointer_mut("/prune-backups/keep-all") {
+        *keep_all = u8::from(*keep_all == "1").into();
+    }
+    joined(joined(typed(job, JOB), objects), row! { "id": id, "type": "vzdump" })
 }
 
-fn no_such_job(id: &str) -> ApiError {
-    ApiError::parameter("id", format!("No such job '{id}'"))
+fn existing<'a>(state: &'a State, call: &Call) -> ApiResult<&'a Props> {
+    let id = call.given("id");
+    state.backup_jobs.get(id).ok_or_else(|| ApiError::parameter("id", format!("No such job '{id}'")))
 }

@@ -1,6 +1,6 @@
 //! A request as its handler sees it: authenticated, permitted and valid.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::ops::Deref;
 
@@ -24,6 +24,8 @@ pub struct Call {
     params: Props,
     arrays: BTreeMap<String, Vec<String>>,
     pub(super) total: Cell<Option<usize>>,
+    /// Goes beside the reply's `data`: the diff of a node's network that is not applied yet.
+    pub(super) changes: RefCell<Option<String>>,
 }
 
 impl Call {
@@ -54,7 +56,15 @@ impl Call {
             params,
             arrays,
             total: Cell::new(None),
+            changes: RefCell::new(None),
         }
+    }
+
+    /// The same request with one more parameter, for a route that hands its work to another.
+    pub(super) fn with(&self, name: &str, value: &str) -> Self {
+        let mut call = self.clone();
+        call.params.set(name, value);
+        call
     }
 
     /// A parameter that is required or in the path.

@@ -1,27 +1,19 @@
-//! What can be read of the cluster as a whole: membership, log, options, Ceph, SDN and metric servers.
+//! What can be read of the cluster as a whole: its members and its log.
 
 use std::cmp::Reverse;
 
-use serde_json::{Map, Value};
+use serde_json::Map;
 
-use super::param::{choice, int};
-use super::section::{digest, typed};
-use super::{Call, Route, joined, row};
-use crate::error::{ApiError, ApiResult};
+use super::param::int;
+use super::{Call, Route, row};
+use crate::error::ApiResult;
 use crate::state::State;
-use crate::state::access::derived_uuid;
 use crate::state::tasks::Upid;
-use crate::state::values::{Props, split_list};
 
 pub const ROUTES: &[Route] = &[
     Route::get("/cluster/status", status).needs("/", "Sys.Audit"),
     Route::get("/cluster/config/qdevice", qdevice).needs("/", "Sys.Audit"),
     Route::get("/cluster/log", log).params(&[int("max").min(1)]),
-    Route::get("/cluster/options", options),
-    Route::get("/cluster/ceph/status", ceph_status).needs("/", "Sys.Audit|Datastore.Audit"),
-    Route::get("/cluster/metrics/server", metric_servers).needs("/", "Sys.Audit"),
-    Route::get("/cluster/sdn/zones", zones).params(&[choice("type", "evpn faucet qinq simple vlan vxlan")]),
-    Route::get("/cluster/sdn/vnets", vnets),
 ];
 
 /// A standalone node has no row for a cluster, and the id 0.
@@ -68,58 +60,4 @@ fn log(state: &mut State, call: &Call) -> ApiResult {
         }
     });
     Ok(rows.collect())
-}
-
-fn options(state: &mut State, call: &Call) -> ApiResult {
-    let audits = state.allows(&call.who, "/", "Sys.Audit");
-    let mut options = state.options.clone();
-    options.retain(|key, _| audits || matches!(key.as_str(), "console" | "tag-style"));
-    let tags: Vec<_> = split_list(options.text("registered-tags").unwrap_or_default()).collect();
-    Ok(joined(typed(&options, &[]), row! { "allowed-tags": tags }))
-}
-
-fn ceph_status(state: &mut State, _: &Call) -> ApiResult {
-    let ceph =
-        state.ceph.as_ref().ok_or_else(|| ApiError::failed("binary not installed: /usr/bin/ceph-mon"))?;
-    let checks = ceph.checks.iter().map(|(name, message)| {
-        let summary = row! { "message": message, "count": 1 };
-        (name.clone(), row! { "severity": ceph.health, "summary": summary, "muted": false })
-    });
-    let online: Vec<_> = state.nodes.keys().filter(|name| state.is_online(name)).collect();
-    Ok(row! {
-        "fsid": derived_uuid("ceph"), "quorum_names": online,
-        "health": { "status": ceph.health, "checks": checks.collect::<Map<_, _>>(), "mutes": [] },
-    })
-}
-
-fn metric_servers(state: &mut State, _: &Call) -> ApiResult {
-    let rows = state.metric_servers.iter().map(|(id, server)| {
-        row! {
-            "id": id, "type": server.text("type"), "server": server.text("server"),
-            "port": server.number::<u16>("port"), "disable": u8::from(server.flag("disable")),
-        }
-    });
-    Ok(rows.collect())
-}
-
-fn zones(state: &mut State, call: &Call) -> ApiResult {
-    let zones = state.sdn.zones.iter().filter(|(id, zone)| {
-        sees_network(state, call, id) && call.text("type").is_none_or(|only| zone.text("type") == Some(only))
-    });
-    Ok(zones.map(|(id, zone)| network_row(state, zone, row! { "zone": id })).collect())
-}
-
-fn vnets(state: &mut State, call: &Call) -> ApiResult {
-    let vnets = state.sdn.vnets.iter().filter(|(id, vnet)| {
-        sees_network(state, call, &format!("{}/{id}", vnet.text("zone").unwrap_or_default()))
-    });
-    Ok(vnets.map(|(id, vnet)| network_row(state, vnet, row! { "vnet": id, "type": "vnet" })).collect())
-}
-
-fn sees_network(state: &State, call: &Call, name: &str) -> bool {
-    state.require(&call.who, &format!("/sdn/zones/{name}"), "SDN.Audit|SDN.Allocate").is_ok()
-}
-
-fn network_row(state: &State, section: &Props, identity: Value) -> Value {
-    joined(joined(identity, typed(section, &[])), row! { "digest": digest(&state.sdn) })
 }

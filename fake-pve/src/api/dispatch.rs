@@ -55,14 +55,14 @@ fn segments(path: &str) -> Vec<&str> {
 pub fn find(method: &str, path: &str) -> Option<Matched> {
     let given = segments(path);
     let entry = INDEX.iter().find(|Entry { route, segments, .. }| {
-        let spans = given.len() > segments.len() && segments.last() == Some(&"{volume}");
+        let spans = given.len() > segments.len() && matches!(segments.last(), Some(&"{volume}" | &"{cidr}"));
         (spans || given.len() == segments.len())
             && route.method == method
             && segments.iter().zip(&given).all(|(wanted, got)| wanted == got || wanted.starts_with('{'))
     })?;
     let path_params =
         entry.segments.iter().enumerate().filter_map(|(at, segment)| match placeholder(segment)? {
-            "volume" => Some(("volume", given.get(at..)?.join("/"))),
+            name @ ("volume" | "cidr") => Some((name, given.get(at..)?.join("/"))),
             name => Some((name, (*given.get(at)?).to_owned())),
         });
     Some(Matched { route: entry.route, entry, path_params: path_params.collect() })
@@ -98,6 +98,7 @@ impl Matched {
         let mut envelope = Map::new();
         envelope.insert("data".into(), (self.route.handler)(state, &call)?);
         envelope.extend(call.total.get().map(|total| ("total".into(), total.into())));
+        envelope.extend(call.changes.take().map(|diff| ("changes".into(), diff.into())));
         Ok(envelope.into())
     }
 

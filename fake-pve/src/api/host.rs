@@ -1,4 +1,4 @@
-//! A node as a machine: its load, power, services, disks, updates, certificates and subscription.
+//! A node as a machine: its load, power, disks, updates, certificates and subscription.
 
 use std::collections::BTreeMap;
 
@@ -21,10 +21,6 @@ pub const ROUTES: &[Route] = &[
     )
     .required()]),
     Route::get("/nodes/{node}/version", cluster::version),
-    Route::get("/nodes/{node}/time", time).needs(NODE, "Sys.Audit"),
-    Route::get("/nodes/{node}/network", bridges)
-        .params(&[choice("type", "bridge any_bridge any_local_bridge")]),
-    Route::get("/nodes/{node}/services", services).needs(NODE, "Sys.Audit"),
     Route::get("/nodes/{node}/disks/list", disks).params(&[
         flag("include-partitions"),
         flag("skipsmart"),
@@ -65,63 +61,6 @@ fn power(state: &mut State, call: &Call) -> ApiResult {
     let (node, reboot) = (call.node().to_owned(), call.given("command") == "reboot");
     state.later(1, move |state| state.take_node_down(&node, reboot));
     Ok(Value::Null)
-}
-
-fn time(state: &mut State, _: &Call) -> ApiResult {
-    Ok(row! { "time": state.now, "localtime": state.now, "timezone": "UTC" })
-}
-
-/// Of a node's interfaces, only its bridges are emulated.
-fn bridges(state: &mut State, call: &Call) -> ApiResult {
-    let visible = state.node(call.node())?.bridges.iter().filter(|name| {
-        state.require(&call.who, &format!("/sdn/zones/localnetwork/{name}"), "SDN.Audit|SDN.Use").is_ok()
-    });
-    Ok(visible.map(|name| row! { "iface": name, "type": "bridge", "active": 1, "autostart": 1 }).collect())
-}
-
-/// Name and description. Each runs unless the node says otherwise.
-const SERVICES: &[(&str, &str)] = &[
-    ("chrony", "chrony, an NTP client/server"),
-    ("corosync", "Corosync Cluster Engine"),
-    ("cron", "Regular background program processing daemon"),
-    ("ksmtuned", "Kernel Samepage Merging (KSM) Tuning Daemon"),
-    ("postfix", "Postfix Mail Transport Agent"),
-    ("pve-cluster", "The Proxmox VE cluster filesystem"),
-    ("pve-firewall", "Proxmox VE firewall"),
-    ("pve-ha-crm", "PVE Cluster HA Resource Manager Daemon"),
-    ("pve-ha-lrm", "PVE Local HA Resource Manager Daemon"),
-    ("pvedaemon", "PVE API Daemon"),
-    ("pvefw-logger", "Proxmox VE firewall logger"),
-    ("pveproxy", "PVE API Proxy Server"),
-    ("pvescheduler", "Proxmox VE scheduler"),
-    ("pvestatd", "PVE Status Daemon"),
-    ("spiceproxy", "PVE SPICE Proxy Server"),
-    ("sshd", "OpenBSD Secure Shell server"),
-    ("syslog", "syslog.service"),
-    ("systemd-journald", "Journal Service"),
-    ("systemd-timesyncd", "systemd-timesyncd.service"),
-];
-
-/// A healthy node has dead services too: those not installed, and `corosync` outside a cluster.
-fn services(state: &mut State, call: &Call) -> ApiResult {
-    let node = state.node(call.node())?;
-    let rows = SERVICES.iter().map(|&(name, description)| {
-        let installed = !matches!(name, "syslog" | "systemd-timesyncd");
-        let usual =
-            if installed && (name != "corosync" || state.name.is_some()) { "running" } else { "dead" };
-        let condition = node.services.get(name).map_or(usual, String::as_str);
-        let active = match condition {
-            _ if !installed => "unknown",
-            "running" => "active",
-            "failed" => "failed",
-            _ => "inactive",
-        };
-        row! {
-            "service": name, "name": name, "desc": description, "state": condition, "active-state": active,
-            "unit-state": if installed { "enabled" } else { "not-found" },
-        }
-    });
-    Ok(rows.collect())
 }
 
 fn disks(state: &mut State, call: &Call) -> ApiResult {

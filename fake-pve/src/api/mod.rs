@@ -4,7 +4,9 @@ mod access;
 mod backup_jobs;
 mod call;
 pub mod catalogue;
+mod ceph;
 mod cluster;
+mod config;
 mod datacenter;
 mod dispatch;
 mod firewall;
@@ -12,6 +14,8 @@ mod guest;
 mod ha;
 mod host;
 mod node_history;
+mod node;
+mod options;
 pub mod param;
 mod pools;
 mod replication;
@@ -19,6 +23,7 @@ mod route;
 mod section;
 mod storage;
 mod storage_config;
+mod storage_types;
 mod tasks;
 
 pub use call::Call;
@@ -27,24 +32,33 @@ pub use route::Route;
 
 const TABLES: &[&[Route]] = &[
     access::acl::ROUTES,
+    access::roles::ROUTES,
+    access::tokens::ROUTES,
     access::users::ROUTES,
     backup_jobs::ROUTES,
+    ceph::ROUTES,
+    config::notifications::ROUTES,
+    config::sdn_pending::ROUTES,
     datacenter::ROUTES,
-    firewall::CLUSTER_ROUTES,
-    firewall::CONTAINER_ROUTES,
-    firewall::NODE_ROUTES,
-    firewall::VM_ROUTES,
     ha::groups::ROUTES,
     ha::resources::ROUTES,
     ha::rules::ROUTES,
     ha::status::ROUTES,
     host::ROUTES,
     node_history::ROUTES,
+    node::journal::ROUTES,
+    node::network::ROUTES,
+    node::services::ROUTES,
+    node::settings::ROUTES,
+    options::ROUTES,
     pools::ROUTES,
     replication::ROUTES,
+    storage::allocate::ROUTES,
     storage::content::ROUTES,
     storage::download::ROUTES,
     storage::pools::ROUTES,
+    storage::history::ROUTES,
+    storage::prune::ROUTES,
     storage::status::ROUTES,
     storage::vzdump::ROUTES,
     storage_config::ROUTES,
@@ -58,6 +72,7 @@ const TABLES: &[&[Route]] = &[
     guest::disks::ROUTES,
     guest::edit::ROUTES,
     guest::migrate::ROUTES,
+    guest::snapshot_config::ROUTES,
     guest::snapshots::ROUTES,
     guest::power::ROUTES,
     guest::status::ROUTES,
@@ -66,7 +81,7 @@ const TABLES: &[&[Route]] = &[
 
 /// Every route that the emulator serves.
 pub fn routes() -> impl Iterator<Item = &'static Route> {
-    TABLES.iter().copied().flatten()
+    TABLES.iter().chain(firewall::TABLES).copied().flatten().chain(config::ROUTES.iter())
 }
 
 /// A JSON object without its null members: Proxmox leaves out what has no value.

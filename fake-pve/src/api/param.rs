@@ -18,6 +18,7 @@ pub struct Param {
     pattern: Option<&'static str>,
     format: Option<&'static str>,
     requires: Option<&'static str>,
+    items: Option<&'static Param>,
     default_key: bool,
     only: Option<Version>,
 }
@@ -47,6 +48,7 @@ const fn param(name: &'static str, shape: Shape) -> Param {
         pattern: None,
         format: None,
         requires: None,
+        items: None,
         default_key: false,
         only: None,
     }
@@ -142,6 +144,11 @@ impl Param {
         Self { requires: Some(other), ..self }
     }
 
+    /// What each item of an array must be.
+    pub(crate) const fn items(self, item: &'static Param) -> Self {
+        Self { items: Some(item), ..self }
+    }
+
     /// In a property string: the key of a bare value.
     pub const fn default_key(self) -> Self {
         Self { default_key: true, ..self }
@@ -156,6 +163,10 @@ impl Param {
         matches!(self.shape, Shape::Flag | Shape::Int)
     }
 
+    pub(crate) fn is_array(&self) -> bool {
+        matches!(self.shape, Shape::Array)
+    }
+
     fn schema(&self, version: Version) -> Value {
         let mut property = row! {
             "type": "string", "optional": u8::from(!self.required), "minimum": self.min, "maximum": self.max,
@@ -168,7 +179,8 @@ impl Param {
             Shape::Int => property["type"] = "integer".into(),
             Shape::Number => property["type"] = "number".into(),
             Shape::Array => {
-                property = super::joined(property, row! { "type": "array", "items": { "type": "string" } })
+                let items = self.items.map_or_else(|| row! { "type": "string" }, |item| item.schema(version));
+                property = super::joined(property, row! { "type": "array", "items": items })
             }
             Shape::Choice(choices) => property["enum"] = indexed_keys(choices).collect(),
             Shape::Properties(keys) => property["format"] = schema(keys, version),

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::param::{Param, choice, flag, formatted, group, node, number, text, vmid};
-use super::section::{chosen, typed};
+use super::section::{DELETE, DIGEST, SectionType, check_digest, chosen, digest, typed};
 use super::{Call, Route, joined, row};
 use crate::error::{ApiError, ApiResult, ensure};
 use crate::journal::Effect;
@@ -11,7 +11,7 @@ use crate::schema::CalendarEvent;
 use crate::state::State;
 use crate::state::guest::{Guest, Vmid};
 use crate::state::jobs::ReplicationJob;
-use crate::state::values::Version;
+use crate::state::values::{Props, Version};
 
 const ID: Param = formatted("id", "pve-replication-job-id").pattern(r"[1-9][0-9]{2,8}-\d{1,9}").required();
 const OPTIONS: &[Param] = &[
@@ -19,7 +19,11 @@ const OPTIONS: &[Param] = &[
     number("rate").min(1),
     text("comment").max_len(4096),
     flag("disable"),
+    node("source"),
+    choice("remove_job", "local full"),
 ];
+const LOCAL: SectionType =
+    SectionType::new("local", "target", &["schedule rate comment disable source remove_job"]);
 
 /// Requests that pass before the scheduler takes up a new job, or one marked for removal.
 const SCHEDULER_DELAY: u32 = 3;
@@ -33,9 +37,11 @@ pub const ROUTES: &[Route] = &[
         node("target").required(),
         group(OPTIONS),
     ]),
+    Route::put("/cluster/replication/{id}", update).params(&[ID, group(OPTIONS), DELETE, DIGEST]),
     Route::delete("/cluster/replication/{id}", delete).params(&[ID, flag("force"), flag("keep")]),
     Route::get("/nodes/{node}/replication", list_status).params(&[vmid("guest")]),
     Route::get("/nodes/{node}/replication/{id}/status", read_status).params(&[ID]),
+    Route::post("/nodes/{node}/replication/{id}/schedule_now", schedule_now).params(&[ID]),
 ];
 
 fn list(state: &mut State, call: &Call) -> ApiResult {
@@ -46,7 +52,7 @@ fn read(state: &mut State, call: &Call) -> ApiResult {
     let id = call.given("id");
     let job = state.replication.get(id).ok_or_else(|| no_such_job(id))?;
     state.require(&call.who, &format!("/vms/{}", guest_of(id)), "VM.Audit")?;
-    Ok(job_row(state, id, job))
+    Ok(joined(job_row(state, id, job), row! { "digest": digest(&config_file(state)) }))
 }
 
 fn create(state: &mut State, call: &Call) -> ApiResult {
@@ -68,10 +74,49 @@ fn create(state: &mut State, call: &Call) -> ApiResult {
         ReplicationJob { target: target.into(), options: chosen(call, OPTIONS), ..ReplicationJob::default() };
     state.replication.insert(id.clone(), job);
     journal_change(state, &id);
-    if !call.flag("disable") {
-        state.later(SCHEDULER_DELAY, move |state| synchronize(state, &id));
+    schedule(state, id);
+    Ok(Value::Null)
+}
+
+fn update(state: &mut State, call: &Call) -> ApiResult {
+    let id = call.given("id").to_owned();
+    check_change(state, call, guest_of(&id))?;
+    check_digest(call, &config_file(state))?;
+    let job =
+        state.replication.get_mut(&id).ok_or_else(|| ApiError::failed(format!("no such job '{id}'")))?;
+    let changes = chosen(call, OPTIONS);
+    LOCAL.check_update(&changes, call.list("delete"))?;
+    job.options.extend(changes.0);
+    job.options.retain(|key, value| !value.is_empty() && call.list("delete").all(|deleted| deleted != key));
+    journal_change(state, &id);
+    if call.contains_key("remove_job") {
+        schedule(state, id);
     }
     Ok(Value::Null)
+}
+
+fn schedule_now(state: &mut State, call: &Call) -> ApiResult {
+    let id = call.given("id");
+    check_change(state, call, guest_of(id))?;
+    state.replication.get(id).ok_or_else(|| no_such_job(id))?;
+    journal_change(state, id);
+    schedule(state, id.to_owned());
+    Ok(Value::Null)
+}
+
+/// Has the scheduler take up the job: it removes one that is marked for that, and runs one that is enabled.
+fn schedule(state: &mut State, id: String) {
+    state.later(SCHEDULER_DELAY, move |state| {
+        remove(state, &id);
+        if state.replication.get(&id).is_some_and(|job| !job.options.flag("disable")) {
+            synchronize(state, &id);
+        }
+    });
+}
+
+/// What the digest covers, which leaves out how the jobs' runs went.
+fn config_file(state: &State) -> Vec<(&String, &String, &Props)> {
+    state.replication.iter().map(|(id, job)| (id, &job.target, &job.options)).collect()
 }
 
 /// Only marks the job. Its next run erases the replicas, unless they are to be kept.

@@ -12,7 +12,7 @@ pub type Handler = fn(&mut State, &Call) -> ApiResult;
 #[derive(Clone, Copy)]
 pub struct Route {
     pub method: &'static str,
-    /// As Proxmox's schema writes it. Only a final `{volume}` spans segments.
+    /// As Proxmox's schema writes it. Only a final `{volume}` or `{cidr}` spans segments.
     pub path: &'static str,
     /// The one version that has it, if not both.
     pub only: Option<Version>,

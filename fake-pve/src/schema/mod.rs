@@ -154,10 +154,10 @@ impl Branch {
             branch =
                 literal.or_else(|| branch.children.iter().find(|child| child.placeholder().is_some()))?;
             match branch.placeholder() {
-                // A volume id is the one value that may hold slashes.
-                Some("volume") => {
+                // A volume id and an IP set's network are the values that may hold slashes.
+                Some(name @ ("volume" | "cidr")) => {
                     let rest: Vec<_> = std::iter::once(segment).chain(segments.by_ref()).collect();
-                    values.push(("volume", rest.join("/")));
+                    values.push((name, rest.join("/")));
                 }
                 Some(name) => values.push((name, segment.to_owned())),
                 None => {}

@@ -36,7 +36,8 @@ pub struct User {
     pub expire: Option<Time>,
     pub groups: Vec<String>,
     pub tokens: BTreeMap<String, Token>,
-    /// `comment`, `email`, `firstname`, `lastname`.
+    pub password: Option<String>,
+    /// `comment`, `email`, `firstname`, `lastname`, `keys`.
     pub options: Props,
 }
 
@@ -81,6 +82,11 @@ impl Cluster {
     pub fn token(&self, id: &str) -> Option<&Token> {
         let (user, name) = id.split_once('!')?;
         self.users.get(user)?.tokens.get(name)
+    }
+
+    /// Such as `pve` or `ldap`; `None` if there is no such realm.
+    pub(crate) fn realm_type<'a>(&'a self, realm: &'a str) -> Option<&'a str> {
+        if matches!(realm, "pam" | "pve") { Some(realm) } else { self.realms.get(realm)?.text("type") }
     }
 
     pub fn token_secret(&self, id: &str) -> String {

@@ -11,9 +11,11 @@ mod images;
 pub mod inside;
 pub mod jobs;
 pub mod migration;
+pub(crate) mod network;
 pub mod node;
 pub mod pending;
 mod power;
+pub(crate) mod prune;
 mod retention;
 pub mod roles;
 pub mod services;
@@ -24,7 +26,7 @@ pub mod values;
 pub mod volumes;
 pub mod worker;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Deref, DerefMut};
 use std::time::Duration;
 
@@ -35,11 +37,11 @@ use access::{Acl, Group, Login, Pool, User};
 use guest::{Guest, Vmid};
 use jobs::{Ha, ReplicationJob};
 use node::Node;
-use services::{Ceph, Firewall, Sdn};
+use services::{Ceph, Firewall, Mappings, Notifications, Sdn};
 use storage::Storage;
 use tasks::Task;
 use tracked::Tracked;
-use values::{Props, Time, Version};
+use values::{Entries, Props, Time, Version};
 use volumes::Volumes;
 use worker::{Course, Queue};
 
@@ -68,6 +70,9 @@ pub struct Cluster {
     /// Custom roles and their privileges.
     pub roles: BTreeMap<String, Vec<String>>,
     pub acl: Acl,
+    /// `pam` and `pve` exist without being listed.
+    pub realms: Entries,
+    pub realm_sync_jobs: Entries,
     /// By UPID.
     pub tasks: BTreeMap<String, Task>,
     pub ha: Ha,
@@ -81,6 +86,11 @@ pub struct Cluster {
     pub metric_servers: BTreeMap<String, Props>,
     /// Absent where Ceph is not installed.
     pub ceph: Option<Ceph>,
+    /// Those that are set, such as `noout`.
+    pub ceph_flags: BTreeSet<String>,
+    pub mappings: Mappings,
+    pub notifications: Notifications,
+    pub acme_plugins: Entries,
 }
 
 /// How the emulator paces itself.

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Cluster;
 use super::inside::Sshd;
-use super::services::Firewall;
-use super::values::{Props, Size, Time};
+use super::services::{Firewall, Osd};
+use super::values::{Entries, Props, Size, Time};
 use crate::error::{ApiError, ApiResult};
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -27,6 +27,21 @@ pub struct Node {
     pub maxdisk: Size,
     pub disk: Size,
     pub bridges: Vec<String>,
+    /// The settings of network interfaces. A bridge that is only named in `bridges` gets usual ones.
+    pub interfaces: Entries,
+    /// All interfaces as they will be once the changes are applied; absent while there are none.
+    pub pending_interfaces: Option<Entries>,
+    /// `search`, and `dns1` to `dns3`.
+    pub dns: Props,
+    pub timezone: String,
+    /// The text of `/etc/hosts`; a line for each node unless given.
+    pub hosts: Option<String>,
+    /// The node's own config, such as `description` or `wakeonlan`.
+    pub config: Props,
+    /// The latest lines of its journal, each as `program[pid]: text`.
+    pub journal: Vec<String>,
+    /// Its Ceph OSDs, by id.
+    pub osds: BTreeMap<String, Osd>,
     pub firewall: Firewall,
     /// The services that are `dead` or `failed`, by name.
     pub services: BTreeMap<String, String>,
@@ -99,6 +114,14 @@ impl Default for Node {
             maxdisk: Size::gib(96),
             disk: Size::gib(12),
             bridges: vec!["vmbr0".into()],
+            interfaces: Entries::new(),
+            pending_interfaces: None,
+            dns: Props::parse("search=example.com,dns1=192.0.2.1", ""),
+            timezone: "UTC".into(),
+            hosts: None,
+            config: Props::default(),
+            journal: Vec::new(),
+            osds: BTreeMap::new(),
             firewall: Firewall::default(),
             services: BTreeMap::new(),
             disks: [("/dev/nvme0n1".into(), Props::parse("type=nvme,used=LVM,wearout=97", ""))].into(),

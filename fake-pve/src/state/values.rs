@@ -148,6 +148,9 @@ impl<'de> Deserialize<'de> for Size {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Props(pub BTreeMap<String, String>);
 
+/// The sections of one config file, by id.
+pub type Entries = BTreeMap<String, Props>;
+
 impl Props {
     /// Reads a property string such as `local:vm-100-disk-0,size=8G`; a bare value goes to `default_key`.
     pub fn parse(text: &str, default_key: &str) -> Self {

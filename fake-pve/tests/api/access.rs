@@ -105,3 +105,19 @@ fn a_role_takes_only_the_privileges_of_its_version() {
     new.refused("POST /access/roles roleid=Console privs=VM.Monitor", 400, "invalid privilege 'VM.Monitor'");
     new.refused("POST /access/roles roleid=pveMine privs=VM.Audit", 400, "'PVE' namespace");
 }
+
+#[test]
+fn a_user_group_or_role_takes_its_acl_entries_along() {
+    for deleted in ["users/ann@pve", "groups/staff", "roles/Starter"] {
+        let pve = Pve::homelab();
+        pve.ok("POST /access/groups groupid=staff");
+        pve.ok("POST /access/users userid=ann@pve groups=staff");
+        pve.ok("POST /access/roles roleid=Starter privs=VM.Audit");
+        pve.ok("PUT /access/roles/Starter privs=VM.PowerMgmt append=1");
+        assert_eq!(pve.ok("GET /access/roles/Starter"), json!({ "VM.Audit": 1, "VM.PowerMgmt": 1 }));
+        let holder = if deleted == "users/ann@pve" { "users=ann@pve" } else { "groups=staff" };
+        pve.ok(&format!("PUT /access/acl path=/vms/100 roles=Starter {holder}"));
+        pve.ok(&format!("DELETE /access/{deleted}"));
+        assert_eq!(pve.state()["acl"].get("/vms/100"), None, "{deleted}");
+    }
+}

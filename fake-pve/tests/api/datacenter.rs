@@ -64,3 +64,21 @@ fn ceph_answers_only_where_it_is_installed() {
     assert_eq!(health["status"], "HEALTH_WARN");
     assert_eq!(health["checks"]["OSD_DOWN"]["summary"]["message"], "1 osds down");
 }
+
+#[test]
+fn an_osd_that_is_down_shows_in_the_tree_and_in_the_health() {
+    let listed =
+        "ceph.health = 'HEALTH_OK'\nnodes = { pve1.osds.0 = {}, pve2.osds.1 = {}, pve3.osds.2.down = true }";
+    let implied = "ceph = { health = 'HEALTH_WARN', checks.OSD_DOWN = '1 osds down' }";
+    for pve in [listed, implied].map(Pve::with) {
+        let tree = pve.ok("GET /nodes/pve1/ceph/osd");
+        let hosts = tree["root"]["children"][0]["children"].as_array().unwrap();
+        let states: Vec<_> = hosts.iter().map(|host| &host["children"][0]["status"]).collect();
+        assert_eq!(states, ["up", "up", "down"]);
+        let status = pve.ok("GET /nodes/pve1/ceph/status");
+        assert_eq!(
+            json!([status["health"]["status"], status["osdmap"]["num_up_osds"]]),
+            json!(["HEALTH_WARN", 2])
+        );
+    }
+}

@@ -65,3 +65,33 @@ fn an_option_is_absent_until_it_is_set() {
         assert_eq!(pve.ok(&format!("GET {options}"))["enable"], 1);
     }
 }
+
+#[test]
+fn a_set_holds_clean_networks_and_goes_only_when_empty_or_forced() {
+    let pve = Pve::homelab();
+    pve.ok("POST /cluster/firewall/ipset name=Admins");
+    pve.ok("POST /cluster/firewall/ipset/admins cidr=10.0.0.7/24");
+    pve.ok("POST /cluster/firewall/ipset/admins cidr=10.0.0.9/32 nomatch=1");
+    pve.refused("POST /cluster/firewall/ipset/admins cidr=10.0.0.0/24", 400, "already exists");
+    assert_eq!(
+        column(&pve.ok("GET /cluster/firewall/ipset/admins"), "cidr"),
+        json!(["10.0.0.0/24", "10.0.0.9"])
+    );
+    pve.ok("POST /nodes/pve1/qemu/102/firewall/rules type=in action=ACCEPT source=+dc/admins");
+    pve.refused("DELETE /cluster/firewall/ipset/admins", 500, "IPSet 'admins' is not empty");
+    pve.ok("DELETE /cluster/firewall/ipset/admins force=1");
+    assert_eq!(pve.ok("GET /cluster/firewall/refs"), json!([]));
+}
+
+#[test]
+fn rules_follow_a_security_group_that_is_renamed() {
+    let pve = Pve::homelab();
+    pve.ok("POST /cluster/firewall/groups group=web");
+    for level in LEVELS {
+        pve.ok(&format!("POST {level}/firewall/rules type=group action=web"));
+    }
+    pve.ok("POST /cluster/firewall/groups group=www rename=web");
+    for level in LEVELS {
+        assert_eq!(pve.ok(&format!("GET {level}/firewall/rules/0"))["action"], "www", "{level}");
+    }
+}

@@ -63,3 +63,19 @@ fn the_listed_certificate_is_the_one_served() {
     let certificate = row(&pve.ok("GET /nodes/pve1/certificates/info"), "filename", "pve-ssl.pem");
     assert_eq!(certificate["fingerprint"], pve.fingerprint());
 }
+
+#[test]
+fn a_restart_mends_a_failed_service_that_the_journal_told_of() {
+    let pve = Pve::with(r#"nodes.pve1.services.pvestatd = "failed""#);
+    let journal = pve.ok("GET /nodes/pve1/journal lastentries=1");
+    assert!(
+        journal[1].as_str().unwrap().ends_with("pvestatd.service: Failed with result 'exit-code'."),
+        "{journal}"
+    );
+    assert_eq!(pve.send("GET /nodes/pve1/syslog service=pvestatd since='2026-01-15 11:00'").1["total"], 1);
+    assert_eq!(pve.task("POST /nodes/pve1/services/pvestatd/restart"), "OK");
+    assert_eq!(pve.ok("GET /nodes/pve1/services/pvestatd/state")["state"], "running");
+    assert!(
+        pve.task("POST /nodes/pve1/services/pveproxy/stop").contains("refusing to stop essential service")
+    );
+}

@@ -1,21 +1,17 @@
-//! Roles, the ACL that hands them out, and the privileges that result.
+//! The ACL that hands out roles, and the privileges that result.
 
 use std::collections::BTreeSet;
 
 use serde_json::{Map, Value};
 
+use super::roles::role_privileges;
 use crate::api::param::{flag, formatted, text};
 use crate::api::{Call, Route, row};
 use crate::error::{ApiError, ApiResult, ensure};
 use crate::schema::check_format;
 use crate::state::State;
-use crate::state::roles::{BUILT_IN_ROLES, built_in_role, is_privilege};
 
 pub const ROUTES: &[Route] = &[
-    Route::get("/access/roles", list_roles),
-    Route::post("/access/roles", create_role)
-        .needs("/access", "Sys.Modify")
-        .params(&[formatted("roleid", "pve-roleid").required(), formatted("privs", "pve-priv-list")]),
     Route::get("/access/acl", list_acl),
     Route::put("/access/acl", update_acl).params(&[
         text("path").required(),
@@ -29,34 +25,6 @@ pub const ROUTES: &[Route] = &[
     Route::get("/access/permissions", permissions)
         .params(&[text("path"), text("userid").pattern(r"[^\s:/]+@[A-Za-z][\w.-]+(![A-Za-z][\w.-]+)?")]),
 ];
-
-fn list_roles(state: &mut State, _: &Call) -> ApiResult {
-    let names = BUILT_IN_ROLES.iter().copied().chain(state.roles.keys().map(String::as_str));
-    let rows = names.map(|name| {
-        let privileges = role_privileges(state, name).unwrap_or_default().join(",");
-        row! { "roleid": name, "privs": privileges, "special": u8::from(BUILT_IN_ROLES.contains(&name)) }
-    });
-    Ok(rows.collect())
-}
-
-fn create_role(state: &mut State, call: &Call) -> ApiResult {
-    let id = call.given("roleid");
-    if let Some(unknown) = call.list("privs").find(|name| !is_privilege(name, state.version)) {
-        return Err(ApiError::parameter(
-            "privs",
-            format!("invalid format - invalid privilege '{unknown}'\n"),
-        ));
-    }
-    if id.to_ascii_uppercase().starts_with("PVE") {
-        let problem = "cannot use role ID starting with the (case-insensitive) 'PVE' namespace";
-        return Err(ApiError::parameter("roleid", problem));
-    }
-    state.check_quorum()?;
-    ensure!(role_privileges(state, id).is_none(), "create role failed: role '{id}' already exists");
-    let privileges: BTreeSet<_> = call.list("privs").map(String::from).collect();
-    state.roles.insert(id.into(), privileges.into_iter().collect());
-    Ok(Value::Null)
-}
 
 fn list_acl(state: &mut State, call: &Call) -> ApiResult {
     let audits = state.allows(&call.who, "/access", "Sys.Audit");
@@ -173,15 +141,6 @@ fn holders(state: &State, call: &Call) -> ApiResult<Vec<String>> {
         return Err(ApiError::parameters(["users", "groups", "tokens"].map(problem).into()));
     }
     Ok(holders)
-}
-
-fn role_privileges<'a>(state: &'a State, role: &str) -> Option<Vec<&'a str>> {
-    match state.roles.get(role) {
-        Some(custom) => Some(custom.iter().map(String::as_str).collect()),
-        None => BUILT_IN_ROLES
-            .contains(&role)
-            .then(|| built_in_role(role, state.version).map(|name| name as &str).collect()),
-    }
 }
 
 fn normalized(path: &str) -> String {

@@ -1,178 +1,185 @@
-//! Users, their tokens, and groups.
+//! Users and groups.
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
-use crate::api::param::{Param, flag, formatted, group, int, text};
+use super::tokens::{token_info, token_rows};
+use super::{EXPIRE, USERID, drop_acl_entries, reaches, realm, require_over_user};
+use crate::api::param::{Param, flag, formatted, group, text};
 use crate::api::section::{chosen, typed};
 use crate::api::{Call, Route, joined, row};
 use crate::error::{ApiError, ApiResult, ensure};
 use crate::state::State;
-use crate::state::access::{Group, Token, User, derived_uuid};
+use crate::state::access::{Group, ROOT, User};
 use crate::state::values::Time;
 
-const USERID: Param = formatted("userid", "pve-userid").max_len(64).required();
-const TOKEN: &[Param] = &[USERID, text("tokenid").pattern(r"[A-Za-z][A-Za-z0-9.\-_]+").required()];
-const EXPIRE: Param = int("expire").min(0);
-const DETAILS: &[Param] =
-    &[text("comment"), formatted("email", "email-opt"), text("firstname"), text("lastname")];
+const DETAILS: &[Param] = &[
+    text("comment").max_len(2048),
+    formatted("email", "email-opt").max_len(254),
+    text("firstname").max_len(1024),
+    text("lastname").max_len(1024),
+    text("keys").pattern("[0-9a-zA-Z!=]*").max_len(4096),
+];
+const USER: Param =
+    group(&[USERID, EXPIRE, flag("enable"), formatted("groups", "pve-groupid-list"), group(DETAILS)]);
+const GROUPID: Param = formatted("groupid", "pve-groupid").required();
+const GROUPS: &str = "/access/groups";
 
 pub const ROUTES: &[Route] = &[
     Route::get("/access/users", list_users).params(&[flag("enabled"), flag("full")]),
-    Route::post("/access/users", create_user).params(&[
-        USERID,
-        EXPIRE,
-        flag("enable"),
-        formatted("groups", "pve-groupid-list"),
-        text("password").min_len(8).max_len(64),
-        group(DETAILS),
-    ]),
-    Route::get("/access/users/{userid}/token", list_tokens).params(&[USERID]),
-    Route::get("/access/users/{userid}/token/{tokenid}", read_token).params(TOKEN),
-    Route::post("/access/users/{userid}/token/{tokenid}", create_token).params(&[
-        group(TOKEN),
-        EXPIRE,
-        text("comment"),
-        flag("privsep"),
-    ]),
-    Route::delete("/access/users/{userid}/token/{tokenid}", delete_token).params(TOKEN),
+    Route::post("/access/users", create_user).params(&[USER, text("password").min_len(8).max_len(64)]),
+    Route::get("/access/users/{userid}", read_user).params(&[USERID]),
+    Route::put("/access/users/{userid}", update_user).params(&[USER, flag("append").requires("groups")]),
+    Route::delete("/access/users/{userid}", delete_user).params(&[USERID]),
     Route::get("/access/groups", list_groups),
     Route::post("/access/groups", create_group)
-        .needs("/access/groups", "Group.Allocate")
-        .params(&[formatted("groupid", "pve-groupid").required(), text("comment")]),
+        .needs(GROUPS, "Group.Allocate")
+        .params(&[GROUPID, text("comment")]),
+    Route::get("/access/groups/{groupid}", read_group)
+        .needs(GROUPS, "Sys.Audit|Group.Allocate")
+        .params(&[GROUPID]),
+    Route::put("/access/groups/{groupid}", update_group)
+        .needs(GROUPS, "Group.Allocate")
+        .params(&[GROUPID, text("comment")]),
+    Route::delete("/access/groups/{groupid}", delete_group)
+        .needs(GROUPS, "Group.Allocate")
+        .params(&[GROUPID]),
 ];
 
 /// A token is not its user, so it does not see even that one without a privilege.
 fn list_users(state: &mut State, call: &Call) -> ApiResult {
-    let users = state.users.iter().filter(|(_, user)| {
-        reaches(state, call, user, "User.Modify|Sys.Audit")
+    let users = state.users.iter().filter(|(id, user)| {
+        (**id == call.who || reaches(state, call, user, "User.Modify|Sys.Audit"))
             && call.get("enabled").is_none_or(|_| call.flag("enabled") != user.disabled)
     });
     let rows = users.map(|(id, user)| {
         let full = call.flag("full");
         let row = row! {
-            "userid": id, "enable": u8::from(!user.disabled), "expire": user.expire.unwrap_or_default(),
-            "realm-type": realm(id), "groups": full.then(|| user.groups.join(",")),
+            "userid": id, "realm-type": state.realm_type(realm(id)), "groups": full.then(|| user.groups.join(",")),
             "tokens": (full && !user.tokens.is_empty()).then(|| token_rows(user)),
         };
-        joined(row, typed(&user.options, DETAILS))
+        joined(user_row(user), row)
     });
     Ok(rows.collect())
+}
+
+fn read_user(state: &mut State, call: &Call) -> ApiResult {
+    let user = require_over_user(state, call, "User.Modify|Sys.Audit")?;
+    let tokens: Map<_, _> =
+        user.tokens.iter().map(|(name, token)| (name.clone(), token_info(token))).collect();
+    let mut row = joined(user_row(user), row! { "groups": user.groups });
+    row["tokens"] = if tokens.is_empty() { Value::Null } else { tokens.into() };
+    Ok(row)
 }
 
 fn create_user(state: &mut State, call: &Call) -> ApiResult {
     let id = call.given("userid");
     state.require(&call.who, &format!("/access/realm/{}", realm(id)), "Realm.AllocateUser")?;
-    let groups: Vec<String> = call.list("groups").map(String::from).collect();
-    let on_group = |name| state.require(&call.who, &format!("/access/groups/{name}"), "User.Modify");
-    state.require(&call.who, "/access/groups", "User.Modify").or_else(|refusal| {
-        if groups.is_empty() { Err(refusal) } else { groups.iter().try_for_each(on_group) }
-    })?;
-    state.check_quorum()?;
-    ensure!(!state.users.contains_key(id), "create user failed: user '{id}' already exists");
-    for name in &groups {
-        ensure!(state.groups.contains_key(name), "create user failed: no such group '{name}'");
+    if call.list("groups").next().is_none() {
+        state.require(&call.who, GROUPS, "User.Modify")?;
     }
-    let user = User {
-        disabled: !call.flag_or("enable", true),
-        expire: call.number("expire").map(Time),
-        groups,
-        options: chosen(call, DETAILS),
-        ..User::default()
-    };
+    let user = User { password: call.get("password").cloned(), ..User::default() };
+    let user = edited(state, call, user, "create user failed")?;
+    ensure!(!state.users.contains_key(id), "create user failed: user '{id}' already exists");
+    let can_log_in = user.password.is_none() || state.realm_type(realm(id)).is_some();
+    ensure!(can_log_in, "create user failed: auth domain '{}' does not exist", realm(id));
     state.users.insert(id.into(), user);
     Ok(Value::Null)
 }
 
-fn list_tokens(state: &mut State, call: &Call) -> ApiResult {
-    Ok(token_rows(token_owner(state, call)?))
-}
-
-fn read_token(state: &mut State, call: &Call) -> ApiResult {
-    let token = token_owner(state, call)?.tokens.get(call.given("tokenid"));
-    token.map(token_info).ok_or_else(|| no_such_token(call))
-}
-
-fn create_token(state: &mut State, call: &Call) -> ApiResult {
-    state.check_quorum()?;
-    let (id, name) = (full_token_id(call), call.given("tokenid"));
-    let secret = derived_uuid(&format!("{id} {}", state.now.0));
-    let user = token_owner(state, call)?;
-    if user.tokens.contains_key(name) {
-        return Err(ApiError::parameter("tokenid", "Token already exists."));
-    }
-    let token = Token {
-        secret: Some(secret.clone()),
-        privsep: call.flag_or("privsep", true),
-        expire: call.number("expire").map(Time).or(user.expire),
-        comment: call.get("comment").cloned(),
-    };
-    let reply = row! { "full-tokenid": id, "value": secret, "info": token_info(&token) };
-    user.tokens.insert(name.into(), token);
-    Ok(reply)
-}
-
-fn delete_token(state: &mut State, call: &Call) -> ApiResult {
-    state.check_quorum()?;
-    token_owner(state, call)?.tokens.remove(call.given("tokenid")).ok_or_else(|| no_such_token(call))?;
-    let id = full_token_id(call);
-    state.acl.retain(|_, entries| {
-        entries.remove(&id);
-        !entries.is_empty()
-    });
+fn update_user(state: &mut State, call: &Call) -> ApiResult {
+    let user = require_over_user(state, call, "User.Modify")?.clone();
+    let user = edited(state, call, user, "update user failed")?;
+    state.users.insert(call.given("userid").into(), user);
     Ok(Value::Null)
+}
+
+/// `root@pam` comes back at once, without its tokens.
+fn delete_user(state: &mut State, call: &Call) -> ApiResult {
+    let id = call.given("userid");
+    state.require(&call.who, &format!("/access/realm/{}", realm(id)), "Realm.AllocateUser")?;
+    require_over_user(state, call, "User.Modify")?;
+    state.check_quorum()?;
+    state.users.remove(id);
+    state.users.entry(ROOT.into()).or_default();
+    drop_acl_entries(state, |holder, _| holder.split('!').next() == Some(id));
+    Ok(Value::Null)
+}
+
+/// The user with the request's values. An empty one takes a detail away.
+fn edited(state: &State, call: &Call, mut user: User, context: &str) -> ApiResult<User> {
+    if !state.allows(&call.who, GROUPS, "User.Modify") {
+        let mut joining = call.list("groups").filter(|name| user.groups.iter().all(|own| own != name));
+        joining.try_for_each(|name| state.require(&call.who, &format!("{GROUPS}/{name}"), "User.Modify"))?;
+    }
+    state.check_quorum()?;
+    if call.contains_key("groups") && !call.flag("append") {
+        user.groups.clear();
+    }
+    for name in call.list("groups") {
+        ensure!(state.groups.contains_key(name), "{context}: no such group '{name}'");
+        user.groups.push(name.into());
+    }
+    user.groups.sort();
+    user.groups.dedup();
+    user.disabled = !call.flag_or("enable", !user.disabled);
+    user.expire = call.number("expire").map(Time).or(user.expire).filter(|expire| expire.0 != 0);
+    user.options.extend(chosen(call, DETAILS).0);
+    user.options.retain(|_, value| !value.is_empty());
+    Ok(user)
+}
+
+fn user_row(user: &User) -> Value {
+    let row = row! { "enable": u8::from(!user.disabled), "expire": user.expire.unwrap_or_default() };
+    joined(row, typed(&user.options, DETAILS))
 }
 
 fn list_groups(state: &mut State, call: &Call) -> ApiResult {
     let groups = state.groups.iter().filter(|(id, _)| {
-        let path = format!("/access/groups/{id}");
-        state.require(&call.who, &path, "User.Modify|Sys.Audit|Group.Allocate").is_ok()
+        state.require(&call.who, &format!("{GROUPS}/{id}"), "User.Modify|Sys.Audit|Group.Allocate").is_ok()
     });
-    let rows = groups.map(|(id, group)| {
-        let members = state.users.iter().filter(|(_, user)| user.groups.contains(id));
-        let members: Vec<_> = members.map(|(name, _)| name.as_str()).collect();
-        row! { "groupid": id, "comment": group.comment, "users": members.join(",") }
-    });
+    let rows = groups.map(
+        |(id, group)| row! { "groupid": id, "comment": group.comment, "users": members(state, id).join(",") },
+    );
     Ok(rows.collect())
+}
+
+fn read_group(state: &mut State, call: &Call) -> ApiResult {
+    let id = call.given("groupid");
+    let group = state.groups.get(id).ok_or_else(|| no_such_group("", id))?;
+    Ok(row! { "comment": group.comment, "members": members(state, id) })
 }
 
 fn create_group(state: &mut State, call: &Call) -> ApiResult {
     state.check_quorum()?;
     let id = call.given("groupid");
     ensure!(!state.groups.contains_key(id), "create group failed: group '{id}' already exists");
-    state.groups.insert(id.into(), Group { comment: call.get("comment").cloned() });
+    state.groups.insert(id.into(), Group::default());
+    update_group(state, call)
+}
+
+fn update_group(state: &mut State, call: &Call) -> ApiResult {
+    state.check_quorum()?;
+    let id = call.given("groupid");
+    let group = state.groups.get_mut(id).ok_or_else(|| no_such_group("update group failed: ", id))?;
+    group.comment =
+        call.get("comment").cloned().or(group.comment.take()).filter(|comment| !comment.is_empty());
     Ok(Value::Null)
 }
 
-/// Whether the caller holds one of `privileges` over all users, or over one of this user's groups.
-fn reaches(state: &State, call: &Call, user: &User, privileges: &str) -> bool {
-    let of_groups = user.groups.iter().map(|name| format!("/access/groups/{name}"));
-    let mut paths = std::iter::once("/access/groups".to_owned()).chain(of_groups);
-    paths.any(|path| state.require(&call.who, &path, privileges).is_ok())
+fn delete_group(state: &mut State, call: &Call) -> ApiResult {
+    state.check_quorum()?;
+    let id = call.given("groupid");
+    state.groups.remove(id).ok_or_else(|| no_such_group("delete group failed: ", id))?;
+    state.users.values_mut().for_each(|user| user.groups.retain(|name| name != id));
+    drop_acl_entries(state, |holder, _| holder.strip_prefix('@') == Some(id));
+    Ok(Value::Null)
 }
 
-/// The refusal names no privilege, and is the same for a user that does not exist.
-fn token_owner<'a>(state: &'a mut State, call: &Call) -> ApiResult<&'a mut User> {
-    let id = call.given("userid");
-    let permitted = state.users.get(id).is_some_and(|user| reaches(state, call, user, "User.Modify"));
-    state.users.get_mut(id).filter(|_| permitted).ok_or_else(|| ApiError::new(403, "Permission check failed"))
+fn members<'a>(state: &'a State, group: &str) -> Vec<&'a str> {
+    let members = state.users.iter().filter(|(_, user)| user.groups.iter().any(|name| name == group));
+    members.map(|(name, _)| name.as_str()).collect()
 }
 
-fn token_rows(user: &User) -> Value {
-    user.tokens.iter().map(|(name, token)| joined(row! { "tokenid": name }, token_info(token))).collect()
-}
-
-fn token_info(token: &Token) -> Value {
-    row! { "privsep": u8::from(token.privsep), "expire": token.expire.unwrap_or_default(), "comment": token.comment }
-}
-
-fn full_token_id(call: &Call) -> String {
-    format!("{}!{}", call.given("userid"), call.given("tokenid"))
-}
-
-fn no_such_token(call: &Call) -> ApiError {
-    ApiError::failed(format!("no such token '{}' for user '{}'", call.given("tokenid"), call.given("userid")))
-}
-
-fn realm(userid: &str) -> &str {
-    userid.rsplit('@').next().unwrap_or_default()
+fn no_such_group(context: &str, id: &str) -> ApiError {
+    ApiError::failed(format!("{context}group '{id}' does not exist"))
 }

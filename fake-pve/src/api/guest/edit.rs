@@ -25,6 +25,11 @@ pub const ROUTES: &[Route] = &[
         int("background_delay").range(1, 30),
         storage("import-working-storage"),
     ]),
+    Route::put("/nodes/{node}/qemu/{vmid}/unlink", |state, call| {
+        edit(state, &call.with("delete", call.given("idlist")))
+    })
+    .needs_on_guest("VM.Config.Disk")
+    .params(&[formatted("idlist", "pve-configid-list").required(), flag("force")]),
     Route::put("/nodes/{node}/lxc/{vmid}/config", edit)
         .needs_on_guest("VM.Config.Disk|VM.Config.CPU|VM.Config.Memory|VM.Config.Network|VM.Config.Options")
         .params(&[group(keys::LXC), group(EDIT)]),

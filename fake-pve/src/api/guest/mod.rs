@@ -16,6 +16,7 @@ mod reassign;
 mod restore;
 mod rights;
 mod settings;
+pub mod snapshot_config;
 pub mod snapshots;
 pub mod status;
 mod vm_status;

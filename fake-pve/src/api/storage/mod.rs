@@ -1,8 +1,11 @@
 //! `/nodes/{node}/storage` and `/nodes/{node}/vzdump`: what storages hold, and the calls that fill them.
 
+pub mod allocate;
 pub mod content;
 pub mod download;
 pub mod pools;
+pub mod history;
+pub mod prune;
 pub mod status;
 pub mod vzdump;
 

@@ -1,0 +1,126 @@
+//! `/cluster/options`: the datacenter's settings.
+
+use serde_json::Value;
+
+use super::node::settings::LOCATION;
+use super::param::{Param, choice, flag, formatted, group, int, number, properties, text};
+use super::section::{DELETE, edit, parsed, typed};
+use super::{Call, Route, joined, row};
+use crate::error::ApiResult;
+use crate::state::State;
+use crate::state::values::Version::V9;
+use crate::state::values::split_list;
+
+/// Proxmox's own, which applies unless another is set.
+const MAC_PREFIX: &str = "BC:24:11";
+
+const CHANNEL: &[Param] =
+    &[choice("type", "secure insecure").default_key().required(), formatted("network", "CIDR")];
+const OPTIONS: &[Param] = &[
+    text("description").max_len(65536),
+    text("consent-text").max_len(65536),
+    choice("console", "applet vv html5 xtermjs"),
+    choice(
+        "keyboard",
+        "de de-ch da en-gb en-us es fi fr fr-be fr-ca fr-ch hu is it ja lt mk nl no pl pt pt-br sv sl tr",
+    ),
+    choice(
+        "language",
+        "ar ca da de en es eu fa fr hr he it ja ka kr nb nl nn pl pt_BR ru sl sv tr ukr zh_CN zh_TW",
+    ),
+    formatted("email_from", "email-opt"),
+    choice("fencing", "watchdog hardware both"),
+    text("http_proxy").pattern("http://.*"),
+    text("mac_prefix").pattern("[0-9A-Fa-f][02468aceACE](:[0-9A-Fa-f]{2}){0,2}:?"),
+    int("max_workers").min(1),
+    flag("migration_unsecure"),
+    text("registered-tags").pattern(r"\w[\w+.-]*(;\w[\w+.-]*)*"),
+    properties("migration", CHANNEL),
+    properties("replication", CHANNEL).only(V9),
+    properties(
+        "bwlimit",
+        &[number("clone"), number("default"), number("migration"), number("move"), number("restore")],
+    ),
+    properties(
+        "crs",
+        &[
+            choice("ha", "basic static dynamic"),
+            flag("ha-rebalance-on-start"),
+            flag("ha-auto-rebalance"),
+            number("ha-auto-rebalance-hold-duration"),
+            number("ha-auto-rebalance-margin"),
+            number("ha-auto-rebalance-threshold"),
+            choice("ha-auto-rebalance-method", "bruteforce topsis"),
+        ],
+    ),
+    properties("ha", &[choice("shutdown_policy", "freeze failover conditional migrate").required()]),
+    properties("next-id", &[int("lower"), int("upper")]),
+    properties(
+        "notify",
+        &[
+            choice("fencing", "always never"),
+            choice("package-updates", "auto always never"),
+            choice("replication", "always never"),
+            text("target-fencing"),
+            text("target-package-updates"),
+            text("target-replication"),
+        ],
+    ),
+    properties(
+        "tag-style",
+        &[
+            flag("case-sensitive"),
+            text("color-map"),
+            choice("ordering", "config alphabetical"),
+            choice("shape", "full circle dense none"),
+        ],
+    ),
+    properties(
+        "user-tag-access",
+        &[choice("user-allow", "none list existing free"), text("user-allow-list")],
+    ),
+    properties("u2f", &[text("appid"), text("origin")]),
+    properties("webauthn", &[flag("allow-subdomains"), text("id"), text("origin"), text("rp")]),
+    LOCATION,
+];
+
+/// The options that come back as objects, each with the key of a bare value.
+const PARSED: &[(&str, &str)] = &[
+    ("crs", ""),
+    ("ha", ""),
+    ("migration", "type"),
+    ("next-id", ""),
+    ("notify", ""),
+    ("replication", "type"),
+    ("tag-style", ""),
+    ("u2f", ""),
+    ("user-tag-access", ""),
+    ("webauthn", ""),
+];
+
+pub const ROUTES: &[Route] = &[
+    Route::get("/cluster/options", read),
+    Route::put("/cluster/options", update).needs("/", "Sys.Modify").params(&[group(OPTIONS), DELETE]),
+];
+
+fn read(state: &mut State, call: &Call) -> ApiResult {
+    let mut options = state.options.clone();
+    options.entry("description".into()).and_modify(|text| text.push('\n')).or_default();
+    options.entry("mac_prefix".into()).or_insert_with(|| MAC_PREFIX.into());
+    let audits = state.allows(&call.who, "/", "Sys.Audit");
+    options.retain(|key, _| audits || matches!(key.as_str(), "console" | "tag-style"));
+    let tags: Option<Vec<_>> = options.text("registered-tags").map(|tags| split_list(tags).collect());
+    let lists = row! { "allowed-tags": tags.clone().unwrap_or_default(), "registered-tags": tags };
+    Ok(joined(joined(typed(&options, OPTIONS), parsed(&options, PARSED)), lists))
+}
+
+fn update(state: &mut State, call: &Call) -> ApiResult {
+    state.check_quorum()?;
+    let options = &mut state.options;
+    edit(options, call, OPTIONS)?;
+    options.entry("description".into()).and_modify(|text| text.truncate(text.trim_end_matches('\n').len()));
+    options.retain(|key, value| {
+        !value.is_empty() && (key.as_str(), value.as_str()) != ("mac_prefix", MAC_PREFIX)
+    });
+    Ok(Value::Null)
+}

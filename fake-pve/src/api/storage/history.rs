@@ -1,0 +1,22 @@
+//! A storage's use over time.
+
+use super::{MAY_SEE, STORAGE};
+use crate::api::guest::status::{RRD_PARAMS, sample_times};
+use crate::api::param::group;
+use crate::api::{Call, Route, row};
+use crate::error::ApiResult;
+use crate::state::State;
+
+pub const ROUTES: &[Route] = &[Route::get("/nodes/{node}/storage/{storage}/rrddata", history)
+    .needs("/storage/{storage}", MAY_SEE)
+    .params(&[STORAGE, group(RRD_PARAMS)])];
+
+/// The emulator keeps no past, so every sample shows the present.
+fn history(state: &mut State, call: &Call) -> ApiResult {
+    let (node, id) = (call.node(), call.given("storage"));
+    let usage = state.storage_config(id)?.is_active_on(node).then(|| state.usage(node, id));
+    let rows = sample_times(state, call.given("timeframe")).map(|time| {
+        row! { "time": time, "total": usage.map(|usage| usage.total), "used": usage.map(|usage| usage.used) }
+    });
+    Ok(rows.collect())
+}
