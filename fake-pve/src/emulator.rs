@@ -43,6 +43,8 @@ pub struct Options {
     pub task_time: Duration,
     /// Turn it off where nobody takes the journal, which would grow without bound.
     pub journal: bool,
+    /// Write each request and its status to standard error, as one line of JSON.
+    pub log_requests: bool,
 }
 
 impl Default for Options {
@@ -54,6 +56,7 @@ impl Default for Options {
             latency: Duration::ZERO,
             task_time: Duration::ZERO,
             journal: true,
+            log_requests: false,
         }
     }
 }

@@ -51,6 +51,9 @@ struct Serve {
     /// Make every task take this long.
     #[arg(long, value_name = "MS", default_value_t = 0)]
     task_ms: u32,
+    /// Write each request and its status to standard error, as one line of JSON.
+    #[arg(long)]
+    log_requests: bool,
 }
 
 #[tokio::main]
@@ -79,6 +82,7 @@ async fn serve(arguments: Serve) -> Result<(), Box<dyn std::error::Error>> {
         latency: Duration::from_millis(arguments.latency_ms.into()),
         task_time: Duration::from_millis(arguments.task_ms.into()),
         journal: false,
+        log_requests: arguments.log_requests,
     };
     let pve = FakePve::start(Cluster::load(&arguments.cluster)?, options).await?;
     arguments.faults.into_iter().for_each(|fault| pve.inject(fault));

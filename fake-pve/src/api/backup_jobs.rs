@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::param::{Param, array, choice, flag, formatted, group, int, node, properties, storage, text};
+use super::param::{Param, array, choice, flag, formatted, group, int, node, storage, text};
 use super::section::{DELETE, chosen, inside_lock, parsed, typed};
 use super::{Call, Route, joined, row};
 use crate::error::{ApiError, ApiResult, ensure};
@@ -42,8 +42,8 @@ const JOB: &[Param] = &[
     int("stopwait").min(0),
     int("pigz"),
     int("zstd"),
-    properties("performance", &[int("max-workers").range(1, 256), int("pbs-entries-max").min(1)]),
-    properties("fleecing", &[flag("enabled").default_key(), storage("storage")]),
+    formatted("performance", "backup-performance"),
+    formatted("fleecing", "backup-fleecing"),
     choice("pbs-change-detection-mode", "legacy data metadata"),
     array("exclude-path"),
     flag("stdexcludes"),
@@ -54,8 +54,10 @@ const JOB: &[Param] = &[
     text("script"),
 ];
 /// The older way to write a schedule.
-const START: Param =
-    group(&[text("starttime").pattern(r"\d{1,2}:\d{1,2}"), text("dow").requires("starttime")]);
+const START: Param = group(&[
+    text("starttime").pattern(r"\d{1,2}:\d{1,2}"),
+    formatted("dow", "pve-day-of-week-list").requires("starttime"),
+]);
 
 pub const ROUTES: &[Route] = &[
     Route::get("/cluster/backup", list).needs("/", "Sys.Audit"),

@@ -6,9 +6,10 @@ use std::ops::Deref;
 
 use serde_json::{Map, Value};
 
-use super::Route;
+use super::{Route, Upload};
 use crate::error::{ApiError, ApiResult};
 use crate::schema::scalar;
+use crate::state::access::ROOT;
 use crate::state::guest::{GuestRef, Kind, Vmid};
 use crate::state::values::{Props, split_list};
 use crate::state::worker::Worker;
@@ -16,13 +17,14 @@ use crate::state::worker::Worker;
 /// Dereferences to its parameters, those of the path included: `call.text("name")`, `call.flag("force")`.
 #[derive(Clone)]
 pub struct Call {
-    /// The token's id, `user@realm!name`.
+    /// The token's id, `user@realm!name`, or the user of a ticket.
     pub who: String,
     pub route: &'static Route,
     /// Of the certificate that the emulator serves.
     pub fingerprint: String,
     params: Props,
     arrays: BTreeMap<String, Vec<String>>,
+    pub(super) upload: Option<Upload>,
     pub(super) total: Cell<Option<usize>>,
     /// Goes beside the reply's `data`: the diff of a node's network that is not applied yet.
     pub(super) changes: RefCell<Option<String>>,
@@ -55,6 +57,7 @@ impl Call {
             fingerprint: fingerprint.into(),
             params,
             arrays,
+            upload: None,
             total: Cell::new(None),
             changes: RefCell::new(None),
         }
@@ -116,7 +119,8 @@ impl Call {
 
     /// Refuses these options, which only a `root@pam` ticket may use and so no token.
     pub fn refuse_root_options(&self, names: &[&str]) -> ApiResult<()> {
-        let used = names.iter().find(|name| self.text(name).is_some_and(|value| value != "0"));
+        let is_used = |name: &&&str| self.text(name).is_some_and(|value| value != "0");
+        let used = names.iter().find(is_used).filter(|_| self.who != ROOT);
         used.map_or(Ok(()), |name| Err(ApiError::parameter(name, "Only root may use this option.")))
     }
 

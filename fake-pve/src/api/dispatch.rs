@@ -5,7 +5,7 @@ use std::sync::{LazyLock, OnceLock};
 use serde_json::{Map, Value};
 
 use super::route::placeholder;
-use super::{Call, Route, routes};
+use super::{Call, Route, Upload, routes};
 use crate::error::{ApiError, ApiResult};
 use crate::schema::{Properties, Refusal, scalar};
 use crate::state::State;
@@ -17,6 +17,7 @@ pub struct Asked<'a> {
     pub params: &'a Map<String, Value>,
     pub schema_refusal: Option<&'a Refusal>,
     pub fingerprint: &'a str,
+    pub upload: Option<&'a Upload>,
 }
 
 pub struct Matched {
@@ -72,7 +73,8 @@ impl Matched {
     /// Gives the whole body of the reply.
     pub fn answer(self, state: &mut State, asked: Asked<'_>) -> ApiResult {
         let values = self.all_params(state, asked.params)?;
-        let call = Call::new(self.route, asked.who, asked.fingerprint, &values);
+        let mut call = Call::new(self.route, asked.who, asked.fingerprint, &values);
+        call.upload = asked.upload.cloned();
         if let Some((template, privileges)) = self.route.needs {
             let parts =
                 template.split('/').map(|part| placeholder(part).map_or(part, |name| call.given(name)));

@@ -1,6 +1,7 @@
 //! The routes of the API: one file a subtree, each with a table of what it serves.
 
 mod access;
+pub(crate) mod apidoc;
 mod backup_jobs;
 mod call;
 pub mod catalogue;
@@ -8,13 +9,14 @@ mod ceph;
 mod cluster;
 mod config;
 mod datacenter;
+mod descriptions;
 mod dispatch;
 mod firewall;
 mod guest;
 mod ha;
 mod host;
-mod node_history;
 mod node;
+mod node_history;
 mod options;
 pub mod param;
 mod pools;
@@ -29,9 +31,11 @@ mod tasks;
 pub use call::Call;
 pub(crate) use dispatch::{Asked, Matched, find};
 pub use route::Route;
+pub(crate) use storage::upload::Upload;
 
 const TABLES: &[&[Route]] = &[
     access::acl::ROUTES,
+    access::login::ROUTES,
     access::roles::ROUTES,
     access::tokens::ROUTES,
     access::users::ROUTES,
@@ -60,6 +64,7 @@ const TABLES: &[&[Route]] = &[
     storage::history::ROUTES,
     storage::prune::ROUTES,
     storage::status::ROUTES,
+    storage::upload::ROUTES,
     storage::vzdump::ROUTES,
     storage_config::ROUTES,
     cluster::ROUTES,

@@ -1,21 +1,15 @@
-//! What a node remembers: its load over time, and its journal.
+//! A node's load over time.
 
 use super::guest::status::{RRD_PARAMS, sample_times, swing};
-use super::param::int;
 use super::{Call, Route, joined, row};
 use crate::error::ApiResult;
 use crate::state::State;
 use crate::state::values::{Size, Version};
 
-pub const ROUTES: &[Route] = &[
-    Route::get("/nodes/{node}/rrddata", metrics)
-        .needs("/nodes/{node}", "Sys.Audit")
-        .unproxied()
-        .params(RRD_PARAMS),
-    Route::get("/nodes/{node}/journal", journal)
-        .needs("/nodes/{node}", "Sys.Syslog")
-        .params(&[int("lastentries").min(0)]),
-];
+pub const ROUTES: &[Route] = &[Route::get("/nodes/{node}/rrddata", metrics)
+    .needs("/nodes/{node}", "Sys.Audit")
+    .unproxied()
+    .params(RRD_PARAMS)];
 
 fn metrics(state: &mut State, call: &Call) -> ApiResult {
     let node = state.node(call.node())?;
@@ -39,14 +33,4 @@ fn metrics(state: &mut State, call: &Call) -> ApiResult {
         row
     });
     Ok(rows.collect())
-}
-
-/// The lines stand between two cursors, with which a client could page on.
-fn journal(state: &mut State, call: &Call) -> ApiResult {
-    let lines = &state.node(call.node())?.journal;
-    let wanted = call.number::<usize>("lastentries").filter(|count| *count > 0).unwrap_or(usize::MAX);
-    let first = lines.len().saturating_sub(wanted);
-    let cursor = |index: usize| format!("s=0;i={index:x};b=0;m=0;t=0;x=0");
-    let shown = lines.iter().skip(first).cloned();
-    Ok([cursor(first)].into_iter().chain(shown).chain([cursor(lines.len())]).collect())
 }

@@ -16,6 +16,10 @@ const MAC_PREFIX: &str = "BC:24:11";
 
 const CHANNEL: &[Param] =
     &[choice("type", "secure insecure").default_key().required(), formatted("network", "CIDR")];
+pub const BANDWIDTH_LIMITS: Param = properties(
+    "bwlimit",
+    &[number("clone"), number("default"), number("migration"), number("move"), number("restore")],
+);
 const OPTIONS: &[Param] = &[
     text("description").max_len(65536),
     text("consent-text").max_len(65536),
@@ -31,16 +35,13 @@ const OPTIONS: &[Param] = &[
     formatted("email_from", "email-opt"),
     choice("fencing", "watchdog hardware both"),
     text("http_proxy").pattern("http://.*"),
-    text("mac_prefix").pattern("[0-9A-Fa-f][02468aceACE](:[0-9A-Fa-f]{2}){0,2}:?"),
+    formatted("mac_prefix", "mac-prefix").pattern("[0-9A-Fa-f][02468aceACE](:[0-9A-Fa-f]{2}){0,2}:?"),
     int("max_workers").min(1),
     flag("migration_unsecure"),
     text("registered-tags").pattern(r"\w[\w+.-]*(;\w[\w+.-]*)*"),
     properties("migration", CHANNEL),
     properties("replication", CHANNEL).only(V9),
-    properties(
-        "bwlimit",
-        &[number("clone"), number("default"), number("migration"), number("move"), number("restore")],
-    ),
+    BANDWIDTH_LIMITS,
     properties(
         "crs",
         &[

@@ -1,5 +1,6 @@
 //! The types of storage, and the options that each takes.
 
+use super::options::BANDWIDTH_LIMITS;
 use super::param::{Param, choice, flag, formatted, group, int, text};
 use super::section::SectionType;
 use crate::error::{ApiError, ApiResult};
@@ -31,7 +32,7 @@ pub const ON_CREATE: &[Param] = &[
     text("authsupported"),
     text("datastore"),
     text("iscsiprovider"),
-    text("portal"),
+    formatted("portal", "pve-storage-portal-dns"),
     text("share"),
     text("target"),
     text("volume").only(V8),
@@ -55,22 +56,22 @@ pub const OPTIONS: &[Param] = &[
     int("port").range(1, 65535),
     int("max-protected-backups").min(-1),
     int("maxfiles").min(0).only(V8),
-    text("blocksize"),
-    text("bwlimit"),
+    formatted("blocksize", "pve-storage-zfs-blocksize"),
+    BANDWIDTH_LIMITS,
     text("comstar_hg"),
     text("comstar_tg"),
-    text("content-dirs"),
+    formatted("content-dirs", "pve-dir-override-list"),
     text("data-pool"),
     text("domain").max_len(256),
     text("encryption-key"),
-    text("fs-name"),
+    formatted("fs-name", "pve-configid"),
     text("is_mountpoint"),
     text("keyring"),
     text("lio_tpg"),
     text("master-pubkey"),
-    text("monhost"),
+    formatted("monhost", "pve-storage-portal-dns-list"),
     text("namespace"),
-    text("options"),
+    formatted("options", "pve-storage-options"),
     text("password").max_len(256),
     text("pool"),
     text("saferemove_throughput"),

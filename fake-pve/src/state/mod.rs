@@ -21,6 +21,7 @@ pub mod roles;
 pub mod services;
 pub mod storage;
 pub mod tasks;
+pub(crate) mod tickets;
 mod tracked;
 pub mod values;
 pub mod volumes;

@@ -38,8 +38,6 @@ pub struct Node {
     pub hosts: Option<String>,
     /// The node's own config, such as `description` or `wakeonlan`.
     pub config: Props,
-    /// The latest lines of its journal, each as `program[pid]: text`.
-    pub journal: Vec<String>,
     /// Its Ceph OSDs, by id.
     pub osds: BTreeMap<String, Osd>,
     pub firewall: Firewall,
@@ -53,7 +51,7 @@ pub struct Node {
     pub thin_metadata: BTreeMap<String, f64>,
     /// The percentage of time that work stalled, by kind, such as `iosome`. Only version 9 reports it.
     pub pressure: BTreeMap<String, f64>,
-    /// Its system journal, oldest line first.
+    /// The latest lines of its system journal, oldest first.
     pub journal: Vec<String>,
     /// By package: `Version`, `OldVersion` and the other keys of Proxmox's list.
     pub updates: BTreeMap<String, Props>,
@@ -120,7 +118,6 @@ impl Default for Node {
             timezone: "UTC".into(),
             hosts: None,
             config: Props::default(),
-            journal: Vec::new(),
             osds: BTreeMap::new(),
             firewall: Firewall::default(),
             services: BTreeMap::new(),

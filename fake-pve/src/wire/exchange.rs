@@ -1,19 +1,22 @@
 //! One request from arrival to reply: the clock, the journal, authentication and faults.
 
+use std::io::Write as _;
 use std::time::Duration;
 
 use axum::extract::Request;
 use axum::response::Response;
 use serde_json::{Value, json};
 
+use super::login::authenticate;
 use super::reply::{JSON, Reply};
 use super::request::Incoming;
-use crate::api::{self, Asked, Matched};
+use crate::api::{self, Asked, Matched, apidoc};
 use crate::emulator::Shared;
 use crate::error::{ApiError, ApiResult};
 use crate::fault::{Action, Fault, Stage};
 use crate::journal;
 use crate::state::State;
+use crate::state::tickets::Signer;
 use crate::state::values::Time;
 
 const FAILED_LOGIN_DELAY: Duration = Duration::from_secs(3);
@@ -47,18 +50,29 @@ fn handle(shared: &Shared, incoming: &Incoming) -> Outcome {
     let faulted = overlay.is_some() || task_fault.is_some() || fault.is_some();
     let merged = state.merge_live(overlay.and_then(|fault| fault.state).unwrap_or_default());
     let matched = api::find(method, path).filter(|_| incoming.in_api);
-    let route = matched.as_ref().map(|matched| matched.route.path);
+    let wants_apidoc = method == "GET" && path == apidoc::PATH && !incoming.in_api;
+    let route = matched.as_ref().map(|matched| matched.route.path).or(wants_apidoc.then_some(apidoc::PATH));
     let schema = shared.options.api_schema.as_ref().filter(|_| incoming.in_api);
     let refusal = schema.and_then(|schema| schema.check(method, path, params).err());
 
     let handled = fault.as_ref().is_none_or(Fault::lets_through);
+    // `Err` is any reply that no handler gave.
     let answer = handled.then(|| {
         merged
             .map_err(|mistake| Reply::plain(500, &format!("fake-pve: bad overlay in a fault: {mistake}")))?;
-        let who = authenticate(&state, incoming).map_err(Reply::error)?;
+        if wants_apidoc {
+            return Err(Reply::script(apidoc::script(state.version)));
+        }
+        let who = authenticate(&state, &Signer(&shared.fingerprint), incoming).map_err(Reply::error)?;
         incoming.objection.clone().map_or(Ok(()), Err)?;
         state.steer_next_task(task_fault.as_ref().and_then(Fault::course));
-        let asked = Asked { who, params, schema_refusal: refusal.as_ref(), fingerprint: &shared.fingerprint };
+        let asked = Asked {
+            who,
+            params,
+            schema_refusal: refusal.as_ref(),
+            fingerprint: &shared.fingerprint,
+            upload: incoming.upload.as_ref(),
+        };
         let envelope = dispatch(&mut state, incoming, matched, asked);
         state.steer_next_task(None);
         envelope.map_err(Reply::error)
@@ -82,15 +96,23 @@ fn handle(shared: &Shared, incoming: &Incoming) -> Outcome {
     let now = state.now;
     // A long list is written out while others use the state.
     drop(state);
+    if shared.options.log_requests {
+        log(incoming, status);
+    }
     let reply = answer.map(|answer| answer.map_or_else(|refusal| refusal, |envelope| Reply::json(&envelope)));
     Outcome { reply, fault, now, delay: shared.options.latency + login_delay }
 }
 
-/// Gives the token's id.
-fn authenticate<'a>(state: &State, incoming: &'a Incoming) -> ApiResult<&'a str> {
-    let credential = incoming.credential.as_deref().ok_or_else(|| ApiError::new(401, "No ticket"))?;
-    let accepted = credential.rsplit_once('=').filter(|(id, secret)| state.accepts_token(id, secret));
-    accepted.map(|(id, _)| id).ok_or_else(|| ApiError::new(401, "Authentication failed!"))
+/// One line of JSON on standard error. Whoever closed that wants no log.
+fn log(incoming: &Incoming, status: u16) {
+    let mut params = incoming.params.clone();
+    params
+        .iter_mut()
+        .filter(|(name, _)| name.ends_with("password"))
+        .for_each(|(_, value)| *value = "***".into());
+    let line =
+        json!({ "method": incoming.method, "path": incoming.path, "params": params, "status": status });
+    let _ = std::io::stderr().write_all(format!("{line}\n").as_bytes());
 }
 
 fn dispatch(

@@ -1,9 +1,11 @@
 //! The HTTPS listener, with pveproxy's rules for connections.
 
 mod exchange;
+mod login;
 mod reply;
 mod request;
 pub mod tls;
+mod upload;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};

@@ -38,6 +38,10 @@ impl Reply {
         Self { status: 200, reason: None, content_type: Some(content_type), body, cut: false }
     }
 
+    pub fn script(text: &str) -> Self {
+        Self { content_type: Some("application/javascript"), body: text.into(), ..Self::json(&Value::Null) }
+    }
+
     /// An error of the HTTP layer.
     pub fn plain(status: u16, text: &str) -> Self {
         Self { status, reason: Some(text.into()), content_type: None, body: text.into(), cut: false }

@@ -5,7 +5,10 @@ use axum::http::{HeaderMap, HeaderName, Method, header};
 use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value};
 
+use super::login::Credential;
 use super::reply::Reply;
+use super::upload;
+use crate::api::Upload;
 use crate::schema::scalar;
 
 const MAX_BODY: usize = 512 << 10;
@@ -18,7 +21,8 @@ pub struct Incoming {
     pub path: String,
     pub in_api: bool,
     pub params: Map<String, Value>,
-    pub credential: Option<String>,
+    pub upload: Option<Upload>,
+    pub credential: Option<Credential>,
     pub accepts_gzip: bool,
     /// What the HTTP layer has against it; told only to a client that is logged in.
     pub objection: Option<Reply>,
@@ -28,26 +32,31 @@ impl Incoming {
     /// `None` if the client went away before its body was complete.
     pub async fn read(request: Request) -> Option<Self> {
         let (head, body) = request.into_parts();
-        let body = axum::body::to_bytes(body, MAX_DRAINED).await.ok()?;
-        let (mut params, objection) = match body_params(&head.method, &head.headers, &body) {
-            Ok(params) => (params, None),
-            Err(objection) => (Map::new(), Some(objection)),
+        let boundary = multer::parse_boundary(text(&head.headers, header::CONTENT_TYPE)).ok();
+        let content = match boundary
+            .filter(|_| head.method == Method::POST && head.uri.path().ends_with("/upload"))
+        {
+            Some(boundary) => upload::read(body, boundary).await.map(|(params, file)| (params, Some(file))),
+            None => {
+                let body = axum::body::to_bytes(body, MAX_DRAINED).await.ok()?;
+                body_params(&head.method, &head.headers, &body).map(|params| (params, None))
+            }
         };
+        let objection = content.as_ref().err().cloned();
+        let (mut params, upload) = content.unwrap_or_default();
         params.extend(form_params(head.uri.query().unwrap_or_default().as_bytes()));
         params.shift_remove("_dc");
 
         let whole_path = percent_decode_str(head.uri.path()).decode_utf8_lossy();
         let api_path =
             whole_path.strip_prefix("/api2/json").filter(|rest| rest.is_empty() || rest.starts_with('/'));
-        let authorization = text(&head.headers, header::AUTHORIZATION);
-        let token =
-            ["PVEAPIToken=", "PVEAPIToken "].iter().find_map(|scheme| authorization.strip_prefix(scheme));
         Some(Self {
             method: head.method.to_string(),
             path: api_path.unwrap_or(&whole_path).to_owned(),
             in_api: api_path.is_some(),
             params,
-            credential: token.map(|token| percent_decode_str(token).decode_utf8_lossy().into_owned()),
+            upload,
+            credential: Credential::read(&head.headers),
             accepts_gzip: text(&head.headers, header::ACCEPT_ENCODING).contains("gzip"),
             objection,
         })

@@ -62,6 +62,16 @@ impl Pve {
         })
     }
 
+    /// The status and the body of a request that has only these headers. `path` starts at the server's root.
+    pub fn raw(&self, method: Method, path: &str, headers: &[(&str, &str)], body: String) -> (u16, String) {
+        let request = self.client.request(method, format!("{}{path}", self.url())).body(body);
+        let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
+        self.runtime.block_on(async {
+            let reply = request.send().await.unwrap();
+            (reply.status().as_u16(), reply.text().await.unwrap())
+        })
+    }
+
     /// The `data` of a request that must succeed.
     #[track_caller]
     pub fn ok(&self, request: &str) -> Value {

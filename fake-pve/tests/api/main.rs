@@ -13,6 +13,7 @@ mod guest;
 mod ha;
 mod host;
 mod networks;
+mod other_clients;
 mod pools;
 mod replication;
 mod replies;

@@ -26,7 +26,7 @@ impl Served {
         let temporary = tempfile::tempdir().unwrap();
         let mut command = Command::new(PROGRAM);
         command.arg("serve").args(options).env("TMPDIR", temporary.path()).stdout(Stdio::piped());
-        let mut process = command.spawn().unwrap();
+        let mut process = command.stderr(Stdio::piped()).spawn().unwrap();
         let mut stdout = BufReader::new(process.stdout.take().unwrap());
         let mut line = String::new();
         stdout.read_line(&mut line).unwrap();
@@ -174,4 +174,16 @@ fn the_page_of_routes_is_current() {
     let page = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/routes.md")).unwrap();
     let printed = String::from_utf8(run(&["routes"]).stdout).unwrap();
     assert!(page.lines().eq(printed.lines()), "run `cargo run -p fake-pve -- routes > docs/routes.md`");
+}
+
+#[test]
+fn the_log_has_a_line_for_each_request_and_no_password() {
+    let mut served = Served::start(&["--log-requests"]);
+    served.get("/version?password=hunter2");
+    let mut line = String::new();
+    BufReader::new(served.process.stderr.take().unwrap()).read_line(&mut line).unwrap();
+    assert_eq!(
+        serde_json::from_str::<Value>(&line).unwrap(),
+        json!({ "method": "GET", "path": "/version", "params": { "password": "***" }, "status": 400 }),
+    );
 }

@@ -1,6 +1,7 @@
 //! `/access`: who there is, and what they may do.
 
 pub mod acl;
+pub mod login;
 pub mod roles;
 pub mod tokens;
 pub mod users;

@@ -129,7 +129,7 @@ const NODE: Param = node("node").required();
 const DEVICE_ID: &str = "[0-9A-Fa-f]{4}:[0-9A-Fa-f]{4}";
 
 const DIRECTORIES: Section =
-    mapping!(dir, "directory", &[NODE, formatted("path", "pve-storage-path").required()],);
+    mapping!(dir, "directory", &[NODE, formatted("path", "pve-storage-path-in-property-string").required()],);
 const PCI_DEVICES: Section = mapping!(
     pci,
     "hardware",
@@ -171,8 +171,7 @@ const ACME_PLUGINS: Section = Section {
         SectionType::new("standalone", "", &["nodes disable"]),
     ],
     options: &[
-        // Proxmox's list of DNS providers changes with each release of acme.sh.
-        text("api"),
+        super::acme_providers::API,
         text("data"),
         flag("disable"),
         formatted("nodes", "pve-node-list"),

@@ -1,5 +1,6 @@
 //! The config files that are lists of sections, each declared as a [`Section`].
 
+mod acme_providers;
 mod datacenter;
 pub mod notifications;
 mod realms;

@@ -20,7 +20,7 @@ pub const MAY_SEE: &str = "SDN.Audit|SDN.Allocate";
 const NAME: &str = "[a-zA-Z][a-zA-Z0-9]*[a-zA-Z0-9]";
 const NODES: Param = formatted("nodes", "pve-node-list");
 const PEERS: Param = formatted("peers", "ip-list");
-const FABRIC: Param = text("fabric").only(V9);
+const FABRIC: Param = formatted("fabric", "pve-sdn-fabric-id").only(V9);
 const FINGERPRINT: Param = text("fingerprint").pattern("([A-Fa-f0-9]{2}:){31}[A-Fa-f0-9]{2}");
 
 macro_rules! errors {
@@ -93,7 +93,7 @@ const ZONES: Section = Section {
         formatted("mac", "mac-addr"),
         formatted("exitnodes", "pve-node-list"),
         node("exitnodes-primary"),
-        text("rt-import"),
+        formatted("rt-import", "pve-sdn-bgp-rt-list"),
         choice("vlan-protocol", "802.1q 802.1ad"),
         int("vrf-vxlan").range(1, 16_777_215),
         int("vxlan-port").range(1, 65536),
@@ -148,7 +148,7 @@ const SUBNETS: Section = Section {
         formatted("gateway", "ip"),
         flag("snat"),
         formatted("dnszoneprefix", "dns-name"),
-        array("dhcp-range"),
+        array("dhcp-range").items(&formatted("dhcp-range", "pve-sdn-dhcp-range")),
         formatted("dhcp-dns-server", "ip"),
     ],
     on_create: &[text("vnet").required(), choice("type", "subnet").required()],
@@ -156,7 +156,9 @@ const SUBNETS: Section = Section {
     check: sdn_checks::subnet,
     present: present_subnet,
     serve: serve_subnet,
-    ..staged("/cluster/sdn/vnets/{vnet}/subnets", text("subnet"), |cluster| &mut cluster.sdn.subnets)
+    ..staged("/cluster/sdn/vnets/{vnet}/subnets", formatted("subnet", "pve-sdn-subnet-id"), |cluster| {
+        &mut cluster.sdn.subnets
+    })
 };
 
 /// A subnet is created by its network, and from then on goes by an id.
@@ -216,14 +218,14 @@ const CONTROLLERS: Section = Section {
         int("ebgp-multihop"),
         text("loopback"),
         text("isis-domain"),
-        text("isis-net"),
+        formatted("isis-net", "pve-sdn-isis-net"),
         formatted("isis-ifaces", "pve-iface-list"),
         group(&[
             NODES,
             choice("bgp-mode", "auto external internal"),
             formatted("peer-group-name", "pve-configid"),
-            text("route-map-in"),
-            text("route-map-out"),
+            formatted("route-map-in", "pve-sdn-route-map-id"),
+            formatted("route-map-out", "pve-sdn-route-map-id"),
         ])
         .only(V9),
     ],

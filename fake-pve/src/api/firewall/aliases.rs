@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::verify::ip_version;
 use super::{NAME, bad_network, change, load, name, parse_network, print_network};
-use crate::api::param::{Param, group, text};
+use crate::api::param::{Param, formatted, group, text};
 use crate::api::section::{DIGEST, check_digest, chosen_nonempty, digest, typed};
 use crate::api::{Call, joined, row};
 use crate::error::{ApiError, ApiResult};
@@ -12,7 +12,7 @@ use crate::state::State;
 use crate::state::services::Firewall;
 use crate::state::values::Props;
 
-const ALIAS: &[Param] = &[text("cidr").required(), text("comment")];
+const ALIAS: &[Param] = &[formatted("cidr", "IPorCIDR").required(), text("comment")];
 pub const CREATE: &[Param] = &[NAME, group(ALIAS)];
 pub const UPDATE: &[Param] = &[NAME, group(ALIAS), name("rename"), DIGEST];
 
@@ -69,7 +69,10 @@ fn remove(firewall: &mut Firewall, name: &str) -> Option<Props> {
 }
 
 fn alias_row((name, alias): (&String, &Props)) -> Value {
-    joined(typed(alias, ALIAS), row! { "name": name, "ipversion": alias.text("cidr").and_then(ip_version) })
+    joined(
+        typed(alias, ALIAS),
+        row! { "name": name, "ipversion": alias.text("cidr").and_then(ip_version) },
+    )
 }
 
 fn no_such_alias() -> ApiError {

@@ -91,11 +91,15 @@ macro_rules! address_routes {
                     .params(&[NAME, flag("force")]),
                 Route::get(concat!($base, "/ipset/{name}"), sets::list_entries).params(&[NAME]),
                 Route::post(concat!($base, "/ipset/{name}"), sets::add_entry).params(sets::SAVE_ENTRY),
-                Route::get(concat!($base, "/ipset/{name}/{cidr}"), sets::read_entry).params(&[NAME]),
+                Route::get(concat!($base, "/ipset/{name}/{cidr}"), sets::read_entry)
+                    .params(&[NAME, sets::CIDR]),
                 Route::put(concat!($base, "/ipset/{name}/{cidr}"), sets::update_entry)
                     .params(&[group(sets::SAVE_ENTRY), DIGEST]),
-                Route::delete(concat!($base, "/ipset/{name}/{cidr}"), sets::delete_entry)
-                    .params(&[NAME, DIGEST]),
+                Route::delete(concat!($base, "/ipset/{name}/{cidr}"), sets::delete_entry).params(&[
+                    NAME,
+                    sets::CIDR,
+                    DIGEST,
+                ]),
                 Route::get(concat!($base, "/refs"), references).params(&[choice("type", "alias ipset")]),
             ],
         )

@@ -1,7 +1,7 @@
 //! The switches and policies of each level. One that is left at its default is absent.
 
 use super::{LOG_LEVELS, change, load};
-use crate::api::param::{Param, choice, flag, int, properties, text};
+use crate::api::param::{Param, choice, flag, formatted, int, properties, text};
 use crate::api::section::{check_digest, digest, edit, typed};
 use crate::api::{Call, joined, row};
 use crate::error::ApiResult;
@@ -34,7 +34,7 @@ pub const NODE: &[Param] = &[
     flag("tcpflags"),
     flag("log_nf_conntrack"),
     flag("nf_conntrack_allow_invalid"),
-    text("nf_conntrack_helpers"),
+    formatted("nf_conntrack_helpers", "pve-fw-conntrack-helper"),
     int("nf_conntrack_max").min(32768),
     int("nf_conntrack_tcp_timeout_established").min(7875),
     int("nf_conntrack_tcp_timeout_syn_recv").range(30, 60),

@@ -26,7 +26,7 @@ const RULE: &[Param] = &[
     formatted("proto", "pve-fw-protocol-spec"),
     formatted("sport", "pve-fw-sport-spec"),
     formatted("dport", "pve-fw-dport-spec"),
-    text("icmp-type"),
+    formatted("icmp-type", "pve-fw-icmp-type-spec"),
     choice("log", LOG_LEVELS),
 ];
 pub const POS: Param = int("pos").min(0);

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::rules::rules;
 use super::verify::{is_alias, resolve_alias};
 use super::{NAME, bad_network, change, load, name, parse_network, print_network};
-use crate::api::param::{Param, flag, group, text};
+use crate::api::param::{Param, flag, formatted, group, text};
 use crate::api::section::{DIGEST, check_digest, chosen_nonempty, digest, typed};
 use crate::api::{Call, joined, row};
 use crate::error::{ApiError, ApiResult, ensure};
@@ -21,7 +21,8 @@ pub const SAVE_IPSET: &[Param] = &[NAME, name("rename"), text("comment"), DIGEST
 pub const SAVE_GROUP: &[Param] =
     &[name("group").max_len(18).required(), name("rename").max_len(18), text("comment"), DIGEST];
 const ENTRY: &[Param] = &[text("comment"), flag("nomatch")];
-pub const SAVE_ENTRY: &[Param] = &[NAME, text("cidr").required(), group(ENTRY)];
+pub const CIDR: Param = formatted("cidr", "IPorCIDRorAlias").required();
+pub const SAVE_ENTRY: &[Param] = &[NAME, CIDR, group(ENTRY)];
 
 pub fn list_ipsets(state: &mut State, call: &Call) -> ApiResult {
     Ok(list(&load(state, call)?.ipsets, &IPSETS))

@@ -32,8 +32,7 @@ pub const ROUTES: &[Route] = &[
 
 struct Line {
     time: Time,
-    /// As `program[pid]: text`.
-    message: String,
+    text: String,
 }
 
 /// The first and the last item are cursors, from which a later request goes on.
@@ -51,7 +50,7 @@ fn journal(state: &mut State, call: &Call) -> ApiResult {
     }
     let [first, last] =
         [lines.first(), lines.last()].map(|line| line.map(|(index, _)| format!("s=0;i={index:x}")));
-    Ok(first.into_iter().chain(lines.iter().map(|(_, line)| line.print(call.node()))).chain(last).collect())
+    Ok(first.into_iter().chain(lines.iter().map(|(_, line)| line.text.clone())).chain(last).collect())
 }
 
 fn syslog(state: &mut State, call: &Call) -> ApiResult {
@@ -64,7 +63,7 @@ fn syslog(state: &mut State, call: &Call) -> ApiResult {
         line.is_between(bound("since"), bound("until"))
             && call.text("service").is_none_or(|service| line.is_of(service))
     });
-    let mut texts: Vec<_> = lines.iter().map(|line| line.print(call.node())).collect();
+    let mut texts: Vec<_> = lines.iter().map(|line| line.text.clone()).collect();
     if texts.is_empty() {
         texts.push("-- No entries --".into());
     }
@@ -77,26 +76,28 @@ fn syslog(state: &mut State, call: &Call) -> ApiResult {
 /// Oldest first.
 fn lines(state: &State, name: &str) -> ApiResult<Vec<Line>> {
     let node = state.node(name)?;
-    let booted = node.booted.unwrap_or(state.now);
+    let line = |time: Time, message: &str| Line {
+        time,
+        text: format!("{} {name} {message}", time.format("%b %d %T")),
+    };
     let mut lines =
-        vec![Line { time: booted, message: "systemd[1]: Reached target multi-user.target.".into() }];
-    for (upid, task) in state.tasks.iter().filter_map(|(id, task)| Some((Upid::parse(id)?, task))) {
-        if upid.node != name {
-            continue;
-        }
+        vec![line(node.booted.unwrap_or(state.now), "systemd[1]: Reached target multi-user.target.")];
+    let tasks = state.tasks.iter().filter_map(|(id, task)| Some((Upid::parse(id)?, task)));
+    for (upid, task) in tasks.filter(|(upid, _)| upid.node == name) {
         let (prefix, id) = (format!("pvedaemon[{}]: <{}>", upid.pid, upid.user), upid.text);
-        lines.push(Line { time: upid.starttime, message: format!("{prefix} starting task {id}") });
+        lines.push(line(upid.starttime, &format!("{prefix} starting task {id}")));
         if let Some((time, exit)) = task.endtime.zip(task.exitstatus.as_ref()) {
-            lines.push(Line { time, message: format!("{prefix} end task {id} {exit}") });
+            lines.push(line(time, &format!("{prefix} end task {id} {exit}")));
         }
     }
     lines.sort_by_key(|line| line.time);
-    let failed = node.services.iter().filter(|(_, condition)| *condition == "failed");
-    let failures =
-        failed.map(|(service, _)| format!("systemd[1]: {service}.service: Failed with result 'exit-code'."));
-    lines.extend(
-        failures.chain(node.journal.iter().cloned()).map(|message| Line { time: state.now, message }),
-    );
+    for (service, _) in node.services.iter().filter(|(_, condition)| *condition == "failed") {
+        lines.push(line(
+            state.now,
+            &format!("systemd[1]: {service}.service: Failed with result 'exit-code'."),
+        ));
+    }
+    lines.extend(node.journal.iter().map(|text| Line { time: state.now, text: text.clone() }));
     Ok(lines)
 }
 
@@ -107,11 +108,6 @@ impl Line {
 
     /// Whether the service wrote it, or systemd did about the service.
     fn is_of(&self, service: &str) -> bool {
-        self.message.split(['[', ':']).next() == Some(service)
-            || self.message.contains(&format!(" {service}.service"))
-    }
-
-    fn print(&self, node: &str) -> String {
-        format!("{} {node} {}", self.time.format("%b %d %T"), self.message)
+        self.text.contains(&format!(" {service}[")) || self.text.contains(&format!(" {service}.service"))
     }
 }

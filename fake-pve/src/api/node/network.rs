@@ -42,7 +42,7 @@ const SETTINGS: &[Param] = &[
     int("netmask6").range(0, 128).requires("address6"),
     formatted("gateway6", "ipv6"),
     formatted("bridge_ports", "pve-iface-list"),
-    text("bridge_vids"),
+    formatted("bridge_vids", "pve-vlan-id-or-range-list"),
     flag("bridge_vlan_aware"),
     formatted("slaves", "pve-iface-list"),
     formatted("bond-primary", "pve-iface"),

@@ -21,10 +21,14 @@ pub const LOCATION: Param = properties(
     ],
 )
 .only(V9);
-const ACME_DOMAIN: &[Param] = &[text("domain").default_key().required(), text("alias"), text("plugin")];
+const ACME_DOMAIN: &[Param] = &[
+    formatted("domain", "pve-acme-domain").default_key().required(),
+    formatted("alias", "pve-acme-alias"),
+    formatted("plugin", "pve-configid"),
+];
 const CONFIG: &[Param] = &[
     text("description").max_len(65536),
-    properties("acme", &[formatted("account", "pve-configid"), text("domains")]),
+    properties("acme", &[formatted("account", "pve-configid"), formatted("domains", "pve-acme-domain-list")]),
     int("ballooning-target").range(0, 100),
     int("startall-onboot-delay").range(0, 300),
     properties(

@@ -39,12 +39,12 @@ fn download(state: &mut State, call: &Call) -> ApiResult {
     Ok(state.spawn(worker, move |state, log| fetch(state, log, &request, &volid)).into())
 }
 
-fn normalised(filename: &str) -> String {
+pub fn normalised(filename: &str) -> String {
     let name = filename.trim_end_matches('\n').rsplit(['/', '\\']).next().unwrap_or_default();
     name.replace(|c: char| !c.is_ascii_alphanumeric() && !"_.-".contains(c), "_")
 }
 
-fn check_extension(name: &str, content: &str, version: Version) -> ApiResult<()> {
+pub fn check_extension(name: &str, content: &str, version: Version) -> ApiResult<()> {
     let lower = name.to_ascii_lowercase();
     let (name, extensions, problem) = match (content, version) {
         ("iso", _) => (lower.as_str(), ".iso .img", "wrong file extension"),

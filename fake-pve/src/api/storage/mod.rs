@@ -3,10 +3,11 @@
 pub mod allocate;
 pub mod content;
 pub mod download;
-pub mod pools;
 pub mod history;
+pub mod pools;
 pub mod prune;
 pub mod status;
+pub mod upload;
 pub mod vzdump;
 
 use super::param::{Param, storage};
