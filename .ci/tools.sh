@@ -42,3 +42,19 @@ need_python() {
   fi
   PATH=$venv/bin:$PATH
 }
+
+# `need_python`, and Ansible's collection community.proxmox. PyPI has that only inside the package `ansible`,
+# whose other 21,000 files stay packed.
+need_ansible() {
+  need_python
+  local package=ansible==12.3.0 folder=$cache/ansible
+  if [ "$(cat "$folder/installed" 2>/dev/null)" != "$package" ]; then
+    need_debian unzip
+    rm -rf "$folder"
+    pip download --quiet --no-deps --dest "$folder" "$package"
+    unzip -q "$folder"/*.whl 'ansible_collections/community/proxmox/*' -d "$folder"
+    rm "$folder"/*.whl
+    echo "$package" >"$folder/installed"
+  fi
+  export ANSIBLE_COLLECTIONS_PATH=$folder
+}

@@ -19,7 +19,7 @@ jobs:
         # Every step of .ci/run but `flake`, which the job below replaces, and those that need Proxmox's data.
         steps:
           - format scripts deny clippy sealed minimal
-          - test conformance smoke clients
+          - test conformance smoke clients ansible
           - containers
           - install package
     steps:

@@ -1,4 +1,4 @@
-"""Usage: with_fake_pve.py COMMAND...
+"""Usage: with_fake_pve.py [--cluster=NAME] COMMAND...
 
 Runs COMMAND against a `fake-pve serve` of each version. None of the caller's PROXMOX_ variables reaches it.
 """
@@ -10,10 +10,12 @@ import sys
 from programs import VERSIONS, fake_pve
 
 if __name__ == "__main__":
-    if len(sys.argv) < 2:
+    command = sys.argv[1:]
+    options = [command.pop(0)] if command and command[0].startswith("--cluster=") else []
+    if not command:
         sys.exit(__doc__)
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("PROXMOX_")}
     for version in VERSIONS:
-        with fake_pve("--pve-version", version) as env:
-            if subprocess.run(sys.argv[1:], env=inherited | env).returncode != 0:
-                sys.exit(f"{' '.join(sys.argv[1:])} failed on PVE {version}")
+        with fake_pve("--pve-version", version, *options) as env:
+            if subprocess.run(command, env=inherited | env).returncode != 0:
+                sys.exit(f"{' '.join(command)} failed on PVE {version}")
