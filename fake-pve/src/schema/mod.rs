@@ -19,6 +19,7 @@ use serde_json::{Map, Value};
 
 pub use calendar::CalendarEvent;
 pub use format::check_format;
+pub(crate) use format::firewall::is_icmp_type;
 use property::{Errors, Flag};
 pub(crate) use property::{Properties, indexed_keys, scalar};
 
@@ -26,7 +27,11 @@ use crate::state::values::Version;
 
 /// The API as Proxmox describes it. A clone shares the tree and its compiled patterns.
 #[derive(Clone)]
-pub struct ApiSchema(Arc<Branch>);
+pub struct ApiSchema {
+    root: Arc<Branch>,
+    /// The text that it was read from, as `apidoc.js`.
+    script: Arc<str>,
+}
 
 /// Why Proxmox would turn a request away before its handler runs.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -63,14 +68,19 @@ impl ApiSchema {
         if children.is_empty() {
             return Err(SchemaError::Malformed("it lists no routes".into()));
         }
-        Ok(Self(Arc::new(Branch { path: String::new(), info: BTreeMap::new(), children })))
+        let root = Arc::new(Branch { path: String::new(), info: BTreeMap::new(), children });
+        Ok(Self { root, script: format!("const apiSchema = {array}").into() })
+    }
+
+    pub(crate) fn script(&self) -> &str {
+        &self.script
     }
 
     /// Checks a request. `path` is percent-decoded and has no `/api2/json`; `params` are those of
     /// the query and the body.
     pub fn check(&self, method: &str, path: &str, params: &Map<String, Value>) -> Result<(), Refusal> {
         let no_route = || Refusal::NoRoute(format!("Method '{method} {path}' not implemented"));
-        let (branch, path_params) = self.0.descend(path).ok_or_else(no_route)?;
+        let (branch, path_params) = self.root.descend(path).ok_or_else(no_route)?;
         let parameters = &branch.info.get(method).ok_or_else(no_route)?.parameters;
 
         let mut errors = Errors::new();
@@ -97,7 +107,7 @@ impl ApiSchema {
     }
 
     pub(crate) fn properties(&self, method: &str, template: &str) -> Option<&Properties> {
-        let (branch, _) = self.0.descend(template).filter(|(branch, _)| branch.path == template)?;
+        let (branch, _) = self.root.descend(template).filter(|(branch, _)| branch.path == template)?;
         Some(&branch.info.get(method)?.parameters.properties)
     }
 }

@@ -61,7 +61,11 @@ fn handle(shared: &Shared, incoming: &Incoming) -> Outcome {
         merged
             .map_err(|mistake| Reply::plain(500, &format!("fake-pve: bad overlay in a fault: {mistake}")))?;
         if wants_apidoc {
-            return Err(Reply::script(apidoc::script(state.version)));
+            let script = match &shared.options.api_schema {
+                Some(schema) => schema.script(),
+                None => apidoc::script(state.version),
+            };
+            return Err(Reply::script(script));
         }
         let who = authenticate(&state, &Signer(&shared.fingerprint), incoming).map_err(Reply::error)?;
         incoming.objection.clone().map_or(Ok(()), Err)?;

@@ -9,7 +9,7 @@ use crate::api::param::{Param, flag, formatted};
 use crate::api::{Call, Route, row};
 use crate::error::{ApiError, ApiResult, ensure};
 use crate::state::State;
-use crate::state::roles::{BUILT_IN_ROLES, built_in_role, is_privilege};
+use crate::state::roles::{BUILT_IN_ROLES, built_in_role};
 
 const ID: Param = formatted("roleid", "pve-roleid").required();
 const PRIVILEGES: Param = formatted("privs", "pve-priv-list");
@@ -42,7 +42,7 @@ fn read(state: &mut State, call: &Call) -> ApiResult {
 }
 
 fn create(state: &mut State, call: &Call) -> ApiResult {
-    let (id, privileges) = (call.given("roleid"), requested(state, call)?);
+    let (id, privileges) = (call.given("roleid"), requested(call));
     if id.to_ascii_uppercase().starts_with("PVE") {
         let problem = "cannot use role ID starting with the (case-insensitive) 'PVE' namespace";
         return Err(ApiError::parameter("roleid", problem));
@@ -54,7 +54,7 @@ fn create(state: &mut State, call: &Call) -> ApiResult {
 }
 
 fn update(state: &mut State, call: &Call) -> ApiResult {
-    let (id, mut privileges) = (call.given("roleid"), requested(state, call)?);
+    let (id, mut privileges) = (call.given("roleid"), requested(call));
     ensure!(!BUILT_IN_ROLES.contains(&id), "auto-generated role '{id}' cannot be modified");
     state.check_quorum()?;
     let role = state.roles.get_mut(id).ok_or_else(|| no_such_role("update role failed: ", id))?;
@@ -83,13 +83,8 @@ pub fn role_privileges<'a>(state: &'a State, role: &str) -> Option<Vec<&'a str>>
     }
 }
 
-fn requested(state: &State, call: &Call) -> ApiResult<BTreeSet<String>> {
-    match call.list("privs").find(|name| !is_privilege(name, state.version)) {
-        Some(unknown) => {
-            Err(ApiError::parameter("privs", format!("invalid format - invalid privilege '{unknown}'\n")))
-        }
-        None => Ok(call.list("privs").map(String::from).collect()),
-    }
+fn requested(call: &Call) -> BTreeSet<String> {
+    call.list("privs").map(String::from).collect()
 }
 
 fn no_such_role(context: &str, id: &str) -> ApiError {

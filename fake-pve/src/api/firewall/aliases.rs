@@ -69,10 +69,7 @@ fn remove(firewall: &mut Firewall, name: &str) -> Option<Props> {
 }
 
 fn alias_row((name, alias): (&String, &Props)) -> Value {
-    joined(
-        typed(alias, ALIAS),
-        row! { "name": name, "ipversion": alias.text("cidr").and_then(ip_version) },
-    )
+    joined(typed(alias, ALIAS), row! { "name": name, "ipversion": alias.text("cidr").and_then(ip_version) })
 }
 
 fn no_such_alias() -> ApiError {

@@ -4,6 +4,7 @@ use super::aliases::find_alias;
 use super::parse_network;
 use crate::api::Call;
 use crate::error::{ApiError, ApiResult};
+use crate::schema::is_icmp_type;
 use crate::state::State;
 use crate::state::services::Firewall;
 use crate::state::values::{Props, key_index};
@@ -29,6 +30,14 @@ pub fn verify(rule: &mut Props, state: &State, own: &Firewall, call: &Call) -> A
             Some("tcp" | "udp" | "udplite" | "dccp" | "sctp" | "6" | "17" | "33" | "132" | "136") => {}
             Some(icmp) if icmp.contains("icmp") && ports == "dport" => {}
             Some(other) => return refuse(ports, format!("protocol '{other}' does not support ports")),
+        }
+    }
+    if let Some(kind) = rule.text("icmp-type") {
+        let Some(proto) = rule.text("proto").filter(|proto| proto.contains("icmp")) else {
+            return refuse("proto", "missing property - 'icmp-type' requires this property".into());
+        };
+        if !is_icmp_type(kind, proto != "icmp") {
+            return refuse("icmp-type", format!("invalid icmp-type '{kind}' for proto '{proto}'"));
         }
     }
     for (end, address) in addresses(rule) {

@@ -82,6 +82,7 @@ pub(super) const FORMATS: &[(&str, Rule)] = &[
         "pve-sdn-fabric-id",
         Matches("[a-zA-Z0-9][a-zA-Z0-9-]{0,6}[a-zA-Z0-9]?", "Fabric ID '{}' contains illegal characters"),
     ),
+    ("pve-sdn-route-map-id", Matches(r"[a-zA-Z0-9][\w-]*", "route map ID '{}' contains illegal characters")),
     ("pve-sdn-subnet-id", Passes(is_subnet_id, NOT_CIDR)),
     ("pve-sdn-dhcp-range", Members(&[text("start-address").required(), text("end-address").required()])),
     ("pve-sdn-bgp-rt", Passes(is_route_target, "value does not look like a valid bgp route-target")),
