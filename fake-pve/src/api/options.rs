@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::node::settings::LOCATION;
 use super::param::{Param, choice, flag, formatted, group, int, number, properties, text};
-use super::section::{DELETE, edit, parsed, typed};
+use super::section::{DELETE, description, edit_described, parsed, typed};
 use super::{Call, Route, joined, row};
 use crate::error::ApiResult;
 use crate::state::State;
@@ -106,7 +106,7 @@ pub const ROUTES: &[Route] = &[
 
 fn read(state: &mut State, call: &Call) -> ApiResult {
     let mut options = state.options.clone();
-    options.entry("description".into()).and_modify(|text| text.push('\n')).or_default();
+    options.set("description", description(&state.options).unwrap_or_default());
     options.entry("mac_prefix".into()).or_insert_with(|| MAC_PREFIX.into());
     let audits = state.allows(&call.who, "/", "Sys.Audit");
     options.retain(|key, _| audits || matches!(key.as_str(), "console" | "tag-style"));
@@ -117,11 +117,7 @@ fn read(state: &mut State, call: &Call) -> ApiResult {
 
 fn update(state: &mut State, call: &Call) -> ApiResult {
     state.check_quorum()?;
-    let options = &mut state.options;
-    edit(options, call, OPTIONS)?;
-    options.entry("description".into()).and_modify(|text| text.truncate(text.trim_end_matches('\n').len()));
-    options.retain(|key, value| {
-        !value.is_empty() && (key.as_str(), value.as_str()) != ("mac_prefix", MAC_PREFIX)
-    });
+    edit_described(&mut state.options, call, OPTIONS)?;
+    state.options.retain(|key, value| key != "mac_prefix" || value != MAC_PREFIX);
     Ok(Value::Null)
 }

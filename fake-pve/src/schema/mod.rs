@@ -19,7 +19,6 @@ use serde_json::{Map, Value};
 
 pub use calendar::CalendarEvent;
 pub use format::check_format;
-pub(crate) use format::firewall::is_icmp_type;
 use property::{Errors, Flag};
 pub(crate) use property::{Properties, indexed_keys, scalar};
 

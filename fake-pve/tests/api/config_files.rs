@@ -69,7 +69,7 @@ fn an_entry_reads_back_and_leaves_nothing_once_deleted() {
     for version in VERSIONS {
         let pve = Pve::on(version, PARENTS);
         let before = without_clock(&pve);
-        for [list, params, entry, repeated, key, value] in lines(ENTRIES) {
+        for [list, params, entry, repeated, key, value] in lines::<6>(ENTRIES) {
             pve.ok(&format!("POST {list} {params}"));
             assert_ne!(pve.ok(&format!("GET {entry}"))[key], value, "{entry}");
             pve.ok(&format!("PUT {entry} {repeated} {key}={value}"));
@@ -86,7 +86,7 @@ fn an_entry_reads_back_and_leaves_nothing_once_deleted() {
 fn a_setting_reads_back_and_its_old_value_restores_the_cluster() {
     let pve = Pve::homelab();
     let before = without_clock(&pve);
-    for [path, repeated, key, value] in lines(SETTINGS) {
+    for [path, repeated, key, value] in lines::<4>(SETTINGS) {
         let old = pve.ok(&format!("GET {path}"))[key].take();
         pve.ok(&format!("PUT {path} {repeated} {key}={value}"));
         assert_eq!(pve.ok(&format!("GET {path}"))[key], value, "{path}");
@@ -101,7 +101,7 @@ fn an_auditor_changes_nothing() {
     for [list, params, ..] in lines::<6>(ENTRIES) {
         pve.refused(&format!("POST {list} {params}"), 403, "Permission check failed");
     }
-    for [path, repeated, key, value] in lines(SETTINGS) {
+    for [path, repeated, key, value] in lines::<4>(SETTINGS) {
         pve.refused(&format!("PUT {path} {repeated} {key}={value}"), 403, "Permission check failed");
     }
     assert_eq!(pve.take_journal().effects, []);

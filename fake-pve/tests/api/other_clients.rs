@@ -51,9 +51,12 @@ fn only_the_password_or_the_user_s_own_ticket_logs_in() {
     let ticket = log_in(&pve, "ops@pve", "correct-horse").unwrap()["ticket"].as_str().unwrap().to_owned();
     assert_eq!(log_in(&pve, "ops@pve", &ticket).unwrap()["username"], "ops@pve");
     let forged = ticket.replace("ops@pve", "root@pam");
-    for (user, password) in
-        [("ops@pve", "fake-pve"), ("root@pam", &ticket), ("root@pam", &forged), ("eve@pve", "")]
-    {
+    for (user, password) in [
+        ("ops@pve", "fake-pve"),
+        ("root@pam", ticket.as_str()),
+        ("root@pam", forged.as_str()),
+        ("eve@pve", ""),
+    ] {
         assert_eq!(log_in(&pve, user, password), Err(401), "{user} {password}");
     }
     pve.refused("PUT /access/password userid=ops@pve password=long-enough", 403, "need proper ticket");

@@ -4,7 +4,7 @@ use super::aliases::find_alias;
 use super::parse_network;
 use crate::api::Call;
 use crate::error::{ApiError, ApiResult};
-use crate::schema::is_icmp_type;
+use crate::schema::format::firewall::is_icmp_type;
 use crate::state::State;
 use crate::state::services::Firewall;
 use crate::state::values::{Props, key_index};

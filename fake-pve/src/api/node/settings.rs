@@ -4,7 +4,9 @@ use serde_json::Value;
 
 use super::NODE;
 use crate::api::param::{Param, choice, formatted, group, int, number, properties, text};
-use crate::api::section::{DELETE, DIGEST, check_digest, chosen_nonempty, digest, edit, typed};
+use crate::api::section::{
+    DELETE, DIGEST, check_digest, chosen_nonempty, description, digest, edit_described, typed,
+};
 use crate::api::{Call, Route, joined, row};
 use crate::error::{ApiError, ApiResult};
 use crate::state::State;
@@ -143,21 +145,17 @@ fn usual_hosts(state: &State) -> String {
     std::iter::once("127.0.0.1 localhost\n".to_owned()).chain(nodes).collect()
 }
 
-/// The description is kept as comment lines, so it comes back with a final newline.
 fn read_config(state: &mut State, call: &Call) -> ApiResult {
     let mut config = state.node(call.node())?.config.clone();
     let digest = (!config.is_empty() && !call.contains_key("property")).then(|| digest(&config));
     config.retain(|key, _| call.get("property").is_none_or(|only| only == key));
-    config.entry("description".into()).and_modify(|text| text.push('\n'));
-    Ok(joined(typed(&config, CONFIG), row! { "digest": digest }))
+    Ok(joined(typed(&config, CONFIG), row! { "digest": digest, "description": description(&config) }))
 }
 
 fn update_config(state: &mut State, call: &Call) -> ApiResult {
     state.check_quorum()?;
     let config = &mut state.node_mut(call.node())?.config;
     check_digest(call, config)?;
-    edit(config, call, &[group(CONFIG), group(ACME_DOMAINS)])?;
-    config.entry("description".into()).and_modify(|text| text.truncate(text.trim_end_matches('\n').len()));
-    config.retain(|_, value| !value.is_empty());
+    edit_described(config, call, &[group(CONFIG), group(ACME_DOMAINS)])?;
     Ok(Value::Null)
 }

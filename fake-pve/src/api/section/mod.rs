@@ -48,6 +48,20 @@ pub fn chosen_nonempty(call: &Call, params: &[Param]) -> Props {
     values
 }
 
+/// Proxmox keeps a `description` as comment lines, so it comes back with one final newline.
+pub fn description(section: &Props) -> Option<String> {
+    let text = section.text("description")?.trim_end_matches('\n');
+    (!text.is_empty()).then(|| format!("{text}\n"))
+}
+
+/// [`edit`] for a file with a [`description`], in which an empty value is none.
+pub fn edit_described(section: &mut Props, call: &Call, params: &[Param]) -> ApiResult<()> {
+    edit(section, call, params)?;
+    section.entry("description".into()).and_modify(|text| text.truncate(text.trim_end_matches('\n').len()));
+    section.retain(|_, value| !value.is_empty());
+    Ok(())
+}
+
 /// The property strings among `keys` as objects, which is how a few routes return them.
 pub fn parsed(section: &Props, keys: &[(&str, &str)]) -> Value {
     let members = keys.iter().filter_map(|&(key, default_key)| {
