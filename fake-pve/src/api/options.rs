@@ -8,7 +8,7 @@ use super::section::{DELETE, description, edit_described, parsed, typed};
 use super::{Call, Route, joined, row};
 use crate::error::ApiResult;
 use crate::state::State;
-use crate::state::values::Version::V9;
+use crate::state::values::Version::{V8, V9};
 use crate::state::values::split_list;
 
 /// Proxmox's own, which applies unless another is set.
@@ -45,13 +45,17 @@ const OPTIONS: &[Param] = &[
     properties(
         "crs",
         &[
-            choice("ha", "basic static dynamic"),
+            choice("ha", "basic static").only(V8),
             flag("ha-rebalance-on-start"),
-            flag("ha-auto-rebalance"),
-            number("ha-auto-rebalance-hold-duration"),
-            number("ha-auto-rebalance-margin"),
-            number("ha-auto-rebalance-threshold"),
-            choice("ha-auto-rebalance-method", "bruteforce topsis"),
+            group(&[
+                choice("ha", "basic static dynamic"),
+                flag("ha-auto-rebalance"),
+                number("ha-auto-rebalance-hold-duration"),
+                number("ha-auto-rebalance-margin"),
+                number("ha-auto-rebalance-threshold"),
+                choice("ha-auto-rebalance-method", "bruteforce topsis"),
+            ])
+            .only(V9),
         ],
     ),
     properties("ha", &[choice("shutdown_policy", "freeze failover conditional migrate").required()]),
@@ -118,6 +122,5 @@ fn read(state: &mut State, call: &Call) -> ApiResult {
 fn update(state: &mut State, call: &Call) -> ApiResult {
     state.check_quorum()?;
     edit_described(&mut state.options, call, OPTIONS)?;
-    state.options.retain(|key, value| key != "mac_prefix" || value != MAC_PREFIX);
     Ok(Value::Null)
 }

@@ -39,7 +39,7 @@ impl Route {
         Self { method: "DELETE", ..Self::get(path, handler) }
     }
 
-    /// Those of the path need declaring only to constrain them; `node` and `vmid` never do.
+    /// Those of the path need declaring only to constrain them; `node`, `vmid` and `vnet` never do.
     pub const fn params(self, params: &'static [Param]) -> Self {
         Self { params, ..self }
     }
@@ -75,10 +75,11 @@ impl Route {
 
     /// Its parameters, those of the path included, in the form of Proxmox's schema.
     pub fn schema(&self, version: Version) -> serde_json::Value {
-        use super::param::{node, schema, text, vmid};
+        use super::param::{formatted, node, schema, text, vmid};
         let in_path = self.path.split('/').filter_map(placeholder).map(|name| match name {
             "node" => node(name),
             "vmid" => vmid(name),
+            "vnet" => formatted(name, "pve-sdn-vnet-id"),
             _ => text(name),
         });
         let params: Vec<_> = in_path.chain(self.params.iter().copied()).collect();

@@ -17,7 +17,6 @@ pub const STAGED: &[Section] = &[ZONES, VNETS, SUBNETS, CONTROLLERS];
 pub const IMMEDIATE: &[Section] = &[IPAMS, DNS_SERVERS];
 
 pub const MAY_SEE: &str = "SDN.Audit|SDN.Allocate";
-const NAME: &str = "[a-zA-Z][a-zA-Z0-9]*[a-zA-Z0-9]";
 const NODES: Param = formatted("nodes", "pve-node-list");
 const PEERS: Param = formatted("peers", "ip-list");
 const FABRIC: Param = formatted("fabric", "pve-sdn-fabric-id").only(V9);
@@ -112,7 +111,7 @@ const ZONES: Section = Section {
     errors: errors!("zone"),
     check: sdn_checks::zone,
     check_unused: sdn_checks::zone_unused,
-    ..staged("/cluster/sdn/zones", text("zone").pattern(NAME).max_len(8), |cluster| &mut cluster.sdn.zones)
+    ..staged("/cluster/sdn/zones", formatted("zone", "pve-sdn-zone-id"), |cluster| &mut cluster.sdn.zones)
 };
 
 const VNETS: Section = Section {
@@ -139,7 +138,7 @@ const VNETS: Section = Section {
         }
         serve_staged(section, operation, state, call)
     },
-    ..staged("/cluster/sdn/vnets", text("vnet").pattern(NAME).max_len(8), |cluster| &mut cluster.sdn.vnets)
+    ..staged("/cluster/sdn/vnets", formatted("vnet", "pve-sdn-vnet-id"), |cluster| &mut cluster.sdn.vnets)
 };
 
 const SUBNETS: Section = Section {
@@ -234,11 +233,9 @@ const CONTROLLERS: Section = Section {
     needs: needs("/sdn/controllers", "/sdn/controllers/{controller}"),
     errors: errors!("controller"),
     check_unused: sdn_checks::controller_unused,
-    ..staged(
-        "/cluster/sdn/controllers",
-        text("controller").pattern(r"[a-zA-Z][\w-]*[a-zA-Z0-9]"),
-        |cluster| &mut cluster.sdn.controllers,
-    )
+    ..staged("/cluster/sdn/controllers", formatted("controller", "pve-sdn-controller-id"), |cluster| {
+        &mut cluster.sdn.controllers
+    })
 };
 
 const IPAM_TYPE: Param = choice("type", "netbox phpipam pve");
@@ -256,7 +253,9 @@ const IPAMS: Section = Section {
     needs: needs("/sdn/ipams", "/sdn/ipams/{ipam}"),
     errors: errors!("ipam"),
     serve: serve_locked,
-    ..Section::new("/cluster/sdn/ipams", text("ipam").pattern(NAME), |cluster| &mut cluster.sdn.ipams)
+    ..Section::new("/cluster/sdn/ipams", formatted("ipam", "pve-sdn-ipam-id"), |cluster| {
+        &mut cluster.sdn.ipams
+    })
 };
 
 const DNS_TYPE: Param = choice("type", "powerdns");
@@ -269,5 +268,5 @@ const DNS_SERVERS: Section = Section {
     needs: needs("/sdn/dns", "/sdn/dns/{dns}"),
     errors: errors!("dns"),
     serve: serve_locked,
-    ..Section::new("/cluster/sdn/dns", text("dns").pattern(NAME), |cluster| &mut cluster.sdn.dns)
+    ..Section::new("/cluster/sdn/dns", formatted("dns", "pve-sdn-dns-id"), |cluster| &mut cluster.sdn.dns)
 };
