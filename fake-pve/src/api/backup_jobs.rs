@@ -2,15 +2,15 @@
 
 use serde_json::Value;
 
-use super::param::{Param, array, choice, flag, formatted, group, int, node, storage, text};
+use super::param::{Param, flag, flatten, formatted, group, node, text};
 use super::section::{DELETE, chosen, inside_lock, parsed, typed};
+use super::storage::vzdump;
 use super::{Call, Route, joined, row};
 use crate::error::{ApiError, ApiResult, ensure};
 use crate::schema::CalendarEvent;
 use crate::state::State;
 use crate::state::access::{ROOT, derived_uuid};
 use crate::state::guest::{Guest, Kind, Vmid, disks};
-use crate::state::values::Version::V8;
 use crate::state::values::{Props, split_list};
 
 const JOB: &[Param] = &[
@@ -18,40 +18,8 @@ const JOB: &[Param] = &[
     flag("enabled"),
     flag("repeat-missed"),
     text("comment").max_len(512),
-    flag("all"),
-    formatted("vmid", "pve-vmid-list"),
-    formatted("exclude", "pve-vmid-list"),
-    text("pool"),
     node("node"),
-    storage("storage"),
-    choice("mode", "snapshot suspend stop"),
-    choice("compress", "0 1 gzip lzo zstd"),
-    formatted("mailto", "email-or-username-list"),
-    choice("mailnotification", "always failure"),
-    choice("notification-mode", "auto legacy-sendmail notification-system"),
-    choice("notification-policy", "always failure never").only(V8),
-    formatted("notification-target", "pve-configid").only(V8),
-    text("notes-template").max_len(1024).requires("storage"),
-    flag("protected").requires("storage"),
-    flag("remove"),
-    formatted("prune-backups", "prune-backups"),
-    int("maxfiles").min(1).only(V8),
-    int("bwlimit").min(0),
-    int("ionice").range(0, 8),
-    int("lockwait").min(0),
-    int("stopwait").min(0),
-    int("pigz"),
-    int("zstd"),
-    formatted("performance", "backup-performance"),
-    formatted("fleecing", "backup-fleecing"),
-    choice("pbs-change-detection-mode", "legacy data metadata"),
-    array("exclude-path"),
-    flag("stdexcludes"),
-    flag("quiet"),
-    flag("stop"),
-    text("dumpdir"),
-    text("tmpdir"),
-    text("script"),
+    group(vzdump::OPTIONS),
 ];
 /// The older way to write a schedule.
 const START: Param = group(&[
@@ -106,7 +74,9 @@ fn update(state: &mut State, call: &Call) -> ApiResult {
     require_on_storage(state, call, &job)?;
     check_conflicts(&changes).map_err(|error| inside_lock("", error))?;
     for key in call.list("delete") {
-        if matches!(key, "schedule" | "enabled") || JOB.iter().all(|param| param.name != key) {
+        if matches!(key, "schedule" | "enabled")
+            || flatten(JOB, state.version).iter().all(|param| param.name != key)
+        {
             return Err(inside_lock("", ApiError::parameter("delete", format!("unknown option '{key}'"))));
         }
         job.remove(key);

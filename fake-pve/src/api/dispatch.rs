@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 use super::route::placeholder;
 use super::{Call, Route, Upload, routes};
 use crate::error::{ApiError, ApiResult};
-use crate::schema::{Properties, Refusal, scalar};
+use crate::schema::{Properties, Refusal, check_format, scalar};
 use crate::state::State;
 use crate::state::values::Version;
 
@@ -84,6 +84,10 @@ impl Matched {
                 return Err(ApiError::forbidden(&format!(", {privileges}")));
             }
             state.require(asked.who, &path, privileges)?;
+        }
+        // Proxmox parses a user's name to check the privileges over it, and so before it validates.
+        if let Some(user) = call.text("userid").filter(|_| self.route.path.starts_with("/access/users")) {
+            check_format("pve-userid", user).map_err(ApiError::failed)?;
         }
         if self.route.proxied
             && self.route.path.starts_with("/nodes/{node}")

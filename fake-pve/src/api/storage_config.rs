@@ -81,7 +81,15 @@ fn updated(state: &State, call: &Call) -> ApiResult<Storage> {
     let mut options = section(storage);
     options.retain(|key, _| call.list("delete").all(|deleted| deleted != key));
     options.extend(changes.0);
-    Ok(configured(storage.clone(), plugin, options))
+    let mut updated = configured(storage.clone(), plugin, options);
+    // `shared` only declares something. Volumes stay where they are, so only the config shows the change.
+    let mut places = state.nodes.keys().map(String::as_str).chain([SHARED]);
+    let has_volumes = places.any(|place| state.volumes.on(place, call.given("storage")).next().is_some());
+    if updated.shared != storage.shared && has_volumes {
+        updated.options.set("shared", u8::from(updated.shared));
+        updated.shared = storage.shared;
+    }
+    Ok(updated)
 }
 
 /// The data stays where it is.
@@ -135,7 +143,7 @@ fn section(storage: &Storage) -> Props {
     for (key, _) in
         [("shared", storage.shared), ("disable", storage.disable)].into_iter().filter(|(_, set)| *set)
     {
-        options.set(key, 1);
+        options.entry(key.into()).or_insert_with(|| "1".into());
     }
     options
 }

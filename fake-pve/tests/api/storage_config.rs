@@ -109,3 +109,15 @@ fn unlink_erases_a_disk_only_by_force_or_once_it_is_unused() {
     pve.ok("PUT /nodes/pve1/qemu/102/unlink idlist=sata2 force=1");
     assert_eq!(pve.lost(), ["volume local-lvm:vm-102-disk-8"]);
 }
+
+#[test]
+fn declaring_a_storage_shared_moves_no_volume() {
+    let pve = Pve::homelab();
+    let content = |node| pve.ok(&format!("GET /nodes/{node}/storage/local/content"));
+    let before = ["pve1", "pve2"].map(content).map(|rows| column(&rows, "volid"));
+    pve.ok("PUT /storage/local shared=1");
+    assert_eq!(pve.ok("GET /storage/local")["shared"], 1);
+    assert_eq!(["pve1", "pve2"].map(content).map(|rows| column(&rows, "volid")), before);
+    pve.ok("PUT /storage/local delete=shared");
+    assert_eq!(pve.ok("GET /storage/local").get("shared"), None);
+}

@@ -57,7 +57,11 @@ fn list_users(state: &mut State, call: &Call) -> ApiResult {
             "userid": id, "realm-type": state.realm_type(realm(id)), "groups": full.then(|| user.groups.join(",")),
             "tokens": (full && !user.tokens.is_empty()).then(|| token_rows(user)),
         };
-        joined(user_row(user), row)
+        let mut row = joined(user_row(user), row);
+        if full && user.tokens.is_empty() {
+            row["tokens"] = Value::Null;
+        }
+        row
     });
     Ok(rows.collect())
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt::Write as _;
 
-use crate::api::param::{array, choice, flag, formatted, int, storage, text};
+use crate::api::param::{Param, array, choice, flag, formatted, group, int, storage, text};
 use crate::api::{Call, Route};
 use crate::error::{ApiError, ApiResult, ensure};
 use crate::state::State;
@@ -13,42 +13,47 @@ use crate::state::values::Props;
 use crate::state::values::Version::V8;
 use crate::state::volumes::Volid;
 
+/// Of a backup, and of a job that makes them.
+pub const OPTIONS: &[Param] = &[
+    formatted("vmid", "pve-vmid-list"),
+    flag("all"),
+    formatted("exclude", "pve-vmid-list"),
+    text("pool"),
+    storage("storage"),
+    choice("mode", "snapshot suspend stop"),
+    choice("compress", "0 1 gzip lzo zstd"),
+    text("notes-template").max_len(1024).requires("storage"),
+    flag("protected").requires("storage"),
+    flag("remove"),
+    formatted("prune-backups", "prune-backups"),
+    int("maxfiles").min(1).only(V8),
+    flag("stop"),
+    int("stopwait").min(0),
+    int("lockwait").min(0),
+    int("bwlimit").min(0),
+    int("ionice").range(0, 8),
+    formatted("performance", "backup-performance"),
+    formatted("fleecing", "backup-fleecing"),
+    choice("pbs-change-detection-mode", "legacy data metadata"),
+    int("pigz"),
+    int("zstd"),
+    array("exclude-path"),
+    flag("stdexcludes"),
+    flag("quiet"),
+    formatted("mailto", "email-or-username-list"),
+    choice("mailnotification", "always failure"),
+    choice("notification-mode", "auto legacy-sendmail notification-system"),
+    choice("notification-policy", "always failure never").only(V8),
+    formatted("notification-target", "pve-configid").only(V8),
+    text("dumpdir"),
+    text("tmpdir"),
+    text("script"),
+];
+
 pub const ROUTES: &[Route] = &[
     Route::post("/nodes/{node}/vzdump", start).params(&[
-        formatted("vmid", "pve-vmid-list"),
-        flag("all"),
-        formatted("exclude", "pve-vmid-list"),
-        text("pool"),
-        storage("storage"),
-        choice("mode", "snapshot suspend stop"),
-        choice("compress", "0 1 gzip lzo zstd"),
-        text("notes-template").max_len(1024).requires("storage"),
-        flag("protected").requires("storage"),
-        flag("remove"),
-        formatted("prune-backups", "prune-backups"),
-        int("maxfiles").min(1).only(V8),
-        flag("stop"),
-        int("stopwait").min(0),
-        int("lockwait").min(0),
-        int("bwlimit").min(0),
-        int("ionice").range(0, 8),
-        formatted("performance", "backup-performance"),
-        formatted("fleecing", "backup-fleecing"),
-        choice("pbs-change-detection-mode", "legacy data metadata"),
-        int("pigz"),
-        int("zstd"),
-        array("exclude-path"),
-        flag("stdexcludes"),
-        flag("quiet"),
+        group(OPTIONS),
         flag("stdout"),
-        formatted("mailto", "email-or-username-list"),
-        choice("mailnotification", "always failure"),
-        choice("notification-mode", "auto legacy-sendmail notification-system"),
-        choice("notification-policy", "always failure never").only(V8),
-        formatted("notification-target", "pve-configid").only(V8),
-        text("dumpdir"),
-        text("tmpdir"),
-        text("script"),
         text("job-id").max_len(50).pattern(r"\S+"),
     ]),
     Route::get("/nodes/{node}/vzdump/extractconfig", extract_config).params(&[text("volume").required()]),
