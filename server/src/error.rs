@@ -67,6 +67,9 @@ pub(crate) enum Cause {
     /// The guest agent answered with an error.
     AgentFailed,
     CephAbsent,
+    ZfsAbsent,
+    /// There is no RRD file of the guest yet.
+    NoSamples,
     /// `PROXMOX_PROTECT` may cover the guest, but the token cannot tell.
     ProtectionUnknown,
     /// A plan, or one guest's part of it, was given up before its first write.

@@ -14,7 +14,6 @@ pub(super) struct Catalogue(pub &'static [Tool]);
 
 /// A call as data, without the gate's flags: one item of a `fix` or an `undo`.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-#[allow(dead_code)]
 pub(crate) struct ToolCall {
     pub tool: &'static str,
     pub arguments: Value,
@@ -81,7 +80,6 @@ impl Engine {
 impl Reader {
     /// The tier of a call that this server's controls would let through, or else the error that it would get.
     /// It sends nothing, so it knows nothing of protection or of the token's privileges.
-    #[allow(dead_code)]
     pub(crate) fn allows(&self, call: &ToolCall) -> Result<Tier> {
         let tool = self.engine.catalogue.tool(call.tool)?;
         self.engine.check_writable(tool)?;

@@ -71,7 +71,7 @@ impl Reader {
         result.map(|()| hints.hint(vmid))
     }
 
-    async fn not_found(&self, vmid: Vmid) -> Error {
+    pub(crate) async fn not_found(&self, vmid: Vmid) -> Error {
         let message = match self.missing_privilege(&format!("/vms/{vmid}"), "VM.Audit").await {
             Some(remedy) => format!("No guest {vmid} is visible, but it may exist. {remedy}"),
             None => {

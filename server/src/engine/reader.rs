@@ -142,7 +142,7 @@ impl Reader {
 
     /// What the token holds everywhere, for a call that asks about many paths.
     pub async fn rights(&self) -> Result<Rights> {
-        Ok(Rights::new(self.token_id(), self.get(api!["access", "permissions"]).await?))
+        Ok(Rights::from_held(self.token_id(), self.answer(api!["access", "permissions"]).await?.data))
     }
 
     /// Proxmox hides rows instead of refusing. Says so, with the remedy, if the token lacks `privilege` on `path`.
@@ -180,6 +180,11 @@ impl Reader {
     /// is `usize::MAX`; the engine finds the cap.
     pub fn fit(&self, render: impl Fn(usize) -> Value) -> Value {
         budget::fit(self.room(), render)
+    }
+
+    /// As [`fit`](Self::fit), for a result that promises a model at most `longest` characters.
+    pub(crate) fn fit_within(&self, longest: usize, render: impl Fn(usize) -> Value) -> Value {
+        budget::fit(if self.wants_everything() { usize::MAX } else { self.room().min(longest) }, render)
     }
 
     /// How many characters a page may have beside the result's `other` keys, for a tool that must ask for a page

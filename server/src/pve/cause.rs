@@ -20,6 +20,8 @@ const MESSAGES: &[(&str, Cause)] = &[
     (r"^QEMU guest agent is not running", Cause::AgentNotRunning),
     (r"^Agent error", Cause::AgentFailed),
     (r"(?i)(ceph|binary).* not (installed|initialized|enabled)", Cause::CephAbsent),
+    (r"^zfsutils-linux not installed", Cause::ZfsAbsent),
+    (r"^RRD error.*No such file", Cause::NoSamples),
 ];
 
 /// `errors` is the reply's map from a parameter to what is wrong with it.

@@ -12,7 +12,9 @@ use crate::pve::{Guest, GuestKind, PropertyString, Row, is_on};
 
 /// `row` is the guest's row in `/cluster/resources`.
 pub async fn guest(source: &Source<'_>, guest: &Guest, row: &Value, is_node_online: bool) -> Value {
-    let status = Some(row.text("status")).filter(|status| matches!(*status, "running" | "paused"));
+    // The states of a live guest that the emulator has.
+    let known = "running paused io-error internal-error guest-panicked watchdog prelaunch suspended shutdown postmigrate";
+    let status = known.split(' ').find(|status| row["status"] == *status);
     let mut entry = json!({ "node": guest.node, "status": status, "pool": row["pool"] });
     if status.is_some() {
         entry["started"] = json!(row.integer("uptime").map(|uptime| source.now - uptime));

@@ -41,6 +41,8 @@ pub async fn node(source: &Source<'_>, Node { name, online, row }: &Node, member
     node["services"] = keyed(down, "name", |service| service.text("state").into());
     let disks = source.rows(Part("the disks", name), at(&["disks", "list"])).await;
     node["disks"] = by_id(&disks, "devpath osdid-list");
+    let pools = source.rows(Part("the ZFS pools", name), at(&["disks", "zfs"])).await;
+    node["zfs_pools"] = keyed(&pools, "name", |pool| json!({ "health": pool["health"] }));
     node["updates"] = by_id(&source.rows(Part("the updates", name), at(&["apt", "update"])).await, "Package");
     let certificates = source.rows(Part("the certificates", name), at(&["certificates", "info"])).await;
     node["certificates"] = keyed(&certificates, "filename", |file| file.integer("notafter").into());

@@ -56,7 +56,7 @@ pub async fn storages(source: &Source<'_>, nodes: &[Node], shares: &[Value]) -> 
         for row in rows {
             volumes[place][row.text("volid")] = json!({
                 "size": row.integer("size").unwrap_or(0), "ctime": moment(&row, "ctime"), "notes": row["notes"],
-                "protected": if_set(row.flag("protected")),
+                "protected": if_set(row.flag("protected")), "verification": row["verification"]["state"],
             });
         }
     }

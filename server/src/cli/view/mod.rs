@@ -18,7 +18,12 @@ const COLUMNS: &[(&str, &str, &str)] = &[
     ("list_vms", "vms", GUEST),
     ("list_containers", "containers", GUEST),
     ("list_pool_resources", "resources", "vmid storage type name node status maxmem maxdisk"),
-    ("resource_usage", "samples", "time cpu mem netin netout diskread diskwrite"),
+    (
+        "resource_usage",
+        "guests",
+        "vmid name node cpu cores_used mem maxmem idle_memory disk_rate network_rate",
+    ),
+    ("resource_usage", "samples", "time cpu mem memused netin netout diskread diskwrite"),
     ("list_snapshots", "snapshots", "name snaptime parent vmstate description"),
     ("guest_network", "ipv4", "interface address prefix"),
     ("list_storage", "nodes", "node storage type active used total used_fraction content"),
@@ -176,7 +181,7 @@ fn preview(result: &Value) -> String {
 
 fn health(result: &Value) -> String {
     let mut text = String::new();
-    for finding in items(result, "findings") {
+    for finding in items(result, "findings").iter().chain(items(result, "notices")) {
         let [severity, problem, next_step] =
             ["severity", "problem", "next_step"].map(|key| units::plain(&finding[key]));
         let subjects = items(finding, "items")
@@ -187,6 +192,17 @@ fn health(result: &Value) -> String {
             text += &format!("{:10}and {omitted} more\n", "");
         }
         text += &format!("{:10}Next: {}\n\n", "", in_commands(&next_step));
+    }
+    for sample in items(result, "sampled") {
+        text += &format!(
+            "SAMPLED   {}\n{:10}{}\n\n",
+            units::plain(&sample["check"]),
+            "",
+            units::plain(&sample["extent"])
+        );
+    }
+    if result["details"].is_object() {
+        text += &(table::object(&result["details"], |_, value| units::plain(value)) + "\n");
     }
     for gap in items(result, "not_checked") {
         let [checks, subject, reason] = ["checks", "subject", "reason"].map(|key| units::plain(&gap[key]));

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::prelude::*;
-use crate::{engine::Node, ids::Tag};
+use super::{GuestRow, Inventory, prelude::*};
+use crate::{engine::Node, ids::Tag, pve::split_list};
 
 #[derive(Default, Deserialize, JsonSchema)]
 pub struct GuestFilter {
@@ -31,34 +31,58 @@ pub enum GuestStatus {
 impl GuestFilter {
     /// The matching rows of `/cluster/resources`, by VMID. Warns where the list may be short or stale.
     pub async fn rows(&self, pve: &Reader) -> Result<Vec<Value>> {
-        let nodes = pve.nodes().await?;
-        self.node.iter().try_for_each(|node| require_node(&nodes, "node", node))?;
+        let nodes = self.nodes(pve).await?;
         // Last, so that concurrent listings do not each hold a whole inventory while they wait.
         let mut rows = pve.guest_rows().await?;
-        if rows.is_empty()
+        let visible = rows.len();
+        doubt_offline_guests(pve, &mut rows, &nodes);
+        rows.retain(|row| GuestRow::from_row(row).is_some_and(|row| self.matches(&row)));
+        self.warn_if_hidden(pve, visible, rows.len()).await;
+        Ok(rows)
+    }
+
+    /// As [`rows`](Self::rows), in the small form.
+    pub async fn guests(&self, pve: &Reader) -> Result<Vec<GuestRow>> {
+        let nodes = self.nodes(pve).await?;
+        let mut guests = Inventory::read(pve, Some("vm")).await?.guests;
+        let (visible, offline) = (guests.len(), warn_of_offline(pve, &nodes));
+        for row in guests.iter_mut().filter(|row| offline.contains(row.node())) {
+            row.status = "unknown".into();
+        }
+        guests.retain(|row| self.matches(row));
+        self.warn_if_hidden(pve, visible, guests.len()).await;
+        Ok(guests)
+    }
+
+    async fn nodes(&self, pve: &Reader) -> Result<Vec<Node>> {
+        let nodes = pve.nodes().await?;
+        self.node.iter().try_for_each(|node| require_node(&nodes, "node", node))?;
+        Ok(nodes)
+    }
+
+    async fn warn_if_hidden(&self, pve: &Reader, visible: usize, matching: usize) {
+        if visible == 0
             && let Some(remedy) = pve.missing_privilege("/vms", "VM.Audit").await
         {
             pve.warn(format!("Guests may be hidden. {remedy}"));
         }
-        doubt_offline_guests(pve, &mut rows, &nodes);
-        rows.retain(|row| self.matches(row));
-        if let Some(pool) = self.pool.as_ref().filter(|_| rows.is_empty())
+        if let Some(pool) = self.pool.as_ref().filter(|_| matching == 0)
             && let Some(remedy) = pve.missing_privilege(&format!("/pool/{pool}"), "Pool.Audit").await
         {
             pve.warn(format!("Pool membership is hidden. {remedy}"));
         }
-        Ok(rows)
     }
 
-    fn matches(&self, row: &Value) -> bool {
-        self.node.as_ref().is_none_or(|node| row["node"] == **node)
-            && self.status.is_none_or(|status| row["status"] == json!(status))
-            && self.tag.as_ref().is_none_or(|tag| row.lists("tags", tag))
-            && self.pool.as_ref().is_none_or(|pool| pool.contains(row.text("pool")))
+    fn matches(&self, row: &GuestRow) -> bool {
+        let name = row.name.as_deref().unwrap_or_default();
+        self.node.as_ref().is_none_or(|node| row.guest.node == *node)
+            && self.status.is_none_or(|status| row.status == word(status))
             && self
-                .name
+                .tag
                 .as_ref()
-                .is_none_or(|name| row.text("name").to_lowercase().contains(&name.trim().to_lowercase()))
+                .is_none_or(|tag| split_list(&row.tags).any(|has| has.eq_ignore_ascii_case(tag)))
+            && self.pool.as_ref().is_none_or(|pool| pool.contains(&row.pool))
+            && self.name.as_ref().is_none_or(|part| name.to_lowercase().contains(&part.trim().to_lowercase()))
     }
 }
 
@@ -71,11 +95,16 @@ pub fn require_node(nodes: &[Node], argument: &str, name: &NodeName) -> Result<(
     Err(Error::input(format!("`{argument}`: there is no node {name}, only {}.", known.join(", "))))
 }
 
-pub fn doubt_offline_guests(pve: &Reader, rows: &mut [Value], nodes: &[Node]) {
+fn warn_of_offline<'a>(pve: &Reader, nodes: &'a [Node]) -> BTreeSet<&'a str> {
     let offline: BTreeSet<&str> = nodes.iter().filter(|node| !node.online).map(|node| &*node.name).collect();
     for node in &offline {
         pve.warn(format!("Node {node} is offline, so the status of its guests is unknown."));
     }
+    offline
+}
+
+pub fn doubt_offline_guests(pve: &Reader, rows: &mut [Value], nodes: &[Node]) {
+    let offline = warn_of_offline(pve, nodes);
     // Proxmox goes on showing a dead node's guests as they last were, for five minutes.
     for row in rows.iter_mut().filter(|row| offline.contains(row.text("node")) && row["status"] != "unknown")
     {

@@ -8,30 +8,36 @@ use tokio::time::Instant;
 use crate::{
     engine::Node,
     pve::Rights,
-    tools::common::{ContentFilter, prelude::*},
+    tools::common::{ContentFilter, GuestRow, prelude::*},
 };
 
-pub const DAY: f64 = 86_400.0;
 const TOO_SLOW: &str = "no answer in time";
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Cover {
-    Missing,
-    TooOld,
-    Unknown,
-    Recent,
+/// Why a backup does not count.
+#[derive(Clone, Copy)]
+pub enum Flaw {
+    FailedVerification,
+    Unfinished,
+    EarlierGuest,
 }
 
 pub struct Backup {
     pub volid: String,
     pub time: i64,
+    /// One that its storage's listing shows.
+    pub flaw: Option<Flaw>,
 }
+
+/// The guest, its kind if the listing gives it, and whether the backup has a flaw. The kind matters because a backup
+/// of a container says nothing of the VM that now has its id.
+type Group = (Vmid, Option<&'static str>, bool);
 
 pub struct Archive<'a> {
     rights: &'a Rights,
-    /// By kind too: a backup of a container says nothing of the VM that now has its id.
-    newest: HashMap<(Vmid, Option<&'static str>), Backup>,
+    pub nodes: Vec<Node>,
+    /// The rows of `/storage`, if they could be read.
+    pub storages: Option<Vec<Value>>,
+    newest: HashMap<Group, Backup>,
     /// Why backups of any guest may have gone unseen.
     blind_spots: Vec<String>,
     /// Some storage shows a guest's backups only to a token that may back it up.
@@ -40,25 +46,42 @@ pub struct Archive<'a> {
 
 /// What is kept of a storage's row, of which there can be hundreds of thousands.
 #[derive(Deserialize)]
-struct Listed {
-    volid: String,
-    #[serde(default)]
-    vmid: Value,
-    #[serde(default)]
-    ctime: Value,
-    subtype: Option<String>,
+#[serde(from = "Value")]
+struct Listed(Option<(Group, Backup)>);
+
+impl From<Value> for Listed {
+    fn from(row: Value) -> Self {
+        let is_condemned = row.get("verification").is_some_and(|verification| verification["state"] != "ok");
+        // A backup server gives no size until a snapshot is finished, and Proxmox puts 1 in its place.
+        let is_unfinished = row.text("format").starts_with("pbs-") && row.integer("size") == Some(1);
+        let flaw =
+            is_condemned.then_some(Flaw::FailedVerification).or(is_unfinished.then_some(Flaw::Unfinished));
+        Self(row.vmid().zip(row.integer("ctime")).map(|(vmid, time)| {
+            let backup = Backup { volid: row.text("volid").to_owned(), time, flaw };
+            ((vmid, kind(row.text("subtype")), flaw.is_some()), backup)
+        }))
+    }
 }
 
 impl<'a> Archive<'a> {
-    pub async fn read(pve: &Reader, rights: &'a Rights, deadline: Instant) -> Self {
-        let mut archive =
-            Self { rights, newest: HashMap::new(), blind_spots: Vec::new(), is_filtered_by_guest: false };
+    /// Of all guests, or of `only` one.
+    pub async fn read(pve: &Reader, rights: &'a Rights, only: Option<Vmid>, deadline: Instant) -> Self {
+        let mut archive = Self {
+            rights,
+            nodes: Vec::new(),
+            storages: None,
+            newest: HashMap::new(),
+            blind_spots: Vec::new(),
+            is_filtered_by_guest: false,
+        };
         let lists = async { tokio::try_join!(pve.rows(api!["storage"], &["storage"]), pve.nodes()) };
         match pve.within(deadline, lists).await.unwrap_or_else(|| Err(Error::blocked(TOO_SLOW))) {
             Ok((mut storages, nodes)) => {
+                archive.storages = Some(storages.clone());
                 storages.retain(|row| row.lists("content", "backup") && !row.flag("disable"));
                 archive.keep_visible(&mut storages);
-                archive.fill(pve, &storages, &nodes, deadline).await;
+                archive.fill(pve, &storages, &nodes, only, deadline).await;
+                archive.nodes = nodes;
             }
             Err(error) => archive.blind_spots.push(sentence("The list of storages", &error.message)),
         }
@@ -88,7 +111,14 @@ impl<'a> Archive<'a> {
     }
 
     /// Each copy of a storage is read apart, so that one that hangs costs only its own backups.
-    async fn fill(&mut self, pve: &Reader, storages: &[Value], nodes: &[Node], deadline: Instant) {
+    async fn fill(
+        &mut self,
+        pve: &Reader,
+        storages: &[Value],
+        nodes: &[Node],
+        vmid: Option<Vmid>,
+        deadline: Instant,
+    ) {
         let mut copies = Vec::new();
         for storage in storages {
             let name = format!("Storage {}", storage.text("storage"));
@@ -101,7 +131,7 @@ impl<'a> Archive<'a> {
                 ),
             }
         }
-        let filter = ContentFilter { content: Some("backup"), vmid: None };
+        let filter = ContentFilter { content: Some("backup"), vmid };
         let reads: Vec<_> = copies
             .iter()
             .map(|(_, storage, hosts)| {
@@ -122,33 +152,24 @@ impl<'a> Archive<'a> {
     }
 
     fn add(&mut self, row: Listed) {
-        let number = |value: &Value| value.as_i64().or_else(|| value.as_str()?.parse().ok());
-        let vmid = number(&row.vmid).and_then(|vmid| Vmid::try_from(vmid).ok());
-        let Some((vmid, time)) = vmid.zip(number(&row.ctime)) else { return };
-        let key = (vmid, row.subtype.as_deref().and_then(kind));
-        if self.newest.get(&key).is_none_or(|known| known.time < time) {
-            self.newest.insert(key, Backup { volid: row.volid, time });
+        let Some((group, backup)) = row.0 else { return };
+        if self.newest.get(&group).is_none_or(|known| known.time < backup.time) {
+            self.newest.insert(group, backup);
         }
     }
 
-    /// `guest` is a row of `/cluster/resources`.
-    pub fn newest(&self, guest: &Value) -> Option<&Backup> {
-        let vmid = guest.vmid()?;
-        let kinds = [kind(guest.text("type")), None];
-        kinds.into_iter().filter_map(|kind| self.newest.get(&(vmid, kind))).max_by_key(|backup| backup.time)
+    /// Of the backups that have a flaw, or of those that have none.
+    pub fn newest(&self, row: &GuestRow, has_flaw: bool) -> Option<&Backup> {
+        let groups = [Some(row.guest.kind.api_name()), None].map(|kind| (row.vmid(), kind, has_flaw));
+        groups.iter().filter_map(|group| self.newest.get(group)).max_by_key(|backup| backup.time)
     }
 
-    pub fn cover(&self, guest: &Value, now: i64, max_age_days: f64) -> Cover {
-        match self.newest(guest) {
-            Some(backup) if now.saturating_sub(backup.time) as f64 <= max_age_days * DAY => Cover::Recent,
-            _ if !self.blind_spots.is_empty() || self.hides(guest) => Cover::Unknown,
-            Some(_) => Cover::TooOld,
-            None => Cover::Missing,
-        }
+    pub fn may_hide_backups_of(&self, row: &GuestRow) -> bool {
+        !self.blind_spots.is_empty() || self.hides(row)
     }
 
     /// Why these guests may have backups that were not seen.
-    pub fn blind_spots(&self, guests: &[&Value]) -> Vec<String> {
+    pub fn blind_spots(&self, guests: &[&GuestRow]) -> Vec<String> {
         let hidden = guests.iter().any(|guest| self.hides(guest));
         let lack = hidden.then(|| {
             format!(
@@ -159,9 +180,8 @@ impl<'a> Archive<'a> {
         self.blind_spots.iter().cloned().chain(lack).collect()
     }
 
-    fn hides(&self, guest: &Value) -> bool {
-        self.is_filtered_by_guest
-            && guest.vmid().is_none_or(|vmid| !self.rights.holds(&format!("/vms/{vmid}"), "VM.Backup"))
+    fn hides(&self, row: &GuestRow) -> bool {
+        self.is_filtered_by_guest && !self.rights.holds(&format!("/vms/{}", row.vmid()), "VM.Backup")
     }
 }
 

@@ -4,18 +4,19 @@ use std::collections::BTreeSet;
 
 use crate::{
     pve::{Rights, split_list},
-    tools::common::prelude::*,
+    tools::common::{GuestRow, prelude::*},
 };
 
 pub struct Job {
-    row: Value,
+    /// Its row in `/cluster/backup`.
+    pub row: Value,
     listed: BTreeSet<Vmid>,
     excluded: BTreeSet<Vmid>,
     sees_pool: bool,
 }
 
 pub async fn enabled(pve: &Reader, rights: &Rights) -> Result<Vec<Job>> {
-    let rows = pve.rows(api!["cluster", "backup"], &[]).await?;
+    let rows = pve.rows(api!["cluster", "backup"], &["id"]).await?;
     let job = |row: Value| Job {
         listed: vmids(&row["vmid"]),
         excluded: vmids(&row["exclude"]),
@@ -27,7 +28,7 @@ pub async fn enabled(pve: &Reader, rights: &Rights) -> Result<Vec<Job>> {
 }
 
 /// `None` when that rests on a pool whose members the token cannot see.
-pub fn cover(jobs: &[Job], guest: &Value) -> Option<bool> {
+pub fn cover(jobs: &[Job], guest: &GuestRow) -> Option<bool> {
     let answers = || jobs.iter().map(|job| job.covers(guest));
     match answers().any(|answer| answer == Some(true)) {
         true => Some(true),
@@ -36,18 +37,23 @@ pub fn cover(jobs: &[Job], guest: &Value) -> Option<bool> {
 }
 
 impl Job {
-    fn covers(&self, guest: &Value) -> Option<bool> {
-        let vmid = guest.vmid()?;
-        if self.row.get("node").is_some_and(|node| *node != guest["node"]) {
+    pub fn covers(&self, guest: &GuestRow) -> Option<bool> {
+        let vmid = guest.vmid();
+        if self.row.get("node").is_some_and(|node| node != guest.node()) {
             return Some(false);
         }
         match self.row.get("pool") {
             // A job leaves out the pools nested in its own.
-            Some(pool) => (self.sees_pool || guest.get("pool").is_some()).then(|| *pool == guest["pool"]),
+            Some(pool) => (self.sees_pool || !guest.pool.is_empty()).then(|| *pool == guest.pool),
             None => {
                 Some(self.listed.contains(&vmid) || (self.row.flag("all") && !self.excluded.contains(&vmid)))
             }
         }
+    }
+
+    /// Without one, vzdump writes to `local`.
+    pub fn storage(&self) -> &str {
+        self.row["storage"].as_str().unwrap_or("local")
     }
 }
 

@@ -1,29 +1,30 @@
-//! The checks of single guests: whether they are up, backed up and rid of old snapshots.
-
-use std::collections::BTreeMap;
-
-use futures::future::join_all;
+//! The checks of single guests: whether they run as they should, and are rid of old snapshots.
 
 use super::{
+    fixes,
     report::{Check, Finding},
-    survey::{OFFLINE, Survey, guest_subject},
+    survey::{OFFLINE, Survey},
 };
-use crate::{
-    engine::Endpoint,
-    tools::{
-        common::{counted, prelude::*, span},
-        coverage::{Archive, Cover},
-        snapshots::real_snapshots,
-    },
+use crate::tools::{
+    common::{GuestRow, counted, prelude::*, read_guests, span},
+    snapshots::real_snapshots,
 };
 
+const DISK_ERROR: Finding = Check::Guests.critical(
+    "VM is frozen because a read or write of its disk failed",
+    "Its storage is probably full or out of reach. Mend that, then proxmox_resume_resource lets it go on.",
+);
+const CRASHED: Finding = Check::Guests.critical(
+    "VM has crashed",
+    "proxmox_health with its `vmid` shows the journal. It runs again after proxmox_force_stop_resource and proxmox_start_resource.",
+);
+const ODD_STATE: Finding = Check::Guests.warning(
+    "Guest is neither running, paused nor stopped",
+    "A new guest is `unknown` for some seconds. Otherwise proxmox_health with its `vmid` shows what was cut short.",
+);
 const DOWN: Finding = Check::Onboot.warning(
     "Guest is set to start with its node, but is stopped",
     "proxmox_recent_tasks with its `vmid` shows who stopped it or why it did not start; proxmox_start_resource starts it.",
-);
-const UNSAVED: Finding = Check::Backups.warning(
-    "Guest has no recent backup",
-    "proxmox_backup_coverage shows whether a job covers it; proxmox_bulk_action with `backup` makes one now.",
 );
 const OLD_SNAPSHOT: Finding = Check::Snapshots.warning(
     "Snapshot is over 30 days old, and takes more room as its guest changes",
@@ -31,114 +32,105 @@ const OLD_SNAPSHOT: Finding = Check::Snapshots.warning(
 );
 const SNAPSHOT_AGE: i64 = 30 * 86_400;
 
-pub async fn onboot(survey: &Survey<'_>, most: usize) {
-    // HA decides for the guests that it manages, whatever `onboot` says.
-    let is_down = |row: &Value| row["status"] == "stopped" && matches!(row.text("hastate"), "" | "ignored");
-    for (row, config) in read_each(survey, Check::Onboot, is_down, "config", most).await {
-        if config.flag("onboot") {
-            survey.found(DOWN, guest_subject(row), "onboot is 1, status stopped");
-        }
-    }
-}
-
-pub async fn snapshots(survey: &Survey<'_>, most: usize) {
-    for (row, listed) in read_each(survey, Check::Snapshots, |_| true, "snapshot", most).await {
-        let age = |snapshot: &Value| snapshot.integer("snaptime").map_or(0, |time| survey.now - time);
-        let old: Vec<_> =
-            real_snapshots(&listed).into_iter().filter(|snapshot| age(snapshot) > SNAPSHOT_AGE).collect();
-        if let [oldest, others @ ..] = &old[..] {
-            let more = if others.is_empty() { String::new() } else { format!(", and {} more", others.len()) };
-            survey.found(
-                OLD_SNAPSHOT,
-                guest_subject(row),
-                format!("{}, {} old{more}", oldest.text("name"), span(age(oldest))),
-            );
-        }
-    }
-}
-
-pub async fn backups(survey: &Survey<'_>, max_age_days: f64) {
-    let archive = Archive::read(survey.pve, &survey.rights, survey.deadline).await;
-    let mut unknown = Vec::new();
-    for row in survey.guests.iter().filter(|row| !row.flag("template")) {
-        let newest =
-            archive.newest(row).map(|backup| format!("the newest is {} old", span(survey.now - backup.time)));
-        match archive.cover(row, survey.now, max_age_days) {
-            Cover::Recent => {}
-            Cover::Unknown => unknown.push(row),
-            Cover::Missing | Cover::TooOld => {
-                survey.found(UNSAVED, guest_subject(row), newest.as_deref().unwrap_or("none on any storage"))
+pub fn states(survey: &Survey) {
+    survey.note_silent_nodes(Check::Guests);
+    for row in survey.guests.iter().filter(|row| survey.is_reporting(row.node())) {
+        let (finding, fix) = match &*row.status {
+            // `suspended` is a system that went to sleep by itself.
+            "running" | "stopped" | "paused" | "suspended" => continue,
+            "io-error" => (DISK_ERROR, Some(fixes::resume(row))),
+            "internal-error" | "guest-panicked" | "watchdog" => (CRASHED, Some(fixes::power_cycle(row))),
+            // Creations, backups, snapshots and migrations pass through these. The check of locks judges those.
+            "unknown" | "prelaunch" | "shutdown" | "save-vm" | "restore-vm" | "inmigrate"
+            | "finish-migrate" | "postmigrate"
+                if !row.lock.is_empty() =>
+            {
+                continue;
             }
-        }
-    }
-    if unknown.is_empty() {
-        return;
-    }
-    let vmids: Vec<_> = unknown.iter().take(10).map(|row| row["vmid"].to_string()).collect();
-    let more = if unknown.len() > vmids.len() { ", ..." } else { "" };
-    let subject = format!(
-        "{} with no recent backup in sight ({}{more})",
-        counted(unknown.len(), "guest"),
-        vmids.join(", ")
-    );
-    survey.missed(Check::Backups, subject, archive.blind_spots(&unknown).join(" "));
-}
-
-/// The endpoint `leaf` of the first `most` guests that are wanted, by VMID. Notes how far it got.
-async fn read_each<'a>(
-    survey: &'a Survey<'_>,
-    check: Check,
-    is_wanted: impl Fn(&Value) -> bool,
-    leaf: &str,
-    most: usize,
-) -> Vec<(&'a Value, Value)> {
-    let mut wanted = Vec::new();
-    for row in survey.guests.iter().filter(|row| !row.flag("template")) {
-        if survey.is_offline(row) {
-            survey.missed(check, format!("node {}", row.text("node")), OFFLINE);
-        } else if is_wanted(row) {
-            wanted.extend(Guest::from_row(row).map(|guest| (row, guest.at(&[leaf]))));
-        } else if row["status"] == "unknown" {
-            survey.missed(check, guest_subject(row), "Its node has not reported its state.");
-        }
-    }
-    let total = wanted.len();
-    let mut by_node: BTreeMap<&str, Vec<_>> = BTreeMap::new();
-    wanted
-        .into_iter()
-        .take(most)
-        .for_each(|(row, endpoint)| by_node.entry(row.text("node")).or_default().push((row, endpoint)));
-    let reads: Vec<_> = by_node.into_values().map(|guests| one_by_one(survey, check, guests)).collect();
-    let mut read: Vec<_> = join_all(reads).await.into_iter().flatten().collect();
-    if read.len() < total {
-        let bound = if total > most {
-            format!("`max_guests` is {most}.")
-        } else {
-            "The rest failed or came too late.".to_owned()
+            _ => (ODD_STATE, None),
         };
-        survey.missed(
-            check,
-            counted(total - read.len(), "guest"),
-            format!("Read {} of {total}. {bound}", read.len()),
-        );
+        survey.found_with_fix(finding, row.label(), format!("status {}", row.status), fix);
     }
-    read.sort_by_key(|(row, _)| row.vmid());
-    read
 }
 
-/// In turn, so that the node's other checks do not queue behind its guests, nor other nodes behind one that hangs.
-async fn one_by_one<'a>(
+pub async fn onboot(survey: &Survey<'_>) {
+    // HA decides for the guests that it manages, whatever `onboot` says.
+    let is_down = |row: &GuestRow| row.status == "stopped" && matches!(&*row.hastate, "" | "ignored");
+    let guests = chosen(survey, Check::Onboot, is_down);
+    for (row, is_onboot) in
+        read(survey, Check::Onboot, guests, "config", |config| config.flag("onboot")).await
+    {
+        if is_onboot {
+            survey.found_with_fix(DOWN, row.label(), "onboot is 1, status stopped", fixes::start(row));
+        }
+    }
+}
+
+pub async fn snapshots(survey: &Survey<'_>) {
+    let guests = chosen(survey, Check::Snapshots, |_| true);
+    for (row, snapshots) in read(survey, Check::Snapshots, guests, "snapshot", dated_snapshots).await {
+        let old: Vec<_> = snapshots.iter().filter(|(_, time)| survey.now - time > SNAPSHOT_AGE).collect();
+        if let [(oldest, time), others @ ..] = &old[..] {
+            let more = if others.is_empty() { String::new() } else { format!(", and {} more", others.len()) };
+            let evidence = format!("{oldest}, {} old{more}", span(survey.now - time));
+            let names: Vec<_> = old.iter().map(|(name, _)| name.as_str()).collect();
+            survey.found_with_fix(OLD_SNAPSHOT, row.label(), evidence, fixes::delete_snapshots(row, &names));
+        }
+    }
+}
+
+/// Names and times, the oldest first.
+fn dated_snapshots(listed: Value) -> Vec<(String, i64)> {
+    let dated = |snapshot: &Value| Some((snapshot.text("name").to_owned(), snapshot.integer("snaptime")?));
+    real_snapshots(&listed).iter().filter_map(dated).collect()
+}
+
+/// The wanted guests, or as many of them as the bound allows, spread evenly over the ids.
+fn chosen<'a>(survey: &'a Survey, check: Check, is_wanted: fn(&GuestRow) -> bool) -> Vec<&'a GuestRow> {
+    let mut wanted = Vec::new();
+    for row in survey.guests.iter().filter(|row| !row.is_template) {
+        if survey.is_offline(row.node()) {
+            survey.missed(check, format!("node {}", row.node()), OFFLINE);
+        } else if is_wanted(row) {
+            wanted.push(row);
+        } else if row.status == "unknown" {
+            survey.missed(check, row.label(), "Its node has not reported its state.");
+        }
+    }
+    let (total, most) = (wanted.len(), survey.most_guests());
+    if total <= most {
+        return wanted;
+    }
+    if survey.max_guests.is_some() {
+        let reason = format!("Read {most} of {total}. `max_guests` is {most}.");
+        survey.missed(check, counted(total - most, "guest"), reason);
+    } else {
+        let extent = format!(
+            "Read {most} of {total} guests, spread over all ids. It says nothing of the rest; `max_guests: {total}` \
+             reads them all."
+        );
+        survey.sampled(check, extent);
+    }
+    (0..most).map(|step| wanted[step * total / most]).collect()
+}
+
+/// What `keep` makes of the endpoint `leaf` of each guest. Notes those that it could not read.
+async fn read<'a, T>(
     survey: &Survey<'_>,
     check: Check,
-    guests: Vec<(&'a Value, Endpoint)>,
-) -> Vec<(&'a Value, Value)> {
-    let mut read = Vec::new();
-    for (row, endpoint) in guests {
-        match survey.pve.within(survey.deadline, survey.pve.get(endpoint)).await {
-            Some(Ok(reply)) => read.push((row, reply)),
-            Some(Err(error)) => survey.missed(check, guest_subject(row), error.message),
-            None => break,
-        }
+    guests: Vec<&'a GuestRow>,
+    leaf: &str,
+    keep: fn(Value) -> T,
+) -> Vec<(&'a GuestRow, T)> {
+    let requests: Vec<_> = guests.into_iter().map(|row| (row, row.guest.at(&[leaf]))).collect();
+    let total = requests.len();
+    let replies = read_guests(survey.pve, survey.deadline, requests, keep).await;
+    if replies.len() < total {
+        let reason = format!("Read {} of {total} within `timeout_seconds`.", replies.len());
+        survey.missed(check, counted(total - replies.len(), "guest"), reason);
     }
-    read
+    let kept = replies.into_iter().filter_map(|(row, reply)| {
+        Some((row, reply.inspect_err(|error| survey.missed(check, row.label(), &error.message)).ok()?))
+    });
+    kept.collect()
 }

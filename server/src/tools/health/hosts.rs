@@ -1,6 +1,7 @@
 //! The checks that take one list from each node: disks, services, certificates and replication.
 
 use super::{
+    fixes,
     report::{Check, Finding},
     survey::Survey,
 };
@@ -32,6 +33,9 @@ const REPLICATION: Finding = Check::Replication.warning(
     "Check the target node and its storage; proxmox_list_replication shows the job.",
 );
 
+/// The scheduler starts a job within a minute of its time, unless a long run of another holds it up.
+const REPLICATION_DELAY: i64 = 3600;
+
 pub async fn disks(survey: &Survey<'_>) {
     for (node, disks) in survey.on_nodes(Check::Disks, |node| api!["nodes", node, "disks", "list"]).await {
         for disk in disks {
@@ -56,15 +60,17 @@ pub async fn services(survey: &Survey<'_>) {
     for (node, services) in survey.on_nodes(Check::Services, |node| api!["nodes", node, "services"]).await {
         for service in services {
             let (name, activity) = (service.text("name"), service.text("active-state"));
-            let may_idle = service["unit-state"] != "enabled"
+            let is_core = CORE_SERVICES.contains(&name);
+            let may_idle = (service["unit-state"] != "enabled" && !is_core)
                 || OFTEN_IDLE.contains(&name)
-                || (name == "corosync" && survey.nodes.len() == 1);
-            if activity == "failed" || (activity == "inactive" && !may_idle) {
-                let finding = if CORE_SERVICES.contains(&name) { CORE_SERVICE } else { SERVICE };
-                survey.found(
+                || (name == "corosync" && survey.is_standalone());
+            if activity == "failed" || !(may_idle || ["active", "reloading"].contains(&activity)) {
+                let finding = if is_core { CORE_SERVICE } else { SERVICE };
+                survey.found_with_fix(
                     finding,
                     format!("{name} on {node}"),
                     format!("{}: {}", service.text("desc"), service.text("state")),
+                    fixes::service(node, name, "start"),
                 );
             }
         }
@@ -76,30 +82,42 @@ pub async fn certificates(survey: &Survey<'_>) {
     for (node, certificates) in survey.on_nodes(Check::Certificates, list).await {
         for certificate in certificates {
             let subject = format!("{} on {node}", certificate.text("filename"));
-            match certificate.integer("notafter").map(|end| end.saturating_sub(survey.now)) {
-                Some(left @ ..0) => {
-                    survey.found(EXPIRED, subject, format!("expired {} ago", span(left.saturating_neg())))
-                }
-                Some(left @ ..CERTIFICATE_NOTICE) => {
-                    survey.found(EXPIRING, subject, format!("expires in {}", span(left)))
-                }
-                Some(_) => {}
-                None => survey.missed(Check::Certificates, subject, "Proxmox gives no expiry for it."),
-            }
+            let (finding, evidence) =
+                match certificate.integer("notafter").map(|end| end.saturating_sub(survey.now)) {
+                    Some(left @ ..0) => (EXPIRED, format!("expired {} ago", span(left.saturating_neg()))),
+                    Some(left @ ..CERTIFICATE_NOTICE) => (EXPIRING, format!("expires in {}", span(left))),
+                    Some(_) => continue,
+                    None => {
+                        survey.missed(Check::Certificates, subject, "Proxmox gives no expiry for it.");
+                        continue;
+                    }
+                };
+            let fix = fixes::renew_certificate(survey, node, certificate.text("filename")).await;
+            survey.found_with_fix(finding, subject, evidence, fix);
         }
     }
 }
 
 pub async fn replication(survey: &Survey<'_>) {
     for (node, jobs) in survey.on_nodes(Check::Replication, |node| api!["nodes", node, "replication"]).await {
-        for job in jobs.iter().filter(|job| job.flag("fail_count") && !job.flag("disable")) {
+        for job in
+            jobs.iter().filter(|job| !job.flag("disable") && survey.concerns(fixes::replicated_guest(job)))
+        {
+            let due = job.integer("next_sync").filter(|due| *due > 1 && !job.flag("pid"));
+            let late = due.map(|due| survey.now - due).filter(|late| *late > REPLICATION_DELAY);
             let synced = match job.integer("last_sync") {
                 Some(time @ 1..) => format!("last synced {} ago", span(survey.now - time)),
                 _ => "never synced".to_owned(),
             };
-            let failures = counted(job.integer("fail_count").unwrap_or(1) as usize, "failure");
+            let evidence = match (job.integer("fail_count"), late) {
+                (Some(count @ 1..), _) => {
+                    format!("{}, {synced}: {}", counted(count as usize, "failure"), job.text("error").trim())
+                }
+                (_, Some(late)) => format!("due {} ago and not started, {synced}", span(late)),
+                _ => continue,
+            };
             let subject = format!("job {} from {node} to {}", job.text("id"), job.text("target"));
-            survey.found(REPLICATION, subject, format!("{failures}, {synced}: {}", job.text("error").trim()));
+            survey.found_with_fix(REPLICATION, subject, evidence, fixes::replicate(survey, node, job));
         }
     }
 }

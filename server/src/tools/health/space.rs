@@ -1,14 +1,10 @@
 //! The checks of what is full or dead, all from the inventory.
 
-use std::collections::BTreeSet;
-
 use super::{
     report::{Check, Finding},
-    survey::{OFFLINE, Survey},
+    survey::{NOT_REPORTING, Survey},
 };
 use crate::tools::common::{in_units, prelude::*};
-
-const NOT_REPORTING: &str = "The node has stopped reporting its state.";
 
 /// The percentages from which use is a warning and critical, each with its finding.
 struct Gauge {
@@ -37,8 +33,7 @@ const ROOT_DISK: Gauge = Gauge {
         (95.0, Check::RootDisk.critical("Node's root disk is full", ROOT_STEP)),
     ],
 };
-const STORAGE_STEP: &str =
-    "proxmox_list_storage_content shows what takes the room; proxmox_move_disk moves a disk off it.";
+const STORAGE_STEP: &str = "proxmox_list_storage_content shows what takes the room, and proxmox_list_storage with `reclaimable` what could be freed; proxmox_move_disk moves a disk off it.";
 const STORAGE: Gauge = Gauge {
     used: "disk",
     total: "maxdisk",
@@ -81,20 +76,12 @@ pub fn of_nodes(survey: &Survey) {
 }
 
 pub fn of_storage(survey: &Survey) {
-    let mut reporting = BTreeSet::new();
-    for node in &survey.nodes {
-        let subject = format!("node {}", node.text("node"));
-        match node.text("status") {
-            "online" => drop(reporting.insert(node.text("node"))),
-            "offline" => survey.missed(Check::Storage, subject, OFFLINE),
-            _ => survey.missed(Check::Storage, subject, NOT_REPORTING),
-        }
-    }
+    survey.note_silent_nodes(Check::Storage);
     for rows in survey.storages.chunk_by(|a, b| a["storage"] == b["storage"]) {
         let (id, is_shared) = (rows[0].text("storage"), rows[0].flag("shared"));
         let (up, down): (Vec<_>, Vec<_>) = rows
             .iter()
-            .filter(|row| reporting.contains(row.text("node")))
+            .filter(|row| survey.is_reporting(row.text("node")))
             .partition(|row| row["status"] == "available");
         if !down.is_empty() {
             let nodes: Vec<_> = down.iter().map(|row| row.text("node")).collect();

@@ -1,63 +1,111 @@
 //! What all checks start from, and the reads through which a check that fails becomes a gap in the report.
 
 use std::{
-    collections::BTreeSet,
-    sync::{Mutex, PoisonError},
+    collections::{BTreeMap, BTreeSet},
+    sync::{Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
 use futures::future::join_all;
 use tokio::time::Instant;
 
-use super::report::{Check, Finding, Report};
+use super::{
+    check::Scope,
+    report::{Check, Finding, Report},
+};
 use crate::{
     engine::Endpoint,
+    engine::ProtectedGuests,
     pve::{Rights, sort_rows},
-    tools::common::prelude::*,
+    tools::common::{DEFAULT_MAX_GUESTS, Fix, GuestRow, Inventory, prelude::*, require_node},
 };
 
 pub const NO_TIME: &str = "No answer within `timeout_seconds`.";
 pub const OFFLINE: &str = "The node is offline.";
+pub const NOT_REPORTING: &str = "The node has stopped reporting its state.";
+pub const CLUSTER: &str = "the cluster";
 
 pub struct Survey<'a> {
     pub pve: &'a Reader,
-    /// These three are rows of `/cluster/resources`.
+    pub scope: Scope,
+    /// These three are rows of `/cluster/resources`. Like the guests, they are only those within the scope.
     pub nodes: Vec<Value>,
     pub storages: Vec<Value>,
-    pub guests: Vec<Value>,
+    pub networks: Vec<Value>,
+    /// By VMID.
+    pub guests: Vec<GuestRow>,
     pub rights: Rights,
     pub now: i64,
     pub deadline: Instant,
-    offline: BTreeSet<String>,
+    /// The caller's bound on the checks that take a request a guest.
+    pub max_guests: Option<usize>,
+    /// The node and id of each active storage that takes backups, in the whole cluster.
+    pub backup_targets: BTreeSet<(String, String)>,
+    /// Of the whole cluster.
+    status_of_nodes: BTreeMap<String, String>,
+    protected: ProtectedGuests<'a>,
     report: Mutex<Report>,
 }
 
 impl<'a> Survey<'a> {
-    pub async fn begin(pve: &'a Reader, patience: Duration) -> Result<Self> {
+    pub async fn begin(
+        pve: &'a Reader,
+        scope: Scope,
+        patience: Duration,
+        max_guests: Option<usize>,
+    ) -> Result<Self> {
         let deadline = Instant::now() + patience;
-        let (rows, rights, now) =
-            tokio::try_join!(pve.rows(api!["cluster", "resources"], &[]), pve.rights(), pve.now())?;
-        let (mut nodes, mut storages, mut guests) = (Vec::new(), Vec::new(), Vec::new());
-        for row in rows {
+        let (Inventory { guests, others }, rights, now, protected) =
+            tokio::try_join!(Inventory::read(pve, None), pve.rights(), pve.now(), pve.protected_guests())?;
+        let (mut nodes, mut storages, mut networks) = (Vec::new(), Vec::new(), Vec::new());
+        for row in others {
             match row.text("type") {
                 "node" => nodes.push(row),
                 "storage" => storages.push(row),
-                "qemu" | "lxc" => guests.push(row),
+                "sdn" | "network" => networks.push(row),
                 _ => {}
             }
         }
         sort_rows(&mut nodes, &["node"]);
         sort_rows(&mut storages, &["storage", "node"]);
-        guests.sort_by_key(Row::vmid);
-        let offline = nodes
-            .iter()
-            .filter(|node| node["status"] == "offline")
-            .map(|node| node.text("node").to_owned())
-            .collect();
-        let survey =
-            Self { pve, nodes, storages, guests, rights, now, deadline, offline, report: Mutex::default() };
-        let of_guests = [Check::Onboot, Check::Replication, Check::Locks, Check::Backups, Check::Snapshots];
-        survey.note_hidden(&of_guests, "guests that the token cannot see", "/vms", "VM.Audit");
+        sort_rows(&mut networks, &["id"]);
+        let status_of_nodes =
+            nodes.iter().map(|node| (node.text("node").to_owned(), node.text("status").to_owned())).collect();
+        let targets =
+            storages.iter().filter(|row| row["status"] == "available" && row.lists("content", "backup"));
+        let backup_targets =
+            targets.map(|row| (row.text("node").to_owned(), row.text("storage").to_owned())).collect();
+        let report = Mutex::new(Report::new(pve, scope.checks()));
+        let mut survey = Self {
+            pve,
+            scope,
+            backup_targets,
+            protected,
+            nodes,
+            storages,
+            networks,
+            guests,
+            rights,
+            now,
+            deadline,
+            max_guests,
+            status_of_nodes,
+            report,
+        };
+        survey.narrow().await?;
+        // The one guest that a call is about is visible, whatever else is hidden.
+        let is_of_many = !matches!(survey.scope, Scope::Guest(_));
+        let of_guests = [
+            Check::Guests,
+            Check::Onboot,
+            Check::Replication,
+            Check::Locks,
+            Check::Backups,
+            Check::Snapshots,
+        ];
+        if is_of_many {
+            survey.note_hidden(&of_guests, "guests that the token cannot see", "/vms", "VM.Audit");
+        }
         survey.note_hidden(
             &[Check::Storage],
             "storages that the token cannot see",
@@ -67,6 +115,38 @@ impl<'a> Survey<'a> {
         Ok(survey)
     }
 
+    /// Drops what lies outside the scope. A guest's node stays, as its troubles are the guest's too.
+    async fn narrow(&mut self) -> Result<()> {
+        let node = match &self.scope {
+            Scope::Cluster => return Ok(()),
+            Scope::Node(node) => {
+                require_node(&self.pve.nodes().await?, "node", node)?;
+                self.guests.retain(|row| row.guest.node == *node);
+                node.clone()
+            }
+            Scope::Guest(vmid) => {
+                self.guests.retain(|row| row.vmid() == *vmid);
+                match self.guests.first() {
+                    Some(row) => row.guest.node.clone(),
+                    None => return Err(self.pve.not_found(*vmid).await),
+                }
+            }
+        };
+        for rows in [&mut self.nodes, &mut self.storages, &mut self.networks] {
+            rows.retain(|row| row["node"] == *node);
+        }
+        Ok(())
+    }
+
+    /// Whether something of this guest, or of an unknown one, belongs in the report.
+    pub fn concerns(&self, vmid: Option<Vmid>) -> bool {
+        matches!(self.scope, Scope::Cluster) || vmid.is_some_and(|vmid| self.guest(vmid).is_some())
+    }
+
+    pub fn is_standalone(&self) -> bool {
+        self.status_of_nodes.len() == 1
+    }
+
     /// Proxmox leaves rows out instead of refusing the list.
     fn note_hidden(&self, checks: &[Check], subject: &str, path: &str, privilege: &str) {
         if !self.rights.holds_below(path, privilege) {
@@ -74,29 +154,85 @@ impl<'a> Survey<'a> {
         }
     }
 
+    fn report(&self) -> MutexGuard<'_, Report> {
+        self.report.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     pub fn found(&self, finding: Finding, subject: impl Into<String>, evidence: impl Into<String>) {
-        self.report.lock().unwrap_or_else(PoisonError::into_inner).found(
-            finding,
-            subject.into(),
-            evidence.into(),
-        );
+        self.found_with_fix(finding, subject, evidence, None);
+    }
+
+    pub fn found_with_fix(
+        &self,
+        finding: Finding,
+        subject: impl Into<String>,
+        evidence: impl Into<String>,
+        fix: impl Into<Option<Fix>>,
+    ) {
+        let keys =
+            || fix.into().map_or(Value::Null, |fix| fix.render(self.pve, &self.rights, &self.protected));
+        self.report().found(finding, subject.into(), &evidence.into(), keys);
+    }
+
+    pub fn detail(&self, key: &'static str, value: Value) {
+        self.report().detail(key, value);
     }
 
     pub fn missed(&self, check: Check, subject: impl Into<String>, reason: impl AsRef<str>) {
-        self.report.lock().unwrap_or_else(PoisonError::into_inner).missed(
-            check,
-            subject.into(),
-            reason.as_ref(),
-        );
+        self.report().missed(check, subject.into(), reason.as_ref());
+    }
+
+    /// Says how far a check got that looks at only some of the guests by design.
+    pub fn sampled(&self, check: Check, extent: String) {
+        self.report().sampled(check, extent);
     }
 
     pub fn into_report(self) -> Report {
         self.report.into_inner().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// For the row of a node, or of anything on one.
-    pub fn is_offline(&self, row: &Value) -> bool {
-        self.offline.contains(row.text("node"))
+    pub fn most_guests(&self) -> usize {
+        self.max_guests.unwrap_or(DEFAULT_MAX_GUESTS)
+    }
+
+    pub fn guest(&self, vmid: Vmid) -> Option<&GuestRow> {
+        self.guests.get(self.guests.binary_search_by_key(&vmid, GuestRow::vmid).ok()?)
+    }
+
+    pub fn is_offline(&self, node: &str) -> bool {
+        self.status_of_nodes.get(node).is_some_and(|status| status == "offline")
+    }
+
+    /// Whether the inventory's figures of the node, its guests and its storages are fresh.
+    pub fn is_reporting(&self, node: &str) -> bool {
+        self.status_of_nodes.get(node).is_some_and(|status| status == "online")
+    }
+
+    /// For a check that rests on the inventory alone.
+    pub fn note_silent_nodes(&self, check: Check) {
+        for node in self.nodes.iter().map(|node| node.text("node")).filter(|node| !self.is_reporting(node)) {
+            self.missed(
+                check,
+                format!("node {node}"),
+                if self.is_offline(node) { OFFLINE } else { NOT_REPORTING },
+            );
+        }
+    }
+
+    pub fn may_audit_cluster(&self, check: Check) -> bool {
+        let is_held = self.rights.holds("/", "Sys.Audit");
+        if !is_held {
+            self.missed(check, CLUSTER, self.rights.lack("/", "Sys.Audit"));
+        }
+        is_held
+    }
+
+    /// A list that takes `Sys.Audit` on `/`; empty if it could not be read.
+    pub async fn cluster_list(&self, check: Check, list: Endpoint) -> Vec<Value> {
+        if !self.may_audit_cluster(check) {
+            return Vec::new();
+        }
+        self.read(check, CLUSTER, self.pve.rows(list, &["id"])).await.unwrap_or_default()
     }
 
     pub async fn read<T>(
@@ -114,7 +250,7 @@ impl<'a> Survey<'a> {
     pub fn can_audit(&self, check: Check, node: &Value) -> bool {
         let name = node.text("node");
         let reason = match self.rights.holds(&format!("/nodes/{name}"), "Sys.Audit") {
-            _ if self.is_offline(node) => OFFLINE.to_owned(),
+            _ if self.is_offline(name) => OFFLINE.to_owned(),
             false => self.rights.lack("/nodes", "Sys.Audit"),
             true => return true,
         };
@@ -124,19 +260,15 @@ impl<'a> Survey<'a> {
 
     /// A list from every node that can be audited, read from all at once.
     pub async fn on_nodes(&self, check: Check, list: impl Fn(&str) -> Endpoint) -> Vec<(&str, Vec<Value>)> {
-        let names =
-            self.nodes.iter().filter(|node| self.can_audit(check, node)).map(|node| node.text("node"));
+        let names = self
+            .nodes
+            .iter()
+            .filter(|node| self.scope.has(check) && self.can_audit(check, node))
+            .map(|node| node.text("node"));
         let requests: Vec<_> = names.map(|name| (name, list(name))).collect();
         let reads = requests.into_iter().map(|(name, endpoint)| async move {
             Some((name, self.read(check, &format!("node {name}"), self.pve.rows(endpoint, &[])).await?))
         });
         join_all(reads).await.into_iter().flatten().collect()
     }
-}
-
-/// "VM 100 (web) on pve1"
-pub fn guest_subject(row: &Value) -> String {
-    let name = row["name"].as_str().map(|name| format!(" ({name})")).unwrap_or_default();
-    let noun = if row["type"] == "lxc" { "container" } else { "VM" };
-    format!("{noun} {}{name} on {}", row.integer("vmid").unwrap_or_default(), row.text("node"))
 }

@@ -1,38 +1,72 @@
-//! The checks that rest on the nodes' task lists: failures, and locks that no task holds.
+//! The check for failed tasks.
 
-use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, BTreeSet},
-};
+use std::{cmp::Reverse, collections::BTreeMap};
 
 use futures::future::join_all;
 
 use super::{
+    check::Scope,
     report::{Check, Finding},
-    survey::{Survey, guest_subject},
+    survey::Survey,
 };
 use crate::{
+    ids::Upid,
     pve::task_log,
-    tools::common::{counted, prelude::*, span},
+    tools::{
+        common::{counted, joined, prelude::*, span},
+        coverage::Coverage,
+        tasks::TaskFilter,
+    },
 };
 
-const FAILED: Finding = Check::Tasks.warning(
-    "Task failed in the last 24 hours",
-    "proxmox_recent_tasks with `failed: true` gives each task's id and more of its log.",
-);
-const STUCK: Finding = Check::Locks.warning(
-    "Guest is locked, and no task holds the lock",
-    "proxmox_recent_tasks with its `vmid` shows what was cut short. Then, on its node: `qm unlock VMID` or `pct unlock VMID`.",
-);
+const NEXT_STEP: &str = "proxmox_recent_tasks with `failed: true` gives each task's id and more of its log.";
+const FAILED: Finding = Check::Tasks.warning("Task failed in the last 24 hours", NEXT_STEP);
+const FAILED_LATELY: Finding =
+    Check::Tasks.warning("Task of this guest failed in the last 30 days", NEXT_STEP);
+const MADE_GOOD: Finding =
+    Check::Tasks.notice("Task failed, and has since been done again with success", NEXT_STEP);
 
 const DAY: i64 = 86_400;
 const MOST_TASKS_A_NODE: usize = 500;
-/// Each takes a request for its log.
+/// Each takes a request for its log, and one for later tasks of its kind.
 const MOST_EXPLAINED: usize = 20;
 /// These fail whenever a browser tab is closed at the wrong moment.
-const CONSOLES: [&str; 5] = ["vncproxy", "vncshell", "termproxy", "spiceproxy", "spiceshell"];
+pub const CONSOLES: [&str; 5] = ["vncproxy", "vncshell", "termproxy", "spiceproxy", "spiceshell"];
 
-pub async fn failures(survey: &Survey<'_>) {
+/// The failures of one type of task, for one id on one node. The fields are of the newest.
+pub struct Failure {
+    subject: String,
+    times: usize,
+    upid: Option<Upid>,
+    id: String,
+    ended: i64,
+    why: String,
+    /// The guests that a backup failed for.
+    unsaved: Vec<Vmid>,
+    has_since_succeeded: bool,
+}
+
+/// The newest first.
+pub async fn read(survey: &Survey<'_>) -> Vec<Failure> {
+    let tasks = match survey.scope {
+        Scope::Guest(vmid) => of_guest(survey, vmid).await,
+        _ => of_last_day(survey).await,
+    };
+    let mut alike: BTreeMap<String, Vec<Value>> = BTreeMap::new();
+    for task in tasks.into_iter().filter(|task| !CONSOLES.contains(&task.text("type"))) {
+        let what = format!("{} {}", task.text("type"), task.text("id"));
+        alike.entry(format!("{} on {}", what.trim(), task.text("node"))).or_default().push(task);
+    }
+    let mut failures: Vec<_> =
+        alike.into_iter().filter_map(|(subject, tasks)| Failure::new(subject, &tasks)).collect();
+    failures.sort_by_key(|failure| Reverse(failure.ended));
+    let reads: Vec<_> =
+        failures.iter_mut().take(MOST_EXPLAINED).map(|failure| failure.look_into(survey)).collect();
+    join_all(reads).await;
+    failures
+}
+
+async fn of_last_day(survey: &Survey<'_>) -> Vec<Value> {
     // `since` goes by a task's start, and a backup can run for days before it fails.
     let list = |node: &str| {
         api!["nodes", node, "tasks"]
@@ -40,93 +74,102 @@ pub async fn failures(survey: &Survey<'_>) {
             .with("since", (survey.now - 7 * DAY).max(0))
             .with("limit", MOST_TASKS_A_NODE)
     };
-    let age = |task: &Value| survey.now - task.integer("endtime").or(task.integer("starttime")).unwrap_or(0);
-    let mut alike: BTreeMap<String, Vec<Value>> = BTreeMap::new();
+    let is_recent = |task: &Value| survey.now - end_of(task) <= DAY;
+    let mut failed = Vec::new();
     for (node, tasks) in survey.on_nodes(Check::Tasks, list).await {
-        if tasks.len() >= MOST_TASKS_A_NODE && tasks.iter().all(|task| age(task) <= DAY) {
-            survey.missed(
-                Check::Tasks,
-                format!("node {node}"),
-                format!("Only its newest {MOST_TASKS_A_NODE} failures were read."),
-            );
+        if tasks.len() >= MOST_TASKS_A_NODE && tasks.iter().all(is_recent) {
+            let reason = format!("Only its newest {MOST_TASKS_A_NODE} failures were read.");
+            survey.missed(Check::Tasks, format!("node {node}"), reason);
         }
-        for task in tasks.into_iter().filter(|task| {
-            task_log::has_failed(task) && age(task) <= DAY && !CONSOLES.contains(&task.text("type"))
-        }) {
-            let what = format!("{} {}", task.text("type"), task.text("id"));
-            alike.entry(format!("{} on {node}", what.trim())).or_default().push(task);
-        }
+        failed.extend(tasks.into_iter().filter(|task| task_log::has_failed(task) && is_recent(task)));
     }
-    let mut newest: Vec<_> = alike
-        .iter()
-        .filter_map(|(subject, tasks)| {
-            Some((subject, tasks.len(), tasks.iter().min_by_key(|task| age(task))?))
-        })
-        .collect();
-    newest.sort_by_key(|(_, _, task)| Reverse(task.integer("endtime")));
-    let explained: Vec<_> =
-        newest.iter().take(MOST_EXPLAINED).map(|(.., task)| explanation(survey, task)).collect();
-    let mut explanations = join_all(explained).await.into_iter();
-    for (subject, times, task) in newest {
-        let why = explanations.next().flatten().unwrap_or_else(|| task.text("status").to_owned());
-        let repeats = if times > 1 { format!("{times} times, last ") } else { String::new() };
-        survey.found(FAILED, subject, format!("{repeats}{} ago: {why}", span(age(task))));
-    }
+    failed
 }
 
-async fn explanation(survey: &Survey<'_>, task: &Value) -> Option<String> {
-    let upid = task.text("upid").parse().ok()?;
-    let log = survey.pve.within(survey.deadline, survey.pve.task_log_text(&upid)).await?.ok()?;
-    let (status, backups) = (task.text("status"), task_log::failed_backups(&log));
-    if let Some((first, reason)) = backups.first_key_value() {
-        let vmids: Vec<_> = backups.keys().take(10).map(Vmid::to_string).collect();
-        let more = if backups.len() > vmids.len() { ", ..." } else { "" };
-        return Some(format!(
-            "{} failed ({}{more}); {first}: {reason}",
-            counted(backups.len(), "guest"),
-            vmids.join(", ")
-        ));
+/// From all nodes, as the guest may have moved.
+async fn of_guest(survey: &Survey<'_>, vmid: Vmid) -> Vec<Value> {
+    // This only notes a gap: without the privilege, the token still sees its own tasks.
+    for node in &survey.nodes {
+        survey.can_audit(Check::Tasks, node);
     }
-    let cause = task_log::causes(&log)
-        .into_iter()
-        .find(|line| !line.contains(status) && !line.starts_with("TASK "))?;
-    Some(format!("{status}; log: {cause}"))
+    let since = Some((survey.now - 30 * DAY).max(0));
+    let filter = TaskFilter { vmid: Some(vmid), only_failed: true, task_type: None, since };
+    survey
+        .read(Check::Tasks, "its tasks", filter.newest(survey.pve, MOST_TASKS_A_NODE))
+        .await
+        .unwrap_or_default()
 }
 
-pub async fn locks(survey: &Survey<'_>) {
-    // A hibernated VM holds its lock by design.
-    let mut suspects: Vec<_> =
-        survey.guests.iter().filter(|row| !matches!(row.text("lock"), "" | "suspended")).collect();
-    if suspects.is_empty() {
-        return;
-    }
-    let list = |node: &str| api!["nodes", node, "tasks"].with("source", "active").with("limit", 10_000_usize);
-    let active = survey.on_nodes(Check::Locks, list).await;
-    let read: BTreeSet<&str> = active.iter().map(|(node, _)| *node).collect();
-    let tasks = active.iter().flat_map(|(node, tasks)| tasks.iter().map(move |task| (*node, task)));
-    let running: Vec<_> = tasks.filter(|(_, task)| !CONSOLES.contains(&task.text("type"))).collect();
-    let busy: BTreeSet<Vmid> = running.iter().filter_map(|(_, task)| task.text("id").parse().ok()).collect();
-    let backing_up: BTreeSet<&str> =
-        running.iter().filter(|(_, task)| task["type"] == "vzdump").map(|(node, _)| *node).collect();
-    // A clone's task bears the id of its source.
-    let is_cloning = running.iter().any(|(_, task)| task.text("type").ends_with("clone"));
-    suspects.retain(|row| {
-        let is_held = match row.text("lock") {
-            "backup" | "snapshot" | "snapshot-delete" => backing_up.contains(row.text("node")),
-            "clone" | "create" => is_cloning,
-            _ => false,
+pub fn check(survey: &Survey, failures: Vec<Failure>, coverage: &Coverage) {
+    let standing = if matches!(survey.scope, Scope::Guest(_)) { FAILED_LATELY } else { FAILED };
+    for failure in failures {
+        let is_saved_since = |vmid: &Vmid| {
+            let newest = survey.guest(*vmid).and_then(|row| coverage.of(row).newest);
+            newest.is_some_and(|backup| backup.time > failure.ended)
         };
-        read.contains(row.text("node")) && !is_held && !row.vmid().is_some_and(|vmid| busy.contains(&vmid))
-    });
-    if suspects.is_empty() {
-        return;
+        let is_made_good = match &failure.unsaved[..] {
+            [] => failure.has_since_succeeded,
+            unsaved => unsaved.iter().all(is_saved_since),
+        };
+        let repeats =
+            if failure.times > 1 { format!("{} times, last ", failure.times) } else { String::new() };
+        let evidence = format!("{repeats}{} ago: {}", span(survey.now - failure.ended), failure.why);
+        survey.found(if is_made_good { MADE_GOOD } else { standing }, failure.subject, evidence);
     }
-    // A task that ended between the two reads has taken its lock with it.
-    let Some(rows) = survey.read(Check::Locks, "locked guests", survey.pve.guest_rows()).await else {
-        return;
-    };
-    let locks: BTreeSet<_> = rows.iter().map(|row| (row.vmid(), row.text("lock"))).collect();
-    for row in suspects.into_iter().filter(|row| locks.contains(&(row.vmid(), row.text("lock")))) {
-        survey.found(STUCK, guest_subject(row), format!("lock: {}", row.text("lock")));
+}
+
+fn end_of(task: &Value) -> i64 {
+    task.integer("endtime").or(task.integer("starttime")).unwrap_or(0)
+}
+
+impl Failure {
+    fn new(subject: String, tasks: &[Value]) -> Option<Self> {
+        let newest = tasks.iter().max_by_key(|task| end_of(task))?;
+        Some(Self {
+            subject,
+            times: tasks.len(),
+            upid: newest.text("upid").parse().ok(),
+            id: newest.text("id").to_owned(),
+            ended: end_of(newest),
+            why: newest.text("status").to_owned(),
+            unsaved: Vec::new(),
+            has_since_succeeded: false,
+        })
+    }
+
+    /// What cannot be read leaves the failure standing, with its exit status for a reason.
+    async fn look_into(&mut self, survey: &Survey<'_>) {
+        let Some(upid) = self.upid.clone() else { return };
+        if let Some(Ok(log)) = survey.pve.within(survey.deadline, survey.pve.task_log_text(&upid)).await {
+            self.explain(&log, &survey.scope);
+        }
+        // Two backup jobs look alike in the list, so those are judged by their guests' backups.
+        if upid.task_type == "vzdump" && self.id.is_empty() {
+            return;
+        }
+        let later = api!["nodes", upid.node, "tasks"]
+            .with("typefilter", upid.task_type.as_str())
+            .with("vmid", self.id.parse::<Vmid>().ok())
+            .with("statusfilter", "ok,warning")
+            .with("since", self.ended + 1);
+        if let Some(Ok(later)) = survey.pve.within(survey.deadline, survey.pve.rows(later, &[])).await {
+            self.has_since_succeeded = later.iter().any(|task| task.text("id") == self.id);
+        }
+    }
+
+    fn explain(&mut self, log: &[String], scope: &Scope) {
+        let mut backups = task_log::failed_backups(log);
+        if let Scope::Guest(only) = scope {
+            backups.retain(|vmid, _| vmid == only);
+        }
+        let adds_something = |line: &String| !line.contains(&self.why) && !line.starts_with("TASK ");
+        if let Some((first, reason)) = backups.first_key_value() {
+            let (guests, vmids) = (counted(backups.len(), "guest"), joined(backups.keys().take(10), ", "));
+            let more = if backups.len() > 10 { ", ..." } else { "" };
+            self.why = format!("{guests} failed ({vmids}{more}); {first}: {reason}");
+        } else if let Some(cause) = task_log::causes(log).into_iter().find(adds_something) {
+            self.why = format!("{}; log: {cause}", self.why);
+        }
+        self.unsaved = backups.into_keys().collect();
     }
 }

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use futures::future::join_all;
 
+use super::shared;
 use crate::{
     ids::{Upid, text_id},
     pve::task_log,
@@ -12,6 +13,8 @@ use crate::{
 
 /// Each takes a request for its log.
 const MOST_EXPLAINED: usize = 25;
+/// How far back in a node's history the tasks for several guests are sought.
+const MOST_LISTED: usize = 1000;
 
 text_id!(TaskType, about: "Such as vzdump or qmstart.", expected: "a task type, such as vzdump", pattern: r"[\w-]+");
 
@@ -27,6 +30,7 @@ pub struct RecentTasks {
     #[serde(default)]
     #[schemars(range(max = 10_000))]
     offset: usize,
+    /// Also finds the jobs for several guests that name it.
     vmid: Option<Vmid>,
     /// Only those that failed.
     #[serde(default)]
@@ -55,31 +59,79 @@ impl Query for RecentTasks {
         };
         // One more than the page, so that the engine can tell whether another follows.
         let wanted = self.offset + self.limit + 1;
-        // /cluster/tasks keeps only some 25 a node and has no filters, so each node's own history is asked.
-        let history = |node| {
-            let endpoint = api!["nodes", node, "tasks"]
-                .with("source", "all")
-                .with("limit", wanted)
-                .with("vmid", self.vmid)
-                .with("typefilter", &self.task_type)
-                .with("statusfilter", self.failed.then_some("error,unknown"))
-                .with("since", since);
-            pve.rows(endpoint, &[])
-        };
-        let mut tasks: Vec<Value> =
-            pve.on_nodes(None, history).await?.into_iter().flat_map(|(_, rows)| rows).collect();
-        tasks.retain(|task| !self.failed || task_log::has_failed(task));
-        tasks.sort_by_cached_key(|task| Reverse((task.integer("starttime"), task.text("upid").to_owned())));
-        tasks.truncate(wanted);
+        let filter =
+            TaskFilter { vmid: self.vmid, only_failed: self.failed, task_type: self.task_type, since };
+        let mut tasks = filter.newest(pve, wanted).await?;
         if let Some(remedy) = pve.missing_privilege("/nodes", "Sys.Audit").await {
             pve.warn(format!("Tasks of other users may be hidden. {remedy}"));
         }
-        let failures =
-            tasks.iter_mut().skip(self.offset).take(self.limit).filter(|task| task_log::has_failed(task));
-        join_all(failures.take(MOST_EXPLAINED).map(|task| explain(pve, task))).await;
+        let page: Vec<_> = tasks.iter_mut().skip(self.offset).take(self.limit).collect();
+        explain_failures(pve, page).await;
         let total = (tasks.len() < wanted).then_some(tasks.len());
         Ok(merged(listing("tasks", tasks), json!({ "total": total })))
     }
+}
+
+pub struct TaskFilter {
+    pub vmid: Option<Vmid>,
+    pub only_failed: bool,
+    pub task_type: Option<TaskType>,
+    pub since: Option<i64>,
+}
+
+impl TaskFilter {
+    /// The newest `most` of the whole cluster, the newest first.
+    pub async fn newest(&self, pve: &Reader, most: usize) -> Result<Vec<Value>> {
+        let own = self.on_all_nodes(pve, self.vmid, most, |_| true);
+        let (mut tasks, shared) = tokio::try_join!(own, self.shared(pve))?;
+        tasks.extend(shared);
+        let has_failed =
+            |task: &Value| task["failed_for_guest"].as_bool().unwrap_or(task_log::has_failed(task));
+        tasks.retain(|task| !self.only_failed || has_failed(task));
+        tasks.sort_by_cached_key(|task| Reverse((task.integer("starttime"), task.text("upid").to_owned())));
+        tasks.dedup_by(|a, b| a["upid"] == b["upid"]);
+        tasks.truncate(most);
+        Ok(tasks)
+    }
+
+    async fn shared(&self, pve: &Reader) -> Result<Vec<Value>> {
+        let Some(vmid) = self.vmid else { return Ok(Vec::new()) };
+        let (tasks, guest) =
+            tokio::join!(self.on_all_nodes(pve, None, MOST_LISTED, shared::is_shared), pve.guest(vmid));
+        // A guest that is gone still has a history.
+        let home = guest.ok().map(|(guest, _)| guest.node);
+        Ok(shared::naming(pve, vmid, home.as_ref(), tasks?).await)
+    }
+
+    /// `/cluster/tasks` keeps only some 25 a node and has no filters, so each node's own history is asked.
+    async fn on_all_nodes(
+        &self,
+        pve: &Reader,
+        vmid: Option<Vmid>,
+        limit: usize,
+        is_kept: fn(&Value) -> bool,
+    ) -> Result<Vec<Value>> {
+        let history = |node: NodeName| async move {
+            let endpoint = api!["nodes", node, "tasks"]
+                .with("source", "all")
+                .with("limit", limit)
+                .with("vmid", vmid)
+                .with("typefilter", &self.task_type)
+                .with("statusfilter", self.only_failed.then_some("error,unknown"))
+                .with("since", self.since);
+            let mut tasks = pve.rows(endpoint, &[]).await?;
+            tasks.retain(is_kept);
+            Ok(tasks)
+        };
+        Ok(pve.on_nodes(None, history).await?.into_iter().flat_map(|(_, tasks)| tasks).collect())
+    }
+}
+
+/// Adds `log` to the first failed tasks that lack it.
+async fn explain_failures(pve: &Reader, mut tasks: Vec<&mut Value>) {
+    tasks.retain(|task| task_log::has_failed(task) && task.get("log").is_none());
+    let reads: Vec<_> = tasks.into_iter().take(MOST_EXPLAINED).map(|task| explain(pve, task)).collect();
+    join_all(reads).await;
 }
 
 async fn explain(pve: &Reader, task: &mut Value) {

@@ -1,6 +1,7 @@
 //! One task: its status, its log, waiting for it and stopping it.
 
 mod history;
+mod shared;
 
 use std::time::Duration;
 
@@ -9,7 +10,8 @@ use crate::{
     engine::{Target, Wait},
     ids::Upid,
 };
-pub use history::RecentTasks;
+pub use history::{RecentTasks, TaskFilter};
+pub use shared::names as names_guest;
 
 /// A task's status now. `exitstatus` OK or WARNINGS is success.
 #[derive(Deserialize, JsonSchema)]

@@ -2,6 +2,7 @@
 
 mod bulk;
 mod new_ids;
+mod sizes;
 mod surveys;
 
 use anyhow::{Result, ensure};

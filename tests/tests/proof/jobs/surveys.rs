@@ -54,7 +54,7 @@ fn neglect(guests: u64) -> Result<Cluster> {
     Ok(cluster)
 }
 
-async fn neglected(guests: u64) -> Result<Rig> {
+pub async fn neglected(guests: u64) -> Result<Rig> {
     static CLUSTERS: LazyLock<BTreeMap<u64, Cluster>> =
         LazyLock::new(|| SIZES.map(|guests| (guests, neglect(guests).expect("the overlay is valid"))).into());
     Rig::start(CLUSTERS[&guests].clone(), &[NO_TIMEOUT]).await
@@ -69,14 +69,28 @@ async fn a_healthy_cluster_has_no_findings_and_a_large_one_says_how_far_each_che
     let small = ask(&Rig::start(Cluster::load("generated:30")?, &[NO_TIMEOUT]).await?, &health()).await?;
     assert_eq!(small.body["status"], "healthy", "{small}");
 
-    let large = ask(&Rig::start(Cluster::load("generated:10000")?, &[NO_TIMEOUT]).await?, &health()).await?;
-    assert_eq!(
-        (&large.body["status"], &large.body["findings"]),
-        (&json!("incomplete"), &json!([])),
-        "{large}"
-    );
-    assert_eq!(items(&large.body["not_checked"]).len(), 2, "{large}");
-    assert!(large.says("Read 100 of 1900.") && large.says("Read 100 of 9900."), "{large}");
+    for (guests, stopped) in [(1000, 190), (10_000, 1900)] {
+        let rig = Rig::start(Cluster::load(&format!("generated:{guests}"))?, &[NO_TIMEOUT]).await?;
+        let large = ask(&rig, &health()).await?;
+        assert_eq!(large.body["status"], "healthy", "{large}");
+        assert!(large.says(&format!("Read 100 of {stopped} guests")) && large.says("on a sample"), "{large}");
+        assert!(!items(&large.body["checked"]).contains(&json!("snapshots")), "{large}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_sample_spans_all_ids_and_max_guests_reads_the_rest() -> Result<()> {
+    let mut cluster = Cluster::load("generated:300")?;
+    let old = |vmid: u64| format!("qemu.{vmid}.snapshots.old.time = 2025-01-01T00:00:00Z\n");
+    cluster.merge(
+        vmids(300, &[0]).into_iter().filter(|vmid| *vmid >= 300).map(old).collect::<String>().parse()?,
+    )?;
+    let rig = Rig::start(cluster, &[NO_TIMEOUT]).await?;
+    let sampled = ask(&rig, &health()).await?.body;
+    assert!((1..10).contains(&items(&finding(&sampled, "snapshots")?["items"]).len()), "{sampled}");
+    let whole = ask(&rig, &health().with(&json!({ "max_guests": 300 }))).await?.body;
+    assert_eq!((&finding(&whole, "snapshots")?["count"], &whole["sampled"]), (&json!(10), &json!([])));
     Ok(())
 }
 
@@ -153,8 +167,8 @@ async fn requests_grow_with_nodes_and_storages_and_not_with_guests() -> Result<(
         counts.push((requests(health()).await?, requests(coverage()).await?));
     }
     let (health, coverage) = counts[0];
-    // A node has five lists for health, and one local storage that takes backups.
-    let (more_nodes, more_storages) = ((health + 4 * 6, coverage + 4), (health + 4, coverage + 4));
+    // A node has seven lists for health alone, its task history, and one local storage that takes backups.
+    let (more_nodes, more_storages) = ((health + 4 * 9, coverage + 4 * 2), (health + 4, coverage + 4));
     assert_eq!(counts[1..], [(health, coverage), more_nodes, more_storages]);
     Ok(())
 }

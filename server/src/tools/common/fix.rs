@@ -1,0 +1,97 @@
+//! The calls that would mend something, offered only where this server could make them.
+
+use super::{GuestRow, prelude::*};
+use crate::{
+    engine::{ProtectedGuests, ToolCall},
+    error::Kind,
+    pve::Rights,
+};
+
+#[derive(Default)]
+pub struct Fix {
+    calls: Vec<ToolCall>,
+    /// ACL paths, each with a privilege that the calls take there.
+    privileges: Vec<(String, &'static str)>,
+    /// What protection goes by: the id, tags and pool of the guest that the calls change.
+    guest: Option<Value>,
+    erases: Option<String>,
+    obstacle: Option<String>,
+    command: Option<String>,
+}
+
+impl Fix {
+    /// Adds a call, to be made after those before it.
+    pub fn call(mut self, tool: &'static str, arguments: Value) -> Self {
+        self.calls.push(ToolCall { tool, arguments });
+        self
+    }
+
+    /// Adds a call of a method that has no tool of its own.
+    pub fn api_write(self, method: &str, path: String, params: Value) -> Self {
+        let mut arguments = json!({ "method": method, "path": path, "wait": true });
+        if !params.is_null() {
+            arguments["params"] = params;
+        }
+        self.call("proxmox_api_write", arguments)
+    }
+
+    pub fn needs(mut self, path: impl Into<String>, privilege: &'static str) -> Self {
+        self.privileges.push((path.into(), privilege));
+        self
+    }
+
+    /// The calls change this guest, so its protection applies.
+    pub fn changing(mut self, row: &GuestRow) -> Self {
+        self.guest = Some(json!({ "vmid": row.vmid(), "tags": row.tags, "pool": row.pool }));
+        self
+    }
+
+    /// As [`changing`](Self::changing), with the privilege that the calls take on the guest.
+    pub fn on_guest(self, row: &GuestRow, privilege: &'static str) -> Self {
+        self.changing(row).needs(format!("/vms/{}", row.vmid()), privilege)
+    }
+
+    pub fn erasing(self, what: impl Into<String>) -> Self {
+        Self { erases: Some(what.into()), ..self }
+    }
+
+    /// Something that has to be mended first. Until then the calls would fail, and are not offered.
+    pub fn blocked_by(self, obstacle: Option<String>) -> Self {
+        Self { obstacle: self.obstacle.or(obstacle), ..self }
+    }
+
+    /// Adds a command for the node's shell, which is shown when no call can be offered.
+    pub fn or_run(self, node: &str, words: &[&str]) -> Self {
+        let Ok(line) = shlex::try_join(words.iter().copied()) else { return self };
+        let command = match self.command {
+            Some(earlier) => format!("{earlier} && {line}"),
+            None => format!("On {node}: {line}"),
+        };
+        Self { command: Some(command), ..self }
+    }
+
+    /// The keys for the item that it mends: `fix`, or else null with `fix_needs` or `fix_command`; and `fix_erases`.
+    pub fn render(self, pve: &Reader, rights: &Rights, protected: &ProtectedGuests) -> Value {
+        let refusals: Vec<_> = self.calls.iter().filter_map(|call| pve.allows(call).err()).collect();
+        let protection = self.guest.as_ref().and_then(|guest| protected.check(guest).err());
+        let errors =
+            refusals.iter().filter(|error| error.kind != Kind::UnknownTool).take(1).chain(&protection);
+        let lacking = self.privileges.iter().filter(|(path, privilege)| !rights.holds(path, privilege));
+        let needs: Vec<_> = (self.obstacle.into_iter())
+            .chain(errors.map(|error| error.message.clone()))
+            .chain(lacking.map(|(path, privilege)| format!("The token lacks {privilege} on {path}.")))
+            .collect();
+        let is_offered = !self.calls.is_empty() && refusals.is_empty() && needs.is_empty();
+        let mut keys = json!({ "fix": is_offered.then_some(self.calls) });
+        let notes = [
+            ("fix_erases", self.erases),
+            ("fix_needs", (!needs.is_empty()).then(|| needs.join(" "))),
+            // The operator has protected the guest from changes, by whichever way.
+            ("fix_command", self.command.filter(|_| !is_offered && protection.is_none())),
+        ];
+        for (key, note) in notes.into_iter().filter_map(|(key, note)| Some((key, note?))) {
+            keys[key] = note.into();
+        }
+        keys
+    }
+}

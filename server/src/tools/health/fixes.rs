@@ -1,0 +1,161 @@
+//! The fix for each kind of finding that has one.
+
+use super::survey::Survey;
+use crate::tools::{
+    backups::RunBackup,
+    common::{Fix, GuestRow, joined, prelude::*},
+    power::{ForceStopResource, ResumeResource, StartResource},
+    snapshots::DeleteSnapshot,
+};
+
+/// Each is a call of its own. The next report offers the rest.
+const MOST_SNAPSHOTS: usize = 10;
+
+/// A call that waits, so that the next one finds its work done.
+fn on(row: &GuestRow) -> Value {
+    json!({ "vmid": row.vmid(), "wait": true })
+}
+
+fn program(row: &GuestRow) -> &'static str {
+    row.guest.kind.pick("qm", "pct")
+}
+
+fn lock(row: &GuestRow) -> Option<String> {
+    (!row.lock.is_empty()).then(|| format!("Its lock ({}) has to go first.", row.lock))
+}
+
+pub fn start(row: &GuestRow) -> Fix {
+    Fix::default()
+        .call(StartResource::NAME, on(row))
+        .on_guest(row, "VM.PowerMgmt")
+        // A start wakes a hibernated VM.
+        .blocked_by(lock(row).filter(|_| row.lock != "suspended"))
+        .or_run(row.node(), &[program(row), "start", &row.vmid().to_string()])
+}
+
+pub fn resume(row: &GuestRow) -> Fix {
+    Fix::default()
+        .call(ResumeResource::NAME, on(row))
+        .on_guest(row, "VM.PowerMgmt")
+        .or_run(row.node(), &["qm", "resume", &row.vmid().to_string()])
+}
+
+pub fn power_cycle(row: &GuestRow) -> Fix {
+    let vmid = row.vmid().to_string();
+    Fix::default()
+        .call(ForceStopResource::NAME, on(row))
+        .call(StartResource::NAME, on(row))
+        .on_guest(row, "VM.PowerMgmt")
+        .erasing("what the VM holds in its memory")
+        .blocked_by(lock(row))
+        .or_run(row.node(), &["qm", "stop", &vmid])
+        .or_run(row.node(), &["qm", "start", &vmid])
+}
+
+pub fn unlock(row: &GuestRow) -> Fix {
+    Fix::default()
+        .call("proxmox_unlock_guest", json!({ "vmid": row.vmid() }))
+        .changing(row)
+        .or_run(row.node(), &[program(row), "unlock", &row.vmid().to_string()])
+}
+
+pub fn delete_snapshots(row: &GuestRow, names: &[&str]) -> Fix {
+    let names = &names[..names.len().min(MOST_SNAPSHOTS)];
+    let fix = names.iter().copied().fold(Fix::default(), |fix, name| {
+        fix.call(DeleteSnapshot::NAME, merged(on(row), json!({ "snapname": name })))
+            .or_run(row.node(), &[program(row), "delsnapshot", &row.vmid().to_string(), name])
+    });
+    let erased = format!("snapshot {} of {}", joined(names, ", "), row.guest);
+    fix.on_guest(row, "VM.Snapshot").erasing(erased).blocked_by(lock(row))
+}
+
+pub fn back_up(survey: &Survey, row: &GuestRow, storage: &str) -> Fix {
+    let is_writable = survey.is_reporting(row.node())
+        && survey.backup_targets.contains(&(row.node().to_owned(), storage.to_owned()));
+    let vmid = row.vmid().to_string();
+    Fix::default()
+        .call(RunBackup::NAME, merged(on(row), json!({ "storage": storage })))
+        .on_guest(row, "VM.Backup")
+        .needs(format!("/storage/{storage}"), "Datastore.AllocateSpace")
+        .blocked_by(lock(row))
+        .blocked_by(
+            (!is_writable).then(|| format!("Storage {storage} has to take backups on {} first.", row.node())),
+        )
+        .or_run(row.node(), &["vzdump", &vmid, "--storage", storage, "--prune-backups", "keep-all=1"])
+}
+
+/// `action` is `start` or `restart`.
+pub fn service(node: &str, name: &str, action: &str) -> Fix {
+    Fix::default()
+        .api_write("POST", format!("/nodes/{node}/services/{name}/{action}"), Value::Null)
+        .needs(format!("/nodes/{node}"), "Sys.Modify")
+        .or_run(node, &["systemctl", action, name])
+}
+
+pub fn replicated_guest(job: &Value) -> Option<Vmid> {
+    job.text("id").split('-').next()?.parse().ok()
+}
+
+/// Runs the job now, which mends a failure that has passed.
+pub fn replicate(survey: &Survey, node: &str, job: &Value) -> Option<Fix> {
+    let (id, target) = (job.text("id"), job.text("target"));
+    let row = survey.guest(replicated_guest(job)?)?;
+    let fix = Fix::default()
+        .api_write("POST", format!("/nodes/{node}/replication/{id}/schedule_now"), Value::Null)
+        .blocked_by(survey.is_offline(target).then(|| format!("Node {target} has to be online first.")))
+        .or_run(node, &["pvesr", "schedule-now", id]);
+    // Proxmox 8 asks for the first privilege, and Proxmox 9 for the second.
+    let has_old_privilege = survey.rights.holds("/storage", "Datastore.Allocate");
+    Some(if has_old_privilege { fix.changing(row) } else { fix.on_guest(row, "VM.Replicate") })
+}
+
+/// Only disabling a resource clears its error. It then gets the state back that was asked of it.
+pub fn clear_ha_error(survey: &Survey, resource: &Value) -> Fix {
+    let (sid, node) = (resource.text("sid"), resource.text("node"));
+    let wanted = resource["request_state"].as_str().unwrap_or("started");
+    let fix = ["disabled", wanted].into_iter().fold(Fix::default(), |fix, state| {
+        fix.api_write("PUT", format!("/cluster/ha/resources/{sid}"), json!({ "state": state }))
+    });
+    // The manager acts every ten seconds, and Proxmox refuses the second command until it has.
+    let fix = fix
+        .needs("/", "Sys.Console")
+        .or_run(node, &["ha-manager", "set", sid, "--state", "disabled"])
+        .or_run(node, &["sleep", "30"])
+        .or_run(node, &["ha-manager", "set", sid, "--state", wanted]);
+    match crate::pve::ha::vmid_of(sid).and_then(|vmid| survey.guest(vmid)) {
+        Some(row) => fix.changing(row),
+        None => fix,
+    }
+}
+
+pub fn arm_ha(node: &str) -> Fix {
+    Fix::default()
+        .api_write("POST", "/cluster/ha/status/arm-ha".into(), Value::Null)
+        .needs("/", "Sys.Console")
+        .or_run(node, &["ha-manager", "crm-command", "arm-ha"])
+}
+
+pub fn end_maintenance(node: &str) -> Fix {
+    Fix::default()
+        .call("proxmox_node_maintenance", json!({ "node": node, "enable": false }))
+        .or_run(node, &["ha-manager", "crm-command", "node-maintenance", "disable", node])
+}
+
+/// `None` for a certificate that the operator has to bring.
+pub async fn renew_certificate(survey: &Survey<'_>, node: &str, file: &str) -> Option<Fix> {
+    if file == "pve-ssl.pem" {
+        let renew = Fix::default().or_run(node, &["pvecm", "updatecerts", "--force"]);
+        return Some(renew.or_run(node, &["systemctl", "reload-or-restart", "pveproxy"]));
+    }
+    let config =
+        survey.pve.within(survey.deadline, survey.pve.get(api!["nodes", node, "config"])).await?.ok()?;
+    let has_domains = config.text("acme").contains("domains=")
+        || config.as_object()?.keys().any(|key| key.starts_with("acmedomain"));
+    (file == "pveproxy-ssl.pem" && has_domains).then(|| {
+        Fix::default()
+            .api_write("PUT", format!("/nodes/{node}/certificates/acme/certificate"), Value::Null)
+            .needs(format!("/nodes/{node}"), "Sys.Modify")
+            .erasing("the old certificate, which is revoked")
+            .or_run(node, &["pvenode", "acme", "cert", "renew"])
+    })
+}
