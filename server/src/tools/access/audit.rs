@@ -3,11 +3,7 @@
 use futures::future::try_join_all;
 
 use super::{UserOrToken, acl::AclPath, held_on};
-use crate::tools::{
-    common::{is_before_pve_9, prelude::*},
-    pools::smoke_pool,
-    storage::local,
-};
+use crate::tools::{common::prelude::*, pools::smoke_pool, storage::local};
 
 /// To create, clone, configure, power, snapshot, roll back and back up a guest.
 const NEEDED: &str = "Datastore.AllocateSpace Datastore.Audit Pool.Allocate Pool.Audit SDN.Use Sys.Audit VM.Allocate \
@@ -46,7 +42,7 @@ impl Query for AuditPermissions {
         let mut required: Vec<_> = given.collect();
         if required.is_empty() {
             required.extend(NEEDED.split_whitespace());
-            required.push(if is_before_pve_9(pve).await? { "VM.Monitor" } else { "VM.GuestAgent.Audit" });
+            required.push(if pve.is_before_pve_9().await? { "VM.Monitor" } else { "VM.GuestAgent.Audit" });
         }
         let paths =
             try_join_all(self.paths().into_iter().map(|path| self.audit(pve, path, &required))).await?;

@@ -60,11 +60,6 @@ pub fn word(choice: impl serde::Serialize) -> String {
     serde_json::json!(choice).as_str().unwrap_or_default().to_owned()
 }
 
-/// PVE 9 replaced HA groups with rules, and split the guest agent's privilege.
-pub async fn is_before_pve_9(pve: &prelude::Reader) -> prelude::Result<bool> {
-    pve.is_before_pve_9().await
-}
-
 /// For `#[serde(default = "yes")]`.
 pub fn yes() -> bool {
     true
