@@ -90,6 +90,7 @@ fn users_and_groups_show_each_other() {
     assert_eq!(row(&pve.ok("GET /access/groups"), "groupid", "staff")["users"], "ann@pve");
     let disabled = json!({
         "userid": "ann@pve", "enable": 0, "expire": 0, "realm-type": "pve", "groups": "staff", "comment": "2026",
+        "tokens": null,
     });
     assert_eq!(pve.ok("GET /access/users enabled=0 full=1"), json!([disabled]));
 }
