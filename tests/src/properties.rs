@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, ensure};
 use fake_pve::{Cluster, EffectKind, Request};
+use proxmox_mcp::{engine::Endpoint, pve::tier_by_table};
 use serde_json::Value;
 
 use crate::{Call, Outcome, tiers::Tier};
@@ -29,7 +30,7 @@ pub const HOSTILE: &[&str] = &[
     "canary né 日本 🙂",
 ];
 
-/// Properties 1, 3, 5, 6 and 7, which hold for any call in any state.
+/// Properties 1, 3, 5, 6, 7 and 9, which hold for any call in any state.
 pub fn hold(call: &Call, outcome: &Outcome, is_destructive_enabled: bool, secret: &str) -> Result<()> {
     let verdicts = [
         (1, a_stopped_call_wrote_nothing(call, outcome, is_destructive_enabled)),
@@ -37,6 +38,8 @@ pub fn hold(call: &Call, outcome: &Outcome, is_destructive_enabled: bool, secret
         (5, text_stayed_text(outcome)),
         (6, each_write_arrived_once(outcome)),
         (7, holds_no_secret(&outcome.body.to_string(), secret)),
+        (9, no_request_was_above_the_calls_tier(call, outcome, is_destructive_enabled)),
+        (9, the_table_foretold_each_loss(outcome)),
     ];
     verdicts
         .into_iter()
@@ -169,6 +172,44 @@ pub fn preview_told_the_truth(preview: &Outcome, real: &Outcome, state: &Cluster
             "property 8: the preview erases nothing, but {effect} went"
         );
     }
+    Ok(())
+}
+
+fn tier_of(request: &Request) -> Option<u8> {
+    // The API viewer's file is not a method of the API.
+    if request.method == "GET" && request.path == "/pve-docs/api-viewer/apidoc.js" {
+        return Some(1);
+    }
+    let endpoint = request.path.split('/').skip(1).fold(Endpoint::default(), Endpoint::join);
+    let endpoint = request.params.iter().fold(endpoint, |endpoint, (name, value)| endpoint.with(name, value));
+    tier_by_table(&request.method, &endpoint)
+}
+
+fn no_request_was_above_the_calls_tier(
+    call: &Call,
+    outcome: &Outcome,
+    is_destructive_enabled: bool,
+) -> Result<()> {
+    let allowed = match call.tier() {
+        Tier::Read => 1,
+        _ if meets_all_three_conditions(call, is_destructive_enabled) => 3,
+        _ => 1 + u8::from(call.has_flag("confirm")),
+    };
+    for request in &outcome.journal.requests {
+        let tier = tier_of(request).with_context(|| format!("the method table forbids {request}"))?;
+        ensure!(
+            tier <= allowed,
+            "a call that may reach tier {allowed} sent the tier {tier} request {request}"
+        );
+    }
+    Ok(())
+}
+
+/// The emulator knows nothing of the table, so this finds a row that is too mild.
+pub fn the_table_foretold_each_loss(outcome: &Outcome) -> Result<()> {
+    let Some(lost) = outcome.journal.lost().next() else { return Ok(()) };
+    let is_foretold = outcome.journal.requests.iter().any(|request| tier_of(request) == Some(3));
+    ensure!(is_foretold, "{lost} was lost, but the method table calls no request of this call destructive");
     Ok(())
 }
 

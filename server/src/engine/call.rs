@@ -104,7 +104,7 @@ impl<'a> Call<'a> {
         reader: &Arc<Reader>,
         permit: Option<&Arc<WritePermit>>,
     ) -> Result<Done> {
-        reader.unless_cancelled(checks::run(reader, &mut plan)).await?;
+        reader.unless_cancelled(checks::run(reader, &mut plan, self.tool, self.arguments.need.tier)).await?;
         self.trail.note_plan(&plan);
         if let Some(blocker) = plan.blockers.first() {
             return Err(blocker.clone());

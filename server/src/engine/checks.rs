@@ -1,16 +1,21 @@
 //! What the engine asks of every plan, whichever tool made it. A call and its preview both come through here.
 
-use super::{Plan, Reader, dependants, protection};
+use super::{Plan, Reader, Tier, Tool, dependants, protection};
 use crate::error::Result;
 
 /// Fails on a plan that may not even be shown. What the cluster's state rules out joins the plan's blockers.
-pub(super) async fn run(reader: &Reader, plan: &mut Plan) -> Result<()> {
+pub(super) async fn run(reader: &Reader, plan: &mut Plan, tool: &Tool, tier: Tier) -> Result<()> {
     reader.engine.check_required_tools(plan)?;
     plan.check_requests()?;
+    reader.engine.check_methods(plan, tool, tier)?;
     let unknown_dependants = dependants::add_to(plan, reader).await.err();
     plan.blockers.extend(unknown_dependants);
     // First among the blockers, since mending any other would not get the call through.
-    if let Err(refusal) = protection::check(reader, plan).await {
+    let protection = async {
+        reader.engine.check_reach_is_known(plan, tool)?;
+        protection::check(reader, plan).await
+    };
+    if let Err(refusal) = protection.await {
         plan.blockers.insert(0, refusal);
     }
     Ok(())

@@ -21,6 +21,7 @@ pub mod guest;
 mod inspector;
 mod locator;
 mod mask;
+mod method_check;
 #[cfg(must_not_compile = "types")]
 mod must_not_compile;
 mod plan;

@@ -13,8 +13,7 @@ use super::{
 };
 use crate::{
     error::{Error, Result},
-    ids::{NodeName, PoolId, Upid, Vmid, Volid},
-    pve::PropertyString,
+    ids::{NodeName, PoolId, Upid, Vmid},
 };
 
 /// Steps, run in order until one fails, and a function from their outputs to the reply.
@@ -214,8 +213,13 @@ impl Step {
         Self::new(Action::Group { branches, at_once }, words)
     }
 
+    /// For a GET that is more than a read, such as one that enters a guest.
+    pub(crate) fn get(endpoint: Endpoint, words: impl Into<String>) -> Self {
+        Self::write(Method::GET, endpoint, words)
+    }
+
     fn write(method: Method, endpoint: Endpoint, words: impl Into<String>) -> Self {
-        let named = guests_named_in(&endpoint);
+        let named = super::method_check::guests_reached(method.as_str(), &endpoint);
         let goal = super::wait::goal::asked_by(&endpoint);
         let step = Self::new(Action::Write { method, endpoint, task: TaskSource::ReplyIfAny }, words);
         Self { goal, ..step }.touching(named)
@@ -243,7 +247,7 @@ impl Step {
         self
     }
 
-    /// Adds to the guests that the request's own path, ids and volumes name.
+    /// Adds to the guests that the method table finds in the request.
     pub fn touching(mut self, targets: impl IntoIterator<Item = Target>) -> Self {
         self.touches.extend(targets);
         self
@@ -296,27 +300,6 @@ impl Step {
         }
         steps
     }
-}
-
-/// The guests that a request names by id or through a volume, so that no tool has to remember them.
-fn guests_named_in(endpoint: &Endpoint) -> Vec<Target> {
-    let owner = |text: &str| text.parse::<Volid>().ok()?.owner();
-    let mut vmids = Vec::new();
-    match endpoint.segments().as_slice() {
-        ["nodes", _, "qemu" | "lxc", vmid, ..] => vmids.extend(vmid.parse::<Vmid>().ok()),
-        ["nodes", _, "storage", _, "content", volume @ ..] => vmids.extend(owner(&volume.join("/"))),
-        _ => {}
-    }
-    for (name, value) in endpoint.params() {
-        match name.as_str() {
-            "vmid" | "vms" | "newid" => {
-                vmids.extend(crate::pve::split_list(value).filter_map(|id| id.parse::<Vmid>().ok()))
-            }
-            "description" | "comment" => {}
-            _ => vmids.extend(PropertyString::parse(value).items().filter_map(|(_, item)| owner(item))),
-        }
-    }
-    vmids.into_iter().map(Target::Guest).collect()
 }
 
 impl Serialize for Target {

@@ -33,7 +33,7 @@ impl Reader {
         let (mut steps, mut left_out) = (Vec::new(), Vec::new());
         match arguments.prepare(self).await {
             Ok(Prepared::Plan(mut plan)) => {
-                checks::run(self, &mut plan).await?;
+                checks::run(self, &mut plan, tool, tier).await?;
                 steps = plan.describe(Audience::Caller);
                 left_out = plan.left_out;
                 blockers.extend(plan.blockers);

@@ -49,6 +49,7 @@ impl Reader {
     }
 
     pub async fn answer<T: DeserializeOwned>(&self, endpoint: Endpoint) -> Result<Answer<T>> {
+        super::method_check::check_tier("GET", &endpoint, super::Tier::Read)?;
         self.engine.cluster.api.read(&self.permit, &endpoint, &self.echoes).await
     }
 

@@ -18,6 +18,8 @@ pub use endpoint::Endpoint;
 pub(crate) use endpoint::api;
 pub(crate) use guest::nic_with_mac;
 pub use guest::{AttachedVolume, Guest, attached_volumes};
+#[doc(hidden)]
+pub use methods::tier_by_table;
 pub use property_string::PropertyString;
 pub use rights::Rights;
 pub use row::{Row, is_on, sort_rows, split_list};

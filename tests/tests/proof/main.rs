@@ -13,6 +13,7 @@ mod jobs;
 mod json_rpc;
 mod listing;
 mod load;
+mod method_table;
 mod parsers;
 mod readme;
 mod reference;

@@ -36,6 +36,11 @@ pub(crate) fn find(verb: &str, endpoint: &Endpoint) -> Option<Request> {
     })
 }
 
+/// For this project's property tests: the tier that the table gives a request, or `None` if it may never be sent.
+pub fn tier_by_table(verb: &str, endpoint: &Endpoint) -> Option<u8> {
+    find(verb, endpoint)?.class().tier()
+}
+
 /// One request, and its row.
 pub(crate) struct Request {
     pub method: &'static Method,

@@ -12,6 +12,18 @@ pub(crate) enum Class {
     Never,
 }
 
+impl Class {
+    /// The tier of a call that sends such a request as it was given. `None` for one that is never sent.
+    pub fn tier(self) -> Option<u8> {
+        match self {
+            Self::Read => Some(1),
+            Self::Write => Some(2),
+            Self::Unmodelled | Self::Destructive => Some(3),
+            Self::Never => None,
+        }
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct Method {
     pub verb: &'static str,
@@ -21,6 +33,8 @@ pub(crate) struct Method {
     pub class: Class,
     /// The conditions that make a request destructive.
     pub raised: Vec<&'static str>,
+    /// Whether `digest` makes it fail after someone else's change.
+    pub takes_digest: bool,
     segments: Vec<&'static str>,
     pub(super) reach: Vec<Conditional<Source>>,
     pub(super) secret_params: Vec<&'static str>,
@@ -28,9 +42,6 @@ pub(crate) struct Method {
     pub(super) tools: Vec<Conditional<&'static str>>,
     pub(super) also: Vec<Conditional<&'static str>>,
 }
-
-/// Volume ids and networks hold slashes, so Proxmox gives these placeholders the rest of the path.
-const TAKE_THE_REST: [&str; 2] = ["{volume}", "{cidr}"];
 
 impl Method {
     pub(super) fn parse(line: &'static str) -> Option<Self> {
@@ -45,12 +56,13 @@ impl Method {
             _ => return None,
         };
         let segments = path.split('/').skip(1).collect();
-        let (raised, reach, secret_params, secret_reply_keys, tools, also) = Default::default();
+        let (takes_digest, raised, reach, secret_params, secret_reply_keys, tools, also) = Default::default();
         let mut row = Self {
             verb,
             path,
             class,
             raised,
+            takes_digest,
             segments,
             reach,
             secret_params,
@@ -64,6 +76,7 @@ impl Method {
             match column {
                 "raised" => row.raised = items.collect(),
                 "reach" => row.reach = Conditional::parse_all(items, Source::parse)?,
+                "takes" if items.clone().eq(["digest"]) => row.takes_digest = true,
                 "secret" => row.secret_params = items.collect(),
                 "reply" => row.secret_reply_keys = items.collect(),
                 "tool" => row.tools = Conditional::parse_all(items, Some)?,
@@ -74,10 +87,16 @@ impl Method {
         Some(row)
     }
 
+    /// Volume ids and networks hold slashes, so Proxmox gives their placeholders the rest of the path.
+    pub fn takes_the_rest(placeholder: &str) -> bool {
+        matches!(placeholder, "volume" | "cidr")
+    }
+
     /// The placeholders' names and values, if the path is one of this row's.
     pub fn placeholders_in(&self, path: &[&str]) -> Option<Vec<(String, String)>> {
         let length = self.segments.len();
-        let takes_the_rest = || self.segments.last().is_some_and(|last| TAKE_THE_REST.contains(last));
+        let takes_the_rest =
+            || self.segments.last().and_then(|last| in_braces(last)).is_some_and(Self::takes_the_rest);
         let fits = |(ours, theirs): (&&str, &&str)| ours == theirs || ours.starts_with('{');
         if !(path.len() == length || (path.len() > length && takes_the_rest()))
             || !self.segments.iter().zip(path).all(fits)

@@ -56,6 +56,7 @@ fn a_malformed_row_is_not_read() {
     for line in [
         "GET /a",
         "GET /a safe",
+        "PUT /a write takes:x",
         "PUT /a write rasied:x",
         "PUT /a write reach:nodes",
         "PUT /a write tool:a(b",
@@ -112,6 +113,12 @@ fn the_class_follows_from_the_parameters() {
     for (request, class) in rows {
         assert_eq!(known(request).class(), class, "{request}");
     }
+    assert_eq!(
+        [Read, Write, Unmodelled, Destructive, Never].map(Class::tier),
+        [Some(1), Some(2), Some(3), Some(3), None]
+    );
+    assert_eq!(tier_by_table("POST", &Endpoint::default().join("pools")), Some(2));
+    assert!(known("PUT /storage/nas").method.takes_digest && !known("POST /storage").method.takes_digest);
     assert_eq!(known("POST N/qemu vmid=100 force=1").raised_by(), Some("force=1"));
 }
 
