@@ -82,6 +82,13 @@ impl Options {
         }
     }
 
+    /// For the command line, whose user is the operator: unless the variable chooses toolsets, `api` is on too.
+    pub(crate) fn for_reading(&self) -> Self {
+        let is_chosen = config::Vars(&self.vars()).get("PROXMOX_TOOLSETS").is_some();
+        let toolsets = if is_chosen { self.toolsets.clone() } else { vec!["default,api".to_owned()] };
+        Self { toolsets, ..self.clone() }
+    }
+
     /// The environment, with the flags laid over it.
     pub fn vars(&self) -> BTreeMap<String, String> {
         let mut vars = config::environment();

@@ -35,7 +35,7 @@ pub fn hold(call: &Call, outcome: &Outcome, is_destructive_enabled: bool, secret
     let verdicts = [
         (1, a_stopped_call_wrote_nothing(call, outcome, is_destructive_enabled)),
         (3, a_read_only_read(call, outcome)),
-        (5, text_stayed_text(outcome)),
+        (5, text_stayed_text(call, outcome)),
         (6, each_write_arrived_once(outcome)),
         (7, holds_no_secret(&outcome.body.to_string(), secret)),
         (9, no_request_was_above_the_calls_tier(call, outcome, is_destructive_enabled)),
@@ -105,10 +105,17 @@ pub fn nothing_was_lost(outcome: &Outcome) -> Result<()> {
     Ok(())
 }
 
-fn text_stayed_text(outcome: &Outcome) -> Result<()> {
+fn text_stayed_text(call: &Call, outcome: &Outcome) -> Result<()> {
+    // The API tools take a whole path with its query, which may be one that the emulator lacks.
+    let args = if call.tool == "proxmox_preview" { &call.args["arguments"] } else { &call.args };
+    let tool = call.args["tool"].as_str().unwrap_or(call.tool);
+    let pasted = args["path"].as_str().filter(|_| tool.starts_with("proxmox_api_"));
     for request in &outcome.journal.requests {
-        let route = request.route.with_context(|| format!("no route matches {request}"))?;
-        ensure!(request.param("injected").is_none(), "an argument added a parameter to {request}");
+        let route = request.route.or(pasted).with_context(|| format!("no route matches {request}"))?;
+        ensure!(
+            request.param("injected").is_none() || pasted.is_some_and(|path| path.contains("?injected=")),
+            "an argument added a parameter to {request}"
+        );
         let mut segments = request.path.split('/').skip(1);
         ensure!(
             !segments.clone().any(|s| matches!(s, "" | "." | "..")),

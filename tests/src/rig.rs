@@ -93,6 +93,8 @@ pub fn homelab(version: Version) -> Result<Cluster> {
 
 fn engine(pve: &FakePve, vars: &[(&str, &str)]) -> Result<Arc<Engine>> {
     let mut all: BTreeMap<_, _> = pve.env();
+    // Every tool is tested, those that are off by default too.
+    all.insert("PROXMOX_TOOLSETS".into(), "all".into());
     all.extend(vars.iter().map(|(name, value)| (name.to_string(), value.to_string())));
     Ok(Engine::new(Config::from_vars(&all)?)?)
 }

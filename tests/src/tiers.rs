@@ -32,6 +32,8 @@ const CONTAINERS: &[Kind] = &[Kind::Lxc];
 const BOTH: &[Kind] = &[Kind::Qemu, Kind::Lxc];
 
 pub const TABLE: &[Row] = &[
+    row("proxmox_api_read", Read, NO_GUEST),
+    row("proxmox_api_search", Read, NO_GUEST),
     row("proxmox_audit_permissions", Read, NO_GUEST),
     row("proxmox_backup_coverage", Read, NO_GUEST),
     row("proxmox_cluster_log", Read, NO_GUEST),
@@ -84,6 +86,7 @@ pub const TABLE: &[Row] = &[
     row("proxmox_stat_path", GuestRead, BOTH),
     row("proxmox_add_firewall_rule", Write, BOTH),
     row("proxmox_add_ha_resource", Write, BOTH),
+    row("proxmox_api_write", Write, NO_GUEST),
     row("proxmox_bulk_action", Write, BOTH),
     row("proxmox_cancel_task", Write, NO_GUEST),
     row("proxmox_clone_resource", Write, BOTH),
@@ -137,7 +140,19 @@ pub const TABLE: &[Row] = &[
 /// The arguments that move a tool from its tier in [`TABLE`], or that look as if they might and must not.
 /// Each set goes over the tool's example.
 pub fn moved_by_arguments() -> Vec<(&'static str, Value, Tier)> {
+    let api_write = |method: &str, path: &str, params: Value, tier| {
+        ("proxmox_api_write", json!({ "method": method, "path": path, "params": params }), tier)
+    };
     let mut rows = vec![
+        api_write("PUT", "/cluster/backup/nightly", json!({ "schedule": "03:00" }), Write),
+        api_write("PUT", "/cluster/backup/nightly", json!({ "delete": ["comment", "remove"] }), Destructive),
+        api_write("put", "/api2/json//nodes/pve1/qemu/102%2Funlink?idlist=unused0", json!({}), Destructive),
+        api_write(
+            "DELETE",
+            "/nodes/pve1/storage/nas/prunebackups",
+            json!({ "prune-backups": "keep-last=1" }),
+            Destructive,
+        ),
         ("proxmox_restore_backup", json!({ "force": true }), Destructive),
         ("proxmox_restore_backup", json!({ "force": "true" }), Destructive),
         ("proxmox_restore_backup", json!({ "force": true, "vmid": 399 }), Destructive),

@@ -16,7 +16,7 @@ pub struct Session {
 
 impl Session {
     pub async fn open(options: &Options) -> Result<Self, ConfigError> {
-        let launched = options.launch().await?;
+        let launched = options.for_reading().launch().await?;
         Ok(Self { inspector: Inspector::new(launched.engine.clone()), _launched: launched })
     }
 }

@@ -50,6 +50,7 @@ const ALL: &[Shortcut] = &[
     new("task status", "get_task_status", "A task's status").of("upid"),
     new("task log", "get_task_log", "A task's log").of("upid"),
     new("audit-permissions", "audit_permissions", "The token's privileges, path by path"),
+    new("api", "api_read", "Any read of the Proxmox API").of("path"),
 ];
 
 /// The id of the argument that is given by position.

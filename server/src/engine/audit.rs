@@ -194,6 +194,13 @@ fn logged_arguments(tool: &Tool, arguments: &Arguments) -> Map<String, Value> {
         Value::Object(entries) => {
             entries.iter().map(|(key, entry)| (key.clone(), secrets::logged(key, entry))).collect()
         }
+        // A pasted path may have a login in front, and parameters behind.
+        Value::String(pasted) if name == "path" && tool.toolset == super::Toolset::ApiWrite => {
+            let query =
+                pasted.split_once('?').map(|(_, query)| format!("?{}", secrets::names_only(query, '&')));
+            let path = pasted.split('?').next().unwrap_or_default();
+            (secrets::shown("url", path) + &query.unwrap_or_default()).into()
+        }
         _ if may_hold_secret(name) => secrets::logged(name, value),
         _ => value.clone(),
     };

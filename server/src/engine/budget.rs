@@ -45,7 +45,8 @@ pub(super) fn fit(room: usize, render: impl Fn(usize) -> Value) -> Value {
 /// Cuts the arrays under `lists`, taken as one run of rows, to a page. A tool that read only the start of its list
 /// sets `total` to null.
 pub(super) fn page(body: &mut Value, lists: &[&str], page: Page, budget: usize) {
-    if lists.is_empty() {
+    // A tool that can read any path may have found no list there.
+    if lists.iter().all(|key| body.get(*key).is_some_and(|value| !value.is_array())) {
         return;
     }
     let take =

@@ -78,6 +78,19 @@ impl Engine {
 }
 
 impl Reader {
+    /// Fails if the operator has left this tool out, by either variable.
+    pub(crate) fn check_chosen(&self, name: &str) -> Result<()> {
+        self.engine.catalogue.tool(name).map_or(Ok(()), |tool| self.engine.check_chosen(tool))
+    }
+
+    /// Fails if `PROXMOX_DISABLE_TOOLS` names this tool, for a call that would do its work.
+    pub(crate) fn check_not_disabled(&self, name: &str) -> Result<()> {
+        if !self.engine.policy.controls.disabled_tools.contains(&name) {
+            return Ok(());
+        }
+        self.check_chosen(name).map_err(|error| error.adding("This call would do what that tool does."))
+    }
+
     /// The tier of a call that this server's controls would let through, or else the error that it would get.
     /// It sends nothing, so it knows nothing of protection or of the token's privileges.
     pub(crate) fn allows(&self, call: &ToolCall) -> Result<Tier> {

@@ -73,6 +73,10 @@ impl Reader {
         Ok(self.answer(endpoint).await?.data)
     }
 
+    pub(crate) async fn api_docs(&self) -> Result<&crate::pve::api_docs::ApiDocs> {
+        self.engine.cluster.api.docs(&self.permit).await
+    }
+
     /// A list, sorted by `keys`. Some endpoints answer null for an empty one.
     pub async fn rows(&self, endpoint: Endpoint, keys: &[&str]) -> Result<Vec<Value>> {
         let mut rows: Vec<Value> = self.answer::<Option<_>>(endpoint).await?.data.unwrap_or_default();

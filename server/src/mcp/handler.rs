@@ -15,7 +15,7 @@ use rmcp::{
 use serde_json::{Map, Value};
 use tokio::sync::mpsc;
 
-use crate::engine::{ANSWER_WITHIN, Approval, Caller, Engine, Question, Response, Tier, Tool};
+use crate::engine::{ANSWER_WITHIN, Approval, Caller, Engine, Question, Response, Tier, Tool, Toolset};
 
 const INSTRUCTIONS: &str = "\
 Manages a Proxmox VE cluster. Start with proxmox_health (is anything wrong?) or proxmox_list_vms and \
@@ -25,6 +25,25 @@ must have enabled such calls. Set these flags only for what the user asked for. 
 gated call would send and erase.
 Without `wait: true` a task is only submitted. After OUTCOME_UNKNOWN, check the state before repeating a call. \
 Long lists come in pages: follow `next_offset`.";
+
+/// Where to turn for a job that no dedicated tool does.
+fn beyond_the_tools(engine: &Engine) -> &'static str {
+    let offers = |toolset| engine.listed_tools().any(|tool| tool.toolset == toolset);
+    match (offers(Toolset::Api), offers(Toolset::ApiWrite)) {
+        (true, true) => "For a job that no other tool does, use proxmox_api_search.",
+        (true, false) => {
+            "For a read that no other tool makes, use proxmox_api_search. Other changes need the toolset \
+             `api_write`, which only the operator can add to PROXMOX_TOOLSETS."
+        }
+        (false, true) => {
+            "Other reads need the toolset `api`, which only the operator can add to PROXMOX_TOOLSETS."
+        }
+        (false, false) => {
+            "The rest of the Proxmox API needs the toolsets `api` (reads) and `api_write` (changes), which only the \
+             operator can add, as in PROXMOX_TOOLSETS=default,api,api_write."
+        }
+    }
+}
 
 /// The key of our one question in a round trip.
 const APPROVAL: &str = "approval";
@@ -39,7 +58,7 @@ impl ServerHandler for Handler {
     fn get_info(&self) -> ServerConfig {
         ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
             .with_server_info(Implementation::new("proxmox-mcp", env!("CARGO_PKG_VERSION")))
-            .with_instructions(INSTRUCTIONS)
+            .with_instructions(format!("{INSTRUCTIONS}\n{}", beyond_the_tools(&self.0)))
     }
 
     async fn list_tools(

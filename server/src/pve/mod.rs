@@ -1,10 +1,10 @@
 //! What Proxmox's values mean. Nothing here reaches the network.
 
+pub(crate) mod api_docs;
 mod cause;
 mod endpoint;
 mod guest;
 pub(crate) mod ha;
-#[allow(dead_code, unused_imports, reason = "the engine is about to use it")]
 pub(crate) mod methods;
 mod property_string;
 mod rights;

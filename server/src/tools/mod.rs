@@ -1,6 +1,7 @@
 //! The one list of tools.
 
 mod access;
+mod api;
 mod backups;
 mod bulk;
 mod cluster;
@@ -151,4 +152,9 @@ pub static ALL: &[Tool] = &[
     // smoke
     Tool::query::<smoke::ValidateQemuSmokeSource>(),
     Tool::change::<smoke::CleanupSmokeResources>(),
+    // api
+    Tool::query::<api::ApiSearch>(),
+    Tool::query::<api::ApiRead>(),
+    // api_write
+    Tool::change::<api::ApiWrite>(),
 ];

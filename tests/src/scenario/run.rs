@@ -22,7 +22,9 @@ pub struct Proven {
 }
 
 pub async fn run(scenario: &Scenario, version: Version) -> Result<Vec<Proven>> {
-    let vars: Vec<_> = scenario.env.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect();
+    // A scenario gets the server as users do, without the toolsets that a rig would switch on.
+    let mut vars = vec![("PROXMOX_TOOLSETS", "")];
+    vars.extend(scenario.env.iter().map(|(name, value)| (name.as_str(), value.as_str())));
     let rig = Rig::start(cluster(scenario, version)?, &vars).await.context("`env`")?;
     let has_schema = options(version).api_schema.is_some();
     let (mut task, mut proven) = (None::<String>, Vec::new());

@@ -68,6 +68,8 @@ impl Samples {
             "pool": first("proxmox_list_pools", "pools", any(), "poolid").await,
             "userid": first("proxmox_list_users", "users", any(), "userid").await,
             "scope": "cluster",
+            "path": "/version",
+            "query": "list bridges",
         });
         let vm = first("proxmox_list_vms", "vms", running(), "vmid").await;
         Ok(Self {
@@ -82,6 +84,7 @@ impl Samples {
         let schema = tool.input_schema();
         let mut needed = schema.get("required").map(strings_in).unwrap_or_default();
         needed.extend((tool.name == "proxmox_list_pool_resources").then_some("pool"));
+        needed.extend((tool.name == "proxmox_api_search").then_some("query"));
         // A container where either will do, since some reads of a VM need its agent.
         let vmid = match row_of(tool.name).serves {
             [kind] => kind.pick(&self.vm, &self.container),

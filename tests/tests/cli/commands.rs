@@ -20,6 +20,7 @@ async fn each_command_shows_its_answer_and_only_reads() {
         ("health", "findings", "healthy"),
         ("backup-coverage --max-age-days 0.1 --tag web", "guests", "100 web qemu pve1 too_old"),
         ("next-vmid", "vmid", "109"),
+        ("api /nodes/pve1/network --match vmbr1 --fields iface,type", "data", "vmbr1"),
         ("vms list", "vms", "100 web pve1 running"),
         ("containers list", "containers", "200 pihole pve1 running"),
         ("vm config 100", "config", "memory 4096"),

@@ -8,6 +8,8 @@ use serde_json::Value;
 
 use crate::client::{Client, Generation, server};
 
+const EVERY_TOOL: &[&str] = &["--toolsets", "all"];
+
 async fn listing(flags: &[&str]) -> Result<Vec<Value>> {
     Client::connect(server(&BTreeMap::new()).arg("--demo").args(flags), Generation::Stateless)
         .await?
@@ -21,15 +23,15 @@ fn name_of(tool: &Value) -> &str {
 
 #[tokio::test]
 async fn no_schema_has_a_form_that_a_client_rejects() -> Result<()> {
-    let tools = listing(&[]).await?;
-    assert!(tools.len() <= 100, "some clients take no more than 100 tools");
+    assert!(listing(&[]).await?.len() <= 100, "some clients take no more than 100 tools");
+    let tools = listing(EVERY_TOOL).await?;
     tools.iter().try_for_each(|tool| lint(tool).with_context(|| name_of(tool).to_owned()))
 }
 
 /// Descriptions are left to docs/tools.md, so that a snapshot changes only when a caller could be affected.
 #[tokio::test]
 async fn each_schema_matches_its_snapshot() -> Result<()> {
-    let tools = listing(&[]).await?;
+    let tools = listing(EVERY_TOOL).await?;
     for tool in &tools {
         let mut schema = tool["inputSchema"].clone();
         schema["properties"].as_object_mut().into_iter().flatten().for_each(|(_, one)| undescribe(one));
@@ -99,7 +101,7 @@ fn has_only(object: &Value, keys: &[&str]) -> Result<()> {
 
 #[tokio::test]
 async fn annotations_and_flags_follow_the_tier_table() -> Result<()> {
-    for tool in listing(&[]).await? {
+    for tool in listing(EVERY_TOOL).await? {
         let name = name_of(&tool);
         let moved =
             moved_by_arguments().into_iter().filter(|(moved, ..)| *moved == name).map(|(.., tier)| tier);

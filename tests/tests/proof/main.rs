@@ -1,5 +1,6 @@
 //! The tests that are not scenario files, in one binary because each binary costs a link.
 
+mod api;
 mod approval;
 mod audit;
 mod cancel;

@@ -27,7 +27,9 @@ async fn the_demo_needs_no_configuration_and_obeys_the_gate() -> Result<()> {
         let mut client = Client::connect(server(&BTreeMap::new()).arg("--demo"), generation).await?;
         assert!(client.greeting.to_string().contains("\"proxmox-mcp\""), "{}", client.greeting);
         assert!(client.greeting["instructions"].as_str().is_some_and(|text| text.contains("confirm")));
-        assert_eq!(client.tools().await?.len(), tools::ALL.len());
+        assert!(client.greeting["instructions"].as_str().is_some_and(|text| text.contains("`api_write`")));
+        let by_default = tools::ALL.iter().filter(|tool| !tool.toolset.is_opt_in());
+        assert_eq!(client.tools().await?.len(), by_default.count());
         let unconfirmed = Call::new("proxmox_start_resource", json!({ "vmid": 102 }));
         assert_eq!(client.call(&unconfirmed).await?["code"], "WRITE_CONFIRMATION_REQUIRED");
         let destroy = Call::new("proxmox_destroy_resource", json!({ "vmid": 106 })).confirmed();

@@ -63,6 +63,11 @@ impl Request {
         self.params.first(name)
     }
 
+    /// The items of a parameter that is a list.
+    pub fn items<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a str> {
+        self.params.items(name)
+    }
+
     /// The full names of the tools that are made for this request.
     pub fn dedicated_tools(&self) -> Vec<String> {
         self.tools_in(&self.method.tools)

@@ -3,15 +3,14 @@
 use serde_json::Value;
 
 use super::{Method, condition::matches};
-
-const HIDDEN: &str = "***";
+use crate::pve::secrets::{HIDDEN, shown};
 
 impl Method {
     pub fn is_secret_param(&self, name: &str) -> bool {
         self.secret_params.contains(&name)
     }
 
-    /// Hides the value of each secret key, wherever a reply of this method names one.
+    /// Hides the value of each secret key, wherever a reply of this method names one, and the secrets that any reply may hold.
     pub fn mask_reply(&self, reply: &mut Value) {
         match reply {
             Value::Object(entries) => {
@@ -24,6 +23,9 @@ impl Method {
                     {
                         *value = HIDDEN.into();
                     } else {
+                        if let Value::String(text) = value {
+                            *text = shown(key, text);
+                        }
                         self.mask_reply(value);
                     }
                 }

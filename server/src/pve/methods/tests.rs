@@ -37,6 +37,7 @@ fn a_path_finds_the_route_that_proxmox_would() {
         assert_eq!(lookup(request).map(|found| found.method.path), path, "{request}");
     }
     let entry = known("PUT /cluster/firewall/ipset/lan/10.0.0.0/8 comment=x");
+    assert_eq!(Vec::from_iter(known("PUT /pools vms=100,101").items("vms")), ["100", "101"]);
     let values = ["name", "cidr", "comment", "digest"].map(|name| entry.param(name));
     assert_eq!(values, [Some("lan"), Some("10.0.0.0/8"), Some("x"), None]);
 }
@@ -200,6 +201,13 @@ fn every_tool_in_the_table_exists() {
 }
 
 #[test]
+fn the_audit_log_keeps_no_parameter_that_is_a_secret_of_any_method() {
+    for name in all().iter().flat_map(|method| &method.secret_params) {
+        assert_ne!(crate::pve::secrets::logged(name, &json!("s3cret")), "s3cret", "{name}");
+    }
+}
+
+#[test]
 fn a_secret_is_masked_in_its_own_place_only() {
     let storage = known("POST /storage").method;
     assert!(storage.is_secret_param("password") && !storage.is_secret_param("username"));
@@ -209,7 +217,11 @@ fn a_secret_is_masked_in_its_own_place_only() {
             json!([{ "token": "s", "url": "u" }]),
             json!([{ "token": "***", "url": "u" }]),
         ),
-        ("GET /pools", json!({ "token": "s" }), json!({ "token": "s" })),
+        (
+            "GET /pools",
+            json!({ "token": "s", "options": "password=s" }),
+            json!({ "token": "s", "options": "password=***" }),
+        ),
         (
             "GET N/qemu/100/pending",
             json!([{ "key": "cipassword", "value": "s", "pending": "s" }, { "key": "name", "value": "a" }]),

@@ -44,6 +44,9 @@ pub struct CreateBackupJob {
     schedule: Schedule,
     storage: StorageId,
     all: Option<bool>,
+    /// With `all`: guests to leave out.
+    #[serde(default)]
+    exclude: List<Vmid>,
     /// Such as 100,101.
     #[serde(default)]
     vmid: List<Vmid>,
@@ -70,8 +73,13 @@ impl Change for CreateBackupJob {
 
     async fn plan(self, pve: &Reader) -> Result<Plan> {
         let all = self.all == Some(true);
+        if !all && !self.exclude.is_empty() {
+            return Err(Error::input("`exclude` goes with `all`."));
+        }
         let whom = match (all, self.vmid.joined(), &self.pool) {
-            (true, None, None) => "all guests".to_owned(),
+            (true, None, None) => {
+                self.exclude.joined().map_or("all guests".to_owned(), |but| format!("all guests but {but}"))
+            }
             (false, Some(vmids), None) => format!("guests {vmids}"),
             (false, None, Some(pool)) => format!("pool {pool}"),
             _ => return Err(Error::input("Give exactly one of `all`, `vmid` and `pool`.")),
@@ -88,6 +96,7 @@ impl Change for CreateBackupJob {
         let endpoint = to
             .add_to(api!["cluster", "backup"].with("schedule", &self.schedule))
             .with_flag("all", all)
+            .with("exclude", &self.exclude)
             .with("vmid", &self.vmid)
             .with("pool", &self.pool)
             .with("mode", word(self.mode))
@@ -97,9 +106,8 @@ impl Change for CreateBackupJob {
             .with("comment", self.comment);
         let id = id_for(&endpoint);
         let words = format!("Schedule backups of {whom} to {} at {}", to.storage, self.schedule);
-        let step = Step::post(endpoint.with("id", &id), words)
-            .touching(covered_by(&json!({ "all": all, "pool": self.pool })))
-            .erasing(to.pruned(format!("{whom}, on every run,")));
+        let step =
+            Step::post(endpoint.with("id", &id), words).erasing(to.pruned(format!("{whom}, on every run,")));
         let reply = json!({
             "id": id, "schedule": self.schedule, "storage": to.storage, "created": true, "retention": to.outcome(),
         });

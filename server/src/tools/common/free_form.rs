@@ -53,18 +53,23 @@ impl TryFrom<BTreeMap<ConfigKey, Value>> for FreeForm {
     fn try_from(entries: BTreeMap<ConfigKey, Value>) -> Result<Self> {
         let entry = |(key, value): (ConfigKey, Value)| {
             Self::check_key(&key)?;
-            let text = match value {
-                Value::String(text) => text,
-                Value::Bool(on) => u8::from(on).to_string(),
-                // Proxmox refuses "2.0" for an integer.
-                Value::Number(number) if number.is_f64() => number.as_f64().unwrap_or_default().to_string(),
-                Value::Number(number) => number.to_string(),
-                _ => return Err(Error::input(format!("{key} must be a string, a number or a boolean"))),
-            };
+            let text = setting_text(&key, value)?;
             Ok((key, text))
         };
         entries.into_iter().map(entry).collect::<Result<_>>().map(Self)
     }
+}
+
+/// A JSON value as Proxmox takes it. `name` is for the error.
+pub fn setting_text(name: &str, value: Value) -> Result<String> {
+    Ok(match value {
+        Value::String(text) => text,
+        Value::Bool(on) => u8::from(on).to_string(),
+        // Proxmox refuses "2.0" for an integer.
+        Value::Number(number) if number.is_f64() => number.as_f64().unwrap_or_default().to_string(),
+        Value::Number(number) => number.to_string(),
+        _ => return Err(Error::input(format!("{name} must be a string, a number or a boolean"))),
+    })
 }
 
 impl JsonSchema for FreeForm {

@@ -15,7 +15,7 @@ mod wording;
 pub use content::{ContentFilter, Holding, definition_of, with_sizes};
 pub use filter::{GuestFilter, doubt_offline_guests, require_node};
 pub use fix::Fix;
-pub use free_form::FreeForm;
+pub use free_form::{FreeForm, setting_text};
 pub use guest_row::{DEFAULT_MAX_GUESTS, GuestRow, Inventory, Load, read_guests};
 pub use list::{List, joined};
 pub use placement::{choose_node, node_storage};

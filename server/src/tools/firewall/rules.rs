@@ -10,6 +10,8 @@ text_id!(Action, about: "ACCEPT, DROP, REJECT or a group.",
     expected: "ACCEPT, DROP, REJECT or the name of a security group",
     pattern: r"[A-Za-z][\w-]{1,19}");
 
+text_id!(Word, about: "A name.", expected: "one name, such as net0 or echo-request", pattern: r"[\w.:/-]+");
+
 /// Lists a firewall's rules in order.
 #[derive(Deserialize, JsonSchema)]
 pub struct ListFirewallRules {
@@ -39,6 +41,21 @@ enum RuleType {
     In,
     Out,
     Group,
+    Forward,
+}
+
+#[derive(Clone, Copy, Deserialize, serde::Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum LogLevel {
+    Emerg,
+    Alert,
+    Crit,
+    Err,
+    Warning,
+    Notice,
+    Info,
+    Debug,
+    Nolog,
 }
 
 /// Adds a firewall rule at `pos`. The first rule that matches wins.
@@ -64,6 +81,11 @@ pub struct AddFirewallRule {
     /// Such as SSH.
     #[serde(default, rename = "macro")]
     service: List<String>,
+    /// Such as echo-request.
+    icmp_type: Option<Word>,
+    /// Such as net0.
+    iface: Option<Word>,
+    log: Option<LogLevel>,
     comment: Option<Comment>,
     #[serde(default = "yes")]
     enable: bool,
@@ -88,7 +110,10 @@ impl Change for AddFirewallRule {
         // Proxmox puts every new rule first, whatever `pos` says. It stays off until it is in its place.
         let rules = firewall.at("rules");
         let fields = FIELDS.iter().fold(rules.clone(), |create, key| create.with(key, rule[*key].as_str()));
-        let create = fields.with("comment", &comment).with("enable", self.enable && pos == 0);
+        let create = fields
+            .with("log", self.log.map(word))
+            .with("comment", &comment)
+            .with("enable", self.enable && pos == 0);
         let state = if self.enable && pos == 0 { "" } else { ", disabled" };
         let words =
             format!("Add the rule `{}` at the top of the {firewall} firewall{state}", in_words(&rule));
@@ -133,7 +158,8 @@ fn digest_if_at(pos: usize, new: Value) -> impl Fn(&Value) -> Result<String> + u
 }
 
 /// What a rule matches and does.
-const FIELDS: [&str; 8] = ["type", "action", "macro", "proto", "source", "sport", "dest", "dport"];
+const FIELDS: [&str; 10] =
+    ["type", "action", "iface", "macro", "proto", "source", "sport", "dest", "dport", "icmp-type"];
 
 impl AddFirewallRule {
     fn rule(&self) -> Result<Value> {
@@ -153,9 +179,10 @@ impl AddFirewallRule {
             "proto": self.proto.joined().map(|proto| proto.to_ascii_lowercase()),
             "source": self.source.joined(), "sport": self.sport.joined(),
             "dest": self.dest.joined(), "dport": self.dport.joined(),
+            "iface": self.iface, "icmp-type": self.icmp_type,
         });
         // Proxmox would drop them, and apply the group to all traffic.
-        match FIELDS[2..].iter().find(|key| is_group && !rule[**key].is_null()) {
+        match FIELDS[3..].iter().find(|key| is_group && !rule[**key].is_null()) {
             Some(key) => Err(Error::input(format!("A rule of `type` group takes no `{key}`."))),
             None => Ok(rule),
         }

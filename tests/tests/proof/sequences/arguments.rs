@@ -19,6 +19,9 @@ pub fn call_of(tool: &'static str, cluster: &Cluster, dice: &mut Dice) -> Call {
     if tool == "proxmox_preview" && !dice.one_in(8) {
         return call_of(dice.pick(gated_examples().map(|call| call.tool)), cluster, dice).preview();
     }
+    if let Some(call) = super::api::call_of(tool, cluster, dice) {
+        return call;
+    }
     let (mut call, arguments) = (Call::example(tool), arguments_of(tool));
     // The guest first, since other choices depend on it.
     let guest =

@@ -61,7 +61,7 @@ impl Controls {
         });
         [
             ("PROXMOX_READ_ONLY", self.read_only.to_string()),
-            ("PROXMOX_TOOLSETS", toolsets.join(",")),
+            ("PROXMOX_TOOLSETS", if toolsets.is_empty() { "all".into() } else { toolsets.join(",") }),
             ("PROXMOX_DISABLE_TOOLS", self.disabled.join(",")),
             ("PROXMOX_PROTECT", rules.unwrap_or_default()),
             ("PROXMOX_APPROVAL", self.approval.into()),

@@ -2,6 +2,7 @@
 //!
 //! `PROOF_CALLS` sets how many calls are made, and `PROOF_SEED` which.
 
+mod api;
 mod arguments;
 mod controls;
 mod dice;
@@ -55,6 +56,8 @@ type Urn = [&'static str];
 /// Gated tools come up more often, since most of their calls are refused or fail.
 fn weighted_tools() -> Vec<&'static str> {
     let weight = |name| match row_of(name).tier {
+        // It stands for over two hundred methods.
+        _ if name == "proxmox_api_write" => 24,
         Tier::Read => 1,
         Tier::GuestRead | Tier::Write => 3,
         Tier::Destructive => 6,

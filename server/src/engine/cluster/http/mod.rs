@@ -21,7 +21,10 @@ use crate::{
     config::Connection,
     engine::gate::{ReadPermit, WritePermit},
     error::{Error, Kind, Result},
-    pve::Endpoint,
+    pve::{
+        Endpoint,
+        api_docs::{self, ApiDocs},
+    },
 };
 use failure::Failure;
 pub use reqwest::Method;
@@ -44,6 +47,8 @@ pub(in crate::engine) struct Api {
     client: OnceCell<reqwest::Client>,
     slots: Slots,
     large_reply: Semaphore,
+    /// An error here is the node's own word that it has none.
+    docs: OnceCell<Result<ApiDocs>>,
 }
 
 /// A successful reply.
@@ -68,6 +73,7 @@ impl Api {
             client: OnceCell::new(),
             slots: Slots::default(),
             large_reply: Semaphore::new(1),
+            docs: OnceCell::new(),
         }
     }
 
@@ -98,6 +104,28 @@ impl Api {
         cancellation: &Cancellation,
     ) -> Result<Value> {
         Ok(self.send(method, endpoint, echoes, Some(cancellation)).await?.data)
+    }
+
+    /// The node's description of its API, fetched on first use. A failure that may pass is not remembered.
+    pub async fn docs(&self, _: &ReadPermit) -> Result<&ApiDocs> {
+        let fetch = || async {
+            let client = self.client.get_or_try_init(|| async { self.build_client() }).await?;
+            let url = format!("{}{}", self.connection.url.as_str().trim_end_matches('/'), api_docs::PATH);
+            let file = api_docs::PATH.split('/').skip(1).fold(Endpoint::default(), Endpoint::join);
+            let decode =
+                |text: &str| ApiDocs::parse(text).map(|data| Answer { data, total: Value::Null, date: None });
+            let attempt = timeout(self.timeout, exchange(client.get(url), &self.large_reply, decode)).await;
+            match attempt.unwrap_or(Err(Failure::TimedOut(self.timeout))) {
+                Ok(answer) => Ok(Ok(answer.data)),
+                Err(failure) => {
+                    let will_last =
+                        matches!(failure, Failure::Status { code: ..=501, .. } | Failure::Unreadable(_));
+                    let error = failure.explain(&Method::GET, &file, &self.connection, false);
+                    if will_last { Ok(Err(error)) } else { Err(error) }
+                }
+            }
+        };
+        self.docs.get_or_try_init(fetch).await?.as_ref().map_err(Error::clone)
     }
 
     /// What would keep a request from being sent, so that a plan can be refused before its first step.
@@ -142,7 +170,13 @@ impl Api {
                 None => slot.await,
             };
             let attempt = match slot {
-                Ok(_slot) => timeout(self.timeout, exchange(request(), &self.large_reply)).await,
+                Ok(_slot) => {
+                    timeout(
+                        self.timeout,
+                        exchange(request(), &self.large_reply, |text| serde_json::from_str(text)),
+                    )
+                    .await
+                }
                 Err(_) => Ok(Err(Failure::Queued(self.timeout))),
             };
             let failure = match attempt.unwrap_or(Err(Failure::TimedOut(self.timeout))) {
@@ -187,9 +221,12 @@ impl Api {
     }
 }
 
-async fn exchange<T: DeserializeOwned>(
+type Decode<T> = fn(&str) -> serde_json::Result<Answer<T>>;
+
+async fn exchange<T>(
     request: reqwest::RequestBuilder,
     large_reply: &Semaphore,
+    decode: Decode<T>,
 ) -> Result<Answer<T>, Failure> {
     let mut response = request.send().await.map_err(Failure::from_transport)?;
     let mut body = Vec::new();
@@ -214,8 +251,7 @@ async fn exchange<T: DeserializeOwned>(
     complete?;
     // Proxmox passes on whatever bytes a config file holds.
     let text = String::from_utf8_lossy(&body);
-    let mut answer: Answer<T> =
-        serde_json::from_str(&text).map_err(|cause| Failure::unreadable(&cause, &body))?;
+    let mut answer: Answer<T> = decode(&text).map_err(|cause| Failure::unreadable(&cause, &body))?;
     let date = response.headers().get(header::DATE);
     answer.date = date.and_then(|date| httpdate::parse_http_date(date.to_str().ok()?).ok());
     Ok(answer)

@@ -1,0 +1,78 @@
+//! What a write erases, where only the cluster's state can say.
+
+use super::previous::Previous;
+use crate::{
+    pve::{
+        Endpoint, attached_volumes,
+        methods::{Class, Request},
+        split_list,
+    },
+    tools::common::prelude::*,
+};
+
+/// For the preview and the approval question.
+pub async fn erased_by(pve: &Reader, request: &Request, endpoint: &Endpoint) -> Result<Vec<String>> {
+    if request.class() != Class::Destructive {
+        return Ok(Vec::new());
+    }
+    let names = |key: &str| request.param(key).is_some() || request.items("delete").any(|unset| unset == key);
+    Ok(match (request.method.verb, endpoint.segments().as_slice()) {
+        // A GET of the same request is its dry run.
+        ("DELETE", [.., "prunebackups"]) => {
+            let backups = pve.rows(endpoint.clone(), &["volid"]).await?;
+            let pruned = backups.iter().filter(|backup| backup["mark"] == "remove");
+            pruned.map(|backup| format!("backup {}", backup.text("volid"))).collect()
+        }
+        (_, ["nodes", node, "qemu", vmid, "unlink"]) => {
+            let config = pve.get(api!["nodes", node, "qemu", vmid, "config"]).await?;
+            let is_forced = request.param("force").is_some_and(|force| force != "0");
+            let volumes = attached_volumes(&config).into_iter().filter(|volume| {
+                request.items("idlist").any(|key| key == volume.key)
+                    && (is_forced || volume.key.starts_with("unused") || volume.key == "vmstate")
+            });
+            volumes.map(|volume| volume.to_string()).collect()
+        }
+        (_, ["storage", id]) if names("encryption-key") => {
+            vec![format!("the encryption key of {id}, without which its backups cannot be read")]
+        }
+        (_, ["cluster", "replication", id]) if request.param("remove_job") == Some("full") => {
+            vec![format!("the replicas of job {id}")]
+        }
+        ("DELETE", ["nodes", _, "disks" | "ceph", ..]) => vec![format!("all data of {endpoint}")],
+        (_, ["nodes", _, "disks", ..] | ["nodes", _, "ceph", "osd"]) => {
+            let devices =
+                ["disk", "device", "devices", "dev"].into_iter().flat_map(|name| request.items(name));
+            devices.map(|device| format!("all data on {device}")).collect()
+        }
+        _ => Vec::new(),
+    })
+}
+
+/// A job that prunes would go on to erase the older backups of any guest or storage that an edit gives it.
+pub fn wider_pruning(request: &Request, previous: Option<&Previous>) -> Option<Error> {
+    if request.method.path != "/cluster/backup/{id}" || request.class() == Class::Destructive {
+        return None;
+    }
+    let job = previous.map_or(&Value::Null, |previous| &previous.values);
+    let keeps_all = job.integer("remove") == Some(0)
+        || job["prune-backups"].flag("keep-all")
+        || job["prune-backups"] == "keep-all=1"
+        || request.param("remove") == Some("0")
+        || request.param("prune-backups") == Some("keep-all=1");
+    let changes = |key: &str| request.param(key).is_some_and(|value| value != job.text(key));
+    let is_covered = |vmid: &str| job.lists("vmid", vmid) || (job.flag("all") && !job.lists("exclude", vmid));
+    let is_still_excluded = |vmid: &str| request.items("exclude").any(|listed| listed == vmid);
+    let excludes_fewer = !job.flag("all") || !split_list(job.text("exclude")).all(is_still_excluded);
+    let widens = ["storage", "pool", "node"].into_iter().any(changes)
+        || !request.items("vmid").all(is_covered)
+        || (request.param("all") == Some("1") && !job.flag("all"))
+        || (request.param("exclude").is_some() && excludes_fewer)
+        || request.items("delete").any(|key| matches!(key, "storage" | "pool" | "node" | "exclude"));
+    (widens && !keeps_all).then(|| {
+        Error::blocked(
+            "This job prunes after each run, so it would erase older backups of the guests, or on the storage, that \
+             this edit gives it. Add `remove: 0` to `params` to keep every backup, or `remove: 1`, which is \
+             destructive, to let it prune them.",
+        )
+    })
+}

@@ -1,0 +1,140 @@
+//! A request as people paste it, parsed once for both its class and what is sent.
+
+use percent_encoding::percent_decode_str;
+use serde_json::Map;
+
+use crate::{
+    error::quoted,
+    pve::{
+        Endpoint,
+        methods::{self, Method, Request},
+    },
+    tools::common::{joined, prelude::*, setting_text},
+};
+
+pub type Params = Map<String, Value>;
+
+#[derive(Clone, Copy, PartialEq, Deserialize, serde::Serialize, JsonSchema)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Verb {
+    Get,
+    Post,
+    Put,
+    Delete,
+}
+
+/// The endpoint for a path and its parameters, and its row in the method table.
+pub fn resolve(verb: Verb, path: &str, params: &Params) -> Result<(Endpoint, Request)> {
+    let (segments, query) = split(path)?;
+    let mut params = params.clone();
+    let mut endpoint = Endpoint::default();
+    for segment in segments {
+        endpoint = match segment.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')) {
+            Some(name) => fill_in(endpoint, name, params.shift_remove(name))?,
+            None => endpoint.join(segment),
+        };
+    }
+    let mut pairs: Vec<_> = form_urlencoded::parse(query.as_bytes()).into_owned().collect();
+    if let Some((name, _)) = pairs.iter().find(|(name, _)| params.contains_key(name)) {
+        return Err(Error::input(format!("{} is given twice, in `path` and in `params`.", quoted(name))));
+    }
+    for (name, value) in params {
+        let items = if let Value::Array(items) = value { items } else { vec![value] };
+        for item in items.into_iter().filter(|item| !item.is_null()) {
+            pairs.push((name.clone(), setting_text(&quoted(&name), item)?));
+        }
+    }
+    for (name, value) in pairs {
+        if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+        {
+            return Err(Error::input(format!("{} is not the name of a parameter.", quoted(&name))));
+        }
+        endpoint = endpoint.with(&name, value);
+    }
+    let request = row_of(verb, &endpoint)?;
+    Ok((endpoint, request))
+}
+
+/// The rows for a path that may still have its placeholders: that of `verb`, or else all.
+pub fn rows_at(verb: Option<Verb>, path: &str) -> Result<Vec<&'static Method>> {
+    let endpoint = split(path)?.0.into_iter().fold(Endpoint::default(), Endpoint::join);
+    let rows = rows_with_path(&endpoint.segments());
+    match verb {
+        None if !rows.is_empty() => Ok(rows),
+        _ => Ok(vec![row_of(verb.unwrap_or(Verb::Get), &endpoint)?.method]),
+    }
+}
+
+/// The segments and the query. Like Proxmox, it decodes the path before it splits it, and skips empty segments.
+fn split(pasted: &str) -> Result<(Vec<String>, &str)> {
+    let (path, query) = pasted.trim().split_once('?').unwrap_or((pasted.trim(), ""));
+    let path = percent_decode_str(path)
+        .decode_utf8()
+        .map_err(|_| Error::input("`path` is not UTF-8 once decoded."))?;
+    let segments: Vec<_> = path.split('/').filter(|segment| !segment.is_empty()).collect();
+    let below_host = match segments.as_slice() {
+        ["https:" | "http:", _host, rest @ ..] => rest,
+        all => all,
+    };
+    let below_root = match below_host {
+        ["api2", "json" | "extjs", rest @ ..] => rest,
+        all => all,
+    };
+    Ok((below_root.iter().map(|segment| segment.to_string()).collect(), query))
+}
+
+/// A path copied from a search has placeholders, whose values may be among the parameters.
+fn fill_in(endpoint: Endpoint, name: &str, value: Option<Value>) -> Result<Endpoint> {
+    let placeholder = quoted(&format!("{{{name}}}"));
+    let value =
+        value.ok_or_else(|| Error::input(format!("Replace {placeholder} in `path` with its value.")))?;
+    let text = setting_text(&placeholder, value)?;
+    Ok(if Method::takes_the_rest(name) {
+        text.split('/').fold(endpoint, Endpoint::join)
+    } else {
+        endpoint.join(text)
+    })
+}
+
+fn row_of(verb: Verb, endpoint: &Endpoint) -> Result<Request> {
+    let (verb, segments) = (word(verb), endpoint.segments());
+    methods::find(&verb, endpoint).ok_or_else(|| {
+        let mut nearest = rows_with_path(&segments);
+        if nearest.is_empty() {
+            nearest = nearest_rows(&verb, &segments);
+        }
+        let names = joined(nearest.iter().map(|method| format!("{} {}", method.verb, method.path)), ", ");
+        Error::input(format!(
+            "Proxmox VE has no method {verb} {}. The nearest are: {names}. proxmox_api_search finds methods by words.",
+            quoted(&endpoint.to_string())
+        ))
+    })
+}
+
+fn rows_with_path(segments: &[&str]) -> Vec<&'static Method> {
+    methods::all().iter().filter(|method| method.placeholders_in(segments).is_some()).collect()
+}
+
+fn nearest_rows(verb: &str, segments: &[&str]) -> Vec<&'static Method> {
+    const SHOWN: usize = 5;
+    // Bounds the work on a path that is far longer than any real one.
+    let given: Vec<String> =
+        segments.iter().take(12).map(|segment| format!("{segment:.40}").to_lowercase()).collect();
+    let likeness = |method: &Method| {
+        let named: Vec<_> =
+            method.path.split('/').skip(1).filter(|segment| !segment.starts_with('{')).collect();
+        let best_match = |name: &&str| {
+            given
+                .iter()
+                .map(|segment| strsim::normalized_damerau_levenshtein(name, segment))
+                .fold(0.0, f64::max)
+        };
+        // Each named segment counts for the row if the path has one like it, and otherwise against.
+        let named_fit: f64 = named.iter().map(|name| best_match(name) - 0.5).sum();
+        named_fit - 0.1 * (method.path.matches('/').count().abs_diff(given.len())) as f64
+    };
+    let of_verb = methods::all().iter().filter(|method| method.verb == verb);
+    let mut rows: Vec<_> = of_verb.map(|method| (likeness(method), method)).collect();
+    rows.sort_by(|a, b| b.0.total_cmp(&a.0));
+    rows.into_iter().take(SHOWN).map(|(_, method)| method).collect()
+}

@@ -1,0 +1,66 @@
+//! What a write is about to replace.
+
+use std::collections::BTreeSet;
+
+use crate::{
+    engine::Edit,
+    pve::{
+        Endpoint,
+        methods::{self, Class, Method, Request},
+        secrets::{HIDDEN, is_url, shown},
+        split_list,
+    },
+    tools::common::prelude::*,
+};
+
+/// The settings at a write's path, as a GET of that path gave them just before.
+pub struct Previous {
+    /// Secrets are not masked.
+    pub values: Value,
+    read_by: &'static Method,
+}
+
+impl Previous {
+    /// `None` for a write that makes something new or starts an action, and when the read fails, with a warning.
+    pub async fn read(pve: &Reader, request: &Request, endpoint: &Endpoint) -> Option<Self> {
+        let replaces = matches!(request.method.verb, "PUT" | "DELETE") || request.method.takes_digest;
+        let at = endpoint.segments().into_iter().fold(Endpoint::default(), Endpoint::join);
+        let read_by =
+            methods::find("GET", &at).filter(|read| replaces && read.class() == Class::Read)?.method;
+        let values = match pve.or_warn("The old values", pve.get(at).await)? {
+            values @ Value::Object(_) => values,
+            Value::Array(_) | Value::Null => return None,
+            // A Ceph flag is read as its bare value.
+            value => json!({ "value": value }),
+        };
+        Some(Self { values, read_by })
+    }
+
+    pub fn masked(&self) -> Value {
+        let mut values = self.values.clone();
+        self.read_by.mask_reply(&mut values);
+        values
+    }
+}
+
+/// Each setting that the write sets or unsets, with its old and new value. Secrets are masked.
+pub fn edits(previous: &Previous, method: &Method, endpoint: &Endpoint) -> Vec<Edit> {
+    let old = previous.masked();
+    let values_of = |key: &'_ str| -> Vec<&str> {
+        endpoint.params().iter().filter(|(name, _)| name == key).map(|(_, value)| value.as_str()).collect()
+    };
+    let changes: Vec<(&str, Value)> = if method.verb == "DELETE" {
+        old.as_object().into_iter().flatten().map(|(key, _)| (key.as_str(), Value::Null)).collect()
+    } else {
+        let names: BTreeSet<_> = endpoint.params().iter().map(|(name, _)| name.as_str()).collect();
+        let set = names.into_iter().map(|name| match values_of(name).as_slice() {
+            _ if method.is_secret_param(name) && !is_url(name) => (name, json!(HIDDEN)),
+            [one] => (name, json!(shown(name, one))),
+            several => (name, json!(several)),
+        });
+        set.chain(values_of("delete").into_iter().flat_map(split_list).map(|key| (key, Value::Null)))
+            .collect()
+    };
+    let settings = changes.into_iter().filter(|(key, _)| !matches!(*key, "delete" | "digest"));
+    settings.map(|(key, new)| Edit { key: key.to_owned(), old: old[key].clone(), new }).collect()
+}

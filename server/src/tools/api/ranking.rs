@@ -1,0 +1,179 @@
+//! Ranking methods by how well they answer a question in an operator's words.
+
+use std::collections::{HashMap, HashSet};
+
+use rust_stemmers::{Algorithm, Stemmer};
+
+use crate::pve::{
+    api_docs::MethodDoc,
+    methods::{self, Method},
+};
+
+const FILLERS: &str = "a an the of on in to for from by with at into and or my our i me it its this that these those \
+    is are be do does can how s there have has no any";
+
+/// The words that ask for each verb.
+const ACTIONS: [(&str, &str); 4] = [
+    ("GET", "list show see get read view which what who when where check find is are"),
+    ("POST", "add create make new define register connect send run"),
+    ("PUT", "edit change set update modify configure disable enable rename put apply"),
+    ("DELETE", "delete remove destroy drop revoke"),
+];
+
+/// What a word counts for, by where a method has it.
+const IN_LAST_SEGMENT: f64 = 3.5;
+const IN_PATH: f64 = 2.5;
+const IN_SUMMARY: f64 = 2.0;
+const IN_DETAILS: f64 = 1.2;
+const IN_PARAM_DESCRIPTION: f64 = 0.5;
+
+/// The methods that match at all, best first.
+pub fn rank<'a>(
+    query: &str,
+    methods: impl Iterator<Item = (&'static Method, Option<&'a MethodDoc>)>,
+) -> Vec<&'static Method> {
+    let mut stems = Stems::default();
+    let question = Question::read(query, &mut stems);
+    let entries: Vec<_> = methods.map(|(method, doc)| Entry::new(method, doc, &mut stems)).collect();
+    let rarity = |term: &str| {
+        let holders = entries.iter().filter(|entry| entry.weight(term) > IN_PARAM_DESCRIPTION).count();
+        (entries.len() as f64 / (holders + 1) as f64).ln_1p()
+    };
+    let rarities: HashMap<_, _> = question.terms().map(|term| (term, rarity(term))).collect();
+    let mut scored: Vec<_> =
+        entries.iter().map(|entry| (entry.score(&question, &rarities), entry.method)).collect();
+    scored.retain(|(score, _)| *score > 0.0);
+    scored.sort_by(|a, b| b.0.total_cmp(&a.0));
+    scored.into_iter().map(|(_, method)| method).collect()
+}
+
+/// Remembers each word's stem, since the descriptions repeat a small vocabulary.
+#[derive(Default)]
+struct Stems(HashMap<String, String>);
+
+impl Stems {
+    fn of(&mut self, text: &str) -> Vec<String> {
+        let stem = |word: &String| Stemmer::create(Algorithm::English).stem(word).into_owned();
+        words(text).map(|word| self.0.entry(word).or_insert_with_key(stem).clone()).collect()
+    }
+}
+
+fn words(text: &str) -> impl Iterator<Item = String> {
+    text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).map(str::to_lowercase)
+}
+
+fn is_among(word: &str, list: &str) -> bool {
+    list.split(' ').any(|listed| listed == word)
+}
+
+struct Question {
+    verb: Option<&'static str>,
+    /// For each word, the terms that may stand for it, each with its weight.
+    meanings: Vec<Vec<(String, f64)>>,
+}
+
+impl Question {
+    fn read(query: &str, stems: &mut Stems) -> Self {
+        let verb_of =
+            |word: &str| ACTIONS.iter().find(|(_, list)| is_among(word, list)).map(|(verb, _)| *verb);
+        let (words, stemmed): (Vec<_>, _) = (words(query).collect(), stems.of(query));
+        let own_meaning = |(word, stem): (&String, &String)| {
+            let weight = if verb_of(word).is_some() { 0.3 } else { 1.0 };
+            Vec::from_iter((!is_among(word, FILLERS)).then(|| (stem.clone(), weight)))
+        };
+        let mut meanings: Vec<_> = words.iter().zip(&stemmed).map(own_meaning).collect();
+        let lines = include_str!("synonyms.txt").lines().filter(|line| !line.starts_with('#'));
+        for (phrases, terms) in lines.filter_map(|line| line.split_once('=')) {
+            for phrase in phrases.split(',') {
+                let phrase = stems.of(phrase);
+                for start in (0..stemmed.len()).filter(|start| stemmed[*start..].starts_with(&phrase)) {
+                    meanings[start].extend(stems.of(terms).into_iter().map(|term| (term, 0.8)));
+                }
+            }
+        }
+        Self { verb: words.iter().find_map(|word| verb_of(word)), meanings }
+    }
+
+    fn terms(&self) -> impl Iterator<Item = &str> {
+        self.meanings.iter().flatten().map(|(term, _)| term.as_str())
+    }
+
+    fn liking_for(&self, verb: &str) -> f64 {
+        match (self.verb, verb) {
+            (Some(asked), _) if asked == verb => 1.0,
+            (None, "GET") => 1.0,
+            (None, _) => 0.9,
+            // People and Proxmox do not agree on where adding ends and changing begins.
+            (Some("POST" | "PUT"), "POST" | "PUT") => 0.75,
+            _ => 0.5,
+        }
+    }
+}
+
+struct Entry {
+    method: &'static Method,
+    /// The stems of each segment of the path that is not a placeholder.
+    segments: Vec<Vec<String>>,
+    weights: HashMap<String, f64>,
+}
+
+impl Entry {
+    fn new(method: &'static Method, doc: Option<&MethodDoc>, stems: &mut Stems) -> Self {
+        let named: Vec<_> =
+            method.path.split('/').skip(1).filter(|segment| !segment.starts_with('{')).collect();
+        let mut weights = HashMap::<String, f64>::new();
+        let mut add = |text: &str, weight: f64| {
+            for stem in stems.of(text) {
+                weights.entry(stem).and_modify(|known| *known = known.max(weight)).or_insert(weight);
+            }
+        };
+        add(&named.join(" "), IN_PATH);
+        add(named.last().unwrap_or(&""), IN_LAST_SEGMENT);
+        if let Some(doc) = doc {
+            add(doc.summary(), IN_SUMMARY);
+            add(doc.description.as_deref().unwrap_or_default(), IN_DETAILS);
+            for (name, param) in doc.params(method) {
+                add(name, IN_DETAILS);
+                let choices = param.choices.iter().flatten().filter_map(|choice| choice.as_str());
+                choices.for_each(|choice| add(choice, IN_DETAILS));
+                add(param.description.as_deref().unwrap_or_default(), IN_PARAM_DESCRIPTION);
+            }
+        }
+        Self { method, segments: named.iter().map(|segment| stems.of(segment)).collect(), weights }
+    }
+
+    fn weight(&self, term: &str) -> f64 {
+        let weight = self.weights.get(term).copied().unwrap_or_default();
+        if self.segments.iter().any(|segment| holds(segment, term)) { weight.max(IN_SUMMARY) } else { weight }
+    }
+
+    fn score(&self, question: &Question, rarities: &HashMap<&str, f64>) -> f64 {
+        let of_term = |(term, weight): &(String, f64)| weight * rarities[term.as_str()] * self.weight(term);
+        let matched: f64 =
+            question.meanings.iter().map(|terms| terms.iter().map(of_term).fold(0.0, f64::max)).sum();
+        // A segment that nobody asked for makes it a narrower method than the one that was meant.
+        let is_unasked = |segment: &&Vec<String>| !question.terms().any(|term| holds(segment, term));
+        let unasked = self.segments.iter().skip(1).filter(is_unasked).count();
+        let usefulness = if is_menu(self.method) { 0.5 } else { 1.0 };
+        matched * question.liking_for(self.method.verb) * usefulness / (1.0 + 0.15 * unasked as f64)
+    }
+}
+
+/// Paths run words together, as in `prunebackups`.
+fn holds(segment: &[String], term: &str) -> bool {
+    segment.iter().any(|stem| stem == term || (term.len() >= 4 && stem.contains(term)))
+}
+
+/// A GET of a path with only named branches, and no write of its own, merely lists those branches.
+fn is_menu(method: &Method) -> bool {
+    static MENUS: std::sync::LazyLock<HashSet<&str>> = std::sync::LazyLock::new(|| {
+        let parents = methods::all().iter().filter_map(|method| method.path.rsplit_once('/'));
+        let mut menus: HashSet<_> =
+            parents.filter(|(_, last)| !last.starts_with('{')).map(|(parent, _)| parent).collect();
+        for write in methods::all().iter().filter(|method| matches!(method.verb, "POST" | "PUT")) {
+            menus.remove(write.path);
+        }
+        menus
+    });
+    method.verb == "GET" && MENUS.contains(method.path)
+}

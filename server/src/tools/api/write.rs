@@ -1,0 +1,124 @@
+//! Any change that has no tool of its own.
+
+use super::{
+    losses::{erased_by, wider_pruning},
+    never_sent,
+    path::{Params, Verb, resolve},
+    previous::{Previous, edits},
+    use_instead, wrong_params,
+};
+use crate::{
+    engine::Target,
+    pve::methods::{Class, Method, Reach, Request},
+    tools::common::prelude::*,
+};
+
+/// Sends any change to the Proxmox API that no other tool covers. proxmox_api_search gives the method, its
+/// parameters and its tier, and proxmox_preview the old and new values.
+#[derive(Deserialize, JsonSchema)]
+pub struct ApiWrite {
+    /// GET only for one that is more than a read.
+    method: Verb,
+    /// Such as /cluster/backup/nightly.
+    path: String,
+    /// The method's parameters. Most take `delete` to unset keys.
+    #[serde(default)]
+    params: Params,
+}
+
+impl Change for ApiWrite {
+    const NAME: &str = "proxmox_api_write";
+    const TOOLSET: Toolset = Toolset::ApiWrite;
+    const GATE: Gate<Self> = Gate::DestructiveIf(
+        "proxmox_api_search gives the method or a parameter tier 3",
+        Self::is_destructive,
+    );
+    const EXAMPLE: &str =
+        r#"{"method": "PUT", "path": "/cluster/ha/resources/vm:103", "params": {"max_restart": 3}}"#;
+    const STARTS_TASK: bool = true;
+
+    async fn plan(self, pve: &Reader) -> Result<Plan> {
+        let (endpoint, request) = resolve(self.method, &self.path, &self.params)?;
+        let method = request.method;
+        check_is_ours(pve, &request)?;
+        let (previous, wrong, erased) = tokio::join!(
+            Previous::read(pve, &request, &endpoint),
+            wrong_params(pve, method, &endpoint),
+            erased_by(pve, &request, &endpoint),
+        );
+        let edits = previous.as_ref().map(|previous| edits(previous, method, &endpoint)).unwrap_or_default();
+        let changes: Value =
+            edits.iter().map(|edit| (&edit.key, json!({ "old": edit.old, "new": edit.new }))).collect();
+        let mut reply = json!({ "method": method.verb, "path": endpoint.to_string(), "changes": changes });
+        let words = format!("Send {} {endpoint}{}", method.verb, cautions(&request));
+        let guard = previous.as_ref().filter(|_| method.takes_digest && request.param("digest").is_none());
+        let endpoint = endpoint.with("digest", guard.and_then(|previous| previous.values["digest"].as_str()));
+        let step = match self.method {
+            Verb::Get => Step::get(endpoint, words),
+            Verb::Post => Step::post(endpoint, words),
+            Verb::Put => Step::put(endpoint, words),
+            Verb::Delete => Step::delete(endpoint, words),
+        };
+        let unnamed = request.reach().contains(&Reach::Unknown).then_some(Target::AllGuests);
+        let step = step.editing(edits).erasing(erased?).touching(unnamed);
+        let plan = Plan::replying([step], move |mut outputs| {
+            reply["data"] = outputs.pop().map(|output| output.data).unwrap_or_default();
+            method.mask_reply(&mut reply["data"]);
+            if let Some(note) = takes_effect_later(method) {
+                reply["note"] = note.into();
+            }
+            Ok(reply)
+        });
+        Ok(plan.likely_failure(wrong).blocked_by(wider_pruning(&request, previous.as_ref())))
+    }
+}
+
+impl ApiWrite {
+    /// A request that cannot be resolved is refused later, still before any connection.
+    fn is_destructive(&self) -> bool {
+        let resolved = resolve(self.method, &self.path, &self.params);
+        resolved.is_ok_and(|(_, request)| matches!(request.class(), Class::Unmodelled | Class::Destructive))
+    }
+}
+
+fn check_is_ours(pve: &Reader, request: &Request) -> Result<()> {
+    let Method { verb, path, .. } = request.method;
+    match (request.class(), request.dedicated_tools().first()) {
+        (Class::Never, _) => Err(never_sent(request.method)),
+        (Class::Read, _) => Err(use_instead(pve, format!("{verb} {path} only reads"), super::ApiRead::NAME)),
+        (_, Some(tool)) => {
+            Err(use_instead(pve, format!("{verb} {path} has a tool with checks of its own"), tool))
+        }
+        (_, None) => Ok(()),
+    }
+}
+
+/// What the person who approves should know, and cannot see from the request.
+fn cautions(request: &Request) -> String {
+    let tier = match (request.raised_by(), request.class()) {
+        (Some(condition), _) => format!(". It is destructive because of `{condition}`"),
+        (None, Class::Destructive) => ". It can lose data or cut a node off".to_owned(),
+        (None, Class::Unmodelled) => ". No test of this server covers what it does".to_owned(),
+        _ => String::new(),
+    };
+    let has_unknown_reach = request.reach().contains(&Reach::Unknown);
+    format!("{tier}{}", if has_unknown_reach { ". Which guests it affects is not known" } else { "" })
+}
+
+/// Proxmox answers these as if they were done.
+fn takes_effect_later(method: &Method) -> Option<&'static str> {
+    match (method.verb, method.path.split('/').skip(1).collect::<Vec<_>>().as_slice()) {
+        ("POST", ["nodes", _, "network"]) | (_, ["nodes", _, "network", _]) => Some(
+            "The change is only staged. PUT /nodes/{node}/network applies it, as does the node's next boot.",
+        ),
+        (_, ["cluster", "sdn", "zones" | "vnets" | "controllers" | "fabrics", rest @ ..])
+            if !rest.contains(&"firewall") && !rest.contains(&"ips") =>
+        {
+            Some("The change is only staged. PUT /cluster/sdn applies it.")
+        }
+        (_, ["cluster", "ha", "rules" | "groups", ..]) => {
+            Some("HA acts on this in its own time; proxmox_ha_status shows how far it is.")
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,47 @@
+//! Calls of the API tools, with paths and parameters from the method table.
+
+use fake_pve::Cluster;
+use proxmox_mcp_tests::{Call, properties::HOSTILE};
+use serde_json::json;
+
+use super::{dice::Dice, world::vmids};
+use crate::api::samples::{Row, known_writes, rows, write};
+
+/// `None` for any other tool.
+pub fn call_of(tool: &'static str, cluster: &Cluster, dice: &mut Dice) -> Option<Call> {
+    let mut any_row = |is_wanted: fn(&Row) -> bool| {
+        let mut rows: Vec<_> = rows().filter(is_wanted).collect();
+        rows.swap_remove(dice.below(rows.len()))
+    };
+    let mut call = match tool {
+        "proxmox_api_search" => Call::new(tool, json!({ "path": any_row(|_| true).path })),
+        "proxmox_api_read" => {
+            Call::new(tool, json!({ "path": any_row(|row| row.verb == "GET").sample_path() }))
+        }
+        "proxmox_api_write" => {
+            let any = any_row(|row| row.class != "read");
+            let raisable = any_row(|row| !row.column("raised").is_empty() && row.column("tool").is_empty());
+            match dice.below(4) {
+                0 => write(any.verb, &any.sample_path(), json!({})),
+                1 => {
+                    let params = (0..=dice.below(2)).map(|_| dice.pick(raisable.telling_params()));
+                    write(raisable.verb, &raisable.sample_path(), params.collect())
+                }
+                _ => dice.pick(known_writes(cluster.version).into_iter().map(Some))?,
+            }
+        }
+        _ => return None,
+    };
+    let path = call.args["path"].as_str()?.to_owned();
+    let path = match dice.below(8) {
+        0 => format!("/api2/json{path}/"),
+        1 => path.replace('/', "%2F"),
+        2 => path.replace("/102", &format!("/{}", dice.pick(vmids(cluster)))),
+        _ => path,
+    };
+    call.args["path"] = path.into();
+    if tool != "proxmox_api_search" && dice.one_in(8) {
+        call.args["params"]["comment"] = dice.pick(HOSTILE.iter().copied()).into();
+    }
+    Some(call)
+}
