@@ -39,7 +39,7 @@ pub fn hold(call: &Call, outcome: &Outcome, is_destructive_enabled: bool, secret
         (6, each_write_arrived_once(outcome)),
         (7, holds_no_secret(&outcome.body.to_string(), secret)),
         (9, no_request_was_above_the_calls_tier(call, outcome, is_destructive_enabled)),
-        (9, the_table_foretold_each_loss(outcome)),
+        (9, the_table_foretold_each_loss(call, outcome)),
     ];
     verdicts
         .into_iter()
@@ -213,8 +213,11 @@ fn no_request_was_above_the_calls_tier(
 }
 
 /// The emulator knows nothing of the table, so this finds a row that is too mild.
-pub fn the_table_foretold_each_loss(outcome: &Outcome) -> Result<()> {
-    let Some(lost) = outcome.journal.lost().next() else { return Ok(()) };
+fn the_table_foretold_each_loss(call: &Call, outcome: &Outcome) -> Result<()> {
+    // A disk's deletion that a person had queued is in no request. Only this argument lets a harmless one apply it.
+    let applies_queued = !call.args["apply_pending_deletions"].is_null() && call.has_flag("destructive");
+    let is_queued = |lost: &&fake_pve::Effect| applies_queued && lost.subject.starts_with("volume ");
+    let Some(lost) = outcome.journal.lost().find(|lost| !is_queued(lost)) else { return Ok(()) };
     let is_foretold = outcome.journal.requests.iter().any(|request| tier_of(request) == Some(3));
     ensure!(is_foretold, "{lost} was lost, but the method table calls no request of this call destructive");
     Ok(())

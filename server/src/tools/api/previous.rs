@@ -61,6 +61,22 @@ pub fn edits(previous: &Previous, method: &Method, endpoint: &Endpoint) -> Vec<E
         set.chain(values_of("delete").into_iter().flat_map(split_list).map(|key| (key, Value::Null)))
             .collect()
     };
-    let settings = changes.into_iter().filter(|(key, _)| !matches!(*key, "delete" | "digest"));
+    let is_dropped = |key: &&str| !old[*key].is_null() && changes.iter().all(|(changed, _)| changed != key);
+    let dropped: Vec<_> = dropped_unless_sent(method, endpoint).iter().copied().filter(is_dropped).collect();
+    let settings = changes
+        .into_iter()
+        .chain(dropped.into_iter().map(|key| (key, Value::Null)))
+        .filter(|(key, _)| !matches!(*key, "delete" | "digest"));
     settings.map(|(key, new)| Edit { key: key.to_owned(), old: old[key].clone(), new }).collect()
+}
+
+/// Most edits keep the settings that they do not name. These replace them.
+fn dropped_unless_sent(method: &Method, endpoint: &Endpoint) -> &'static [&'static str] {
+    let has_ipv6 = endpoint.params().iter().any(|(name, _)| name == "cidr6" || name == "address6");
+    match method.path.split('/').skip(1).collect::<Vec<_>>().as_slice() {
+        ["nodes", _, "dns"] => &["dns1", "dns2", "dns3"],
+        ["nodes", _, "network", _] if !has_ipv6 => &["cidr6", "gateway6"],
+        [.., "aliases", _] | [.., "ipset", _, _] => &["comment", "nomatch"],
+        _ => &[],
+    }
 }
