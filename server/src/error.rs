@@ -70,6 +70,12 @@ pub(crate) enum Cause {
     ZfsAbsent,
     /// There is no RRD file of the guest yet.
     NoSamples,
+    /// The file changed after the request's `digest` was read.
+    StaleDigest,
+    /// The daemon that had the request closed the connection without a reply.
+    ReplyDropped,
+    /// Something in front of Proxmox asks for a login of its own.
+    ProxyLogin,
     /// `PROXMOX_PROTECT` may cover the guest, but the token cannot tell.
     ProtectionUnknown,
     /// A plan, or one guest's part of it, was given up before its first write.

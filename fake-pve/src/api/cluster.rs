@@ -59,7 +59,10 @@ fn resources(state: &mut State, call: &Call) -> ApiResult {
     if wanted("node") {
         rows.extend(state.nodes.iter().rev().map(|(name, node)| {
             let ha = state.node_ha_state(name);
-            joined(node_row(state, who, name, node), row! { "cgroup-mode": 2, "hastate": ha })
+            joined(
+                node_row(state, who, name, node),
+                row! { "cgroup-mode": 2, "host-arch": node.arch, "hastate": ha },
+            )
         }));
     }
     if wanted("storage") {

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::Facts;
 
 pub const MISSING: &str = "No such file or directory";
+const FULL: &str = "No space left on device";
 pub const MAX_FILE_BYTES: usize = 64 << 20;
 const MAX_LINK_HOPS: u32 = 40;
 
@@ -17,6 +18,9 @@ pub struct Disk {
     pub system: Option<System>,
     /// By absolute path, without links in it.
     pub files: BTreeMap<String, File>,
+    /// The most bytes that all files together may hold.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub capacity: Option<usize>,
     /// By unit name, without `.service`.
     pub services: BTreeMap<String, Service>,
 }
@@ -185,12 +189,18 @@ impl Disk {
     }
 
     pub fn append(&mut self, key: &str, bytes: &[u8]) -> Result<(), &'static str> {
+        self.check_room(bytes.len())?;
         let file = self.files.get_mut(key).ok_or(MISSING)?;
         if file.content.len() + bytes.len() > MAX_FILE_BYTES {
-            return Err("No space left on device");
+            return Err(FULL);
         }
         file.content.extend(bytes);
         Ok(())
+    }
+
+    pub fn check_room(&self, bytes: usize) -> Result<(), &'static str> {
+        let used = || self.files.values().map(|file| file.content.len()).sum::<usize>();
+        if bytes > 0 && self.capacity.is_some_and(|most| used() + bytes > most) { Err(FULL) } else { Ok(()) }
     }
 
     /// Everything below a folder, each with its path from there.

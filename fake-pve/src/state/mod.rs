@@ -1,6 +1,7 @@
 //! The cluster and its rules. Nothing here knows HTTP.
 
 pub mod access;
+mod architecture;
 pub mod backup;
 mod disks;
 mod effects;

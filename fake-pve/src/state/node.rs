@@ -18,6 +18,8 @@ pub struct Node {
     pub offline_since: Option<Time>,
     pub ip: Option<String>,
     pub booted: Option<Time>,
+    /// `aarch64`; x86_64 unless given.
+    pub arch: Option<String>,
     pub maxcpu: u32,
     /// Load, from 0 to 1.
     pub cpu: f64,
@@ -105,6 +107,7 @@ impl Default for Node {
             offline_since: None,
             ip: None,
             booted: None,
+            arch: None,
             maxcpu: 16,
             cpu: 0.04,
             maxmem: Size::gib(64),

@@ -16,8 +16,17 @@ impl Cluster {
 
     /// Applies what a running guest can take, and gives the cause of each change that failed, by key.
     pub fn hot_plug(&mut self, at: &GuestRef) -> ApiResult<BTreeMap<String, String>> {
+        self.hot_plug_where(at, |_| true)
+    }
+
+    /// As `hot_plug`, for some keys. An edit tries only its own, so a change that failed earlier stays pending.
+    pub(crate) fn hot_plug_where(
+        &mut self,
+        at: &GuestRef,
+        is_chosen: impl Fn(&str) -> bool,
+    ) -> ApiResult<BTreeMap<String, String>> {
         let mut failures = BTreeMap::new();
-        for key in self.guest(at)?.pending_keys() {
+        for key in self.guest(at)?.pending_keys().into_iter().filter(|key| is_chosen(key)) {
             let guest = self.guest(at)?;
             if !at.kind.pick(vm_takes(guest, &key), container_takes(guest, &key)) {
                 continue;
@@ -96,7 +105,9 @@ impl Cluster {
             }
             guest.config.set(key, value);
         }
-        old.filter(|_| is_disk_key(key)).map_or(Ok(()), |old| self.release_disk(at, &Disk::parse(&old)))
+        // A container's old root disk is listed nowhere afterwards.
+        let displaced = old.filter(|_| is_disk_key(key) && key != "rootfs");
+        displaced.map_or(Ok(()), |old| self.release_disk(at, &Disk::parse(&old)))
     }
 }
 

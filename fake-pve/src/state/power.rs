@@ -124,6 +124,9 @@ impl Cluster {
             let present = self.volumes.get(self.place(&at.node, storage), &disk.volume).is_some();
             ensure!(present || disk.is_cloud_init(), "volume '{}' does not exist", disk.volume);
         }
+        if at.kind == Kind::Qemu {
+            self.check_architecture(&at.node, config)?;
+        }
         let node = self.node(&at.node)?;
         for (_, nic) in config.iter().filter(|(key, _)| key_index(key, "net").is_some()) {
             // Other names are SDN networks, which every node has.

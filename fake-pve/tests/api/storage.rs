@@ -126,3 +126,20 @@ fn a_download_must_suit_its_storage() {
     pve.refused(&to("nas"), 500, "not configured for content-type 'import'");
     assert_eq!(pve.task(&to("local")), "download failed: exit code 3");
 }
+
+#[test]
+fn a_template_of_the_catalogue_is_downloaded_once() {
+    let pve = Pve::homelab();
+    let catalogue = pve.ok("GET /nodes/pve1/aplinfo");
+    let name = catalogue[0]["template"].as_str().unwrap();
+    for _ in 0..2 {
+        assert_eq!(pve.task(&format!("POST /nodes/pve1/aplinfo storage=local template={name}")), "OK");
+    }
+    assert!(pve.at("volumes/pve1")[format!("local:vztmpl/{name}")].is_object());
+    pve.refused("POST /nodes/pve1/aplinfo storage=local template=debian", 400, "no such template");
+    pve.refused(
+        &format!("POST /nodes/pve1/aplinfo storage=nas template={name}"),
+        500,
+        "not support templates",
+    );
+}

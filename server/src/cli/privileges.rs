@@ -76,9 +76,10 @@ const ABILITIES: &[Ability] = {
         new(
             Backups,
             Operate,
-            "list, make, restore and delete backups",
+            "list, make and delete backups, and restore one over an existing guest",
             &["Datastore.AllocateSpace", "VM.Backup"],
         ),
+        new(Backups, Admin, "restore a backup as a new guest", &["VM.Allocate"]),
         new(Backups, Admin, "change backup jobs", &["Datastore.Allocate", "Sys.Modify"]),
         new(Storage, Read, "read storages", &["Datastore.Audit"]),
         new(Storage, Admin, "add and delete storages and volumes", &["Datastore.Allocate"]),

@@ -42,6 +42,10 @@ pub(super) async fn run(
         let last = Awaiting { wait: plan.wait.or(wait), is_needed: false };
         let outputs = applier.sequence(&plan.steps, last, &cancellation).await;
         drop(plan.free_vmid);
+        let outputs = match (outputs, plan.explain_failure) {
+            (Err(error), Some(explain)) => Err(explain(&reader, error).await),
+            (outputs, _) => outputs,
+        };
         let outputs = outputs.map_err(|error| plan.likely_failures.iter().fold(error, Error::adding));
         let result = async {
             let outputs = outputs?;

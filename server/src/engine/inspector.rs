@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     config::{Connection, Trust},
-    error::{Error, Kind, Result},
+    error::{Cause, Error, Kind, Result},
 };
 
 /// It never hands the gate a flag, and without one the gate makes no write permit.
@@ -70,7 +70,7 @@ impl Inspector {
         let realms = api!["access", "domains"];
         match Api::new(anonymous, timeout).read::<Value>(&read_permit()?, &realms, &Default::default()).await
         {
-            Err(error) if error.kind != Kind::Http(401) => Err(error),
+            Err(error) if error.kind != Kind::Http(401) || error.is(Cause::ProxyLogin) => Err(error),
             _ => Ok(()),
         }
     }

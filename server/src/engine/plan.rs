@@ -20,6 +20,7 @@ use crate::{
 pub struct Plan {
     pub(super) steps: Vec<Step>,
     pub(super) reply: MakeReply,
+    pub(super) explain_failure: Option<ExplainFailure>,
     pub(super) left_out: Vec<Value>,
     pub(super) blockers: Vec<Error>,
     pub(super) likely_failures: Vec<String>,
@@ -30,6 +31,8 @@ pub struct Plan {
 
 type MakeReply =
     Box<dyn for<'a> FnOnce(&'a Reader, Vec<Output>) -> BoxFuture<'a, Result<Value>> + Send + Sync>;
+
+type ExplainFailure = Box<dyn for<'a> FnOnce(&'a Reader, Error) -> BoxFuture<'a, Error> + Send + Sync>;
 
 pub struct Step {
     pub(super) words: String,
@@ -124,6 +127,7 @@ impl Plan {
         Self {
             steps,
             reply: Box::new(reply),
+            explain_failure: None,
             left_out: Vec::new(),
             blockers: Vec::new(),
             likely_failures: Vec::new(),
@@ -131,6 +135,14 @@ impl Plan {
             takes_turn: false,
             free_vmid: None,
         }
+    }
+
+    /// When a step fails, `explain` may read what it left behind and add that to the error.
+    pub(crate) fn explaining_failure<F>(self, explain: F) -> Self
+    where
+        F: for<'a> FnOnce(&'a Reader, Error) -> BoxFuture<'a, Error> + Send + Sync + 'static,
+    {
+        Self { explain_failure: Some(Box::new(explain)), ..self }
     }
 
     /// A call fails with this error before its first step. A preview shows it beside the steps.

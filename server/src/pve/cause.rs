@@ -14,6 +14,10 @@ const MESSAGES: &[(&str, Cause)] = &[
     (r"^unable to create (VM|CT) \d+: config file already exists", Cause::IdTaken),
     (r"^hostname lookup ", Cause::UnknownNode),
     (r"no quorum", Cause::NoQuorum),
+    // Without quorum `/etc/pve` is read-only, which is all that a config edit notices.
+    (r"unable to (open|create) .*'/etc/pve/.*Permission denied", Cause::NoQuorum),
+    (r"^checksum mismatch \(file change|^detected modified configuration", Cause::StaleDigest),
+    (r"^Broken pipe", Cause::ReplyDropped),
     (r"is locked \(", Cause::Locked),
     (r"(?i)only root|only allowed for root|user != root@pam", Cause::RootOnly),
     (r"^No QEMU guest agent configured", Cause::AgentNotConfigured),
@@ -44,6 +48,19 @@ pub(crate) fn cause_of(message: &str, errors: &Value) -> Option<Cause> {
         return Some(Cause::RootOnly);
     }
     PATTERNS.iter().find(|(pattern, _)| pattern.is_match(message)).map(|(_, cause)| *cause)
+}
+
+/// What to tell the caller of a cause that can refuse a request and also fail a task.
+pub(crate) fn advice_on(cause: Cause) -> Option<&'static str> {
+    match cause {
+        Cause::NoQuorum => Some(
+            "The cluster has lost quorum and takes no changes until most of its nodes see each other again.",
+        ),
+        Cause::StaleDigest => Some(
+            "Someone changed it after it was read, so this write was not made. Read it again before you repeat the call.",
+        ),
+        _ => None,
+    }
 }
 
 #[cfg(test)]

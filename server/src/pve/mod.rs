@@ -13,7 +13,7 @@ pub(crate) mod secrets;
 pub mod task_log;
 
 pub use crate::ids::GuestKind;
-pub(crate) use cause::cause_of;
+pub(crate) use cause::{advice_on, cause_of};
 pub use endpoint::Endpoint;
 pub(crate) use endpoint::api;
 pub(crate) use guest::nic_with_mac;

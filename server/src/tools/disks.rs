@@ -1,6 +1,9 @@
 //! Growing and moving a guest's disks.
 
-use super::common::{DiskSize, prelude::*};
+use super::{
+    common::{DiskSize, a_few_at_once, prelude::*, warn_if_short_of_space},
+    snapshots::snapshot_names,
+};
 use crate::{engine::Edit, ids::ConfigKey, pve::attached_volumes};
 
 /// Grows a disk; it cannot shrink. A VM's own file system must then be grown from inside.
@@ -24,7 +27,12 @@ impl Change for ResizeDisk {
         let old = crate::pve::PropertyString::parse(config.text(&self.disk));
         let edit =
             Edit { key: format!("{} size", self.disk), old: json!(old.get("size")), new: json!(*self.size) };
-        let step = resize(&guest, &self.disk, &self.size).editing(vec![edit]);
+        let step = resize(&guest, &self.disk, &self.size, config["digest"].as_str()).editing(vec![edit]);
+        let volume = attached_volumes(&config).into_iter().find(|volume| volume.key == *self.disk);
+        let growth =
+            self.size.growth_from(old.get("size").and_then(DiskSize::bytes_in_config).unwrap_or_default());
+        let needed = volume.map(|volume| (volume.volid.storage(), growth));
+        warn_if_short_of_space(pve, &guest.node, needed.into_iter().collect()).await;
         Ok(Plan::new([step], guest.reply(json!({ "disk": self.disk, "size": *self.size })))
             .blocked_by(guest.lock_in(&config, &[]))
             .blocked_by(no_such_disk(&guest, &config, &self.disk)))
@@ -59,8 +67,16 @@ impl Change for MoveDisk {
             .at(&[route])
             .with(disk_param, &disk)
             .with("storage", &target_storage)
-            .with_flag("delete", delete_source);
+            .with_flag("delete", delete_source)
+            .with("digest", config["digest"].as_str());
         let source = attached_volumes(&config).into_iter().find(|volume| volume.key == *disk);
+        let size = source.as_ref().and_then(|source| DiskSize::bytes_in_config(source.options.get("size")?));
+        warn_if_short_of_space(pve, &guest.node, [(target_storage.clone(), size.unwrap_or_default())].into())
+            .await;
+        let held_by_snapshot = match source.as_ref().filter(|_| delete_source) {
+            Some(source) => snapshot_holding(pve, &guest, &source.volid).await?,
+            None => None,
+        };
         let step = Step::post(endpoint, format!("Move {disk} of {guest} to {target_storage}"))
             .touching(
                 source.as_ref().and_then(|source| source.volid.owner()).map(crate::engine::Target::Guest),
@@ -70,12 +86,29 @@ impl Change for MoveDisk {
             json!({ "disk": disk, "target_storage": target_storage, "deleted_source": delete_source });
         Ok(Plan::new([step], guest.reply(reply))
             .blocked_by(guest.lock_in(&config, &[]))
-            .blocked_by(no_such_disk(&guest, &config, &disk)))
+            .blocked_by(no_such_disk(&guest, &config, &disk))
+            .likely_failure(held_by_snapshot))
     }
 }
 
-pub fn resize(guest: &Guest, disk: &str, size: &DiskSize) -> Step {
-    let endpoint = guest.at(&["resize"]).with("disk", disk).with("size", size);
+/// Why Proxmox will not delete the source of a move, if a snapshot holds it.
+async fn snapshot_holding(pve: &Reader, guest: &Guest, volid: &Volid) -> Result<Option<String>> {
+    let names = snapshot_names(pve, guest).await?;
+    let reads = names.iter().map(|name| pve.get(guest.at(&["config"]).with("snapshot", name))).collect();
+    for (name, config) in names.iter().zip(a_few_at_once(reads).await) {
+        if attached_volumes(&config?).iter().any(|volume| volume.volid == *volid) {
+            return Ok(Some(format!(
+                "Snapshot {name} uses {volid}, so Proxmox will not delete the source. Leave out `delete_source`, or \
+                 delete the snapshots first."
+            )));
+        }
+    }
+    Ok(None)
+}
+
+/// `digest` is that of the config in which the disk was seen.
+pub fn resize(guest: &Guest, disk: &str, size: &DiskSize, digest: Option<&str>) -> Step {
+    let endpoint = guest.at(&["resize"]).with("disk", disk).with("size", size).with("digest", digest);
     Step::put(endpoint, format!("Resize {disk} of {guest}: {size}")).requires_tool(ResizeDisk::NAME)
 }
 

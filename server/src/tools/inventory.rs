@@ -1,6 +1,9 @@
 //! Guests: which there are, and each one's status and config.
 
-use super::common::{GuestFilter, prelude::*};
+use super::{
+    common::{GuestFilter, prelude::*},
+    config::pending_changes,
+};
 
 /// Lists VMs on all nodes, templates too. Status lags some seconds; proxmox_get_resource is current.
 #[derive(Deserialize, JsonSchema)]
@@ -60,7 +63,7 @@ impl Query for GetResource {
     }
 }
 
-/// A VM's config, pending changes included.
+/// A VM's config; `pending` marks what is not yet in force.
 #[derive(Deserialize, JsonSchema)]
 pub struct GetVmConfig {
     vmid: Vmid,
@@ -76,7 +79,7 @@ impl Query for GetVmConfig {
     }
 }
 
-/// A container's config, pending changes included.
+/// A container's config; `pending` marks what is not yet in force.
 #[derive(Deserialize, JsonSchema)]
 pub struct GetContainerConfig {
     vmid: Vmid,
@@ -95,5 +98,12 @@ impl Query for GetContainerConfig {
 async fn config_of(pve: &Reader, vmid: Vmid, kind: GuestKind, otherwise: &str) -> Result<Value> {
     let (guest, config) = pve.read_guest(vmid, &["config"]).await?;
     guest.require(kind, otherwise)?;
-    Ok(guest.reply(json!({ "config": config })))
+    let rows = pve.or_warn("Which values are pending", pve.rows(guest.at(&["pending"]), &["key"]).await);
+    let pending = pending_changes(&rows.unwrap_or_default());
+    let mut reply = guest.reply(json!({ "config": config }));
+    if !pending.is_empty() {
+        reply["pending"] = pending.into();
+        reply["note"] = "`config` is what the next start gives. For the keys under `pending`, `current` is in force until then.".into();
+    }
+    Ok(reply)
 }

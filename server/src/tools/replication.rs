@@ -1,9 +1,9 @@
 //! Replication of a guest's ZFS disks to another node.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
-use super::common::{Comment, Filtered, Schedule, prelude::*, require_node};
-use crate::{engine::Target, ids::text_id};
+use super::common::{Comment, ContentFilter, Filtered, Schedule, joined, prelude::*, require_node};
+use crate::{engine::Target, ids::text_id, pve::attached_volumes};
 
 text_id!(JobId, about: "Such as 100-0.",
     expected: "a replication job's id: a VMID, a hyphen and a number, such as 100-0",
@@ -71,8 +71,8 @@ impl Change for CreateReplication {
         }
         let id: JobId = format!("{}-{}", self.vmid, self.job_number).parse()?;
         let target = self.target;
-        let ((guest, _), nodes, jobs) = tokio::try_join!(
-            pve.guest(self.vmid),
+        let ((guest, config), nodes, jobs) = tokio::try_join!(
+            pve.read_guest(self.vmid, &["config"]),
             pve.nodes(),
             pve.rows(api!["cluster", "replication"], &[])
         )?;
@@ -83,6 +83,10 @@ impl Change for CreateReplication {
             let is_taken = jobs.iter().any(|job| job["id"] == *id);
             is_taken.then(|| format!("There is a job {id} already; pass another `job_number`."))
         };
+        let has_job = jobs.iter().any(|job| job["target"] == *target && job["guest"] == json!(guest.vmid));
+        if guest.node != target && !has_job {
+            warn_of_old_replicas(pve, &guest, &config, &target).await;
+        }
         let endpoint = api!["cluster", "replication"]
             .with("id", &id)
             .with("type", "local")
@@ -95,6 +99,31 @@ impl Change for CreateReplication {
             .touching([Target::Guest(guest.vmid)]);
         let reply = guest.reply(json!({ "id": id, "target": target, "created": true }));
         Ok(Plan::new([step], reply).likely_failure(obstacle))
+    }
+}
+
+/// Removing a job deletes the snapshots that the guest's disks shared with their replicas.
+async fn warn_of_old_replicas(pve: &Reader, guest: &Guest, config: &Value, target: &NodeName) {
+    let Some(storages) = pve.or_warn("The storages", pve.rows(api!["storage"], &[]).await) else { return };
+    let is_replicable =
+        |id: &StorageId| storages.iter().any(|row| row["storage"] == **id && row["type"] == "zfspool");
+    let disks = attached_volumes(config);
+    let in_use: BTreeSet<_> = disks.iter().map(|disk| disk.volid.storage()).filter(is_replicable).collect();
+    for storage in in_use {
+        let listed = ContentFilter { content: None, vmid: Some(guest.vmid) }
+            .read::<Value>(pve, target, &storage)
+            .await;
+        let rows = pve.or_warn(&format!("Storage {storage} on {target}"), listed).unwrap_or_default();
+        let volids = disks.iter().map(|disk| &disk.volid);
+        let old: Vec<_> = volids.filter(|volid| rows.iter().any(|row| row["volid"] == ***volid)).collect();
+        if !old.is_empty() {
+            pve.warn(format!(
+                "{target} already has {}, probably the replicas of an earlier job. Unless they share a snapshot with \
+                 the guest's disks, every run fails with \"No common base snapshot\". To start afresh, delete this job \
+                 with `erase_replicas` and make it again.",
+                joined(old, ", ")
+            ));
+        }
     }
 }
 
@@ -130,6 +159,9 @@ impl Change for DeleteReplication {
         let endpoint = endpoint.with_flag("force", forced).with_flag("keep", !forced && !erases);
         let when =
             if forced { "The job is gone" } else { "The job goes at its next run, within a minute or so" };
+        if !forced && !erases {
+            pve.warn("A new job to that node fails while these replicas remain, unless they hold a snapshot of the guest.");
+        }
         let note = format!("{when}, and {replicas} {}.", if erases { "are erased" } else { "stay" });
         let step = Step::delete(endpoint, format!("Remove replication job {id}"))
             .touching([Target::Guest(vmid)])

@@ -72,6 +72,24 @@ async fn what_is_not_proxmox_is_sent_no_token() {
 }
 
 #[tokio::test]
+async fn a_proxy_that_wants_a_login_is_named_and_the_token_is_not_blamed() {
+    let (pve, listener) = (serve("homelab", "").await, TcpListener::bind("127.0.0.1:0").await.unwrap());
+    let vars = vars(&pve, &[("PROXMOX_URL", &format!("http://{}", listener.local_addr().unwrap()))]);
+    tokio::spawn(async move {
+        while let Ok((mut stream, _)) = listener.accept().await {
+            let mut request = Vec::new();
+            while !request.ends_with(b"\r\n\r\n") {
+                request.push(tokio::io::AsyncReadExt::read_u8(&mut stream).await.unwrap());
+            }
+            let reply = "HTTP/1.1 401 Unauthorized\r\nwww-authenticate: Basic realm=\"pve\"\r\nconnection: close\r\n\r\n";
+            stream.write_all(reply.as_bytes()).await.unwrap();
+        }
+    });
+    assert_eq!(statuses(&vars, 1).await, "url failed");
+    run(&vars, "doctor").await.says("A proxy in front of Proxmox wants its own login");
+}
+
+#[tokio::test]
 async fn each_mistake_in_the_settings_is_found_by_its_check() {
     let pve = serve("homelab", "").await;
     let not_a_key = pve.env()["PROXMOX_CA_FILE"].clone();

@@ -7,7 +7,7 @@ use proxmox_mcp_tests::{
     homelab,
     tiers::Tier,
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{Vars, run, serve, vars};
 
@@ -106,6 +106,16 @@ async fn check(level: &str) {
         }
         let backups = rig.call(&Call::example("proxmox_list_backups")).await.unwrap();
         assert_eq!(backups.body["count"] == 0, level == "read", "{backups}");
+        if level == "operate" {
+            let (can, cannot) = script.split_once("It cannot:").unwrap();
+            assert!(can.contains("restore one over an existing guest"), "{script}");
+            assert!(cannot.contains("restore a backup as a new guest"), "{script}");
+            rig.reset();
+            let over = json!({ "vmid": 102, "force": true });
+            let restore = Call::example("proxmox_restore_backup").with(&over).confirmed();
+            let restored = rig.call(&restore).await.unwrap();
+            assert!(!restored.is_error && !restored.journal.effects.is_empty(), "{restored}");
+        }
         // No tool makes users or groups, so no level may.
         let held = pve.cluster().privileges(&id, "/access");
         assert!(!held.contains_key("Realm.AllocateUser") && !held.contains_key("Group.Allocate"));

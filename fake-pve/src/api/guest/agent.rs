@@ -60,7 +60,9 @@ fn enter(state: &mut State, call: &Call) -> ApiResult<Machine> {
 }
 
 fn agent_error(text: impl std::fmt::Display) -> ApiError {
-    ApiError::failed(format!("Agent error: {text}"))
+    let message = format!("Agent error: {text}");
+    // The daemon cannot write a character above U+00FF into its status line, and drops the connection.
+    if bytes(&message).is_ok() { ApiError::failed(message) } else { ApiError::new(596, "Broken pipe") }
 }
 
 fn ping(state: &mut State, call: &Call) -> ApiResult {
@@ -118,7 +120,9 @@ fn exec(state: &mut State, call: &Call) -> ApiResult {
     let machine = enter(state, call)?;
     let program = argv.first().map_or("", String::as_str);
     if !machine.has_program(program) {
-        let cause = format!("Failed to execute child process \"{program}\" (No such file or directory)");
+        // Only on Windows does the agent leave the program's name out.
+        let named = if machine.has_program("sh") { format!(" “{program}”") } else { String::new() };
+        let cause = format!("Failed to execute child process{named} (No such file or directory)");
         return Err(agent_error(format!("Guest agent command failed, error was '{cause}'")));
     }
     let status = Arc::new(OnceLock::new());

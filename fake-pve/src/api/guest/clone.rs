@@ -77,6 +77,9 @@ fn check_disks(state: &State, call: &Call, new: &GuestRef, config: &Props, full:
     for option in ["storage", "format"] {
         ensure!(full || !call.contains_key(option), "parameter '{option}' not allowed for linked clones");
     }
+    if let Some(storage) = call.text("storage").filter(|_| source.kind == Kind::Qemu) {
+        rights.put_disks_on(storage)?;
+    }
     let (elsewhere, from_snapshot) = (new.node != source.node, call.contains_key("snapname"));
     let busy = source.kind == Kind::Lxc && state.guest(&source)?.is_running();
     ensure!(

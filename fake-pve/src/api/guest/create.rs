@@ -134,7 +134,11 @@ fn build(state: &mut State, call: &Call, mut config: Props) -> ApiResult<()> {
     }
     settings::create_disks(state, &at, &mut config)?;
     let mut complete = match at.kind {
-        Kind::Qemu => vm_defaults(state, &at, &config),
+        Kind::Qemu => {
+            pin_windows_machine(state, &at, &mut config);
+            settings::check_machine(config.text("machine").unwrap_or_default())?;
+            vm_defaults(state, &at, &config)
+        }
         Kind::Lxc => container_defaults(&at, call.given("ostemplate")),
     };
     complete.extend(config.0);
@@ -149,19 +153,53 @@ fn vm_defaults(state: &State, at: &GuestRef, config: &Props) -> Props {
     let cdrom = drives().find(|(_, disk)| disk.is_cdrom()).map(|(key, _)| key);
     let nic = config.keys().map(String::as_str).find(|key| key_stem(key) == "net");
     let order: Vec<_> = [disk, cdrom, nic].into_iter().flatten().collect();
-    let qemu = if state.version == V9 { "10.1.2" } else { "9.2.2" };
-    Props::from_iter([
+    let qemu = qemu_version(state);
+    let mut defaults = Props::from_iter([
         ("boot", if order.is_empty() { " ".into() } else { format!("order={}", order.join(";")) }),
-        ("meta", format!("creation-qemu={qemu},ctime={}", state.now.0)),
+        ("meta", format!("creation-qemu={qemu}.2,ctime={}", state.now.0)),
         ("smbios1", format!("uuid={}", settings::fresh_uuid(state, at, "smbios1"))),
-        ("vmgenid", settings::fresh_uuid(state, at, "vmgenid")),
-    ])
+    ]);
+    if !state.is_arm_vm(&at.node, config) {
+        defaults.set("vmgenid", settings::fresh_uuid(state, at, "vmgenid"));
+    }
+    defaults
+}
+
+fn qemu_version(state: &State) -> &'static str {
+    if state.version == V9 { "10.1" } else { "9.2" }
+}
+
+/// Windows keeps the machine version that it was installed on.
+fn pin_windows_machine(state: &State, at: &GuestRef, config: &mut Props) {
+    if !settings::is_windows(config) {
+        return;
+    }
+    let mut machine = Props::parse(config.text("machine").unwrap_or_default(), "type");
+    let usual = if state.is_arm_vm(&at.node, config) { "virt" } else { "pc" };
+    let family = match machine.text("type").unwrap_or(usual) {
+        "pc" => "pc-i440fx",
+        "q35" => "pc-q35",
+        "virt" => "virt",
+        _ => return,
+    };
+    machine.set("type", format!("{family}-{}", qemu_version(state)));
+    config.set("machine", machine.print("type"));
 }
 
 fn container_defaults(at: &GuestRef, template: &str) -> Props {
-    let distribution = Volid(template).file_name().split('-').next().unwrap_or_default();
+    // Proxmox reads the system and the architecture from the unpacked files; only the name is known here.
+    let name = Volid(template).file_name();
+    let distribution = match name.split('-').next().unwrap_or_default() {
+        "almalinux" | "rockylinux" => "centos",
+        known @ ("alpine" | "archlinux" | "centos" | "devuan" | "fedora" | "gentoo" | "nixos"
+        | "openeuler" | "opensuse" | "ubuntu") => known,
+        _ => "debian",
+    };
     let mut defaults = Props::parse("arch=amd64,memory=512,swap=512", "");
     defaults.set("hostname", format!("CT{}", at.vmid));
     defaults.set("ostype", distribution);
+    if name.contains("_arm64.") {
+        defaults.set("arch", "arm64");
+    }
     defaults
 }

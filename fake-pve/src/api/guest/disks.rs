@@ -60,7 +60,7 @@ fn resize(state: &mut State, call: &Call) -> ApiResult {
     let (worker, call) = (call.worker("resize", call.vmid()), call.clone());
     let upid = state.spawn(worker, move |state, _| {
         let (at, (mut disk, size)) = (call.guest(), grown(state, &call)?);
-        state.check_quorum()?;
+        super::edit::check_writable(state, &at)?;
         let place = state.place(&at.node, &disk.volume);
         state.volumes.update(place, &disk.volume, |volume| volume.size = size);
         disk.options.set("size", size);

@@ -1,14 +1,15 @@
 //! Changing a guest's config. Every change is first pending, and is then applied as far as the guest allows.
+//! A VM's file is written after each key, so an edit that fails can stand in part. A container's is written once.
 
 use serde_json::Value;
 
 use super::rights::Rights;
-use super::{keys, settings};
+use super::{cloud_init, keys, settings};
 use crate::api::param::{DIGEST, Param, flag, formatted, group, int, storage};
 use crate::api::{Call, Route};
 use crate::error::{ApiError, ApiResult, ensure};
 use crate::state::State;
-use crate::state::guest::{Disk, Guest, GuestRef, Kind, is_disk_key};
+use crate::state::guest::{Disk, Guest, GuestRef, Kind, disks, is_disk_key};
 use crate::state::values::{Props, Size, key_stem, split_list};
 
 const EDIT: &[Param] =
@@ -74,12 +75,12 @@ impl Edit {
         ensure!(edit.set.len() + edit.delete.len() + edit.revert.len() > 0, "no options specified");
         edit.check_lists(state, call)?;
         let guest = state.guest(&edit.at)?;
+        edit.check_values(state, guest)?;
         edit.check_rights(&Rights::new(state, call, &edit.at), guest)?;
         guest.check_digest(edit.at.kind, call.text("digest"))?;
         if !edit.ends_hibernation(guest) {
             guest.check_unlocked(edit.at.kind)?;
         }
-        state.check_quorum()?;
         Ok(edit)
     }
 
@@ -125,56 +126,22 @@ impl Edit {
         guest.lock() == Some("suspended") && self.erases("vmstate")
     }
 
-    fn apply(mut self, state: &mut State) -> ApiResult<()> {
-        let at = &self.at.clone();
-        let before = state.guest(at)?.clone();
-        self.check_allowed(&before)?;
-        settings::create_disks(state, at, &mut self.set)?;
-        for key in self.revert.iter().chain(&self.delete) {
-            state.revert_change(at, key)?;
-        }
-        for key in self.delete.iter().filter(|key| before.config.contains_key(*key)) {
-            self.stage_removal(state, key)?;
-        }
-        for (key, value) in self.set.iter() {
-            stage(state, at, key, value)?;
-        }
-        if self.ends_hibernation(&before) {
-            state.guest_mut(at)?.config.remove("lock");
-        }
-        if !before.is_running() {
-            return state.apply_pending(at);
-        }
-        let failures = state.hot_plug(at)?;
-        if failures.is_empty() {
+    /// What Proxmox refuses before it writes anything.
+    fn check_values(&self, state: &State, guest: &Guest) -> ApiResult<()> {
+        if self.at.kind == Kind::Lxc {
+            let mounts = disks(&self.set).filter(|(key, _)| key_stem(key) != "unused");
+            for storage in mounts.filter_map(|(_, disk)| disk.storage().map(String::from)) {
+                ensure!(
+                    state.storage_config(&storage)?.holds("rootdir"),
+                    "storage '{storage}' does not allow content type 'rootdir' (Container)"
+                );
+            }
             return Ok(());
         }
-        // A container's config is written once, at the end; a VM's after each key.
-        if at.kind == Kind::Lxc {
-            *state.guest_mut(at)? = before;
-        }
-        Err(ApiError::parameters(failures))
-    }
-
-    fn check_allowed(&self, guest: &Guest) -> ApiResult<()> {
-        let at = &self.at;
-        for key in self.delete.iter().filter(|key| guest.config.contains_key(*key)) {
-            let required = at.kind == Kind::Lxc && matches!(key.as_str(), "memory" | "rootfs" | "ostype");
-            ensure!(!required, "unable to delete required option '{key}'");
-            ensure!(key != "unprivileged", "unable to delete read-only option: '{key}'");
-            if is_disk_key(key) {
-                let volume = guest.config.text(key).unwrap_or_default();
-                guest.check_unprotected(&match (at.kind, key_stem(key)) {
-                    (Kind::Lxc, _) => format!("can't remove {at} drive '{key}'"),
-                    (_, "unused") => format!("can't remove unused disk '{volume}'"),
-                    (_, "vmstate") => format!("can't remove vmstate '{volume}'"),
-                    _ => format!("can't remove drive '{key}'"),
-                })?;
-            }
-        }
-        ensure!(!self.set.contains_key("unprivileged"), "unable to modify read-only option: 'unprivileged'");
-        for key in self.set.keys().filter(|key| at.kind == Kind::Lxc && is_disk_key(key)) {
-            guest.check_unprotected(&format!("can't update {at} drive '{key}'"))?;
+        if let Some(script) = self.set.text("hookscript")
+            && state.existing_volume(&self.at.node, script).is_err()
+        {
+            return Err(ApiError::parameter("hookscript", format!("script '{script}' does not exist\n")));
         }
         let mut next = Guest { config: guest.next_config(), ..Guest::default() };
         next.config.extend(self.set.0.clone());
@@ -183,9 +150,89 @@ impl Edit {
             balloon <= next.max_memory(),
             "balloon value too large (must be smaller than assigned memory)"
         );
-        for device in boot_order(self.set.text("boot").unwrap_or_default()) {
-            let exists = next.config.contains_key(&device) && !self.delete.contains(&device);
-            ensure!(exists, "invalid bootorder: device '{device}' does not exist");
+        Ok(())
+    }
+
+    fn apply(self, state: &mut State) -> ApiResult<()> {
+        let before = state.guest(&self.at)?.clone();
+        check_writable(state, &self.at)?;
+        let outcome = self.apply_each(state, &before);
+        if outcome.is_err() && self.at.kind == Kind::Lxc {
+            *state.guest_mut(&self.at)? = before;
+        }
+        outcome
+    }
+
+    fn apply_each(&self, state: &mut State, before: &Guest) -> ApiResult<()> {
+        let at = &self.at;
+        if at.kind == Kind::Lxc {
+            self.delete.iter().try_for_each(|key| self.check_removal(before, key))?;
+            self.set.iter().try_for_each(|(key, value)| self.check_setting(before, key, value))?;
+        }
+        for key in &self.revert {
+            state.revert_change(at, key)?;
+        }
+        for key in &self.delete {
+            self.check_removal(before, key)?;
+            state.revert_change(at, key)?;
+            if before.config.contains_key(key) {
+                self.stage_removal(state, key)?;
+            }
+        }
+        // Proxmox takes the keys in no fixed order; this takes them by name.
+        for (key, value) in self.set.iter() {
+            self.check_setting(before, key, value)?;
+            let mut setting = Props::from_iter([(key, value)]);
+            // Nothing makes a new root disk for a container: `<storage>:<GiB>` is stored as text.
+            if key != "rootfs" {
+                settings::create_disks(state, at, &mut setting)?;
+            }
+            if key == "cipassword" {
+                setting.set(key, cloud_init::stored_password(&before.config, value));
+            }
+            stage(state, at, key, setting.text(key).unwrap_or_default())?;
+        }
+        if self.ends_hibernation(before) {
+            state.guest_mut(at)?.config.remove("lock");
+        }
+        if !before.is_running() {
+            return state.apply_pending(at);
+        }
+        let is_edited = |key: &str| self.set.contains_key(key) || self.delete.iter().any(|gone| gone == key);
+        let failures = state.hot_plug_where(at, is_edited)?;
+        if failures.is_empty() { Ok(()) } else { Err(ApiError::parameters(failures)) }
+    }
+
+    fn check_removal(&self, guest: &Guest, key: &str) -> ApiResult<()> {
+        let (at, Some(volume)) = (&self.at, guest.config.text(key)) else { return Ok(()) };
+        let required = at.kind == Kind::Lxc && matches!(key, "memory" | "rootfs" | "ostype");
+        ensure!(!required, "unable to delete required option '{key}'");
+        ensure!(key != "unprivileged", "unable to delete read-only option: '{key}'");
+        if !is_disk_key(key) {
+            return Ok(());
+        }
+        guest.check_unprotected(&match (at.kind, key_stem(key)) {
+            (Kind::Lxc, _) => format!("can't remove {at} drive '{key}'"),
+            (_, "unused") => format!("can't remove unused disk '{volume}'"),
+            (_, "vmstate") => format!("can't remove vmstate '{volume}'"),
+            _ => format!("can't remove drive '{key}'"),
+        })
+    }
+
+    fn check_setting(&self, guest: &Guest, key: &str, value: &str) -> ApiResult<()> {
+        ensure!(key != "unprivileged", "unable to modify read-only option: 'unprivileged'");
+        if self.at.kind == Kind::Lxc && is_disk_key(key) {
+            guest.check_unprotected(&format!("can't update {} drive '{key}'", self.at))?;
+        }
+        if key == "machine" {
+            settings::check_machine(value)?;
+        }
+        for device in boot_order(if key == "boot" { value } else { "" }) {
+            let is_there = guest.next_config().contains_key(&device) || self.set.contains_key(&device);
+            ensure!(
+                is_there && !self.delete.contains(&device),
+                "invalid bootorder: device '{device}' does not exist'"
+            );
         }
         Ok(())
     }
@@ -207,6 +254,16 @@ impl Edit {
         }
         Ok(())
     }
+}
+
+/// An edit does not ask for quorum. It finds `/etc/pve` read-only.
+pub fn check_writable(state: &State, at: &GuestRef) -> ApiResult<()> {
+    let (node, folder, vmid) = (&at.node, at.kind.pick("qemu-server", "lxc"), at.vmid);
+    ensure!(
+        state.is_quorate(),
+        "unable to open file '/etc/pve/nodes/{node}/{folder}/{vmid}.conf.tmp.1024' - Permission denied"
+    );
+    Ok(())
 }
 
 fn stage(state: &mut State, at: &GuestRef, key: &str, value: &str) -> ApiResult<()> {

@@ -3,6 +3,7 @@
 pub mod agent;
 pub mod bulk;
 pub mod clone;
+pub mod cloud_init;
 pub mod config;
 pub mod create;
 pub mod destroy;
@@ -13,7 +14,7 @@ mod keys;
 pub mod migrate;
 pub mod power;
 mod reassign;
-mod restore;
+pub mod restore;
 mod rights;
 mod settings;
 pub mod snapshot_config;

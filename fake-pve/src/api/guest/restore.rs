@@ -3,13 +3,39 @@
 use super::create::{check_id_is_free, commission};
 use super::rights::Rights;
 use super::settings;
-use crate::api::Call;
+use crate::api::param::text;
+use crate::api::{Call, Route};
 use crate::error::{ApiError, ApiResult, ensure};
 use crate::state::State;
 use crate::state::guest::{Disk, Guest, GuestRef, Kind, disks};
 use crate::state::values::Version::V8;
 use crate::state::values::{Props, key_stem};
 use crate::state::volumes::Volid;
+
+pub const ROUTES: &[Route] =
+    &[Route::get("/nodes/{node}/vzdump/extractconfig", extract_config).params(&[text("volume").required()])];
+
+/// The config in an archive, as the text of its file.
+fn extract_config(state: &mut State, call: &Call) -> ApiResult {
+    let archive = call.given("volume");
+    state.check_volume_access(&call.who, archive, None)?;
+    check_is_backup(archive)?;
+    if let Some(owner) = Volid(archive).owner() {
+        state.require(&call.who, &format!("/vms/{owner}"), "VM.Backup")?;
+    }
+    let mut config = state.readable_volume(call.node(), archive)?.config.clone();
+    let notes = config.remove("description").unwrap_or_default();
+    let notes = notes.lines().map(|line| format!("#{line}\n"));
+    Ok(notes.chain(config.iter().map(|(key, value)| format!("{key}: {value}\n"))).collect::<String>().into())
+}
+
+fn check_is_backup(archive: &str) -> ApiResult<()> {
+    ensure!(
+        Volid(archive).folder() == Some("backup"),
+        "unable to use volume {archive} - content type needs to be 'backup'"
+    );
+    Ok(())
+}
 
 pub fn restore(state: &mut State, call: &Call) -> ApiResult {
     let at = call.guest();
@@ -21,10 +47,10 @@ pub fn restore(state: &mut State, call: &Call) -> ApiResult {
     }
     let archive = archive(call);
     rights.read_volume(archive)?;
-    ensure!(
-        Volid(archive).folder() == Some("backup"),
-        "unable to use volume {archive} - content type needs to be 'backup'"
-    );
+    check_is_backup(archive)?;
+    if at.kind == Kind::Qemu && !state.storage_config(Volid(archive).storage())?.is_backup_server() {
+        state.readable_volume(&at.node, archive)?;
+    }
     let overrides = settings::requested(state, call)?;
     if let Some((key, _)) = disks(&overrides).next().filter(|_| at.kind == Kind::Qemu) {
         return Err(ApiError::parameter(key, "option conflicts with option 'archive'"));
@@ -61,6 +87,10 @@ fn archive(call: &Call) -> &str {
 fn unpack(state: &mut State, call: &Call, mut overrides: Props) -> ApiResult<()> {
     let at = call.guest();
     let mut config = saved_config(state, call)?;
+    // With `unique`, a container's saved NICs win over those of the request.
+    if at.kind == Kind::Lxc && call.flag("unique") {
+        overrides.retain(|key, _| key_stem(key) != "net" || !config.contains_key(key));
+    }
     config.retain(|key, _| !overrides.contains_key(key));
     let rights = Rights::new(state, call, &at);
     rights.use_bridges(&config)?;
@@ -82,6 +112,7 @@ fn unpack(state: &mut State, call: &Call, mut overrides: Props) -> ApiResult<()>
     }
     settings::create_disks(state, &at, &mut overrides)?;
     config.extend(overrides.0);
+    config.retain(|key, value| key != "tags" || !value.is_empty());
     state.guest_mut(&at)?.config = config;
     spared.iter().try_for_each(|disk| state.release_disk(&at, disk))
 }

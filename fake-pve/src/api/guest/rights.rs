@@ -26,10 +26,8 @@ impl<'a> Rights<'a> {
     /// Whether the caller may make the guest, in a pool that exists.
     pub fn allocate(&self) -> ApiResult<()> {
         self.on_guest("VM.Allocate").map_err(|_| ApiError::new(403, "Permission check failed"))?;
-        self.pool.map_or(Ok(()), |pool| {
-            ensure!(self.state.pools.contains_key(pool), "pool '{pool}' does not exist");
-            Ok(())
-        })
+        let missing = self.pool.filter(|pool| !self.state.pools.contains_key(*pool));
+        missing.map_or(Ok(()), |pool| Err(ApiError::forbidden(&format!("pool '{pool}' does not exist"))))
     }
 
     /// Each setting, and all that it refers to.

@@ -8,7 +8,7 @@ use super::drives;
 use super::keys::{self, NIC_MODELS};
 use crate::api::Call;
 use crate::api::param::flatten;
-use crate::error::{ApiResult, ensure};
+use crate::error::{ApiError, ApiResult, ensure};
 use crate::state::State;
 use crate::state::access::derived_uuid;
 use crate::state::guest::{Disk, GuestRef, Kind, disks};
@@ -76,8 +76,12 @@ fn size_of(state: &State, at: &GuestRef, key: &str, disk: &Disk) -> ApiResult<Si
     let volid = Volid(&disk.volume);
     if volid.name() == "cloudinit" {
         let made = state.free_disk_id(at, volid.storage(), None).map(|_| Size::mib(4));
-        let present = state.guest(at)?.volumes().into_values().find(Disk::is_cloud_init);
-        ensure!(present.is_none(), "{key} - cloud-init drive is already attached");
+        let config = state.guest(at)?.next_config();
+        if let Some((other, _)) = disks(&config).find(|(_, disk)| disk.is_cloud_init()) {
+            return Err(ApiError::failed(format!(
+                "{key} - cloud-init drive is already attached at '{other}'"
+            )));
+        }
         return made;
     }
     let Some(size) = new_disk_size(disk) else { return Ok(state.readable_volume(&at.node, volid.0)?.size) };
@@ -87,6 +91,20 @@ fn size_of(state: &State, at: &GuestRef, key: &str, disk: &Disk) -> ApiResult<Si
         (None, "efidisk" | "tpmstate") => Ok(Size::mib(4)),
         (None, _) => Ok(size),
     }
+}
+
+pub fn check_machine(value: &str) -> ApiResult<()> {
+    let machine = Props::parse(value, "type");
+    let is_q35 = machine.text("type").is_some_and(|name| name.contains("q35"));
+    ensure!(
+        is_q35 || machine.text("viommu") != Some("intel"),
+        "to use Intel vIOMMU please set the machine type to q35"
+    );
+    Ok(())
+}
+
+pub fn is_windows(config: &Props) -> bool {
+    config.text("ostype").is_some_and(|ostype| ostype.starts_with('w'))
 }
 
 /// Gives a copy of a guest the MACs and UUIDs that tell it from its source.

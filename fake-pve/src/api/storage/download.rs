@@ -59,17 +59,31 @@ pub fn check_extension(name: &str, content: &str, version: Version) -> ApiResult
 }
 
 fn fetch(state: &mut State, log: &mut Log, call: &Call, volid: &str) -> ApiResult<()> {
-    let (node, id, content) = (call.node(), call.given("storage"), call.given("content"));
+    let content = call.given("content");
     if let Some(compression) = call.text("compression") {
         ensure!(content == "iso", "decompression not supported for {content}");
         ensure!(matches!(compression, "gz" | "lzo" | "zst" | "bz2"), "no decompression method found");
     }
+    save_file(state, log, call.node(), volid, call.given("url"), call.text("checksum"))
+}
+
+/// A file that is there already passes only if it has the given checksum.
+pub(super) fn save_file(
+    state: &mut State,
+    log: &mut Log,
+    node: &str,
+    volid: &str,
+    url: &str,
+    checksum: Option<&str>,
+) -> ApiResult<()> {
+    let (id, content) = (Volid(volid).storage(), Volid(volid).folder().unwrap_or_default());
     let (path, place) = (state.active_storage(node, id)?.path_of(Volid(volid)), state.place(node, id));
-    log.line(format!("downloading {} to {path}", call.given("url")));
+    log.line(format!("downloading {url} to {path}"));
     if let Some(existing) = state.volumes.get(place, volid) {
-        ensure!(call.contains_key("checksum"), "refusing to override existing file '{path}'");
-        let (got, expected) =
-            (existing.checksum.clone().unwrap_or_else(|| sha1_hex(volid)), call.given("checksum"));
+        let Some(expected) = checksum else {
+            return Err(ApiError::failed(format!("refusing to override existing file '{path}'")));
+        };
+        let got = existing.checksum.clone().unwrap_or_else(|| sha1_hex(volid));
         let same = got.eq_ignore_ascii_case(expected);
         ensure!(same, "checksum mismatch: got '{got}' != expect '{expected}', aborting");
         log.line("calculating checksum of existing file...OK, got correct file already, no need to download");
@@ -84,12 +98,12 @@ fn fetch(state: &mut State, log: &mut Log, call: &Call, volid: &str) -> ApiResul
         log.line(format!("Cannot write to '{path}.tmp_dwnl' (No space left on device)."));
         return Err(ApiError::failed("download failed: exit code 3"));
     }
-    let checksum = call.get("checksum").cloned();
+    let checksum = checksum.map(String::from);
     if checksum.is_some() {
         log.line("calculating checksum...OK, checksum verified");
     }
     let file = Volume { size, ctime: Some(state.now), checksum, ..Volume::default() };
     state.volumes.insert(place, volid, file);
-    log.line(format!("download of '{}' to '{path}' finished", call.given("url")));
+    log.line(format!("download of '{url}' to '{path}' finished"));
     Ok(())
 }

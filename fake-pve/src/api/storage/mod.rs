@@ -1,6 +1,7 @@
 //! `/nodes/{node}/storage` and `/nodes/{node}/vzdump`: what storages hold, and the calls that fill them.
 
 pub mod allocate;
+pub mod appliances;
 pub mod content;
 pub mod download;
 pub mod history;

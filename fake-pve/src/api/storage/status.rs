@@ -8,11 +8,13 @@ use crate::api::{Call, Route, joined, row};
 use crate::error::{ApiError, ApiResult};
 use crate::state::State;
 use crate::state::storage::{Storage, Usage};
+use crate::state::values::Version;
 
 pub const ROUTES: &[Route] = &[
     Route::get("/nodes/{node}/storage", list).params(&[
         formatted("content", "pve-storage-content-list"),
         flag("enabled"),
+        flag("format"),
         storage("storage"),
         node("target"),
     ]),
@@ -46,9 +48,27 @@ fn list(state: &mut State, call: &Call) -> ApiResult {
     let rows = found.into_iter().map(|(id, storage)| {
         let usage = visible_usage(state, node, id, storage);
         let fraction = (usage.total > 0).then(|| usage.used as f64 / usage.total as f64);
-        joined(status_row(node, storage, usage), row! { "storage": id, "used_fraction": fraction })
+        let row = joined(status_row(node, storage, usage), row! { "storage": id, "used_fraction": fraction });
+        let has_formats = call.flag("format") && storage.is_enabled_on(node);
+        if has_formats { joined(row, formats(state.version, storage)) } else { row }
     });
     Ok(rows.collect())
+}
+
+/// The formats that a disk can have there. 9 adds `formats` to the older `format`.
+fn formats(version: Version, storage: &Storage) -> Value {
+    let chains = storage.plugin == "lvm" && storage.options.flag("snapshot-as-volume-chain");
+    let supported: &[&str] = match storage.plugin.as_str() {
+        "dir" => &["qcow2", "raw", "subvol", "vmdk"],
+        "nfs" | "cifs" | "glusterfs" => &["qcow2", "raw", "vmdk"],
+        "zfspool" | "btrfs" => &["raw", "subvol"],
+        _ if chains => &["qcow2", "raw"],
+        _ => &["raw"],
+    };
+    let default = storage.options.text("format").unwrap_or(if chains { "qcow2" } else { "raw" });
+    let valid: Value = supported.iter().map(|format| (*format, 1)).collect();
+    let formats = (version == Version::V9).then(|| row! { "supported": supported, "default": default });
+    row! { "format": [valid, default], "formats": formats }
 }
 
 fn status(state: &mut State, call: &Call) -> ApiResult {

@@ -1,7 +1,7 @@
 //! Programs that look at and change files.
 
 use super::{Failure, Printed, about, line, number, options};
-use crate::guest_os::disk::{Disk, File, Kind, MISSING};
+use crate::guest_os::disk::{Disk, File, Kind, MISSING, System};
 use crate::guest_os::shell::Shell;
 
 pub(super) fn test(shell: &Shell, words: &[&str]) -> Printed {
@@ -107,6 +107,8 @@ fn field(letter: Option<char>, name: &str, file: &File) -> Option<String> {
     };
     Some(match letter? {
         'n' => name.into(),
+        // There are no hard links.
+        'h' => "1".into(),
         's' => file.size().to_string(),
         'F' => words.into(),
         'f' => format!("{:x}", bits | file.mode),
@@ -190,6 +192,15 @@ pub(super) fn ln(shell: &Shell, words: &[&str]) -> Printed {
 }
 
 pub(super) fn cp(shell: &Shell, words: &[&str]) -> Printed {
+    if let ["-a", "--attributes-only", from, to] = words
+        && shell.machine.facts.system == System::Debian
+    {
+        let mut disk = shell.machine.disk();
+        let model = disk.get(&shell.absolute(from), true).map_err(about(from))?.clone();
+        let file = disk.get_mut(&shell.absolute(to)).map_err(about(to))?;
+        (file.mode, file.uid, file.gid) = (model.mode, model.uid, model.gid);
+        return Ok(Vec::new());
+    }
     let (_, [from, to]) = options(words, "afp")? else { return Err(Failure::NotSimulated) };
     transfer(shell, from, to, true)
 }
@@ -209,7 +220,9 @@ fn transfer(shell: &Shell, from: &str, to: &str, copy: bool) -> Printed {
     {
         return Err(Failure::NotSimulated);
     }
-    if !copy {
+    if copy {
+        disk.check_room(file.content.len()).map_err(about(to))?;
+    } else {
         disk.files.remove(&source);
     }
     disk.files.insert(target, file);

@@ -124,3 +124,67 @@ fn a_disk_grows_and_never_shrinks() {
     pve.refused(&format!("PUT {SANDBOX}/resize disk=rootfs size=4G"), 500, "unable to shrink disk size");
     pve.refused(&format!("PUT {SANDBOX}/resize disk=rootfs size=8G"), 500, "already at specified size");
 }
+
+#[test]
+fn a_vms_edit_that_fails_midway_stands_in_part() {
+    let pve = Pve::homelab();
+    let edit = "delete=unused0 cores=8 scsi1=local-lvm:vm-102-disk-9";
+    pve.refused(&format!("PUT {DEV_BOX}/config {edit}"), 500, "does not exist");
+    assert_eq!(pve.lost(), ["volume local-lvm:vm-102-disk-1"]);
+    assert_eq!([pve.at("qemu/102/config/cores"), pve.at("qemu/102/pending/cores")], [4, 8]);
+}
+
+#[test]
+fn a_failed_hot_plug_stays_pending_and_does_not_fail_later_edits() {
+    let pve = Pve::homelab();
+    pve.refused(&format!("PUT {WEB}/config net1=virtio,bridge=vmbr9"), 400, "hotplug problem");
+    pve.ok(&format!("PUT {WEB}/config name=www"));
+    assert!(pve.at("qemu/100/pending/net1").is_string());
+}
+
+#[test]
+fn a_containers_new_rootfs_is_stored_as_text() {
+    let pve = Pve::homelab();
+    pve.ok(&format!("PUT {BUILD_CACHE}/config rootfs=local-zfs:64"));
+    assert_eq!(pve.at("lxc/204/config/rootfs"), "local-zfs:64");
+    assert_eq!(pve.at("lxc/204/config/unused0"), json!(null));
+    assert_ne!(pve.task(&format!("POST {BUILD_CACHE}/status/start")), "OK");
+}
+
+#[test]
+fn only_an_update_hashes_the_cloud_init_password_and_never_for_windows() {
+    let pve = Pve::homelab();
+    let user_data = |vm: &str| pve.ok(&format!("GET {vm}/cloudinit/dump type=user")).to_string();
+    let (linux, windows) = ("/nodes/pve1/qemu/300", "/nodes/pve1/qemu/301");
+    assert_eq!(pve.task("POST /nodes/pve1/qemu vmid=300 cipassword=hunter2"), "OK");
+    assert_eq!(pve.task("POST /nodes/pve1/qemu vmid=301 ostype=win11"), "OK");
+    assert!(user_data(linux).contains("password: hunter2"));
+    for vm in [linux, windows] {
+        pve.ok(&format!("PUT {vm}/config cipassword=hunter2"));
+    }
+    assert!(user_data(linux).contains("password: $5$") && !user_data(linux).contains("hunter2"));
+    assert!(user_data(windows).contains("password: hunter2"));
+    assert_eq!(pve.at("qemu/301/config/machine"), "pc-i440fx-10.1");
+}
+
+#[test]
+fn an_edit_without_quorum_finds_the_file_read_only() {
+    let pve = Pve::with("quorate = false");
+    for guest in [DEV_BOX, SANDBOX] {
+        pve.refused(&format!("PUT {guest}/config cores=1"), 500, "Permission denied");
+    }
+}
+
+#[test]
+fn a_vm_on_an_arm_node_starts_only_without_x86_hardware() {
+    let pve = Pve::with("nodes.pve1.arch = 'aarch64'");
+    assert_eq!(row(&pve.ok("GET /cluster/resources type=node"), "node", "pve1")["host-arch"], "aarch64");
+    for (edit, exit) in [
+        ("cpu=x86-64-v2-AES ide2=none,media=cdrom", "CPU model 'x86-64-v2-AES' does not exist"),
+        ("cpu=host", "aarch64 cannot use IDE devices"),
+        ("delete=ide2", "OK"),
+    ] {
+        pve.ok(&format!("PUT {DEV_BOX}/config {edit}"));
+        assert!(pve.task(&format!("POST {DEV_BOX}/status/start")).starts_with(exit), "{edit}");
+    }
+}

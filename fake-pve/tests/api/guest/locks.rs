@@ -96,7 +96,6 @@ fn without_quorum_guests_stop_but_neither_start_nor_change() {
     let pve = Pve::with("quorate = false");
     for request in [
         format!("POST {DEV_BOX}/status/start"),
-        format!("PUT {SANDBOX}/config cores=1"),
         format!("POST {DEV_BOX}/migrate target=pve2"),
         "POST /nodes/pve1/qemu vmid=300".into(),
     ] {

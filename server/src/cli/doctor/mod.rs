@@ -17,7 +17,7 @@ use crate::{
     Config,
     config::{self, ConfigError, Trust, Vars, connection},
     engine::{Inspector, Reader, api},
-    error::{Error, Kind},
+    error::{Cause, Error, Kind},
     launch::Options,
     pve::Row,
 };
@@ -97,7 +97,7 @@ async fn reach(report: &mut Report, vars: Vars<'_>) -> Option<()> {
 }
 
 fn refused(error: &Error, pve: &Reader) -> Finding {
-    if error.kind != Kind::Http(401) {
+    if error.kind != Kind::Http(401) || error.is(Cause::ProxyLogin) {
         return error.into();
     }
     Finding::new(Status::Failed, format!("Proxmox does not accept the token {}.", pve.token_id()))

@@ -11,7 +11,7 @@ use super::{Endpoint, Goal, Reader, api};
 use crate::{
     error::{Error, Kind, Result},
     ids::{Upid, Vmid},
-    pve::{Row, task_log},
+    pve::{Row, advice_on, cause_of, task_log},
 };
 use poller::Poller;
 
@@ -140,6 +140,11 @@ impl Reader {
             Error::new(Kind::TaskFailed, format!("The {} task failed: {exit_status}", upid.task_type));
         if let Some(cause) = task_log::main_cause(&causes, exit_status) {
             error = error.adding(format!("Its log says: {cause}"));
+        }
+        if let Some(cause) = cause_of(exit_status, &Value::Null)
+            && let Some(advice) = advice_on(cause)
+        {
+            error = error.adding(advice).caused_by(cause);
         }
         error.with("log", causes)
     }

@@ -1,5 +1,6 @@
 //! What tools of several domains share.
 
+mod capacity;
 mod content;
 mod filter;
 mod fix;
@@ -12,13 +13,14 @@ mod text;
 mod visibility;
 mod wording;
 
+pub use capacity::{key_stem, new_disk, space_needed, warn_if_short_of_space, warn_of_missing_bridges};
 pub use content::{ContentFilter, Holding, definition_of, with_sizes};
 pub use filter::{GuestFilter, doubt_offline_guests, require_node};
 pub use fix::Fix;
 pub use free_form::{FreeForm, setting_text};
 pub use guest_row::{DEFAULT_MAX_GUESTS, GuestRow, Inventory, Load, read_guests};
 pub use list::{List, joined};
-pub use placement::{choose_node, node_storage};
+pub use placement::{architecture_of, choose_node, node_storage};
 pub use size::{DiskSize, Gibibytes};
 pub use text::{Comment, Schedule};
 pub use visibility::{Filtered, GuestVolumes, hidden_below, lack, warn_of_hidden};

@@ -1,6 +1,13 @@
 //! The node for something new, when the caller names none.
 
 use super::{Filtered, hidden_below, joined, prelude::*};
+use crate::engine::Node;
+
+/// `x86_64` or `aarch64`. Proxmox names only the second.
+pub fn architecture_of<'a>(nodes: &'a [Node], name: &NodeName) -> &'a str {
+    let node = nodes.iter().find(|node| node.name == *name);
+    node.and_then(|node| node.row["host-arch"].as_str()).unwrap_or("x86_64")
+}
 
 /// The storages that a node can use now.
 pub async fn node_storage(pve: &Reader, node: &NodeName) -> Result<Vec<Value>> {

@@ -49,6 +49,12 @@ impl FromStr for DiskSize {
 }
 
 impl DiskSize {
+    /// The bytes that a disk of `present` bytes gains.
+    pub fn growth_from(&self, present: f64) -> f64 {
+        let bytes = Self::bytes_in_config(self.0.trim_start_matches('+')).unwrap_or_default();
+        if self.0.starts_with('+') { bytes } else { (bytes - present).max(0.0) }
+    }
+
     /// A disk's `size=`, where a bare number is bytes.
     pub fn bytes_in_config(text: &str) -> Option<f64> {
         amount(text).map(|(number, unit)| number * 1024f64.powi(unit.map_or(0, |unit| unit as i32 + 1)))

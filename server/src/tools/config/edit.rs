@@ -2,13 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use super::values;
+use futures::FutureExt;
+
+use super::{displaced, holds_last_reference, needs_root, pending, values};
 use crate::{
     engine::{Edit, Param, Target},
     ids::{ConfigKey, Digest, TagList},
-    pve::{attached_volumes, is_on},
+    pve::{PropertyString, attached_volumes, is_on},
     tools::{
-        common::{FreeForm, prelude::*, with_sizes},
+        common::{
+            FreeForm, new_disk, prelude::*, space_needed, warn_if_short_of_space, warn_of_missing_bridges,
+            with_sizes,
+        },
         storage::DeleteVolume,
     },
 };
@@ -49,11 +54,6 @@ pub struct ConfigEdit {
     digest: Option<Digest>,
 }
 
-/// Removing or replacing one of these erases its volume at once.
-fn holds_last_reference(key: &str) -> bool {
-    key.starts_with("unused") || key == "vmstate"
-}
-
 impl ConfigEdit {
     pub fn new(vmid: Vmid, own: &[(&str, &dyn Param)], shared: SharedArguments) -> Result<Self> {
         let typed: [(&str, &dyn Param); 8] = [
@@ -71,6 +71,9 @@ impl ConfigEdit {
             .into_iter()
             .map(|(key, value)| (key.clone(), values::as_proxmox_takes(&key, value)))
             .collect();
+        if set.iter().any(|(key, value)| key == "rootfs" && new_disk(key, value).is_some()) {
+            return Err(values::rootfs_refusal());
+        }
         let mut unset = Vec::new();
         for key in shared.unset.unwrap_or_default() {
             FreeForm::check_key(&key)?;
@@ -100,34 +103,74 @@ impl ConfigEdit {
         }
         let (guest, config) = pve.read_guest(self.vmid, &["config"]).await?;
         guest.require(kind, otherwise)?;
+        let dropped = self.complete_values(pve, &guest, &config).await?;
+        self.warn(pve, &guest, &config).await;
+        let changed: Vec<_> = self.set.iter().map(|(key, _)| key).collect();
+        let mut reply = guest.reply(json!({ "changed": changed, "removed": self.unset, "upid": null }));
+        let old_values = displaced::old_values(&self.set, &config);
+        for (key, detail) in [("dropped", json!(dropped)), ("displaced", old_values.into())] {
+            if detail != json!({}) {
+                reply[key] = detail;
+            }
+        }
+        let steps = [self.step(pve, &guest, &config).await, Step::observe(guest.at(&["pending"]))];
+        let plan = Plan::replying(steps, move |outputs| {
+            let is_done = outputs
+                .iter()
+                .all(|output| output.upid.is_none() || output.task.as_ref().is_some_and(|task| task.done));
+            // Left out when it is not known, since an empty list would say that all is in force.
+            if let Some(rows) = outputs.last().and_then(|output| output.data.as_array()).filter(|_| is_done) {
+                reply["pending"] = pending::pending_keys(rows).into();
+            }
+            Ok(reply)
+        });
+        let is_stale = self.digest.as_deref().is_some_and(|digest| config["digest"] != digest);
+        let keys: Vec<_> = self.keys().cloned().collect();
+        Ok(plan
+            .blocked_by(guest.lock_in(&config, &[]))
+            .likely_failure(needs_root(kind, &self.set, &config))
+            .likely_failure(is_stale.then(|| "The config has changed since `digest` was read.".to_owned()))
+            .explaining_failure(move |pve, error| {
+                async move { pending::with_what_stands(pve, error, &guest, &keys, &config).await }.boxed()
+            }))
+    }
+
+    /// Adds to the new values what they must keep of the old. Gives the options that they drop, by key.
+    async fn complete_values(
+        &mut self,
+        pve: &Reader,
+        guest: &Guest,
+        config: &Value,
+    ) -> Result<BTreeMap<String, Vec<String>>> {
         let mut dropped = BTreeMap::new();
         for (key, value) in &mut self.set {
-            values::keep_mac(kind, key, value, config.text(key));
+            if key == "rootfs" && guest.kind == GuestKind::Lxc {
+                let in_force = pve.get(guest.at(&["config"]).with("current", true)).await?;
+                values::keep_rootfs(value, in_force.text("rootfs"))?;
+            }
+            values::keep_mac(guest.kind, key, value, config.text(key));
             let options = values::dropped_options(key, config.text(key), value);
             dropped.extend((!options.is_empty()).then(|| (key.clone(), options)));
         }
-        if kind == GuestKind::Qemu && values::lacks_cloud_init_drive(&self.set, &config) {
+        Ok(dropped)
+    }
+
+    async fn warn(&self, pve: &Reader, guest: &Guest, config: &Value) {
+        if guest.kind == GuestKind::Qemu && values::lacks_cloud_init_drive(&self.set, config) {
             pve.warn(
                 "Cloud-init settings do nothing until the VM has the drive: set ide2 to STORAGE:cloudinit.",
             );
         }
-        let changed: Vec<_> = self.set.iter().map(|(key, _)| key).collect();
-        let mut reply = guest.reply(json!({ "changed": changed, "removed": self.unset, "upid": null }));
-        if !dropped.is_empty() {
-            reply["dropped"] = json!(dropped);
-        }
-        let steps = [self.step(pve, &guest, &config).await, Step::observe(guest.at(&["pending"]))];
-        let plan = Plan::replying(steps, move |outputs| {
-            // Left out when the read failed, since an empty list would say that all is in force.
-            if let Some(rows) = outputs.last().and_then(|output| output.data.as_array()) {
-                let waiting = rows.iter().filter(|row| row.get("pending").is_some() || row.flag("delete"));
-                let mut keys: Vec<_> = waiting.map(|row| row.text("key")).collect();
-                keys.sort_unstable();
-                reply["pending"] = keys.into();
-            }
-            Ok(reply)
-        });
-        Ok(plan.blocked_by(guest.lock_in(&config, &[])))
+        displaced::warn_of_losses(pve, &self.set, config);
+        warn_if_short_of_space(pve, &guest.node, space_needed(&self.set)).await;
+        warn_of_missing_bridges(pve, &guest.node, &self.set).await;
+    }
+
+    /// An import copies a whole disk, which outlasts the 30 seconds that Proxmox gives a request.
+    fn imports_disk(&self) -> bool {
+        self.set.iter().any(|(key, value)| {
+            new_disk(key, value).is_some() && PropertyString::parse(value).get("import-from").is_some()
+        })
     }
 
     async fn step(&self, pve: &Reader, guest: &Guest, config: &Value) -> Step {
@@ -135,7 +178,8 @@ impl ConfigEdit {
             self.set.iter().fold(guest.at(&["config"]), |endpoint, (key, value)| endpoint.with(key, value));
         let endpoint = endpoint
             .with("delete", (!self.unset.is_empty()).then(|| self.unset.join(",")))
-            .with("digest", &self.digest);
+            // What this plan erases or keeps was read from that state of the config.
+            .with("digest", self.digest.as_deref().or(config["digest"].as_str()));
         let new_values = self
             .set
             .iter()
@@ -147,7 +191,11 @@ impl ConfigEdit {
         erased
             .retain(|volume| holds_last_reference(&volume.key) && self.keys().any(|key| *key == volume.key));
         let keys: Vec<_> = self.keys().map(String::as_str).collect();
-        let mut step = Step::put(endpoint, format!("Change {} of {guest}", keys.join(", ")))
+        let words = format!("Change {} of {guest}", keys.join(", "));
+        let is_task = guest.kind == GuestKind::Qemu && self.imports_disk();
+        let step =
+            if is_task { Step::post(endpoint, words).needing_task() } else { Step::put(endpoint, words) };
+        let mut step = step
             .editing(edits)
             .touching(erased.iter().filter_map(|volume| volume.volid.owner()).map(Target::Guest));
         if erased.iter().any(|volume| volume.key.starts_with("unused")) {

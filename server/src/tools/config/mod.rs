@@ -1,21 +1,36 @@
 //! Changing a guest's config.
 
+mod displaced;
 mod edit;
+mod pending;
+mod root_only;
 mod values;
 
+use std::time::Duration;
+
 use super::common::prelude::*;
-use crate::ids::DnsName;
+use crate::{engine::Wait, ids::DnsName};
 use edit::{ConfigEdit, SharedArguments};
-pub use values::encode_ssh_keys;
+pub(super) use pending::pending_changes;
+pub(super) use root_only::{is_host_path, needs_root};
+pub(super) use values::{as_proxmox_takes, is_cloud_init_key, is_mac};
 
 const ERASES: &str = "it clears protection or edits unused<n> or vmstate";
+
+/// Removing or replacing one of these erases its volume at once.
+pub(super) fn holds_last_reference(key: &str) -> bool {
+    key.starts_with("unused") || key == "vmstate"
+}
 
 /// Edits a VM's config. What cannot be hot-plugged is returned as `pending` until a reboot. Unsetting a disk only
 /// detaches it.
 #[derive(Deserialize, JsonSchema)]
 #[serde(try_from = "VmArguments")]
 #[schemars(with = "VmArguments")]
-pub struct UpdateVmConfig(ConfigEdit);
+pub struct UpdateVmConfig {
+    edit: ConfigEdit,
+    wait: Option<Wait>,
+}
 
 #[derive(Deserialize, JsonSchema)]
 struct VmArguments {
@@ -28,26 +43,40 @@ struct VmArguments {
     balloon: Option<u32>,
     #[serde(flatten)]
     shared: SharedArguments,
+    /// Await an import.
+    #[serde(default = "yes")]
+    wait: bool,
+    /// Seconds, default 120.
+    #[serde(default = "default_wait_timeout")]
+    #[schemars(range(min = 1, max = 3600))]
+    wait_timeout: u64,
+}
+
+fn default_wait_timeout() -> u64 {
+    120
 }
 
 impl TryFrom<VmArguments> for UpdateVmConfig {
     type Error = Error;
 
     fn try_from(given: VmArguments) -> Result<Self> {
-        let VmArguments { vmid, name, sockets, balloon, shared } = given;
-        ConfigEdit::new(vmid, &[("name", &name), ("sockets", &sockets), ("balloon", &balloon)], shared)
-            .map(Self)
+        let VmArguments { vmid, name, sockets, balloon, shared, wait, wait_timeout } = given;
+        let edit =
+            ConfigEdit::new(vmid, &[("name", &name), ("sockets", &sockets), ("balloon", &balloon)], shared)?;
+        Ok(Self { edit, wait: wait.then(|| Wait::up_to(Duration::from_secs(wait_timeout))) })
     }
 }
 
 impl Change for UpdateVmConfig {
     const NAME: &str = "proxmox_update_vm_config";
     const TOOLSET: Toolset = Toolset::Config;
-    const GATE: Gate<Self> = Gate::DestructiveIf(ERASES, |update| update.0.can_erase());
+    const GATE: Gate<Self> = Gate::DestructiveIf(ERASES, |update| update.edit.can_erase());
     const EXAMPLE: &str = r#"{"vmid": 102, "memory": 6144, "set": {"net0": "virtio,bridge=vmbr1"}}"#;
+    const STARTS_TASK: bool = true;
 
     async fn plan(self, pve: &Reader) -> Result<Plan> {
-        self.0.plan(pve, GuestKind::Qemu, "Use proxmox_update_container_config.").await
+        let plan = self.edit.plan(pve, GuestKind::Qemu, "Use proxmox_update_container_config.").await?;
+        Ok(plan.waiting(self.wait))
     }
 }
 

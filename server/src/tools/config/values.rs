@@ -3,7 +3,11 @@
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde_json::Value;
 
-use crate::pve::{GuestKind, PropertyString, attached_volumes};
+use crate::{
+    error::{Error, Result},
+    pve::{GuestKind, PropertyString, attached_volumes},
+    tools::common::key_stem,
+};
 
 /// Keys whose type is boolean, for which Proxmox takes only 1 and 0.
 const SWITCHES: [&str; 16] = [
@@ -38,7 +42,7 @@ pub fn as_proxmox_takes(key: &str, value: String) -> String {
 }
 
 /// A VM's `sshkeys` are percent-encoded inside the request's own encoding. They may come to us either way.
-pub fn encode_ssh_keys(keys: &str) -> String {
+fn encode_ssh_keys(keys: &str) -> String {
     const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
     let keys = keys.trim();
     // A raw key always has a space after its type.
@@ -46,16 +50,12 @@ pub fn encode_ssh_keys(keys: &str) -> String {
     utf8_percent_encode(&raw.replace("\r\n", "\n"), ESCAPED).to_string()
 }
 
-fn is_indexed(key: &str, stem: &str) -> bool {
-    key.strip_prefix(stem).is_some_and(|index| index.parse::<u32>().is_ok())
-}
-
 /// A VM's MAC sits under its model's name or `macaddr`, and a container's under `hwaddr`.
 fn mac_of(nic: &PropertyString) -> Option<&str> {
     nic.items().map(|(_, value)| value).find(|value| is_mac(value))
 }
 
-fn is_mac(value: &str) -> bool {
+pub fn is_mac(value: &str) -> bool {
     value.len() == 17
         && value.split(':').all(|pair| pair.len() == 2 && pair.bytes().all(|byte| byte.is_ascii_hexdigit()))
 }
@@ -63,7 +63,7 @@ fn is_mac(value: &str) -> bool {
 /// Proxmox gives a NIC that is set without a MAC a new one, and the guest then loses its DHCP lease.
 pub fn keep_mac(kind: GuestKind, key: &str, new: &mut String, old: &str) {
     let (mut nic, old) = (PropertyString::parse(new), PropertyString::parse(old));
-    if let Some(mac) = mac_of(&old).filter(|_| is_indexed(key, "net") && mac_of(&nic).is_none()) {
+    if let Some(mac) = mac_of(&old).filter(|_| key_stem(key) == "net" && mac_of(&nic).is_none()) {
         nic.push(kind.pick("macaddr", "hwaddr"), mac);
         *new = nic.to_string();
     }
@@ -83,9 +83,36 @@ pub fn dropped_options(key: &str, old: &str, new: &str) -> Vec<String> {
     options.filter(is_lost).map(|(name, value)| format!("{name}={value}")).collect()
 }
 
+/// For a VM. A container has `nameserver` and `searchdomain` without cloud-init.
+pub fn is_cloud_init_key(key: &str) -> bool {
+    key.starts_with("ci") || matches!(key_stem(key), "sshkeys" | "ipconfig" | "nameserver" | "searchdomain")
+}
+
 pub fn lacks_cloud_init_drive(set: &[(String, String)], config: &Value) -> bool {
-    let needs_it = |key: &str| key.starts_with("ci") || key == "sshkeys" || is_indexed(key, "ipconfig");
-    set.iter().any(|(key, _)| needs_it(key))
+    set.iter().any(|(key, _)| is_cloud_init_key(key))
         && !set.iter().any(|(_, value)| value.contains("cloudinit"))
         && !attached_volumes(config).iter().any(|volume| volume.volid.contains("cloudinit"))
+}
+
+/// Proxmox stores a container's `rootfs` as it is given: it makes no volume, changes no size and forgets the old disk.
+pub fn rootfs_refusal() -> Error {
+    Error::input(
+        "rootfs can change only in its options: with another volume or size the container would lose its disk. Grow it \
+         with proxmox_resize_disk, or move it with proxmox_move_disk",
+    )
+}
+
+/// Lets `new` differ from the `old` rootfs only in options other than the size, which it keeps.
+pub fn keep_rootfs(new: &mut String, old: &str) -> Result<()> {
+    let (mut rootfs, old) = (PropertyString::parse(new), PropertyString::parse(old));
+    if let Some(size) = old.get("size").filter(|_| rootfs.get("size").is_none()) {
+        rootfs.push("size", size);
+    }
+    if rootfs.default_value(&["volume"]) != old.default_value(&["volume"])
+        || rootfs.get("size") != old.get("size")
+    {
+        return Err(rootfs_refusal());
+    }
+    *new = rootfs.to_string();
+    Ok(())
 }

@@ -151,7 +151,9 @@ impl Change for SetFirewallEnabled {
         }
         let edit =
             Edit { key: "enable".into(), old: options["enable"].clone(), new: u8::from(self.enable).into() };
-        let step = Step::put(firewall.at("options").with("enable", self.enable), words)
+        let endpoint =
+            firewall.at("options").with("enable", self.enable).with("digest", options["digest"].as_str());
+        let step = Step::put(endpoint, words)
             .editing(vec![edit])
             // Every guest's firewall hangs on the cluster's switch.
             .touching(is_master_switch.then_some(Target::AllGuests));

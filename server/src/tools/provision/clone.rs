@@ -3,7 +3,10 @@
 use super::NewId;
 use crate::{
     ids::{DnsName, SnapshotName},
-    tools::{common::prelude::*, snapshots::snapshot_names},
+    tools::{
+        common::{prelude::*, warn_if_short_of_space},
+        snapshots::snapshot_names,
+    },
 };
 
 /// Copies a guest or template to a new, stopped guest.
@@ -51,6 +54,9 @@ impl Change for CloneResource {
             is_live_container
                 .then(|| format!("{source} is running: stop it, or clone a snapshot with `snapname`."))
         };
+        let size = status.number("maxdisk").unwrap_or_default();
+        let node = self.target_node.as_ref().unwrap_or(&source.node);
+        warn_if_short_of_space(pve, node, self.storage.iter().map(|id| (id.clone(), size)).collect()).await;
         let endpoint = source
             .at(&["clone"])
             .with("newid", id.vmid)
@@ -68,7 +74,7 @@ impl Change for CloneResource {
         }
         let reply = json!({
             "source_vmid": source.vmid, "new_vmid": id.vmid, "node": source.node, "type": source.kind,
-            "name": self.name, "target_node": self.target_node.as_ref().unwrap_or(&source.node),
+            "name": self.name, "target_node": node,
         });
         Ok(id.claimed_by(
             Plan::new([step], reply).blocked_by(source.lock_in(&status, &[])).likely_failure(obstacle),

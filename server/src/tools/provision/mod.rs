@@ -3,18 +3,25 @@
 mod clone;
 mod container;
 mod destroy;
+mod hardware;
+mod isolation;
 mod restore;
+mod settings;
 mod vm;
 
-use super::{common::prelude::*, power};
+use super::{
+    common::{FreeForm, prelude::*},
+    power,
+};
 use crate::{
-    engine::{Endpoint, FreeVmid},
+    engine::{Endpoint, FreeVmid, Param},
     ids::TagList,
 };
 pub use clone::{CloneResource, ConvertToTemplate};
 pub use container::CreateContainer;
 pub use destroy::DestroyResource;
 pub use restore::RestoreBackup;
+use settings::Settings;
 pub use vm::CreateVm;
 
 /// The lowest free guest id. It is not reserved; the tools that create guests can choose one themselves.
@@ -80,6 +87,8 @@ struct NewGuest {
     /// Notes.
     description: Option<String>,
     tags: Option<TagList>,
+    /// Other config keys.
+    set: Option<FreeForm>,
 }
 
 fn local_lvm() -> StorageId {
@@ -87,14 +96,23 @@ fn local_lvm() -> StorageId {
 }
 
 impl NewGuest {
-    fn request(&self, guest: &Guest) -> Endpoint {
-        api!["nodes", guest.node, guest.kind.api_name()]
+    /// What the caller gave: the tool's `own` arguments, the shared ones and `set`.
+    fn settings(&mut self, own: &[(&str, &dyn Param)]) -> Result<Settings> {
+        let (onboot, protection) = (self.onboot.then_some(true), self.protection.then_some(true));
+        let shared: [(&str, &dyn Param); 4] = [
+            ("onboot", &onboot),
+            ("protection", &protection),
+            ("description", &self.description),
+            ("tags", &self.tags),
+        ];
+        Settings::given(self.set.take().unwrap_or_default(), &[own, &shared].concat())
+    }
+
+    fn request(&self, guest: &Guest, settings: &Settings) -> Endpoint {
+        let endpoint = api!["nodes", guest.node, guest.kind.api_name()]
             .with("vmid", guest.vmid)
-            .with("pool", &self.pool)
-            .with_flag("onboot", self.onboot)
-            .with_flag("protection", self.protection)
-            .with("description", &self.description)
-            .with("tags", &self.tags)
+            .with("pool", &self.pool);
+        settings.iter().fold(endpoint, |endpoint, (key, value)| endpoint.with(key, value))
     }
 
     /// A step of its own: Proxmox's `start=1` reports success even when the start fails.

@@ -1,10 +1,10 @@
 //! A guest from a backup.
 
-use super::destroy::Contents;
+use super::{destroy::Contents, isolation::isolate};
 use crate::{
     error::Kind,
     pve::attached_volumes,
-    tools::common::{choose_node, node_storage, prelude::*},
+    tools::common::{choose_node, node_storage, prelude::*, warn_if_short_of_space},
 };
 
 /// Restores a backup as a new guest, or with `force` over a stopped one, erasing its disks and snapshots.
@@ -24,6 +24,9 @@ pub struct RestoreBackup {
     pool: Option<PoolId>,
     /// Give it new MAC addresses.
     unique: Option<bool>,
+    /// For a test: new MACs, links down, no onboot, no tags.
+    #[serde(default)]
+    isolated: bool,
     /// Overwrite an existing guest.
     force: Option<bool>,
 }
@@ -55,6 +58,7 @@ impl Change for RestoreBackup {
             None if kind == GuestKind::Lxc => Some(root_storage(pve, &guest.node, old.as_ref()).await?),
             given => given,
         };
+        warn_if_short_of_space(pve, &guest.node, storage.iter().map(|id| (id.clone(), 0.0)).collect()).await;
         let endpoint = api!["nodes", guest.node, kind.api_name()]
             .with("vmid", guest.vmid)
             .with(kind.pick("archive", "ostemplate"), &self.archive)
@@ -62,10 +66,16 @@ impl Change for RestoreBackup {
             // Only over the guest that was looked at, and not over one that takes a free id meanwhile.
             .with_flag("force", old.is_some())
             .with("storage", storage)
-            .with("pool", self.pool)
-            .with_flag("unique", self.unique == Some(true));
+            .with("pool", self.pool);
+        let endpoint = match self.isolated {
+            true => isolate(pve, &guest, &self.archive, endpoint).await?,
+            false => endpoint.with_flag("unique", self.unique == Some(true)),
+        };
         let words = format!("Restore {} {} {guest}", self.archive, if old.is_some() { "over" } else { "as" });
-        let reply = guest.reply(json!({ "archive": self.archive, "overwrite": old.is_some() }));
+        let mut reply = guest.reply(json!({ "archive": self.archive, "overwrite": old.is_some() }));
+        if self.isolated {
+            reply["isolated"] = true.into();
+        }
         let (erased, blockers) = old.map(|old| (old.erased, old.blockers)).unwrap_or_default();
         Ok(Plan::new([Step::post(endpoint, words).erasing(erased)], reply).blocked_by(blockers))
     }

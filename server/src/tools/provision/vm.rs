@@ -1,41 +1,47 @@
 //! A new VM: blank, from an installer, or from a cloud image.
 
-use super::{NewGuest, NewId};
+use super::{
+    NewGuest, NewId, Settings,
+    hardware::{self, DEFAULT_DISK_GIB, Drives, Host},
+};
 use crate::{
-    engine::Endpoint,
     ids::DnsName,
     tools::{
-        common::{Gibibytes, choose_node, prelude::*},
-        config::encode_ssh_keys,
+        common::{
+            Gibibytes, choose_node, prelude::*, space_needed, warn_if_short_of_space, warn_of_missing_bridges,
+        },
+        config::needs_root,
         disks,
     },
 };
 
-/// Creates a VM. With `image` it imports and grows a cloud image and sets up cloud-init, ready to boot. To copy a
-/// template, use proxmox_clone_resource.
+/// Creates a VM, with defaults to suit `ostype`. With `image` it imports and grows a cloud image and sets up
+/// cloud-init. To copy a template, use proxmox_clone_resource.
 #[derive(Deserialize, JsonSchema)]
 pub struct CreateVm {
     name: DnsName,
     #[serde(flatten)]
     new: NewGuest,
-    /// MiB, default 2048.
-    #[serde(default = "memory")]
-    #[schemars(range(min = 16))]
-    memory: u32,
+    /// Default l26, Linux. win11 adds UEFI and TPM.
+    ostype: Option<OsType>,
+    /// MiB, default 2048; win11 4096.
+    #[schemars(range(min = 16), extend("default" = 2048))]
+    memory: Option<u32>,
     /// Default 2.
-    #[serde(default = "cores")]
-    #[schemars(range(min = 1))]
-    cores: u32,
+    #[schemars(range(min = 1), extend("default" = 2))]
+    cores: Option<u32>,
     /// Installer, such as local:iso/x.iso.
     iso: Option<Volid>,
+    /// VirtIO drivers, for Windows.
+    drivers_iso: Option<Volid>,
     /// Cloud image, such as local:import/x.qcow2.
     image: Option<Volid>,
     /// GiB, default 32.
-    #[serde(default = "disk_size")]
-    disk_size: Gibibytes,
+    #[schemars(extend("default" = "32"))]
+    disk_size: Option<Gibibytes>,
     /// The value of net0.
-    #[serde(default = "net")]
-    net: String,
+    #[schemars(extend("default" = "model=virtio,bridge=vmbr0"))]
+    net: Option<String>,
     /// Enable the guest agent.
     #[serde(default)]
     agent: bool,
@@ -66,27 +72,29 @@ pub struct CreateVm {
     searchdomain: Option<String>,
 }
 
-#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Deserialize, serde::Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 enum Bios {
     Seabios,
     Ovmf,
 }
 
-fn memory() -> u32 {
-    2048
-}
-
-fn cores() -> u32 {
-    2
-}
-
-fn disk_size() -> Gibibytes {
-    Gibibytes::whole(32)
-}
-
-fn net() -> String {
-    "model=virtio,bridge=vmbr0".to_owned()
+#[derive(Clone, Copy, Deserialize, serde::Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum OsType {
+    L26,
+    L24,
+    Win11,
+    Win10,
+    Win8,
+    Win7,
+    Wvista,
+    W2k8,
+    W2k3,
+    W2k,
+    Wxp,
+    Solaris,
+    Other,
 }
 
 impl Change for CreateVm {
@@ -97,79 +105,82 @@ impl Change for CreateVm {
         "ciuser": "admin", "agent": true, "start": true, "wait": true}"#;
     const STARTS_TASK: bool = true;
 
-    async fn plan(self, pve: &Reader) -> Result<Plan> {
-        let sources: Vec<_> = self.iso.iter().chain(&self.image).collect();
-        let node = choose_node(pve, self.new.node.clone(), &[&self.new.storage], &sources).await?;
+    async fn plan(mut self, pve: &Reader) -> Result<Plan> {
+        let mut settings = self.settings()?;
+        let storage = &self.new.storage;
+        let sources: Vec<_> = [&self.iso, &self.drivers_iso, &self.image].into_iter().flatten().collect();
+        let node = choose_node(pve, self.new.node.clone(), &[storage], &sources).await?;
+        let host = Host::read(pve, &node, storage, settings.value("ostype") == Some("win11")).await?;
+        let drives = Drives {
+            storage,
+            disk_size: self.disk_size.as_ref().map(ToString::to_string),
+            image: self.image.as_ref(),
+            iso: self.iso.as_ref(),
+            drivers_iso: self.drivers_iso.as_ref(),
+        };
+        let boot_disk = hardware::complete(&mut settings, &drives, &host)?;
         let id = NewId::choose(pve, self.new.vmid).await?;
         let guest = Guest { vmid: id.vmid, node, kind: GuestKind::Qemu };
-        let mut steps =
-            vec![Step::post(self.request(&guest), format!("Create {guest}, named {}", self.name))];
+
+        let set_password = password_step(pve, &guest, &mut settings);
+        let create =
+            Step::post(self.new.request(&guest, &settings), format!("Create {guest}, named {}", self.name));
+        let mut steps = Vec::from_iter([create].into_iter().chain(set_password));
+        let mut needed = space_needed(&settings);
         if let Some(image) = &self.image {
-            if self
-                .image_bytes(pve, &guest.node, image)
-                .await
-                .is_none_or(|bytes| bytes <= self.disk_size.bytes())
-            {
-                steps.push(disks::resize(&guest, "scsi0", &self.disk_size.as_disk_size()));
+            let size = self.disk_size.clone().unwrap_or_else(|| Gibibytes::whole(DEFAULT_DISK_GIB));
+            let image_bytes = image_bytes(pve, &guest.node, image).await.unwrap_or_default();
+            *needed.entry(storage.clone()).or_default() += size.bytes().max(image_bytes);
+            if image_bytes <= size.bytes() {
+                steps.push(disks::resize(&guest, boot_disk, &size.as_disk_size(), None));
             } else {
                 pve.warn(format!("{image} is larger than `disk_size`, so the disk has the image's size."));
             }
         }
         steps.extend(self.new.start_step(&guest));
-        Ok(id.claimed_by(Plan::new(steps, guest.reply(json!({ "name": self.name })))))
+        warn_if_short_of_space(pve, &guest.node, needed).await;
+        warn_of_missing_bridges(pve, &guest.node, &settings).await;
+        let plan = Plan::new(steps, guest.reply(json!({ "name": self.name })));
+        Ok(id.claimed_by(plan.likely_failure(needs_root(guest.kind, &settings, &Value::Null))))
     }
 }
 
 impl CreateVm {
-    fn request(&self, guest: &Guest) -> Endpoint {
-        let storage = &self.new.storage;
-        let disk = match &self.image {
-            Some(image) => format!("{storage}:0,import-from={image}"),
-            None => format!("{storage}:{}", self.disk_size),
-        };
-        let is_uefi = self.bios == Some(Bios::Ovmf);
-        let for_image = |value: &'static str| self.image.as_ref().map(|_| value);
-        let endpoint = self
-            .new
-            .request(guest)
-            .with("name", &self.name)
-            .with("memory", self.memory)
-            .with("cores", self.cores)
-            .with("sockets", self.sockets)
-            .with("cpu", &self.cpu)
-            .with("machine", &self.machine)
-            .with("bios", self.bios.map(|_| if is_uefi { "ovmf" } else { "seabios" }))
-            // Without this disk, UEFI forgets its boot entries at every stop.
-            .with("efidisk0", is_uefi.then(|| format!("{storage}:1,efitype=4m")))
-            .with("scsi0", disk)
-            .with("ide2", self.iso.as_ref().map(|iso| format!("{iso},media=cdrom")))
-            .with("net0", &self.net)
-            .with_flag("agent", self.agent)
-            // Cloud kernels lack a driver for the default controller, and many hang without a serial port.
-            .with("scsihw", self.scsihw.as_deref().or(for_image("virtio-scsi-single")))
-            .with("boot", self.boot.as_deref().or(for_image("order=scsi0")))
-            .with("serial0", for_image("socket"))
-            .with("vga", for_image("serial0"))
-            .with("ostype", for_image("l26"));
-        let cloud_init = [
-            ("ciuser", self.ciuser.clone()),
-            ("cipassword", self.cipassword.clone()),
-            ("sshkeys", self.sshkeys.as_deref().map(encode_ssh_keys)),
-            ("ipconfig0", self.ipconfig0.clone().or(for_image("ip=dhcp").map(String::from))),
-            ("nameserver", self.nameserver.clone()),
-            ("searchdomain", self.searchdomain.clone()),
-        ];
-        if cloud_init.iter().all(|(_, value)| value.is_none()) {
-            return endpoint;
-        }
-        // The settings reach the guest only through this drive. Under UEFI an IDE one shows up too late.
-        let slot = if self.iso.is_some() || is_uefi { "scsi1" } else { "ide2" };
-        let endpoint = endpoint.with(slot, format!("{storage}:cloudinit"));
-        cloud_init.into_iter().fold(endpoint, |endpoint, (key, value)| endpoint.with(key, value))
+    fn settings(&mut self) -> Result<Settings> {
+        self.new.settings(&[
+            ("name", &self.name),
+            ("ostype", &self.ostype.map(word)),
+            ("memory", &self.memory),
+            ("cores", &self.cores),
+            ("sockets", &self.sockets),
+            ("cpu", &self.cpu),
+            ("machine", &self.machine),
+            ("bios", &self.bios.map(word)),
+            ("net0", &self.net),
+            ("agent", &self.agent.then_some(true)),
+            ("scsihw", &self.scsihw),
+            ("boot", &self.boot),
+            ("ciuser", &self.ciuser),
+            ("cipassword", &self.cipassword),
+            ("sshkeys", &self.sshkeys),
+            ("ipconfig0", &self.ipconfig0),
+            ("nameserver", &self.nameserver),
+            ("searchdomain", &self.searchdomain),
+        ])
     }
+}
 
-    async fn image_bytes(&self, pve: &Reader, node: &NodeName, image: &Volid) -> Option<f64> {
-        let content = api!["nodes", node, "storage", image.storage(), "content"].with("content", "import");
-        pve.rows(content, &[]).await.ok()?.iter().find(|row| row["volid"] == **image)?.number("size")
+/// Takes the password out of the create request, which would store it in clear. Only an update hashes it.
+fn password_step(pve: &Reader, guest: &Guest, settings: &mut Settings) -> Option<Step> {
+    let password = settings.take("cipassword")?;
+    if hardware::is_windows(settings) {
+        pve.warn("Proxmox stores the cloud-init password of a Windows VM in clear. Change it after the first login.");
     }
+    let endpoint = guest.at(&["config"]).with("cipassword", password);
+    Some(Step::put(endpoint, format!("Set the cloud-init password of {guest}")))
+}
+
+async fn image_bytes(pve: &Reader, node: &NodeName, image: &Volid) -> Option<f64> {
+    let content = api!["nodes", node, "storage", image.storage(), "content"].with("content", "import");
+    pve.rows(content, &[]).await.ok()?.iter().find(|row| row["volid"] == **image)?.number("size")
 }

@@ -1,5 +1,6 @@
 //! A file fetched by a node.
 
+use super::catalogue::find_template;
 use crate::tools::common::{ContentFilter, prelude::*};
 
 const MISNAMED: &str =
@@ -33,15 +34,18 @@ impl Algorithm {
     }
 }
 
-/// Has a node download an ISO, container template or disk image (import). Never overwrites.
+/// Has a node download an ISO, container template or disk image (import): from `url`, with `content` and `filename`,
+/// or by `template`. Never overwrites.
 #[derive(Deserialize, JsonSchema)]
 pub struct DownloadUrl {
     node: NodeName,
     storage: StorageId,
-    content: Downloadable,
-    url: String,
+    content: Option<Downloadable>,
+    url: Option<String>,
     /// With its extension.
-    filename: String,
+    filename: Option<String>,
+    /// A name in Proxmox's catalogue, such as debian-13-standard.
+    template: Option<String>,
     checksum: Option<String>,
     checksum_algorithm: Option<Algorithm>,
     #[serde(default = "yes")]
@@ -56,8 +60,16 @@ impl Change for DownloadUrl {
     const STARTS_TASK: bool = true;
 
     async fn plan(self, pve: &Reader) -> Result<Plan> {
-        let (url, filename, checksum) = (self.url()?, self.filename()?, self.checksum()?);
-        let (node, storage, content) = (self.node, self.storage, word(self.content));
+        if let Some(name) = &self.template {
+            return self.plan_from_catalogue(pve, name.trim()).await;
+        }
+        let (Some(content), Some(url), Some(filename)) = (self.content, &self.url, &self.filename) else {
+            return Err(Error::input(
+                "`url`, `content` and `filename` are required, unless `template` is given.",
+            ));
+        };
+        let (url, filename, checksum) = (http_url(url)?, stored_name(filename)?, self.checksum()?);
+        let (node, storage, content) = (self.node, self.storage, word(content));
         let volid = format!("{storage}:{content}/{filename}");
         let present =
             ContentFilter { content: Some(&content), vmid: None }.read::<Value>(pve, &node, &storage).await;
@@ -80,20 +92,38 @@ impl Change for DownloadUrl {
     }
 }
 
-impl DownloadUrl {
-    /// The error leaves the URL out, since it may hold a password.
-    fn url(&self) -> Result<url::Url> {
-        let url = url::Url::parse(&self.url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        url.ok_or_else(|| Error::input("`url` must be a whole http:// or https:// address."))
-    }
+/// The error leaves the URL out, since it may hold a password.
+fn http_url(text: &str) -> Result<url::Url> {
+    let url = url::Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    url.ok_or_else(|| Error::input("`url` must be a whole http:// or https:// address."))
+}
 
-    /// The name as Proxmox would rewrite it, so that the reply has the true one.
-    fn filename(&self) -> Result<String> {
-        let name = self.filename.trim();
-        if name.contains(['/', '\\']) || name.trim_matches('.').is_empty() || name.chars().count() > 255 {
-            return Err(Error::input("`filename` must be a name of up to 255 characters, without a folder."));
+/// The name as Proxmox would rewrite it, so that the reply has the true one.
+fn stored_name(filename: &str) -> Result<String> {
+    let name = filename.trim();
+    if name.contains(['/', '\\']) || name.trim_matches('.').is_empty() || name.chars().count() > 255 {
+        return Err(Error::input("`filename` must be a name of up to 255 characters, without a folder."));
+    }
+    Ok(name.replace(|c: char| !c.is_ascii_alphanumeric() && !"_.-".contains(c), "_"))
+}
+
+impl DownloadUrl {
+    /// Proxmox checks the file against the catalogue's checksum, and accepts one that is there and matches.
+    async fn plan_from_catalogue(&self, pve: &Reader, name: &str) -> Result<Plan> {
+        let has_own_source = [&self.url, &self.filename, &self.checksum].iter().any(|given| given.is_some());
+        if has_own_source || matches!(self.content, Some(Downloadable::Iso | Downloadable::Import)) {
+            return Err(Error::input(
+                "`template` names a container template, whose address, file name and checksum come from the \
+                 catalogue. Leave out `url`, `content`, `filename` and `checksum`.",
+            ));
         }
-        Ok(name.replace(|c: char| !c.is_ascii_alphanumeric() && !"_.-".contains(c), "_"))
+        let (node, storage) = (&self.node, &self.storage);
+        let filename = find_template(pve, node, name).await?;
+        let volid = format!("{storage}:vztmpl/{filename}");
+        let endpoint = api!["nodes", node, "aplinfo"].with("storage", storage).with("template", &filename);
+        let step = Step::post(endpoint, format!("Download {volid} to {node} from Proxmox's catalogue"));
+        let reply = json!({ "node": node, "storage": storage, "content": "vztmpl", "filename": filename, "volid": volid });
+        Ok(Plan::new([step.needing_task()], reply))
     }
 
     fn checksum(&self) -> Result<Option<(String, Algorithm)>> {

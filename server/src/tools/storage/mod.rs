@@ -1,5 +1,6 @@
 //! Storages and what they hold.
 
+mod catalogue;
 mod definitions;
 mod delete_volume;
 mod download;
@@ -113,6 +114,9 @@ pub struct ListTemplates {
     storage: StorageId,
     #[serde(default)]
     kind: TemplateKind,
+    /// Also those that can be downloaded.
+    #[serde(default)]
+    catalogue: bool,
 }
 
 pub fn local() -> StorageId {
@@ -123,7 +127,7 @@ impl Query for ListTemplates {
     const NAME: &str = "proxmox_list_templates";
     const TOOLSET: Toolset = Toolset::Storage;
     const EXAMPLE: &str = "{}";
-    const LISTS: &[&str] = &["container_templates", "vm_isos"];
+    const LISTS: &[&str] = &["container_templates", "vm_isos", "catalogue"];
 
     async fn answer(self, pve: &Reader) -> Result<Value> {
         let node = &choose_node(pve, self.node, &[&self.storage], &[]).await?;
@@ -135,6 +139,11 @@ impl Query for ListTemplates {
             volumes(pve, node, storage, ContentFilter { content: Some(&word(kind)), vmid: None }).await
         };
         let (templates, isos) = tokio::try_join!(of_kind(TemplateKind::Vztmpl), of_kind(TemplateKind::Iso))?;
-        Ok(json!({ "node": node, "storage": storage, "container_templates": templates, "vm_isos": isos }))
+        let mut reply =
+            json!({ "node": node, "storage": storage, "container_templates": templates, "vm_isos": isos });
+        if self.catalogue {
+            reply["catalogue"] = catalogue::catalogue(pve, node).await?.into();
+        }
+        Ok(reply)
     }
 }

@@ -10,7 +10,7 @@ use crate::{
     config::Connection,
     engine::cluster::Echoes,
     error::{Cause, Error, Kind, quoted},
-    pve::{Endpoint, Row, cause_of, grant_advice},
+    pve::{Endpoint, Row, advice_on, cause_of, grant_advice},
 };
 
 pub enum Failure {
@@ -70,6 +70,10 @@ impl Failure {
         };
         if let Some(location) = response.headers().get(reqwest::header::LOCATION) {
             text += &format!(" (to {})", String::from_utf8_lossy(location.as_bytes()));
+        }
+        // Proxmox never sends this header.
+        if response.headers().contains_key(reqwest::header::WWW_AUTHENTICATE) {
+            cause = Some(Cause::ProxyLogin);
         }
         Self::Status { code: status.as_u16(), text, cause }
     }
@@ -193,6 +197,11 @@ fn advice(
     let says = |words: &[&str]| words.iter().any(|word| lower.contains(word));
     Some(match status {
         300..=399 => "Redirects are not followed: set PROXMOX_URL to the final address, with https.".to_owned(),
+        401 if cause == Some(Cause::ProxyLogin) => {
+            "A proxy in front of Proxmox wants its own login, such as basic auth. The API token needs the same \
+             Authorization header, so exempt /api2/ from that login, or set PROXMOX_URL to the node itself."
+                .to_owned()
+        }
         401 => format!(
             "Proxmox did not accept the token {token}: check PROXMOX_TOKEN_ID and PROXMOX_TOKEN_SECRET, and that \
              the token and its user are enabled and have not expired."
@@ -217,15 +226,17 @@ fn advice(
             "This is the hop between nodes, not this server's connection: the node that was asked does not trust \
              the certificate of node {node}. `pvecm updatecerts` on that node usually mends it."
         ),
-        596..=599 => format!("The hop from the node that was asked to node {node} failed or timed out."),
-        _ if cause == Some(Cause::NoQuorum) => {
-            "The cluster has lost quorum and takes no changes until most of its nodes see each other again.".to_owned()
+        596 if cause == Some(Cause::ReplyDropped) && endpoint.segments().contains(&"agent") => {
+            "Most likely the guest agent reported an error with non-ASCII text, which Proxmox cannot pass on. It does \
+             so for a missing program: check that the guest has /bin/sh."
+                .to_owned()
         }
+        596..=599 => format!("The hop from the node that was asked to node {node} failed or timed out."),
         _ if cause == Some(Cause::UnknownNode) => format!("There is no node {node}; proxmox_status lists the nodes."),
         _ if cause == Some(Cause::Locked) => {
             "Another operation holds that lock. Wait for it to end; this server never removes a lock.".to_owned()
         }
-        _ => return None,
+        _ => advice_on(cause?)?.to_owned(),
     })
 }
 

@@ -18,14 +18,20 @@ done
 if [ -L "$target" ]; then fail "its links form a loop"; fi
 if [ -e "$target" ] && [ ! -f "$target" ]; then fail "it is not a regular file"; fi
 
+# Emptying in place needs no free space, and frees it even while a program has the file open.
+# It would also empty the file's other hard links.
+if [ "$2" = 0 ] && [ -f "$target" ] && [ "$(stat -c %h "$target")" = 1 ]; then
+  if true 2>/dev/null >"$target"; then exit 0; fi
+fi
+
 umask 022
 mkdir -p "${target%/*}/" || exit
 new=$(mktemp "${target%/*}/.proxmox-mcp.XXXXXX") || exit
 trap 'rm -f "$new"' EXIT
 trap 'exit 1' HUP PIPE TERM
 
-# The copy carries over what stat cannot: access lists and security labels.
-if [ -e "$target" ]; then cp -a "$target" "$new" || exit; fi
+# This carries over what stat cannot: access lists and security labels. BusyBox's cp has no such option.
+if [ -e "$target" ]; then cp -a --attributes-only "$target" "$new" 2>/dev/null; fi
 cat >"$new" || exit
 [ "$(stat -c %s "$new")" = "$2" ] || fail "only part of the content arrived"
 if [ -e "$target" ]; then

@@ -1,0 +1,83 @@
+//! Warnings about what a node lacks for a change. Proxmox accepts it all the same, and the guest fails later.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{in_units, joined, prelude::*};
+use crate::pve::PropertyString;
+
+/// From here on, the health check warns too.
+const NEARLY_FULL: f64 = 0.85;
+
+/// The storage and bytes of a disk setting such as `local-lvm:32`, which asks for a new volume.
+pub fn new_disk(key: &str, value: &str) -> Option<(StorageId, f64)> {
+    const DISKS: [&str; 8] = ["ide", "sata", "scsi", "virtio", "efidisk", "tpmstate", "rootfs", "mp"];
+    let options = PropertyString::parse(value);
+    let (storage, size) = options.default_value(&["file", "volume"])?.split_once(':')?;
+    let is_size = size.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
+    let gibibytes: f64 = size.parse().ok().filter(|_| is_size && DISKS.contains(&key_stem(key)))?;
+    // Proxmox chooses the size of these two, which is a few MiB.
+    let is_tiny = matches!(key_stem(key), "efidisk" | "tpmstate");
+    Some((storage.parse().ok()?, if is_tiny { 0.0 } else { gibibytes * f64::from(1 << 30) }))
+}
+
+/// `net` for `net3`.
+pub fn key_stem(key: &str) -> &str {
+    key.trim_end_matches(|c: char| c.is_ascii_digit())
+}
+
+/// The bytes that the settings ask of each storage.
+pub fn space_needed(settings: &[(String, String)]) -> BTreeMap<StorageId, f64> {
+    let mut needed = BTreeMap::new();
+    for (storage, bytes) in settings.iter().filter_map(|(key, value)| new_disk(key, value)) {
+        *needed.entry(storage).or_default() += bytes;
+    }
+    needed
+}
+
+/// Warns of each storage that is nearly full, or has less room than is `needed` of it.
+pub async fn warn_if_short_of_space(pve: &Reader, node: &NodeName, needed: BTreeMap<StorageId, f64>) {
+    if needed.is_empty() {
+        return;
+    }
+    let rows = pve.rows(api!["nodes", node, "storage"], &["storage"]).await;
+    for row in pve.or_warn(&format!("The free space on {node}"), rows).unwrap_or_default() {
+        let Some((storage, bytes)) = needed.iter().find(|(id, _)| row["storage"] == ***id) else { continue };
+        let [total, used, free] = ["total", "used", "avail"].map(|key| row.number(key).unwrap_or_default());
+        if total <= 0.0 || (used / total < NEARLY_FULL && *bytes <= free) {
+            continue;
+        }
+        let asked =
+            if *bytes > 0.0 { format!(", and this adds {}", in_units(*bytes)) } else { String::new() };
+        let risk = match row.text("type") {
+            "lvm" => "",
+            _ => {
+                " A thin storage can promise more than it has; once it is full, writes fail in every guest on it."
+            }
+        };
+        pve.warn(format!(
+            "Storage {storage} on {node} is {:.0}% full, with {} free{asked}.{risk}",
+            used / total * 100.0,
+            in_units(free)
+        ));
+    }
+}
+
+/// Warns of each NIC among the settings whose bridge the node lacks.
+pub async fn warn_of_missing_bridges(pve: &Reader, node: &NodeName, settings: &[(String, String)]) {
+    let nics = settings.iter().filter(|(key, _)| key_stem(key) == "net");
+    let wanted: BTreeSet<String> =
+        nics.filter_map(|(_, nic)| PropertyString::parse(nic).get("bridge").map(String::from)).collect();
+    if wanted.is_empty() {
+        return;
+    }
+    let rows = pve.rows(api!["nodes", node, "network"].with("type", "any_bridge"), &["iface"]).await;
+    let Some(rows) = pve.or_warn(&format!("The bridges of {node}"), rows) else { return };
+    let present: Vec<_> = rows.iter().map(|row| row.text("iface")).collect();
+    for bridge in wanted.iter().filter(|bridge| !present.contains(&bridge.as_str())) {
+        let others = if present.is_empty() { "none".to_owned() } else { joined(&present, ", ") };
+        pve.warn(format!(
+            "Node {node} has no bridge {bridge} that the token can see (it sees {others}). A guest with a NIC on a \
+             missing bridge does not start."
+        ));
+    }
+}
