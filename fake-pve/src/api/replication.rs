@@ -172,6 +172,8 @@ fn copy_volumes(state: &mut State, vmid: Vmid, target: &str) -> ApiResult<()> {
     let source = guest.node.clone();
     for volid in replicated_volumes(state, guest)? {
         state.active_storage(target, volid.split(':').next().unwrap_or_default())?;
+        let is_stale = state.volumes.get(target, &volid).is_some_and(|replica| replica.stale_replica);
+        ensure!(!is_stale, "No common base snapshot on volume(s) {volid}");
         let missing =
             state.volumes.get(&source, &volid).filter(|_| state.volumes.get(target, &volid).is_none());
         if let Some(volume) = missing.cloned() {
@@ -186,9 +188,16 @@ fn remove(state: &mut State, id: &str) {
         return;
     };
     let Some(job) = state.replication.remove(id) else { return };
-    let guest = state.find_guest(guest_of(id)).filter(|(_, guest)| how == "full" && guest.node != job.target);
-    for volid in guest.map(|(_, guest)| guest.volumes()).unwrap_or_default().keys() {
-        state.volumes.erase(&job.target, volid);
+    let guest = state.find_guest(guest_of(id)).filter(|(_, guest)| guest.node != job.target);
+    let Some((_, guest)) = guest else { return };
+    // The job's own snapshots go either way, and leave only the guest's in common.
+    let (volumes, has_snapshots) = (guest.volumes(), !guest.snapshots.is_empty());
+    for volid in volumes.keys() {
+        if how == "full" {
+            state.volumes.erase(&job.target, volid);
+        } else if !has_snapshots && state.volumes.get(&job.target, volid).is_some() {
+            state.volumes.update(&job.target, volid, |replica| replica.stale_replica = true);
+        }
     }
 }
 

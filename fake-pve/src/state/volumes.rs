@@ -36,6 +36,9 @@ pub struct Volume {
     /// A snapshot on a backup server that is still being written, or whose backup was cut short.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub unfinished: bool,
+    /// A replica that shares no snapshot with its source, so that no job can update it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub stale_replica: bool,
     /// The checksum that a download of this file would match.
     pub checksum: Option<String>,
     /// The config inside a backup; the guest's present one unless given.
