@@ -103,6 +103,7 @@ impl State {
         }
         let devices = guest.local_devices();
         ensure!(devices.is_empty(), "can't migrate VM which uses local devices: {}", devices.join(", "));
+        self.check_mappings_for_migration(&guest.config, &plan.target, live)?;
         ensure!(self.is_online(&plan.target), "Can't connect to destination address using public key");
         for disk in guest.volumes().values().filter(|disk| self.is_shared(&disk.volume)) {
             self.active_storage(&plan.target, Volid(&disk.volume).storage())?;

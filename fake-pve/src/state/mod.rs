@@ -11,6 +11,7 @@ pub(crate) mod ha;
 mod images;
 pub mod inside;
 pub mod jobs;
+pub(crate) mod mappings;
 pub mod migration;
 pub(crate) mod network;
 pub mod node;

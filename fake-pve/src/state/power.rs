@@ -127,6 +127,7 @@ impl Cluster {
         if at.kind == Kind::Qemu {
             self.check_architecture(&at.node, config)?;
         }
+        self.check_mappings_for_start(config, &at.node)?;
         let node = self.node(&at.node)?;
         for (_, nic) in config.iter().filter(|(key, _)| key_index(key, "net").is_some()) {
             // Other names are SDN networks, which every node has.

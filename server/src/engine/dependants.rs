@@ -14,7 +14,7 @@ use crate::{
 
 const READS_AT_ONCE: usize = 8;
 
-/// The guests that a request moves to another node.
+/// The guests that a request moves to another node, or gives HA a reason to move.
 enum Movers {
     These(Vec<Vmid>),
     AllOn(String),
@@ -27,6 +27,14 @@ impl Movers {
             ["nodes", _, "qemu" | "lxc", id, "migrate"]
             | ["cluster", "ha", "resources", id, "migrate" | "relocate"] => {
                 Some(Self::These(Vec::from_iter(ha::vmid_of(id))))
+            }
+            ["cluster", "ha", "resources", id]
+                if endpoint.params().iter().any(|(name, _)| name == "failback") =>
+            {
+                Some(Self::These(Vec::from_iter(ha::vmid_of(id))))
+            }
+            ["cluster", "ha", "rules", ..] if !listed(endpoint).is_empty() => {
+                Some(Self::These(listed(endpoint)))
             }
             ["nodes", node, "migrateall"] if listed(endpoint).is_empty() => Some(Self::AllOn(node.into())),
             ["nodes", _, "migrateall"] | ["cluster", "bulk-action", "guest", "migrate"] => {
@@ -45,8 +53,8 @@ impl Movers {
 }
 
 fn listed(endpoint: &Endpoint) -> Vec<Vmid> {
-    let lists = endpoint.params().iter().filter(|(name, _)| name == "vms");
-    lists.flat_map(|(_, list)| split_list(list)).filter_map(|id| id.parse().ok()).collect()
+    let lists = endpoint.params().iter().filter(|(name, _)| name == "vms" || name == "resources");
+    lists.flat_map(|(_, list)| split_list(list)).filter_map(ha::vmid_of).collect()
 }
 
 /// Adds to each step that moves guests those that HA moves with them, for protection and the preview to see.

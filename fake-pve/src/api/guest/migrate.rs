@@ -10,6 +10,7 @@ use crate::api::{Call, Route, row};
 use crate::error::{ApiError, ApiResult, ensure};
 use crate::state::State;
 use crate::state::guest::{Guest, GuestRef, Kind, disks};
+use crate::state::mappings::MappedDevice;
 use crate::state::migration::Migration;
 use crate::state::values::Version::V9;
 use crate::state::values::split_list;
@@ -128,21 +129,26 @@ fn preconditions(state: &mut State, call: &Call) -> ApiResult {
     let sid = at.kind.service_id(at.vmid);
     let has_rules = state.version == V9 && state.managed_by_ha(at.kind, at.vmid).is_some();
     let dependants = has_rules.then(|| state.ha_placement(&sid).together);
+    let mapped = state.mapped_devices(&guest.config);
     let (mut allowed, mut refused) = (Vec::new(), Map::new());
     for node in state.nodes.keys().filter(|node| *node != call.node()) {
         let missing =
             missing_storages(state, guest, &Migration { target: node.clone(), ..Migration::default() });
         let missing = Some(missing).filter(|missing| !missing.is_empty() && at.kind == Kind::Qemu);
         let blockers = blocker_rows(state, &sid, node).filter(|_| has_rules);
-        if missing.is_none() && blockers.is_none() {
+        let unmapped: Vec<_> =
+            mapped.iter().filter(|device| !device.is_on(node)).map(|device| device.key).collect();
+        let faults = row! {
+            "unavailable_storages": missing, "blocking-ha-resources": blockers,
+            "unavailable-resources": (!unmapped.is_empty()).then_some(unmapped),
+        };
+        let is_allowed = faults == row! {};
+        if is_allowed {
             allowed.push(node);
         }
         // For a VM, there is also an empty entry for each node that is allowed.
-        if missing.is_some() || blockers.is_some() || at.kind == Kind::Qemu {
-            refused.insert(
-                node.clone(),
-                row! { "unavailable_storages": missing, "blocking-ha-resources": blockers },
-            );
+        if !is_allowed || at.kind == Kind::Qemu {
+            refused.insert(node.clone(), faults);
         }
     }
     let running = u8::from(guest.is_running());
@@ -152,10 +158,26 @@ fn preconditions(state: &mut State, call: &Call) -> ApiResult {
             "dependent-ha-resources": dependants,
         });
     }
+    let is_fixed = |device: &&MappedDevice| {
+        device.key.starts_with("usb") || (guest.is_running() && !device.moves_live())
+    };
+    let local: Vec<_> = guest
+        .local_devices()
+        .into_iter()
+        .chain(mapped.iter().filter(is_fixed).map(|device| device.key))
+        .collect();
+    let details = mapped.iter().map(|device| {
+        (
+            device.key.to_owned(),
+            row! { "name": device.name, "live-migration": device.moves_live().then_some(1) },
+        )
+    });
+    let details: Map<_, _> = details.collect();
     Ok(row! {
-        "running": running, "local_disks": local_disk_rows(state, guest), "local_resources": guest.local_devices(),
+        "running": running, "local_disks": local_disk_rows(state, guest), "local_resources": local,
         "allowed_nodes": allowed, "not_allowed_nodes": refused,
-        "mapped-resources": [], "mapped-resource-info": {}, "has-dbus-vmstate": (state.version == V9).then_some(1),
+        "mapped-resources": Vec::from_iter(details.keys()), "mapped-resource-info": details,
+        "has-dbus-vmstate": (state.version == V9).then_some(1),
         "dependent-ha-resources": dependants,
     })
 }

@@ -4,6 +4,7 @@ use crate::{
     pve::attached_volumes,
     tools::{
         common::{prelude::*, with_sizes},
+        ha::rules::rules_only_of,
         power,
         snapshots::snapshot_names,
     },
@@ -52,6 +53,11 @@ impl DestroyResource {
             blockers.push(Error::blocked(format!(
                 "{guest} is an HA resource, so destroying it needs `purge: true`."
             )));
+        }
+        let emptied_rules =
+            if status["ha"].flag("managed") { rules_only_of(pve, guest.vmid).await } else { Vec::new() };
+        for rule in emptied_rules {
+            pve.warn(format!("The HA rule {rule} has no other member, so it is deleted with {guest}."));
         }
         let endpoint = guest
             .at(&[])

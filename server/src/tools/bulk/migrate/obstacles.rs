@@ -5,7 +5,10 @@ use std::collections::BTreeSet;
 use super::{Member, targets::ClusterFacts};
 use crate::{
     pve::{AttachedVolume, PropertyString, attached_volumes, ha, is_on},
-    tools::{common::prelude::*, ha::rules::maintenance_advice},
+    tools::{
+        common::{key_stem, prelude::*},
+        ha::rules::maintenance_advice,
+    },
 };
 
 /// Where a guest can go, and who goes with it.
@@ -94,20 +97,20 @@ impl Examiner<'_> {
 /// Proxmox's preconditions name only some of a VM's ties, and none of a container's.
 fn tied_to_host(member: &Member, config: &Value, preconditions: &Value) -> Option<String> {
     let keys = || config.as_object().into_iter().flatten().map(|(key, _)| key.as_str());
-    let mut devices = texts(&preconditions["local_resources"]);
+    let mut devices = BTreeSet::from_iter(texts(&preconditions["local_resources"]));
     if member.is_running {
         let is_portable = |key: &&str| preconditions["mapped-resource-info"][*key].flag("live-migration");
         devices.extend(texts(&preconditions["mapped-resources"]).into_iter().filter(|key| !is_portable(key)));
     }
-    devices.extend(keys().filter(|key| stem(key) == "dev"));
+    devices.extend(keys().filter(|key| key_stem(key) == "dev"));
     if !devices.is_empty() {
-        return Some(format!("it uses devices of its node ({}).", devices.join(", ")));
+        return Some(format!("it uses devices of its node ({}).", Vec::from_iter(devices).join(", ")));
     }
     keys().find_map(|key| {
         let value = PropertyString::parse(config.text(key));
         let source = value.default_value(&["file", "volume", "source"]).filter(|_| !is_marked_shared(&value));
         let is_path = source.is_some_and(|source| source.starts_with('/'));
-        let tie = match stem(key) {
+        let tie = match key_stem(key) {
             "rootfs" | "mp" if is_path => "mounts a path of its node",
             "ide" | "sata" | "scsi" | "virtio" | "efidisk" | "tpmstate" | "unused"
                 if is_path || source == Some("cdrom") =>
@@ -133,10 +136,6 @@ fn reaches_the_host(setting: &Value) -> bool {
     (key == "lxc.mount.entry" && source.starts_with('/') && !is_everywhere)
         || (key.starts_with("lxc.net.") && value == "phys")
         || key.starts_with("lxc.hook.")
-}
-
-fn stem(key: &str) -> &str {
-    key.trim_end_matches(|c: char| c.is_ascii_digit())
 }
 
 /// The operator's word that every node has it.
