@@ -105,6 +105,11 @@ const NOUNS: &str = "
     firewall/options: firewall options and policies
     firewall/refs: firewall aliases and IP sets
     firewall/rules: firewall rule
+    G/agent/exec-status: result of a command that a GUEST's agent ran
+    G/agent/get-fsinfo: file systems of a GUEST, with their free space
+    G/agent/info: version and commands of a GUEST's agent
+    G/agent/network-get-interfaces: IP addresses of a GUEST, from its agent
+    G/cloudinit/dump: cloud-init data of a GUEST
     G/config: configuration of a GUEST
     G/interfaces: IP addresses of a GUEST
     G/pending: pending changes of a GUEST
@@ -112,6 +117,7 @@ const NOUNS: &str = "
     G/snapshot: snapshot of a GUEST
     G/snapshot/{snapname}/config: description and configuration of a GUEST's snapshot
     G/status/current: status of a GUEST
+    N/aplinfo: container templates that can be downloaded
     N/apt/update: package updates that are available on a node
     N/ceph/mgr: Ceph managers
     N/ceph/mon: Ceph monitors
@@ -123,12 +129,15 @@ const NOUNS: &str = "
     N/certificates/info: TLS certificates of a node
     N/config: notes and settings of a node
     N/disks/list: physical disks of a node, with their SMART health
+    N/disks/lvmthin: LVM thin pools of a node
+    N/disks/zfs: ZFS pool of a node, with its health
     N/dns: DNS servers and search domain of a node
     N/hosts: hosts file of a node
     N/journal: systemd journal of a node
     N/network: network interface of a node, such as a bridge, bond or VLAN
     N/qemu: GUEST on a node
     N/replication: replication job of a node, with its status
+    N/replication/{id}/status: status of a replication job
     N/rrddata: usage history of a node
     N/sdn/zones: status of the SDN zones on a node
     N/services: system service of a node
@@ -144,6 +153,7 @@ const NOUNS: &str = "
     N/tasks/{upid}/log: log of a task
     N/tasks/{upid}/status: status of a task
     N/time: time and time zone of a node
+    N/version: version of Proxmox VE on a node
 ";
 
 const ACTIONS: &str = "
@@ -182,6 +192,7 @@ const ACTIONS: &str = "
     POST G/status/suspend: Suspend a GUEST
     POST G/template: Turn a GUEST into a template
     PUT G/unlink: Detach or erase a GUEST's disks
+    POST N/aplinfo: Download a container template from the index
     POST N/apt/update: Refresh a node's package index
     POST N/hosts: Replace the hosts file of a node
     POST N/migrateall: Migrate a node's guests
