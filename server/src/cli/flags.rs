@@ -1,6 +1,7 @@
 //! A tool's arguments as flags, drawn from its schema. Values stay text: the engine reads them by the same schema.
 
 use clap::{Arg, ArgAction, ArgMatches, builder::PossibleValuesParser};
+use heck::ToKebabCase;
 use serde_json::{Map, Value};
 
 use crate::{engine::Tool, pve::Row};
@@ -34,7 +35,7 @@ fn properties(schema: &Map<String, Value>) -> impl Iterator<Item = (&String, &Va
 }
 
 fn flag(name: &str, property: &Value) -> Arg {
-    let long = kebab_case(name);
+    let long = name.to_kebab_case();
     let flag = Arg::new(name.to_owned())
         .aliases((long != name).then(|| name.to_owned()))
         .long(long)
@@ -64,14 +65,4 @@ fn help(property: &Value) -> String {
     let default = default.map(|default| format!(" [default: {default}]")).unwrap_or_default();
     let repeats = if property["type"] == "array" { " [may be repeated]" } else { "" };
     format!("{description}{default}{repeats}").trim_start().to_owned()
-}
-
-/// Of `max_age_days` and of `timeoutSeconds`.
-fn kebab_case(name: &str) -> String {
-    let parts = name.chars().map(|letter| match letter {
-        '_' => "-".to_owned(),
-        _ if letter.is_uppercase() => format!("-{}", letter.to_lowercase()),
-        _ => letter.to_string(),
-    });
-    parts.collect()
 }

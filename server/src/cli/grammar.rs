@@ -44,6 +44,7 @@ pub fn command(name: &'static str) -> Command {
         .args(global_flags());
     let root = shortcuts::add_to(root).subcommands([
         call(),
+        super::history::History::augment_args(Command::new("history")),
         Command::new("doctor").about("Check the set-up, and say how to mend it"),
         Recipe::augment_args(Command::new("token-recipe")),
         #[cfg(feature = "demo")]
@@ -89,7 +90,8 @@ fn call() -> Command {
     let reads = tools::ALL.iter().filter(|tool| tool.least_tier() == Tier::Read).map(|tool| {
         let description = tool.description();
         let summary = description.split_inclusive(". ").next().unwrap_or_default().trim_end().to_owned();
-        let with_dashes = short_name(tool).contains('_').then(|| short_name(tool).replace('_', "-"));
+        let with_dashes =
+            short_name(tool).contains('_').then(|| heck::ToKebabCase::to_kebab_case(short_name(tool)));
         let command = Command::new(short_name(tool)).alias(tool.name).aliases(with_dashes).display_order(0);
         command.about(summary).long_about(description).args(flags::of(tool))
     });

@@ -1,8 +1,11 @@
 //! `proxmoxctl`: the tier 1 tools as commands, and help with setting up.
 
+mod advice;
 mod doctor;
 mod flags;
 mod grammar;
+mod guest_names;
+mod history;
 mod output;
 mod privileges;
 mod recipe;
@@ -20,6 +23,7 @@ use serde_json::{Map, Value};
 
 use crate::{
     engine::{ReadCall, Tool},
+    error::Error,
     launch::{self, Options},
 };
 use output::Failure;
@@ -54,6 +58,11 @@ async fn run(name: &'static str, matches: &ArgMatches) -> Result<ExitCode, Failu
         }
         #[cfg(feature = "demo")]
         ["record"] => record::run(&options, as_json).await?,
+        ["history"] => {
+            let history =
+                history::History::from_arg_matches(given).map_err(|cause| Failure::usage(&cause))?;
+            history.print(&options, as_json).await?;
+        }
         ["completions"] => {
             let mut script = Vec::new();
             if let Some(shell) = given.get_one::<Shell>("shell") {
@@ -78,17 +87,28 @@ async fn run(name: &'static str, matches: &ArgMatches) -> Result<ExitCode, Failu
 /// Makes the call and prints its result. Wrong usage is found first, so it is reported even with no settings.
 async fn show(
     tool: &'static Tool,
-    arguments: Map<String, Value>,
+    mut arguments: Map<String, Value>,
     given: &ArgMatches,
 ) -> Result<Value, Failure> {
-    let call = ReadCall::new(tool, arguments)
-        .map_err(|cause| Failure::usage(&cause.message.trim_start_matches(&format!("{}: ", tool.name))))?;
+    let checked = |arguments| {
+        let usage =
+            |cause: Error| Failure::usage(&cause.message.trim_start_matches(&format!("{}: ", tool.name)));
+        ReadCall::new(tool, arguments).map_err(usage)
+    };
+    // Any valid id stands in for a name until the cluster can be asked.
+    let name = guest_names::name_in(&arguments).inspect(|_| arguments["vmid"] = 100.into());
+    let mut call = checked(arguments.clone())?;
     let session = Session::open(&session::options(given)).await?;
+    if let Some(name) = name {
+        arguments["vmid"] = guest_names::vmid_of(&session, &name).await?.number().into();
+        call = checked(arguments)?;
+    }
     let result = session.call(call).await.map_err(Failure::Reply)?;
     if given.get_flag("json") {
         output::print_json(&result)?;
     } else {
-        output::print(&view::render(short_name(tool), &result))?;
+        let print = if short_name(tool) == "health" { output::print_findings } else { output::print };
+        print(&view::render(short_name(tool), &result))?;
         view::notes(&result).iter().for_each(|note| output::note(note));
     }
     Ok(result)

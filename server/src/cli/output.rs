@@ -2,14 +2,19 @@
 
 use std::{
     fmt::Display,
-    io::{self, ErrorKind, Write},
+    io::{self, ErrorKind, IsTerminal, Write},
     process::ExitCode,
 };
 
+use clap::builder::styling::AnsiColor;
 use serde_json::Value;
 
-use super::shortcuts::in_commands;
-use crate::{config::ConfigError, error::Error, pve::Row};
+use super::advice::in_commands;
+use crate::{
+    config::{self, ConfigError},
+    error::Error,
+    pve::Row,
+};
 
 pub enum Failure {
     Usage(String),
@@ -55,7 +60,34 @@ pub fn exit_code(is_fine: bool) -> ExitCode {
 }
 
 pub fn print(text: &str) -> Result<(), Failure> {
-    match write_lines(io::stdout().lock(), text) {
+    print_escaped(&escaped_lines(text))
+}
+
+/// On a terminal, colours the severity with which a line starts. Text from the cluster never starts one of these lines.
+pub fn print_findings(text: &str) -> Result<(), Failure> {
+    let vars = config::environment();
+    let vars = config::Vars(&vars);
+    let is_wanted =
+        io::stdout().is_terminal() && vars.get("NO_COLOR").is_none() && vars.get("TERM") != Some("dumb");
+    let text = escaped_lines(text);
+    print_escaped(&if is_wanted { text.split_inclusive('\n').map(coloured).collect() } else { text })
+}
+
+fn coloured(line: &str) -> String {
+    let (word, rest) = line.split_at(line.find(' ').unwrap_or(0));
+    let colour = match word {
+        "CRITICAL" | "critical:" => AnsiColor::Red,
+        "WARNING" | "warning:" | "UNCHECKED" | "incomplete:" => AnsiColor::Yellow,
+        "NOTICE" | "SAMPLED" => AnsiColor::Cyan,
+        "healthy:" => AnsiColor::Green,
+        _ => return line.to_owned(),
+    };
+    let style = colour.on_default().bold();
+    format!("{style}{word}{style:#}{rest}")
+}
+
+fn print_escaped(text: &str) -> Result<(), Failure> {
+    match write(io::stdout().lock(), text) {
         // A reader such as `head` has seen enough.
         Err(cause) if cause.kind() != ErrorKind::BrokenPipe => {
             Err(Failure::other("OUTPUT_FAILED", format!("cannot write the output: {cause}")))
@@ -70,12 +102,15 @@ pub fn print_json(value: &Value) -> Result<(), Failure> {
 
 pub fn note(text: &str) {
     // There is nowhere left to report that stderr failed.
-    let _ = write_lines(io::stderr().lock(), text);
+    let _ = write(io::stderr().lock(), &escaped_lines(text));
 }
 
-fn write_lines(mut stream: impl Write, text: &str) -> io::Result<()> {
-    let lines: String = text.split_terminator('\n').map(|line| escaped(line, &['\t']) + "\n").collect();
-    stream.write_all(lines.as_bytes()).and_then(|()| stream.flush())
+fn write(mut stream: impl Write, text: &str) -> io::Result<()> {
+    stream.write_all(text.as_bytes()).and_then(|()| stream.flush())
+}
+
+fn escaped_lines(text: &str) -> String {
+    text.split_terminator('\n').map(|line| escaped(line, &['\t']) + "\n").collect()
 }
 
 /// The text with every control character spelt out, so that it can neither break its line nor forge another.
@@ -92,7 +127,12 @@ fn escaped(text: &str, kept: &[char]) -> String {
 
 /// JSON may leave some control characters bare. Escaped, they read back the same.
 pub fn json_text(value: &Value) -> String {
-    replacing_controls(&value.to_string(), |c| format!("\\u{:04x}", u32::from(c)))
+    with_unicode_escapes(&value.to_string())
+}
+
+/// Control characters as JSON and TOML spell them.
+pub fn with_unicode_escapes(text: &str) -> String {
+    replacing_controls(text, |c| if c == '\t' { c.into() } else { format!("\\u{:04x}", u32::from(c)) })
 }
 
 /// A command that a shell splits back into these words.

@@ -72,17 +72,9 @@ pub fn find(words: &str) -> Option<&'static Shortcut> {
     ALL.iter().find(|shortcut| shortcut.words == words)
 }
 
-/// Advice that was written for a model, with each tool that has a command here replaced by that command.
-pub fn in_commands(advice: &str) -> String {
-    let is_of_name = |c: char| c.is_ascii_alphanumeric() || c == '_';
-    let pieces = advice.split_inclusive(|c| !is_of_name(c)).map(|piece| {
-        let (word, rest) = piece.split_at(piece.trim_end_matches(|c| !is_of_name(c)).len());
-        match ALL.iter().find(|shortcut| word.strip_prefix("proxmox_") == Some(shortcut.tool)) {
-            Some(shortcut) => format!("`proxmoxctl {}`{rest}", shortcut.words),
-            None => piece.to_owned(),
-        }
-    });
-    pieces.collect()
+/// The words of the command that stands for this tool, if one does.
+pub fn words_for(tool: &str) -> Option<&'static str> {
+    ALL.iter().find(|shortcut| shortcut.tool == tool).map(|shortcut| shortcut.words)
 }
 
 pub fn add_to(root: Command) -> Command {

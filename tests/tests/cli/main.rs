@@ -2,6 +2,8 @@
 
 mod commands;
 mod doctor;
+mod history;
+mod reading;
 mod recipes;
 mod recording;
 

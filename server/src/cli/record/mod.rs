@@ -7,7 +7,6 @@ mod secrets;
 mod sections;
 mod source;
 mod storage;
-mod toml;
 
 use serde_json::{Value, json};
 
@@ -44,7 +43,12 @@ pub async fn run(options: &Options, as_json: bool) -> Result<(), Failure> {
     let source = Source::new(&session).await?;
     let mut file = record(&source).await?;
     secrets::remove(&mut file, "");
-    let (body, gaps) = (toml::write(&file), source.gaps());
+    drop_nulls(&mut file);
+    let body = toml::to_string(&file)
+        .map_err(|cause| Error::new(Kind::BadReply, format!("No TOML for this: {cause}")))?;
+    // TOML lets some characters stand that a terminal would obey.
+    let body: String = body.lines().map(|line| output::with_unicode_escapes(line) + "\n").collect();
+    let gaps = source.gaps();
 
     let mut text = String::from(
         "# A copy of a cluster, by `proxmoxctl record`. Serve it with `proxmox-mcp --demo FILE`.\n\
@@ -62,6 +66,18 @@ pub async fn run(options: &Options, as_json: bool) -> Result<(), Failure> {
     let unusable =
         |mistake| Error::new(Kind::BadReply, format!("The emulator cannot load this yet: {mistake}"));
     Ok(demo::check_file(&text).map_err(unusable)?)
+}
+
+/// TOML has no null.
+fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Object(entries) => entries.retain(|_, entry| {
+            drop_nulls(entry);
+            !entry.is_null()
+        }),
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
+    }
 }
 
 async fn record(source: &Source<'_>) -> Result<Value> {

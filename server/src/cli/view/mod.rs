@@ -1,11 +1,15 @@
 //! A tool's result for a person. Any result can be shown; the everyday ones have their columns chosen.
 
+mod sparkline;
 pub mod table;
 mod units;
 
 use serde_json::{Value, json};
 
-use super::{output::one_line, shortcuts::in_commands};
+use super::{
+    advice::in_commands,
+    output::{one_line, shell_line},
+};
 use crate::{engine::plan_in_words, pve::Row};
 
 /// Keys that are about the listing itself. Those that matter to a person are among the [`notes`].
@@ -140,7 +144,7 @@ fn explanations(tasks: &[Value]) -> String {
     tasks.iter().filter(|task| !items(task, "log").is_empty()).map(explain).collect()
 }
 
-/// The samples, with the summary's figures as their last rows.
+/// The samples, with the summary's figures as their last rows, and then each measure as a sparkline.
 fn usage(result: &Value) -> String {
     let figure = |name: &str| {
         let measures = result["summary"].as_object().into_iter().flatten();
@@ -151,7 +155,14 @@ fn usage(result: &Value) -> String {
     if let Some(samples) = shown["samples"].as_array_mut().filter(|samples| !samples.is_empty()) {
         samples.extend(["mean", "peak"].map(figure));
     }
-    document("resource_usage", &shown)
+    let measures =
+        ["cpu", "mem", "memused", "netin", "netout", "diskread", "diskwrite"].into_iter().filter_map(|key| {
+            let series: Vec<_> = items(result, "samples").iter().map(|sample| sample.number(key)).collect();
+            let peak = format!("peak {}", units::in_row(&figure("peak"), key));
+            series.iter().any(Option::is_some).then(|| vec![key.to_owned(), sparkline::draw(&series), peak])
+        });
+    let parts = [document("resource_usage", &shown), table::aligned(measures)];
+    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n")
 }
 
 fn coverage(result: &Value) -> String {
@@ -176,7 +187,18 @@ fn preview(result: &Value) -> String {
         format!("This call of {} is tier {}, and needs {needs}.\n", result.text("tool"), result["tier"]);
     let steps =
         if steps.is_empty() && blockers.is_empty() { "It would send nothing.\n".to_owned() } else { steps };
-    [heading, steps, blockers].into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n")
+    let undo = match result["undoable"].as_bool() {
+        Some(true) => "It can be undone.\n".to_owned(),
+        Some(false) => {
+            format!("It cannot be undone. {}\n", one_line(&in_commands(result.text("undo_reason"))))
+        }
+        None => String::new(),
+    };
+    [heading, steps, blockers, undo]
+        .into_iter()
+        .filter(|part| !part.is_empty())
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 fn health(result: &Value) -> String {
@@ -191,6 +213,10 @@ fn health(result: &Value) -> String {
         if let Some(omitted) = finding.integer("omitted") {
             text += &format!("{:10}and {omitted} more\n", "");
         }
+        items(finding, "items")
+            .iter()
+            .flat_map(fix_lines)
+            .for_each(|line| text += &format!("{:10}{line}\n", ""));
         text += &format!("{:10}Next: {}\n\n", "", in_commands(&next_step));
     }
     for sample in items(result, "sampled") {
@@ -209,4 +235,21 @@ fn health(result: &Value) -> String {
         text += &format!("UNCHECKED {subject}: {checks}\n{:10}{reason}\n\n", "");
     }
     text + &format!("{}: {}\n", units::plain(&result["status"]), units::plain(&result["summary"]))
+}
+
+/// This program changes nothing, so a fix is shown as the command that previews it.
+fn fix_lines(item: &Value) -> Vec<String> {
+    let subject = units::plain(&item["subject"]);
+    let previews = items(item, "fix").iter().map(|call| {
+        let (tool, arguments) =
+            (call.text("tool").trim_start_matches("proxmox_"), call["arguments"].to_string());
+        let command =
+            shell_line(&["proxmoxctl", "call", "preview", "--tool", tool, "--arguments", &arguments]);
+        format!("Fix for {subject}, to preview: {}", one_line(&command))
+    });
+    let notes = [("fix_erases", "It erases"), ("fix_command", "By hand")].into_iter();
+    let notes = notes.filter_map(|(key, label)| {
+        Some(format!("{label}, for {subject}: {}", one_line(item[key].as_str()?)))
+    });
+    previews.chain(notes).collect()
 }

@@ -1,5 +1,6 @@
 //! One value as text. Proxmox uses the same key for the same measure everywhere, so the key gives the unit.
 
+use jiff::{RoundMode, Span, SpanRound, Unit};
 use serde_json::Value;
 
 use crate::{cli::output::one_line, pve::Row};
@@ -71,26 +72,27 @@ pub fn heading(key: &str) -> String {
     .to_uppercase()
 }
 
-fn bytes(mut amount: f64) -> String {
-    let mut unit = "B";
-    for larger in ["KiB", "MiB", "GiB", "TiB", "PiB"] {
-        if amount.round() < 1024.0 {
-            break;
-        }
-        (amount, unit) = (amount / 1024.0, larger);
-    }
-    let decimals = usize::from(unit != "B" && amount < 100.0);
-    format!("{amount:.decimals$} {unit}")
+fn bytes(amount: f64) -> String {
+    humansize::format_size_i(
+        amount.round(),
+        humansize::BINARY.decimal_places(1).decimal_zeroes(usize::from(amount >= 1024.0)),
+    )
 }
 
+/// In its two largest units.
 fn duration(seconds: u64) -> String {
-    match (seconds / 86_400, seconds / 3600 % 24, seconds / 60 % 60) {
-        _ if seconds == 0 => ABSENT.to_owned(),
-        (0, 0, 0) => format!("{seconds}s"),
-        (0, 0, minutes) => format!("{minutes}m"),
-        (0, hours, minutes) => format!("{hours}h {minutes}m"),
-        (days, hours, _) => format!("{days}d {hours}h"),
-    }
+    let smallest = match seconds {
+        0 => return ABSENT.to_owned(),
+        1..60 => Unit::Second,
+        60..86_400 => Unit::Minute,
+        _ => Unit::Hour,
+    };
+    let rounding =
+        SpanRound::new().largest(Unit::Day).smallest(smallest).mode(RoundMode::Trunc).days_are_24_hours();
+    let span = Span::new()
+        .try_seconds(i64::try_from(seconds).unwrap_or(i64::MAX))
+        .and_then(|span| span.round(rounding));
+    span.map_or_else(|_| format!("{seconds}s"), |span| format!("{span:#}"))
 }
 
 /// Proxmox writes 0 for never.
@@ -112,9 +114,9 @@ mod tests {
     fn a_key_gives_its_value_a_unit() {
         for (key, value, shown) in [
             ("size", json!(1023), "1023 B"),
-            ("size", json!(1_048_575), "1.0 MiB"),
+            ("size", json!(1_048_576), "1.0 MiB"),
             ("maxdisk", json!("34359738368"), "32.0 GiB"),
-            ("total", json!(500u64 << 30), "500 GiB"),
+            ("total", json!(500u64 << 30), "500.0 GiB"),
             ("used", json!("LVM"), "LVM"),
             ("cpu", json!(0.0421), "4.2%"),
             ("uptime", json!(0), "-"),

@@ -6,10 +6,7 @@ pub fn counted(count: usize, noun: &str) -> String {
 }
 
 pub fn in_units(bytes: f64) -> String {
-    let units = [(40, "TiB"), (30, "GiB")];
-    let (power, unit) =
-        units.into_iter().find(|(power, _)| bytes >= 2f64.powi(*power)).unwrap_or((20, "MiB"));
-    format!("{} {unit}", (bytes / 2f64.powi(power) * 10.0).round() / 10.0)
+    humansize::format_size_i(bytes, humansize::BINARY.decimal_places(1)).replace(".0 ", " ")
 }
 
 /// A span of time in its largest whole unit.
