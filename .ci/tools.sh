@@ -58,3 +58,10 @@ need_ansible() {
   fi
   export ANSIBLE_COLLECTIONS_PATH=$folder
 }
+
+# Puts cargo-semver-checks on the PATH. Nobody packages it, and a debug build is several times as quick to make.
+need_semver_checks() {
+  CARGO_PROFILE_DEV_DEBUG=false env -u CARGO_TARGET_DIR \
+    cargo install --locked --quiet --debug --root "$cache/semver" cargo-semver-checks@0.51.0
+  PATH=$cache/semver/bin:$PATH
+}

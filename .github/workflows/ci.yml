@@ -20,12 +20,13 @@ jobs:
         steps:
           - format scripts deny clippy sealed minimal
           - test conformance smoke clients ansible
+          - semver
           - containers
           - install package
     steps:
       - uses: actions/checkout@v5
         with:
-          fetch-depth: 0 # `cargo install --git` cannot read a shallow clone.
+          fetch-depth: 0 # `semver` needs the last release, and `cargo install --git` cannot read a shallow clone.
       - uses: mamba-org/setup-micromamba@v2
       - uses: actions/setup-python@v6
         with:
