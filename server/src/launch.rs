@@ -20,7 +20,7 @@ impl Config {
 impl Engine {
     /// An engine with this crate's tools. Opens no connection.
     pub fn new(config: Config) -> Result<Arc<Self>, ConfigError> {
-        Self::with_tools(config, tools::ALL)
+        Self::with_catalogue(config, tools::CATALOGUE)
     }
 }
 

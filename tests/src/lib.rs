@@ -8,6 +8,7 @@ mod rig;
 pub mod scenario;
 pub mod smoke;
 pub mod tiers;
+pub mod undo;
 pub mod usage;
 
 pub use calls::Call;

@@ -6,11 +6,12 @@ use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered}
 use serde_json::{Value, json};
 
 use super::{
-    Endpoint, Output, Plan, Reader, Step, Wait,
+    Endpoint, Output, Plan, Reader, Step, Undo, Wait,
     audit::AuditTrail,
     cluster::{Cancellation, http::Method},
     gate::WritePermit,
     plan::{Action, FreshDigest, TaskSource},
+    undo,
     wait::after_a_write,
 };
 use crate::{
@@ -25,6 +26,7 @@ const STEP_BEFORE_LAST: Duration = Duration::from_secs(3600);
 /// Runs in a task of its own, so that neither cancellation nor a vanished client cuts it between steps.
 pub(super) async fn run(
     plan: Plan,
+    undo: Option<Result<Undo, String>>,
     reader: Arc<Reader>,
     permit: Arc<WritePermit>,
     wait: Option<Wait>,
@@ -51,9 +53,18 @@ pub(super) async fn run(
             let outputs = outputs?;
             plan.likely_failures.iter().for_each(|reason| reader.warn(reason));
             let task_keys = starts_task.then(|| task_keys(&outputs));
+            let progress = undo::progress_of(&outputs);
             let mut reply = (plan.reply)(&reader, outputs).await.map_err(after_a_write)?;
             for (key, value) in task_keys.into_iter().flatten() {
                 reply[key] = value;
+            }
+            if let Some(undo) = undo {
+                let calls = async { undo?(&reader, progress).await };
+                let calls = engine.exiting.run_until_cancelled(calls).await;
+                let keys =
+                    undo::reply_keys(&reader, calls.unwrap_or(Err("The server had to exit.".to_owned())));
+                trail.note_undo(&keys);
+                undo::add_to_reply(&reader, &mut reply, keys);
             }
             Ok(reply)
         }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::{Map, Value};
 
 use super::{
-    Reader, Tool, Wait,
+    GUARD_ARGUMENT, Guard, Reader, Tool, Wait,
     budget::Page,
     gate::{Flags, Need},
     schema::DEFAULT_WAIT_SECONDS,
@@ -140,7 +140,19 @@ impl Arguments {
     pub async fn prepare(&self, reader: &Reader) -> Result<Prepared> {
         self.check()?;
         let parsed = (self.tool.parse)(&self.values).map_err(|error| Error::input(error.to_string()))?;
-        (parsed.prepare)(reader).await
+        let guard = self.values.get(GUARD_ARGUMENT).and_then(Value::as_str).filter(|_| self.tool.is_guarded);
+        let guard = guard.map(str::parse::<Guard>).transpose()?;
+        if self.tool.is_gated() {
+            reader.remember_reads();
+        }
+        let mut prepared = (parsed.prepare)(reader).await?;
+        // After the tool's reads, so that a digest among them covers the time from here to the write.
+        if let (Some(guard), Prepared::Plan(plan)) = (guard, &mut prepared)
+            && let Err(changed) = guard.check(reader).await
+        {
+            plan.blockers.insert(0, changed);
+        }
+        Ok(prepared)
     }
 
     pub fn wait(&self) -> Option<Wait> {

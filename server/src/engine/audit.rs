@@ -44,6 +44,7 @@ struct Facts {
     tier: Option<Tier>,
     steps: Option<Vec<StepDescription>>,
     tasks: Vec<Upid>,
+    undo: Map<String, Value>,
     is_approved: bool,
     /// The plan's own task writes the closing record.
     is_applied: bool,
@@ -85,6 +86,27 @@ impl AuditTrail {
 
     pub fn note_approved(&self) {
         self.with_facts(|facts| facts.is_approved = true);
+    }
+
+    /// A call with a masked value would write the stars, so such an undo is not kept at all.
+    pub fn note_undo(&self, keys: &Map<String, Value>) {
+        self.with_facts(|facts| {
+            let arguments = keys["undo"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .filter_map(|call| call["arguments"].as_object());
+            let mut free_form = arguments.flat_map(Map::values).filter_map(Value::as_object).flatten();
+            facts.undo = match free_form.find(|(name, value)| secrets::logged(name, value) != **value) {
+                Some((name, _)) => {
+                    let reason = format!(
+                        "The reply had the calls. The old `{name}` may hold a secret, so they are not kept."
+                    );
+                    Map::from_iter([("undo".into(), Value::Null), ("undo_reason".into(), reason.into())])
+                }
+                None => keys.clone(),
+            }
+        });
     }
 
     pub fn note_task(&self, upid: &Upid) {
@@ -176,6 +198,7 @@ impl Entry {
             "tasks": facts.tasks,
             "outcome": outcome,
         });
+        facts.undo.iter().for_each(|(key, value)| record[key] = value.clone());
         mask::apply(&mut record, self.engine.cluster.token_secret());
         record.to_string()
     }

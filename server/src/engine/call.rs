@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::{Map, Value};
 
 use super::{
-    Approval, Caller, Engine, Plan, Question, Reader, Tier, Tool, apply,
+    Approval, Caller, Engine, Plan, Question, Reader, Tier, Tool, Undo, apply,
     arguments::Arguments,
     audit::AuditTrail,
     budget, checks,
@@ -110,18 +110,23 @@ impl<'a> Call<'a> {
             return Err(blocker.clone());
         }
         if plan.is_empty() {
-            return (plan.reply)(reader, Vec::new()).await.map(Done::Answered);
+            let mut reply = (plan.reply)(reader, Vec::new()).await?;
+            if permit.is_some() && self.engine.catalogue.prepare_undo.is_some() {
+                reply["undo"] = Value::Array(Vec::new());
+            }
+            return Ok(Done::Answered(reply));
         }
         let permit = permit.ok_or_else(|| Error::new(Kind::Internal, "A tier 1 call planned a write."))?;
+        let undo = reader.unless_cancelled(async { Ok(plan.prepare_undo(reader, self.tool).await) }).await?;
         if self.engine.policy.needs_approval(self.arguments.need.tier) {
             let Some(approved) = &reader.choices.approved else {
-                return self.ask(plan, reader).map(Done::Asks);
+                return self.ask(plan, undo, reader).map(Done::Asks);
             };
             reader.choices.check(approved, &mut plan)?;
             self.trail.note_approved();
         }
         let (wait, starts_task) = (self.arguments.wait(), self.tool.starts_task);
-        apply::run(plan, reader.clone(), permit.clone(), wait, starts_task, self.trail.clone())
+        apply::run(plan, undo, reader.clone(), permit.clone(), wait, starts_task, self.trail.clone())
             .await
             .map(Done::Answered)
     }
@@ -141,7 +146,7 @@ impl<'a> Call<'a> {
         Ok(Some(proposal))
     }
 
-    fn ask(&self, mut plan: Plan, reader: &Reader) -> Result<Question> {
+    fn ask(&self, mut plan: Plan, undo: Option<Result<Undo, String>>, reader: &Reader) -> Result<Question> {
         if matches!(self.caller.approval, Approval::CannotAsk) {
             return Err(approval::unavailable());
         }
@@ -152,9 +157,15 @@ impl<'a> Call<'a> {
             .likely_failures
             .iter()
             .map(|reason| format!("It may fail: {}\n", description::visible(reason)));
+        let undo = match undo {
+            Some(Ok(_)) => "It can be undone.\n".to_owned(),
+            Some(Err(reason)) => format!("It CANNOT be undone. {}\n", description::visible(&reason)),
+            None => String::new(),
+        };
         let (name, doubts) = (self.tool.name, doubts.collect::<String>());
         let mut text =
-            format!("The agent asks for {kind} ({name}):\n{steps}{doubts}Approve to carry it out.").into();
+            format!("The agent asks for {kind} ({name}):\n{steps}{doubts}{undo}Approve to carry it out.")
+                .into();
         super::mask::apply(&mut text, self.engine.cluster.token_secret());
         let ticket = self.engine.policy.tickets.issue(reader.choices.proposal(self.fingerprint(), &mut plan));
         Ok(Question { text: text.as_str().unwrap_or_default().to_owned(), ticket })

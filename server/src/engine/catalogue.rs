@@ -10,7 +10,10 @@ use crate::{
 };
 
 #[derive(Clone, Copy)]
-pub(super) struct Catalogue(pub &'static [Tool]);
+pub(crate) struct Catalogue {
+    pub tools: &'static [Tool],
+    pub prepare_undo: Option<super::undo::PrepareUndo>,
+}
 
 /// A call as data, without the gate's flags: one item of a `fix` or an `undo`.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -20,8 +23,8 @@ pub(crate) struct ToolCall {
 }
 
 impl Catalogue {
-    pub fn tool(self, name: &str) -> Result<&'static Tool> {
-        let tool = self.0.iter().find(|tool| tool.name == name);
+    pub(super) fn tool(self, name: &str) -> Result<&'static Tool> {
+        let tool = self.tools.iter().find(|tool| tool.name == name);
         tool.ok_or_else(|| Error::new(Kind::UnknownTool, format!("There is no tool {}.", quoted(name))))
     }
 }
@@ -45,7 +48,10 @@ impl Controls {
 impl Engine {
     /// The tools that the operator's controls leave callable.
     pub fn listed_tools(&self) -> impl Iterator<Item = &'static Tool> {
-        self.catalogue.0.iter().filter(|tool| self.check_chosen(tool).and(self.check_writable(tool)).is_ok())
+        self.catalogue
+            .tools
+            .iter()
+            .filter(|tool| self.check_chosen(tool).and(self.check_writable(tool)).is_ok())
     }
 
     pub(super) fn check_chosen(&self, tool: &Tool) -> Result<()> {

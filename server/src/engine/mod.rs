@@ -17,6 +17,7 @@ mod cluster;
 mod dependants;
 mod description;
 mod gate;
+mod guard;
 pub mod guest;
 mod inspector;
 mod locator;
@@ -31,6 +32,7 @@ mod protection;
 mod reader;
 mod schema;
 mod tool;
+mod undo;
 mod wait;
 
 use std::{
@@ -57,8 +59,7 @@ pub use crate::{
     pve::Endpoint,
 };
 pub use budget::char_count;
-use catalogue::Catalogue;
-#[allow(unused_imports)]
+pub(crate) use catalogue::Catalogue;
 pub(crate) use catalogue::ToolCall;
 use cluster::Cancellation;
 pub(crate) use cluster::Cluster;
@@ -66,6 +67,7 @@ pub use cluster::hints::FreeVmid;
 pub use cluster::http::Answer;
 pub use description::plan_in_words;
 pub use gate::Gate;
+pub(crate) use guard::{GUARD_ARGUMENT, Guard, Watched, canonical};
 pub use inspector::{Inspector, ReadCall};
 pub use plan::{Edit, Goal, Output, Plan, Step, Target};
 pub(crate) use policy::Policy;
@@ -73,6 +75,7 @@ pub use policy::approval::{ANSWER_WITHIN, Approval, Question};
 pub use protection::ProtectedGuests;
 pub use reader::{Node, Reader};
 pub use tool::{Change, Query, Tool};
+pub(crate) use undo::{PlannedWrite, Progress, Undo};
 pub use wait::{TaskReport, Wait};
 
 const TIME_FOR_LAST_RECORDS: Duration = Duration::from_secs(2);
@@ -117,23 +120,19 @@ pub struct Reply {
 impl Engine {
     /// An engine with tools of one's own. Opens no connection.
     pub fn with_tools(config: Config, tools: &'static [Tool]) -> Result<Arc<Self>, ConfigError> {
+        Self::with_catalogue(config, Catalogue { tools, prepare_undo: None })
+    }
+
+    pub(crate) fn with_catalogue(config: Config, catalogue: Catalogue) -> Result<Arc<Self>, ConfigError> {
         let policy = Policy::new(config.controls, config.result_budget)?;
         let cluster = Cluster::new(config.connection, config.ssh, config.timeout);
-        Ok(Self::from_parts(Arc::new(cluster), policy, tools))
+        Ok(Self::from_parts(Arc::new(cluster), policy, catalogue))
     }
 
     /// One client's engine for a cluster that other engines may share.
-    pub(crate) fn from_parts(cluster: Arc<Cluster>, policy: Policy, tools: &'static [Tool]) -> Arc<Self> {
+    pub(crate) fn from_parts(cluster: Arc<Cluster>, policy: Policy, catalogue: Catalogue) -> Arc<Self> {
         let (work_in_flight, waiting, closing, exiting) = Default::default();
-        Arc::new(Self {
-            cluster,
-            policy,
-            catalogue: Catalogue(tools),
-            work_in_flight,
-            waiting,
-            closing,
-            exiting,
-        })
+        Arc::new(Self { cluster, policy, catalogue, work_in_flight, waiting, closing, exiting })
     }
 
     pub async fn call(

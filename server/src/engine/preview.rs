@@ -30,10 +30,11 @@ impl Reader {
         if tier == Tier::Destructive && !engine.policy.controls.destructive_enabled {
             blockers.push(gate::destructive_disabled("The call is destructive"));
         }
-        let (mut steps, mut left_out) = (Vec::new(), Vec::new());
+        let (mut steps, mut left_out, mut undo) = (Vec::new(), Vec::new(), None);
         match arguments.prepare(self).await {
             Ok(Prepared::Plan(mut plan)) => {
                 checks::run(self, &mut plan, tool, tier).await?;
+                undo = plan.prepare_undo(self, tool).await.map(|undo| undo.map(drop));
                 steps = plan.describe(Audience::Caller);
                 left_out = plan.left_out;
                 blockers.extend(plan.blockers);
@@ -47,7 +48,7 @@ impl Reader {
             .iter()
             .map(|error| json!({ "code": error.kind.code(), "error": error.message }))
             .collect();
-        let preview = json!({
+        let mut preview = json!({
             "tool": name,
             "tier": tier as u8,
             "needs": {
@@ -58,6 +59,10 @@ impl Reader {
             },
             "blockers": blockers,
         });
+        if let Some(undo) = undo {
+            preview["undoable"] = undo.is_ok().into();
+            undo.err().into_iter().for_each(|reason| preview["undo_reason"] = reason.into());
+        }
         Ok(self.fit(|cap| abridged(preview.clone(), &steps, &left_out, cap)))
     }
 }

@@ -23,6 +23,9 @@ use crate::{
     pve::{Rights, Row, grant_advice, sort_rows},
 };
 
+/// A tool reads what it changes first, before any search over many guests.
+const MOST_REMEMBERED: usize = 8;
+
 /// A read-only client for one call. Finding guests, following tasks and protection add their methods to it.
 pub struct Reader {
     pub(super) engine: Arc<Engine>,
@@ -30,6 +33,7 @@ pub struct Reader {
     pub(super) caller: Caller,
     pub(crate) budget: usize,
     warnings: Mutex<Vec<String>>,
+    remembered: Mutex<Option<Vec<(Endpoint, Value)>>>,
     pub(super) echoes: Echoes,
     pub(super) choices: Choices,
 }
@@ -44,8 +48,8 @@ pub struct Node {
 impl Reader {
     pub(super) fn new(engine: Arc<Engine>, permit: ReadPermit, caller: Caller) -> Self {
         let budget = engine.budget_for(&caller);
-        let (warnings, echoes, choices) = Default::default();
-        Self { engine, permit, caller, budget, warnings, echoes, choices }
+        let (warnings, remembered, echoes, choices) = Default::default();
+        Self { engine, permit, caller, budget, warnings, remembered, echoes, choices }
     }
 
     pub async fn answer<T: DeserializeOwned>(&self, endpoint: Endpoint) -> Result<Answer<T>> {
@@ -70,7 +74,39 @@ impl Reader {
     }
 
     pub async fn get(&self, endpoint: Endpoint) -> Result<Value> {
-        Ok(self.answer(endpoint).await?.data)
+        if self.remembered().is_none() {
+            return Ok(self.answer(endpoint).await?.data);
+        }
+        let reply: Value = self.answer(endpoint.clone()).await?.data;
+        if let Some(reads) =
+            self.remembered().as_mut().filter(|reads| reply.is_object() && reads.len() < MOST_REMEMBERED)
+        {
+            reads.push((endpoint, reply.clone()));
+        }
+        Ok(reply)
+    }
+
+    /// What this call has read at `endpoint` already, or else a fresh read.
+    pub(crate) async fn recall(&self, endpoint: Endpoint) -> Result<Value> {
+        let known = self
+            .remembered()
+            .iter()
+            .flatten()
+            .find(|(read, _)| *read == endpoint)
+            .map(|(_, reply)| reply.clone());
+        match known {
+            Some(reply) => Ok(reply),
+            None => self.get(endpoint).await,
+        }
+    }
+
+    /// From now on, so that an undo starts from the very state that the plan was made on.
+    pub(super) fn remember_reads(&self) {
+        *self.remembered() = Some(Vec::new());
+    }
+
+    fn remembered(&self) -> std::sync::MutexGuard<'_, Option<Vec<(Endpoint, Value)>>> {
+        self.remembered.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(crate) async fn api_docs(&self) -> Result<&crate::pve::api_docs::ApiDocs> {

@@ -62,6 +62,10 @@ fn engine_arguments(tool: &Tool) -> Vec<(&'static str, Value)> {
             }),
         ));
     }
+    if tool.is_guarded {
+        arguments
+            .push((super::GUARD_ARGUMENT, json!({ "type": "string", "description": "Only from `undo`." })));
+    }
     let when = tool.destructive_when().map(|when| format!("Must be true when {when}."));
     let always = "Must be true.";
     if tool.is_gated() {

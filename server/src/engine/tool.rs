@@ -60,6 +60,8 @@ pub struct Tool {
     pub(super) unlogged: &'static [&'static str],
     pub(super) logged_result: &'static [&'static str],
     pub(super) least: Need,
+    pub(super) is_guarded: bool,
+    pub(super) changes_nothing: bool,
     declared_by: TypeId,
     example: &'static str,
     derive_schema: fn() -> Value,
@@ -88,6 +90,8 @@ impl Tool {
             name: T::NAME,
             toolset: T::TOOLSET,
             in_core: false,
+            is_guarded: false,
+            changes_nothing: false,
             lists: T::LISTS,
             starts_task: false,
             unlogged: &[],
@@ -113,6 +117,8 @@ impl Tool {
             name: T::NAME,
             toolset: T::TOOLSET,
             in_core: false,
+            is_guarded: false,
+            changes_nothing: false,
             lists: T::LISTS,
             starts_task: T::STARTS_TASK,
             unlogged: T::UNLOGGED,
@@ -136,6 +142,16 @@ impl Tool {
     /// Also puts the tool in the toolset `core`.
     pub const fn core(self) -> Self {
         Self { in_core: true, ..self }
+    }
+
+    /// An undo may call the tool, so it takes the argument `if_unchanged`.
+    pub(crate) const fn guarded(self) -> Self {
+        Self { is_guarded: true, ..self }
+    }
+
+    /// The tool is gated only because it enters a guest, so there is nothing to undo.
+    pub(crate) const fn changing_nothing(self) -> Self {
+        Self { changes_nothing: true, ..self }
     }
 
     /// The lowest tier that a call can have.

@@ -23,6 +23,7 @@ proxmox_list_containers; tools find a guest by `vmid` alone. For many guests use
 Reads are open. A write needs `confirm: true`. A destructive call also needs `destructive: true`, and the operator \
 must have enabled such calls. Set these flags only for what the user asked for. proxmox_preview shows what any \
 gated call would send and erase.
+A write's reply has `undo`, the calls that put things back; add the flags to make them.
 Without `wait: true` a task is only submitted. After OUTCOME_UNKNOWN, check the state before repeating a call. \
 Long lists come in pages: follow `next_offset`.";
 

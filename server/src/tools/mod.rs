@@ -29,9 +29,12 @@ mod smoke;
 mod snapshots;
 mod storage;
 mod tasks;
+mod undo;
 mod usage;
 
-use crate::engine::Tool;
+use crate::engine::{Catalogue, Tool};
+
+pub(crate) static CATALOGUE: Catalogue = Catalogue { tools: ALL, prepare_undo: Some(undo::prepare) };
 
 pub static ALL: &[Tool] = &[
     // cluster
@@ -64,27 +67,27 @@ pub static ALL: &[Tool] = &[
     Tool::change::<power::ResetResource>(),
     Tool::change::<power::SuspendResource>(),
     Tool::change::<power::ResumeResource>(),
-    Tool::change::<bulk::BulkAction>().core(),
+    Tool::change::<bulk::BulkAction>().guarded().core(),
     // provision
     Tool::query::<provision::NextVmid>(),
     Tool::change::<provision::CreateVm>().core(),
     Tool::change::<provision::CreateContainer>().core(),
     Tool::change::<provision::CloneResource>().core(),
     Tool::change::<provision::ConvertToTemplate>(),
-    Tool::change::<provision::DestroyResource>(),
-    Tool::change::<migrate::MigrateResource>().core(),
+    Tool::change::<provision::DestroyResource>().guarded(),
+    Tool::change::<migrate::MigrateResource>().guarded().core(),
     // config
-    Tool::change::<config::UpdateVmConfig>().core(),
-    Tool::change::<config::UpdateContainerConfig>().core(),
+    Tool::change::<config::UpdateVmConfig>().guarded().core(),
+    Tool::change::<config::UpdateContainerConfig>().guarded().core(),
     Tool::change::<disks::ResizeDisk>().core(),
     Tool::change::<disks::MoveDisk>(),
     // guest
     Tool::change::<inside::Exec>().core(),
-    Tool::change::<inside::ReadFile>(),
+    Tool::change::<inside::ReadFile>().changing_nothing(),
     Tool::change::<inside::WriteFile>(),
-    Tool::change::<inside::StatPath>(),
-    Tool::change::<inside::ListDirectory>(),
-    Tool::change::<inside::ServiceStatus>(),
+    Tool::change::<inside::StatPath>().changing_nothing(),
+    Tool::change::<inside::ListDirectory>().changing_nothing(),
+    Tool::change::<inside::ServiceStatus>().changing_nothing(),
     Tool::change::<inside::ServiceStart>(),
     Tool::change::<inside::ServiceStop>(),
     Tool::change::<inside::ServiceRestart>(),
@@ -92,14 +95,14 @@ pub static ALL: &[Tool] = &[
     Tool::query::<snapshots::ListSnapshots>().core(),
     Tool::change::<snapshots::SnapshotResource>().core(),
     Tool::change::<snapshots::RollbackSnapshot>().core(),
-    Tool::change::<snapshots::DeleteSnapshot>().core(),
+    Tool::change::<snapshots::DeleteSnapshot>().guarded().core(),
     // backups
     Tool::query::<backups::ListBackups>().core(),
     Tool::query::<coverage::BackupCoverage>().core(),
     Tool::change::<backups::RunBackup>().core(),
     Tool::query::<backups::ListBackupJobs>(),
     Tool::change::<backups::CreateBackupJob>(),
-    Tool::change::<backups::DeleteBackupJob>(),
+    Tool::change::<backups::DeleteBackupJob>().guarded(),
     Tool::change::<provision::RestoreBackup>(),
     // storage
     Tool::query::<storage::ListStorage>().core(),
@@ -109,7 +112,7 @@ pub static ALL: &[Tool] = &[
     Tool::change::<storage::DeleteVolume>(),
     Tool::query::<storage::ListStorageConfig>(),
     Tool::change::<storage::CreateStorage>(),
-    Tool::change::<storage::DeleteStorage>(),
+    Tool::change::<storage::DeleteStorage>().guarded(),
     // nodes
     Tool::query::<nodes::ListNodeServices>(),
     Tool::query::<nodes::ListDisks>(),
@@ -118,34 +121,34 @@ pub static ALL: &[Tool] = &[
     // firewall
     Tool::query::<firewall::ListFirewallRules>(),
     Tool::query::<firewall::GetFirewallOptions>(),
-    Tool::change::<firewall::AddFirewallRule>(),
-    Tool::change::<firewall::DeleteFirewallRule>(),
-    Tool::change::<firewall::SetFirewallEnabled>(),
+    Tool::change::<firewall::AddFirewallRule>().guarded(),
+    Tool::change::<firewall::DeleteFirewallRule>().guarded(),
+    Tool::change::<firewall::SetFirewallEnabled>().guarded(),
     // access
     Tool::query::<access::ListUsers>(),
     Tool::query::<access::ListRoles>(),
     Tool::query::<access::ListAcl>(),
-    Tool::change::<access::SetAcl>(),
+    Tool::change::<access::SetAcl>().guarded(),
     Tool::query::<access::ListTokens>(),
     Tool::change::<access::CreateToken>(),
-    Tool::change::<access::DeleteToken>(),
+    Tool::change::<access::DeleteToken>().guarded(),
     Tool::query::<access::AuditPermissions>(),
     // pools
     Tool::query::<pools::ListPools>(),
     Tool::query::<pools::ListPoolResources>(),
     Tool::change::<pools::CreatePool>(),
-    Tool::change::<pools::UpdatePool>(),
-    Tool::change::<pools::DeletePool>(),
+    Tool::change::<pools::UpdatePool>().guarded(),
+    Tool::change::<pools::DeletePool>().guarded(),
     // ha
     Tool::query::<ha::HaStatus>(),
     Tool::query::<ha::ListHaResources>(),
     Tool::query::<ha::ListHaRules>(),
     Tool::change::<ha::AddHaResource>(),
-    Tool::change::<ha::DeleteHaResource>(),
+    Tool::change::<ha::DeleteHaResource>().guarded(),
     // replication
     Tool::query::<replication::ListReplication>(),
     Tool::change::<replication::CreateReplication>(),
-    Tool::change::<replication::DeleteReplication>(),
+    Tool::change::<replication::DeleteReplication>().guarded(),
     // sdn
     Tool::query::<sdn::ListSdnZones>(),
     Tool::query::<sdn::ListSdnVnets>(),
@@ -156,5 +159,5 @@ pub static ALL: &[Tool] = &[
     Tool::query::<api::ApiSearch>(),
     Tool::query::<api::ApiRead>(),
     // api_write
-    Tool::change::<api::ApiWrite>(),
+    Tool::change::<api::ApiWrite>().guarded(),
 ];

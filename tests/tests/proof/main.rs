@@ -12,16 +12,19 @@ mod gate;
 mod guests;
 mod jobs;
 mod json_rpc;
+mod layers;
 mod listing;
 mod load;
 mod method_table;
 mod parsers;
 mod readme;
 mod reference;
+mod released_api;
 mod runner;
 mod sequences;
 mod smoke;
 mod stdio;
+mod undo;
 
 use std::time::Duration;
 

@@ -6,6 +6,10 @@ use super::{Method, condition::matches};
 use crate::pve::secrets::{HIDDEN, shown};
 
 impl Method {
+    pub fn secret_params(&self) -> &[&'static str] {
+        &self.secret_params
+    }
+
     pub fn is_secret_param(&self, name: &str) -> bool {
         self.secret_params.contains(&name)
     }

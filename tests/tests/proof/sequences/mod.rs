@@ -20,6 +20,7 @@ use proxmox_mcp_tests::{
     gate_matrix::{flag_values, flags},
     properties,
     tiers::{Tier, row_of},
+    undo::undo_restores,
 };
 use tokio::time::timeout;
 
@@ -169,6 +170,8 @@ impl Sequence {
             self.history.push(format!("    with {}", faults[0]));
             faults.into_iter().for_each(|keys| self.rig.pve.inject(crate::fault(keys)));
         }
+        let undo_from =
+            (!has_fault && call.tier() != Tier::Read && dice.one_in(2)).then(|| self.rig.pve.state());
         let outcome = self.call(&call, accepts).await?;
         self.rig.pve.clear_faults();
 
@@ -180,6 +183,12 @@ impl Sequence {
             .check_protection(&before, || self.rig.pve.cluster(), &outcome)
             .with_context(|| outcome.to_string())?;
         tally.count(&call, &outcome);
+        if let Some(state) = undo_from.filter(|_| !outcome.is_error && outcome.body.get("undo").is_some()) {
+            let is_undone =
+                undo_restores(&self.rig, &state, &outcome).await.with_context(|| outcome.to_string())?;
+            tally.count_undo(&call, is_undone && outcome.body["undo"] != serde_json::json!([]));
+            self.history.extend(is_undone.then(|| "    and its undo".to_owned()));
+        }
         Ok(())
     }
 

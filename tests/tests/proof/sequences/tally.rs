@@ -33,6 +33,7 @@ struct Counts {
     with_effect: usize,
     with_loss: usize,
     with_fault: usize,
+    undone: usize,
 }
 
 impl Tally {
@@ -51,6 +52,13 @@ impl Tally {
             counts.with_loss += usize::from(journal.lost().next().is_some());
             counts.with_fault += usize::from(journal.requests.iter().any(|request| request.faulted));
         }
+    }
+
+    pub fn count_undo(&self, call: &Call, is_undone: bool) {
+        let mut by_tool = self.by_tool.lock().expect("counting does not panic");
+        [call.tool, TOTAL]
+            .into_iter()
+            .for_each(|name| by_tool.entry(name).or_default().undone += usize::from(is_undone));
     }
 
     pub fn count_preview(&self) {
@@ -80,6 +88,7 @@ impl Tally {
             ensure!(count > 0, "no call was stopped with {code}");
             Ok(())
         })?;
+        ensure!(self.of(TOTAL).undone > 0, "no call was undone, so property 12 was never at stake");
         ensure!(self.of(TOTAL).with_loss > 0, "no call lost anything, so property 4 was never at stake");
         Ok(())
     }
@@ -89,10 +98,13 @@ const TOTAL: &str = "all";
 
 impl fmt::Display for Tally {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "{:36}   calls   valid  effect    loss   fault", "tool")?;
+        writeln!(f, "{:36}   calls   valid  effect    loss   fault  undone", "tool")?;
         tools::ALL.iter().map(|tool| tool.name).chain([TOTAL]).try_for_each(|name| {
-            let Counts { calls, past_validation, with_effect, with_loss, with_fault } = self.of(name);
-            writeln!(f, "{name:36}{calls:8}{past_validation:8}{with_effect:8}{with_loss:8}{with_fault:8}")
+            let Counts { calls, past_validation, with_effect, with_loss, with_fault, undone } = self.of(name);
+            writeln!(
+                f,
+                "{name:36}{calls:8}{past_validation:8}{with_effect:8}{with_loss:8}{with_fault:8}{undone:8}"
+            )
         })?;
         self.refusals().try_for_each(|(code, count)| writeln!(f, "{code:36}{count:8}"))?;
         writeln!(f, "{:36}{:8}", "previews, besides these calls", self.previews.load(Relaxed))

@@ -1,0 +1,68 @@
+//! Undoing an edit of a guest's config.
+
+use std::collections::BTreeSet;
+
+use super::{Subject, Undoable, Write, call, changed_keys, guests, needs_secret, state_before};
+use crate::{
+    engine::{Guard, Progress, ToolCall, Watched},
+    pve::{attached_volumes, secrets::is_secret_name},
+    tools::{
+        common::prelude::*,
+        config::{UpdateContainerConfig, UpdateVmConfig},
+    },
+};
+
+/// Proxmox keeps these by itself, and takes them from no token.
+const KEPT_BY_PROXMOX: [&str; 4] = ["lock", "lxc", "meta", "parent"];
+
+pub async fn edited(pve: &Reader, write: &Write) -> Undoable<Subject> {
+    let guest = guests::guest_of(write, "vmid")?;
+    let before = state_before(pve, guest.at(&["config"])).await?;
+    if let Some(secret) = write.sent_secret().filter(|name| before.get(name).is_some()) {
+        return Err(needs_secret(secret));
+    }
+    Ok(Subject::reading(guest.at(&["config"]), move |after, progress| {
+        if after.is_null() || (progress == Progress::Submitted && changed_keys(&before, &after).is_empty()) {
+            return Err(guests::STILL_RUNNING.to_owned());
+        }
+        Ok(calls(&guest, &before, &after))
+    }))
+}
+
+fn calls(guest: &Guest, before: &Value, after: &Value) -> Vec<ToolCall> {
+    let watched = |keys: &[&str], state: &Value| Watched::at(guest.at(&["config"])).keys(keys).as_in(state);
+    // Attaching a volume takes it off the unused ones, and detaching it puts it there.
+    let mut keys = changed_keys(before, after);
+    keys.retain(|key| !key.starts_with("unused") && !KEPT_BY_PROXMOX.contains(key));
+    if keys.is_empty() {
+        return Vec::new();
+    }
+    let (unset, set): (Vec<&str>, Vec<_>) =
+        keys.iter().partition(|key| before.get(**key).is_none() || is_secret_name(key));
+    let set: Value = set.into_iter().map(|key| (key, before[key].clone())).collect();
+    let arguments =
+        json!({ "set": (set != json!({})).then_some(set), "unset": (!unset.is_empty()).then_some(unset) });
+    let mut calls = vec![edit(guest, arguments, watched(&keys, after))];
+
+    // A disk that the edit made is left as the first free `unusedN` by that call, so a second one erases it.
+    let old: BTreeSet<_> = attached_volumes(before).into_iter().map(|volume| volume.volid).collect();
+    let is_new = |volid: &Volid| {
+        !old.contains(volid) && volid.owner() == Some(guest.vmid) && !volid.contains("cloudinit")
+    };
+    let made = attached_volumes(after).into_iter().map(|volume| volume.volid).filter(is_new);
+    let free_keys = (0..).map(|index| format!("unused{index}")).filter(|key| after.get(key).is_none());
+    let unused: Value = free_keys.zip(made).map(|(key, volid)| (key, json!(volid))).collect();
+    let unused_keys: Vec<_> = super::keys(&unused).collect();
+    if !unused_keys.is_empty() {
+        calls.push(edit(guest, json!({ "unset": unused_keys }), watched(&unused_keys, &unused)));
+    }
+    calls
+}
+
+pub fn edit(guest: &Guest, changes: Value, guard: Guard) -> ToolCall {
+    let arguments = merged(json!({ "vmid": guest.vmid }), changes);
+    match guest.kind {
+        GuestKind::Qemu => call::<UpdateVmConfig>(arguments, guard),
+        GuestKind::Lxc => call::<UpdateContainerConfig>(arguments, guard),
+    }
+}

@@ -1,0 +1,152 @@
+//! Undoing a guest's creation, a change of power, a snapshot and a move.
+
+use super::{Subject, Undoable, Write, call, rows, state_before};
+use crate::{
+    engine::{Endpoint, Guard, ToolCall, Watched},
+    pve::ha::is_managed,
+    tools::{
+        bulk::BulkAction,
+        common::prelude::*,
+        migrate::MigrateResource,
+        power::{ResumeResource, StartResource, StopResource, SuspendResource},
+        provision::DestroyResource,
+        snapshots::DeleteSnapshot,
+    },
+};
+
+pub const REBOOT: &str = "A reboot leaves nothing to put back.";
+pub const STILL_RUNNING: &str = "Its task had not ended, so a later change could not be told from the task's own. With `wait: true` it has an undo.";
+/// More calls of one power tool than this become one bulk action.
+const MOST_SINGLE_CALLS: usize = 20;
+
+pub fn guest_of(write: &Write, id_param: &str) -> Undoable<Guest> {
+    let row = json!({
+        "vmid": write.param(id_param), "type": write.endpoint.segments().get(2),
+        "node": write.param("target").filter(|_| id_param == "newid").or(write.param("node")),
+    });
+    Guest::from_row(&row).ok_or_else(|| "The request names no guest.".to_owned())
+}
+
+pub fn created(write: &Write) -> Undoable<Subject> {
+    if write.request.raised_by().is_some() {
+        return Err("It may replace a guest.".to_owned());
+    }
+    let guest = guest_of(write, if write.param("newid").is_some() { "newid" } else { "vmid" })?;
+    Ok(Subject::reading(guest.at(&["config"]), move |config, _| {
+        if config.is_null() || config.get("lock").is_some() {
+            return Err(STILL_RUNNING.to_owned());
+        }
+        // The digest covers snapshots and pending changes too.
+        let guard = Watched::at(guest.at(&["config"])).keys(["digest"]).as_in(&config);
+        let destroy = json!({ "vmid": guest.vmid, "force": true, "wait": true });
+        if !config.flag("protection") {
+            return Ok(vec![call::<DestroyResource>(destroy, guard)]);
+        }
+        let unprotect = super::config::edit(&guest, json!({ "unset": ["protection"] }), guard);
+        Ok(vec![unprotect, call::<DestroyResource>(destroy, None)])
+    }))
+}
+
+/// A bulk action has left out the guests that were in the state already, so it needs no read for each.
+pub async fn power(pve: &Reader, write: &Write, action: &str, is_bulk: bool) -> Undoable<Subject> {
+    let guest = guest_of(write, "vmid")?;
+    let status = match (action, is_bulk) {
+        ("reboot" | "reset", _) => return Err(REBOOT.to_owned()),
+        ("start", true) => json!({ "status": "stopped" }),
+        (_, true) => json!({ "status": "running" }),
+        (_, false) => state_before(pve, guest.at(&["status", "current"])).await?,
+    };
+    let arguments = json!({ "vmid": guest.vmid, "wait": true });
+    let was = match status["qmpstatus"].as_str().unwrap_or(status.text("status")) {
+        _ if status["lock"] == "suspended" => "hibernated",
+        state => state,
+    };
+    let undo = match (action, was) {
+        ("start" | "resume", "running")
+        | ("shutdown" | "stop" | "suspend", "stopped")
+        | ("suspend", "paused")
+            if write.param("todisk").is_none() =>
+        {
+            None
+        }
+        ("start" | "resume", "hibernated") => {
+            Some(call::<SuspendResource>(merged(arguments, json!({ "todisk": true })), None))
+        }
+        ("start" | "resume", "stopped") => Some(call::<StopResource>(arguments, None)),
+        ("resume", "paused") => Some(call::<SuspendResource>(arguments, None)),
+        ("shutdown" | "stop", "running") => Some(call::<StartResource>(arguments, None)),
+        ("suspend", "running") => Some(call::<ResumeResource>(arguments, None)),
+        _ => return Err(format!("No call puts {guest} back in the state `{was}`.")),
+    };
+    Ok(Subject::known(Vec::from_iter(undo)))
+}
+
+/// Bulk shutdown refuses a VM under HA, so those keep their own calls.
+pub async fn in_bulk(pve: &Reader, calls: Vec<ToolCall>) -> Undoable<Vec<ToolCall>> {
+    let action = match calls.first().filter(|_| calls.len() > MOST_SINGLE_CALLS).map(|first| first.tool) {
+        Some(StartResource::NAME) => "start",
+        Some(StopResource::NAME) => "shutdown",
+        _ => return Ok(calls),
+    };
+    let guests = pve.guest_rows().await.map_err(super::unreadable)?;
+    let under_ha: Vec<_> =
+        guests.iter().filter(|row| is_managed(row.text("hastate"))).map(|row| &row["vmid"]).collect();
+    let (mut single, together): (Vec<_>, Vec<_>) =
+        calls.into_iter().partition(|call| under_ha.contains(&&call.arguments["vmid"]));
+    let vmids: Vec<_> = together.iter().map(|call| &call.arguments["vmid"]).collect();
+    let arguments = json!({ "action": action, "vmids": vmids, "max_guests": vmids.len() });
+    single.extend((!vmids.is_empty()).then(|| call::<BulkAction>(arguments, None)));
+    Ok(single)
+}
+
+pub fn snapshot(write: &Write) -> Undoable<Subject> {
+    let (guest, name) = (guest_of(write, "vmid")?, write.param("snapname").unwrap_or_default().to_owned());
+    Ok(Subject::reading(guest.at(&["snapshot"]), move |listed, _| {
+        if !rows(&listed).any(|row| row["name"] == name) {
+            return Err(STILL_RUNNING.to_owned());
+        }
+        let guard =
+            Watched::at(guest.at(&["snapshot"])).rows("name", [&name]).keys(["snaptime"]).as_in(&listed);
+        Ok(vec![call::<DeleteSnapshot>(json!({ "vmid": guest.vmid, "snapname": name, "wait": true }), guard)])
+    }))
+}
+
+/// Holds while all these guests are on `node`.
+fn while_on(node: &str, vmids: &[Vmid]) -> Guard {
+    let there = vmids.iter().map(|vmid| json!({ "vmid": vmid, "node": node })).collect();
+    Watched::at(inventory()).rows("vmid", vmids).keys(["vmid", "node"]).as_in(&there)
+}
+
+fn inventory() -> Endpoint {
+    api!["cluster", "resources"].with("type", "vm")
+}
+
+pub async fn migrated(pve: &Reader, write: &Write) -> Undoable<Subject> {
+    let (guest, target) = (guest_of(write, "vmid")?, write.param("target").unwrap_or_default());
+    if write.param("targetstorage").or(write.param("target-storage")).is_some() {
+        return Err("It moves disks to other storages. Migrate it back with a `targetstorage` of your own."
+            .to_owned());
+    }
+    let runs = state_before(pve, guest.at(&["status", "current"])).await?["status"] == "running";
+    let arguments = json!({
+        "vmid": guest.vmid, "target": guest.node, "online": runs.then_some(true),
+        "with_local_disks": write.param("with-local-disks").map(|_| true), "wait": true,
+    });
+    Ok(Subject::known(vec![call::<MigrateResource>(arguments, while_on(target, &[guest.vmid]))]))
+}
+
+/// One task moves many guests and can fail for some, so only those that have arrived are moved back.
+pub fn drained(write: &Write) -> Undoable<Subject> {
+    let [source, target] = ["node", "target"].map(|name| write.param(name).unwrap_or_default().to_owned());
+    let sent: Vec<Vmid> = write.request.items("vms").filter_map(|vmid| vmid.parse().ok()).collect();
+    Ok(Subject::reading(inventory(), move |guests, _| {
+        let rows = rows(&guests).filter(|row| row.vmid().is_some_and(|vmid| sent.contains(&vmid)));
+        let mut arrived: Vec<_> = rows.filter(|row| row["node"] == target).filter_map(Row::vmid).collect();
+        arrived.sort();
+        let arguments =
+            json!({ "action": "migrate", "vmids": arrived, "target": source, "max_guests": arrived.len() });
+        Ok(Vec::from_iter(
+            (!arrived.is_empty()).then(|| call::<BulkAction>(arguments, while_on(&target, &arrived))),
+        ))
+    }))
+}

@@ -1,0 +1,123 @@
+//! Property 12: making a reply's `undo` calls restores the emulator's state, history aside.
+
+use anyhow::{Context, Result, bail, ensure};
+use proxmox_mcp::{Caller, Config, Engine, Response};
+use serde_json::{Value, json};
+
+use crate::{Outcome, Rig, object};
+
+/// Makes the calls with both flags, through a server that allows everything. Gives the first error reply.
+pub async fn make_calls(rig: &Rig, reply: &Value) -> Result<Option<Value>> {
+    let mut vars = rig.pve.env();
+    vars.extend(
+        [("PROXMOX_TOOLSETS", "all"), ("PROXMOX_ENABLE_DESTRUCTIVE", "1")]
+            .map(|(name, value)| (name.into(), value.into())),
+    );
+    let engine = Engine::new(Config::from_vars(&vars)?)?;
+    for call in reply["undo"].as_array().with_context(|| format!("there is no undo: {reply}"))? {
+        let mut arguments = object(&call["arguments"]);
+        ensure!(
+            !arguments.contains_key("confirm") && !arguments.contains_key("destructive"),
+            "a flag is set in {call}"
+        );
+        arguments.extend(object(&json!({ "confirm": true, "destructive": true })));
+        let response =
+            engine.call(call["tool"].as_str().unwrap_or_default(), arguments, Caller::default()).await;
+        let Response::Reply(reply) = response else { bail!("{call} asked a question") };
+        rig.pve.settle();
+        rig.pve.take_journal();
+        if reply.is_error || reply.body["ok"] == false {
+            return Ok(Some(reply.body));
+        }
+    }
+    Ok(None)
+}
+
+/// Whether the reply had an undo, which has then been made. `before` is the state that the call met.
+pub async fn undo_restores(rig: &Rig, before: &Value, outcome: &Outcome) -> Result<bool> {
+    if outcome.body.get("undo") == Some(&Value::Null) {
+        ensure!(outcome.body["undo_reason"].is_string(), "property 12: no undo, and no reason");
+        return Ok(false);
+    }
+    if let Some(error) = make_calls(rig, &outcome.body).await? {
+        bail!("property 12: an undo call fails: {error}");
+    }
+    let mut found = Vec::new();
+    compare(&without_history(before.clone()), &without_history(rig.pve.state()), "", &mut found);
+    ensure!(found.is_empty(), "property 12: after the undo, {}", found.join("; "));
+    Ok(true)
+}
+
+/// Leaves out what only tells that something happened, and spells each default one way.
+fn without_history(mut state: Value) -> Value {
+    let remove = |object: &mut Value, keys: &[&str]| {
+        object
+            .as_object_mut()
+            .into_iter()
+            .for_each(|entries| entries.retain(|key, _| !keys.contains(&key.as_str())));
+    };
+    remove(&mut state, &["now", "tasks"]);
+    for node in each(&mut state["nodes"]) {
+        // Memory in use follows from the guests that run, and from how long they have.
+        remove(node, &["mem", "journal"]);
+        if node["firewall"]["options"]["enable"] == 1 {
+            remove(&mut node["firewall"]["options"], &["enable"]);
+        }
+    }
+    for kind in ["qemu", "lxc"] {
+        for guest in each(&mut state[kind]) {
+            // A restart puts pending changes in force. They are someone's wish either way, and are not taken back.
+            for (key, value) in guest["pending"].take().as_object().into_iter().flatten() {
+                guest["config"][key] = value.clone();
+            }
+            let deleted = guest["pending_delete"].take();
+            remove(&mut guest["config"], &crate::strings_in(&deleted));
+            remove(guest, &["started", "cpu", "mem"]);
+        }
+    }
+    for job in each(&mut state["backup_jobs"]) {
+        remove(job, &["next-run"]);
+    }
+    state
+}
+
+fn each(object: &mut Value) -> impl Iterator<Item = &mut Value> {
+    object.as_object_mut().into_iter().flat_map(|entries| entries.values_mut())
+}
+
+/// Proxmox reads a number as its text, and an unset value as an empty one or a switch that is off.
+fn compare(before: &Value, after: &Value, path: &str, found: &mut Vec<String>) {
+    let text = |value: &Value| match value {
+        Value::Null => String::new(),
+        Value::Array(items) if items.is_empty() => String::new(),
+        Value::Number(number) if path.ends_with("firewall.options.enable") && number.as_i64() == Some(0) => {
+            String::new()
+        }
+        Value::String(text) => text.trim_end().to_owned(),
+        _ => value.to_string(),
+    };
+    match (before, after) {
+        (Value::Object(_), Value::Object(_) | Value::Null) | (Value::Null, Value::Object(_)) => {
+            let keys =
+                [before, after].into_iter().filter_map(Value::as_object).flat_map(|entries| entries.keys());
+            for key in keys.collect::<std::collections::BTreeSet<_>>() {
+                compare(&before[key], &after[key], &format!("{path}.{key}"), found);
+            }
+            // A thing without settings, such as a pool, counts by being there.
+            if before.is_null() != after.is_null()
+                && path.matches('.').count() == 2
+                && !path.starts_with(".volumes")
+            {
+                found.push(format!("{path} is {:.200}", after.to_string()));
+            }
+        }
+        (Value::Array(old), Value::Array(new)) if old.len() == new.len() => {
+            old.iter()
+                .zip(new)
+                .enumerate()
+                .for_each(|(index, (old, new))| compare(old, new, &format!("{path}.{index}"), found));
+        }
+        _ if text(before) == text(after) => {}
+        _ => found.push(format!("{path} is {:.200} and was {:.200}", after.to_string(), before.to_string())),
+    }
+}
