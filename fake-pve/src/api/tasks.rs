@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::param::{choice, flag, formatted, int, text, vmid};
-use super::{Call, Route, as_download, joined, row};
+use super::{Call, Route, as_download, joined, row, without_nulls};
 use crate::error::{ApiError, ApiResult, ensure};
 use crate::state::State;
 use crate::state::tasks::{Task, Upid};
@@ -76,8 +76,13 @@ fn history(state: &mut State, call: &Call) -> ApiResult {
     call.set_total(tasks.len());
     let page = tasks.iter().skip(call.number("start").unwrap_or(0)).take(call.number("limit").unwrap_or(50));
     let rows = page.map(|(upid, task)| {
-        let status = task.exitstatus.as_deref().unwrap_or("RUNNING");
-        joined(details(upid), row! { "status": status, "endtime": task.endtime })
+        if task.exitstatus.is_some() {
+            return joined(details(upid), row! { "status": task.exitstatus, "endtime": task.endtime });
+        }
+        // A running task comes from another file, and its token is not split from its user.
+        let unsplit =
+            serde_json::json!({ "status": "RUNNING", "saved": "0", "user": upid.user, "tokenid": null });
+        without_nulls(joined(details(upid), unsplit))
     });
     Ok(rows.collect())
 }

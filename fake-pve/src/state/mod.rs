@@ -22,6 +22,7 @@ mod retention;
 pub mod roles;
 pub mod services;
 pub mod storage;
+mod tags;
 pub mod tasks;
 pub(crate) mod tickets;
 mod tracked;

@@ -74,7 +74,8 @@ fn migrate_all(state: &mut State, call: &Call) -> ApiResult {
     let limited = call.contains_key("maxworkers")
         || call.contains_key("max-workers")
         || state.options.contains_key("max_workers");
-    ensure!(limited, "either 'maxworkers' parameter or max_workers in datacenter.cfg must be set!");
+    let parameter = if state.version == V9 { "max-workers" } else { "maxworkers" };
+    ensure!(limited, "either '{parameter}' parameter or max_workers in datacenter.cfg must be set!");
     let (worker, call) = (call.worker("migrateall", ""), call.clone());
     let upid = state.spawn(worker, move |state, log| {
         for at in chosen(state, &call, |_| true) {

@@ -41,7 +41,7 @@ pub const ROUTES: &[Route] = &[
 
 fn clone(state: &mut State, call: &Call) -> ApiResult {
     let source = call.guest();
-    let node = call.text("target").unwrap_or(&source.node).into();
+    let node = call.text("target").filter(|node| *node != "localhost").unwrap_or(&source.node).into();
     let new = GuestRef { kind: source.kind, vmid: call.number("newid").unwrap_or_default(), node };
     Rights::new(state, call, &new).allocate()?;
     ensure!(state.nodes.contains_key(&new.node), "no such cluster node '{}'", new.node);
@@ -107,7 +107,19 @@ fn check_disks(state: &State, call: &Call, new: &GuestRef, config: &Props, full:
             continue;
         }
         ensure!(
-            full || Volid(&disk.volume).is_base(),
+            key != "tpmstate0" || !full || from_snapshot || !state.guest(&source)?.is_running(),
+            "cannot clone TPM state while VM is running"
+        );
+        // A linked image file is in the qcow2 format, which a container cannot use.
+        let needs_qcow2 =
+            state.storage_config(own).is_ok_and(|own| own.is_file_based() && own.plugin != "btrfs");
+        ensure!(
+            full || source.kind == Kind::Qemu || (Volid(&disk.volume).is_base() && !needs_qcow2),
+            "Linked clone feature for '{}' is not available",
+            disk.volume
+        );
+        ensure!(
+            full || key == "tpmstate0" || Volid(&disk.volume).is_base(),
             "Linked clone feature is not supported for '{}' ({key})",
             disk.volume
         );
@@ -131,7 +143,7 @@ fn copy(state: &mut State, call: &Call, new: &GuestRef, mut config: Props, full:
         state.disk_storage(&here, &storage_for(disk))?;
     }
     for (key, disk) in images {
-        let copy = if full || disk.is_cloud_init() {
+        let copy = if full || disk.is_cloud_init() || key == "tpmstate0" {
             state.allocate_like(&here, &disk, &storage_for(&disk), call.text("format"))?
         } else {
             state.link_disk(&here, &disk)?
@@ -144,6 +156,9 @@ fn copy(state: &mut State, call: &Call, new: &GuestRef, mut config: Props, full:
     if source.kind == Kind::Qemu {
         let original = config.get("name").cloned().unwrap_or(source.vmid.to_string());
         config.set("name", format!("Copy-of-VM-{original}"));
+        config
+            .entry("smbios1".into())
+            .or_insert(format!("uuid={}", settings::fresh_uuid(state, new, "smbios1")));
     }
     for key in [source.kind.name_key(), "description"] {
         config.extend(call.get(key).map(|value| (key.into(), value.clone())));

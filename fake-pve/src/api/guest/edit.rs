@@ -106,9 +106,10 @@ impl Edit {
 
     fn check_rights(&self, rights: &Rights<'_>, guest: &Guest) -> ApiResult<()> {
         let unprivileged = guest.config.flag("unprivileged");
-        for key in self.delete.iter().chain(&self.revert).chain(self.set.keys()) {
+        // Reverting a VM's pending change needs no more than the route does.
+        for key in self.delete.iter().chain(self.revert.iter().filter(|_| self.at.kind == Kind::Lxc)) {
+            rights.change(key, None, unprivileged)?;
             let Some(value) = guest.pending.get(key).or(guest.config.get(key)) else { continue };
-            rights.touch(key, value, unprivileged)?;
             let disk = Disk::parse(value);
             if let Some(storage) = disk.storage().filter(|_| self.erases(key) && disk.is_image()) {
                 rights.fill_storage(storage)?;

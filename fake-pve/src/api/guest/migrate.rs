@@ -13,7 +13,7 @@ use crate::state::guest::{Guest, GuestRef, Kind, disks};
 use crate::state::mappings::MappedDevice;
 use crate::state::migration::Migration;
 use crate::state::values::Version::V9;
-use crate::state::values::split_list;
+use crate::state::values::{key_stem, split_list};
 use crate::state::volumes::Volid;
 use crate::state::worker::Worker;
 
@@ -182,23 +182,28 @@ fn preconditions(state: &mut State, call: &Call) -> ApiResult {
     })
 }
 
+/// Each volume that only this node has, with all the ways in which the guest refers to it.
 fn local_disk_rows(state: &State, guest: &Guest) -> Value {
-    let rows = state.local_disks(guest).into_iter().chain(guest.host_disks(Kind::Qemu)).map(|disk| {
-        let key = disks(&guest.config).find(|(_, own)| own.volume == disk.volume).map(|(key, _)| key);
-        let is = |stem: &str| u8::from(key.is_some_and(|key| key.starts_with(stem)));
-        let snapshots = guest
-            .snapshots
-            .iter()
-            .filter(|(_, snapshot)| disks(&snapshot.config).any(|(_, own)| own.volume == disk.volume));
+    let local = state.local_disks(guest).into_iter().chain(guest.host_disks(Kind::Qemu));
+    let rows = local.filter(|disk| !disk.options.flag("shared")).map(|disk| {
+        let key_in = |config| disks(config).find(|(_, own)| own.volume == disk.volume).map(|(key, _)| key);
+        let snapshots =
+            guest.snapshots.iter().filter_map(|(name, snapshot)| Some((name, key_in(&snapshot.config)?)));
+        let (key, pending) = (key_in(&guest.config), key_in(&guest.pending));
+        let keys: Vec<_> =
+            key.into_iter().chain(pending).chain(snapshots.clone().map(|(_, key)| key)).collect();
+        let is = |stem: &str| u8::from(keys.iter().any(|key| key_stem(key) == stem));
         let snapshots: Map<_, _> = snapshots.map(|(name, _)| (name.clone(), 1.into())).collect();
         row! {
-            "volid": disk.volume, "drivename": key, "size": disk.size(), "shared": 0,
-            "cdrom": u8::from(disk.is_cdrom() || disk.is_cloud_init()), "is_unused": is("unused"),
-            "is_vmstate": is("vmstate"), "is_tpmstate": is("tpmstate"),
-            "is_attached": u8::from(key.is_some() && is("unused") == 0),
+            "volid": disk.volume, "size": disk.size(), "shared": 0,
+            "drivename": keys.iter().find(|key| !matches!(key_stem(key), "unused" | "vmstate")),
+            "cdrom": u8::from(disk.is_cdrom() || disk.is_cloud_init()),
             "is_cloudinit": (state.version == V9).then_some(u8::from(disk.is_cloud_init())),
-            "replicate": u8::from(disk.options.flag("replicate") || !disk.options.contains_key("replicate")),
+            "is_unused": is("unused"), "is_vmstate": is("vmstate"), "is_tpmstate": is("tpmstate"),
+            "is_attached": u8::from(key.is_some() && is("unused") == 0),
+            "replicate": u8::from(!disk.options.contains_key("replicate") || disk.options.flag("replicate")),
             "referenced_in_snapshot": (!snapshots.is_empty()).then_some(snapshots),
+            "referenced_in_pending": pending.map(|_| 1),
         }
     });
     rows.collect()

@@ -91,6 +91,11 @@ fn unpack(state: &mut State, call: &Call, mut overrides: Props) -> ApiResult<()>
     if at.kind == Kind::Lxc && call.flag("unique") {
         overrides.retain(|key, _| key_stem(key) != "net" || !config.contains_key(key));
     }
+    ensure!(
+        !call.flag("live-restore")
+            || state.storage_config(Volid(archive(call)).storage())?.is_backup_server(),
+        "live-restore is only compatible with backup images from a Proxmox Backup Server"
+    );
     config.retain(|key, _| !overrides.contains_key(key));
     let rights = Rights::new(state, call, &at);
     rights.use_bridges(&config)?;

@@ -30,10 +30,10 @@ impl<'a> Rights<'a> {
         missing.map_or(Ok(()), |pool| Err(ApiError::forbidden(&format!("pool '{pool}' does not exist"))))
     }
 
-    /// Each setting, and all that it refers to.
+    /// Each setting, what it replaces, and all that it refers to.
     pub fn set(&self, settings: &Props, unprivileged: bool) -> ApiResult<()> {
         for (key, value) in settings.iter() {
-            self.touch(key, value, unprivileged)?;
+            self.change(key, Some(value), unprivileged)?;
             if is_disk_key(key) {
                 self.use_disk(key, &Disk::parse(value))?;
             }
@@ -41,16 +41,72 @@ impl<'a> Rights<'a> {
         self.use_bridges(settings)
     }
 
-    /// Setting `key` to `value`, or deleting it while it has that value.
-    pub fn touch(&self, key: &str, value: &str, unprivileged: bool) -> ApiResult<()> {
-        if key == "startup" {
-            self.state.require(self.who, "/", "Sys.Modify")?;
+    /// Giving `key` a `new` value, or deleting it. Most keys need their privilege even if they are not set.
+    pub fn change(&self, key: &str, new: Option<&str>, unprivileged: bool) -> ApiResult<()> {
+        let guest = self.state.guest(self.at).ok();
+        let old = guest.and_then(|guest| guest.config.text(key).or(guest.pending.text(key)));
+        match self.at.kind {
+            Kind::Qemu => self.change_vm(key, old, new)?,
+            Kind::Lxc => self.change_container(key, old, new, unprivileged)?,
         }
-        let needed = match self.at.kind {
-            Kind::Qemu => vm_privileges(key, value)?,
-            Kind::Lxc => container_privileges(key, value, unprivileged)?,
-        };
-        needed.iter().try_for_each(|privileges| self.on_guest(privileges))
+        match key_stem(key) {
+            "startup" if self.at.kind == Kind::Qemu => self.state.require(self.who, "/", "Sys.Modify"),
+            "tags" => self.state.check_tag_change(self.who, old.unwrap_or_default(), new.unwrap_or_default()),
+            "net" => self.use_bridges(&old.map(|old| (key, old)).into_iter().collect()),
+            _ => Ok(()),
+        }
+    }
+
+    fn change_vm(&self, key: &str, old: Option<&str>, new: Option<&str>) -> ApiResult<()> {
+        let depends_on_value =
+            is_disk_key(key) || matches!(key_stem(key), "serial" | "usb" | "hostpci" | "virtiofs");
+        let values: Vec<_> = old.into_iter().chain(new).collect();
+        if values.is_empty() && !depends_on_value {
+            return vm_privileges(key, "")?.iter().try_for_each(|privileges| self.on_guest(privileges));
+        }
+        for value in values {
+            vm_privileges(key, value)?.iter().try_for_each(|privileges| self.on_guest(privileges))?;
+            if let Some(mapping) = mapping_path(key, value)? {
+                self.state.require(self.who, &mapping, "Mapping.Use")?;
+            }
+        }
+        Ok(())
+    }
+
+    fn change_container(
+        &self,
+        key: &str,
+        old: Option<&str>,
+        new: Option<&str>,
+        unprivileged: bool,
+    ) -> ApiResult<()> {
+        let root_only =
+            |what: &str| Err(ApiError::forbidden(&format!("{what} is only allowed for root@pam")));
+        let source = new.map(|mount| Disk::parse(mount).volume).unwrap_or_default();
+        self.on_guest(match key_stem(key) {
+            "cores" | "cpulimit" | "cpuunits" => "VM.Config.CPU",
+            "memory" | "swap" => "VM.Config.Memory",
+            "rootfs" | "mp" if source.starts_with("/dev/") => return root_only("mount point type device"),
+            "rootfs" | "mp" if source.starts_with('/') => return root_only("mount point type bind"),
+            "rootfs" | "mp" => "VM.Config.Disk",
+            "net" | "nameserver" | "searchdomain" | "hostname" => "VM.Config.Network",
+            "dev" => return root_only("configuring device passthrough"),
+            "hookscript" => return root_only("changing the hookscript"),
+            "features" if !unprivileged => {
+                return root_only("changing feature flags for privileged container");
+            }
+            "features" => {
+                let [old, new] = [old, new].map(|features| Props::parse(features.unwrap_or_default(), ""));
+                let changed: Vec<_> =
+                    old.keys().chain(new.keys()).filter(|name| old.get(*name) != new.get(*name)).collect();
+                match changed.iter().any(|feature| *feature != "nesting") {
+                    true => return root_only("changing feature flags (except nesting)"),
+                    false if changed.is_empty() => return Ok(()),
+                    false => "VM.Allocate",
+                }
+            }
+            _ => "VM.Config.Options",
+        })
     }
 
     pub fn use_bridges(&self, config: &Props) -> ApiResult<()> {
@@ -95,7 +151,10 @@ impl<'a> Rights<'a> {
                     format!("{source} has wrong type '{content}' - needs to be 'images' or 'import'");
                 return Err(ApiError::parameter(key, problem));
             }
-            self.read_volume(source)?;
+            match Volid(source).owner().filter(|_| !source.starts_with('/')) {
+                Some(owner) => self.state.require(self.who, &format!("/vms/{owner}"), "VM.Clone")?,
+                None => self.read_volume(source)?,
+            }
         }
         match disk.storage() {
             Some(storage) if new_disk_size(disk).is_some() || disk.is_cloud_init() => {
@@ -103,7 +162,15 @@ impl<'a> Rights<'a> {
             }
             None if disk.volume == "none" => Ok(()),
             None if disk.volume == "cdrom" => self.state.require(self.who, "/", "Sys.Console"),
-            _ => self.read_volume(&disk.volume),
+            _ => {
+                self.read_volume(&disk.volume)?;
+                ensure!(
+                    self.at.kind == Kind::Qemu || Volid(&disk.volume).folder().is_none(),
+                    "unable to use volume {} - content type needs to be 'rootdir'",
+                    disk.volume
+                );
+                Ok(())
+            }
         }
     }
 
@@ -132,10 +199,15 @@ fn vm_privileges(key: &str, value: &str) -> ApiResult<&'static [&'static str]> {
         "net" => &["VM.Config.Network"],
         "freeze" => &["VM.PowerMgmt"],
         stem if is_cloud_init_key(stem) => &["VM.Config.Cloudinit|VM.Config.Network"],
-        "serial" | "usb" | "hostpci" => {
-            let harmless = value == "socket" || value.contains("spice") || value.contains("mapping=");
-            let devices = if key.starts_with("hostpci") { "non-mapped" } else { "real" };
-            ensure!(harmless, "only root can set '{key}' config for {devices} devices");
+        "serial" => {
+            ensure!(value == "socket", "only root can modify '{key}' config for real devices");
+            &["VM.Config.HWType"]
+        }
+        stem @ ("usb" | "hostpci") => {
+            let host = Props::parse(value, "host").remove("host");
+            let devices = if stem == "usb" { "real" } else { "non-mapped" };
+            let is_virtual = host.is_none_or(|host| host.eq_ignore_ascii_case("spice"));
+            ensure!(is_virtual, "only root can set '{key}' config for {devices} devices");
             &["VM.Config.HWType"]
         }
         "acpi" | "audio" | "hotplug" | "kvm" | "machine" | "rng" | "scsihw" | "smbios" | "tablet" | "vga"
@@ -147,23 +219,25 @@ fn vm_privileges(key: &str, value: &str) -> ApiResult<&'static [&'static str]> {
     })
 }
 
-fn container_privileges(key: &str, value: &str, unprivileged: bool) -> ApiResult<&'static [&'static str]> {
-    let root_only = |what: &str| Err(ApiError::forbidden(&format!("{what} is only allowed for root@pam")));
-    Ok(match key_stem(key) {
-        "cores" | "cpulimit" | "cpuunits" => &["VM.Config.CPU"],
-        "memory" | "swap" => &["VM.Config.Memory"],
-        "rootfs" | "mp" if Disk::parse(value).storage().is_none() => {
-            return root_only("mount point type bind");
+/// The ACL path of the mapping that a VM's device uses.
+fn mapping_path(key: &str, value: &str) -> ApiResult<Option<String>> {
+    let (kind, id) = match key_stem(key) {
+        "rng" if Props::parse(value, "source").text("source") == Some("/dev/hwrng") => {
+            return Ok(Some("/mapping/hwrng".into()));
         }
-        "rootfs" | "mp" | "unused" => &["VM.Config.Disk"],
-        "net" | "nameserver" | "searchdomain" | "hostname" => &["VM.Config.Network"],
-        "dev" => return root_only("configuring device passthrough"),
-        "hookscript" => return root_only("changing the hookscript"),
-        "features" if !unprivileged => return root_only("changing feature flags for privileged container"),
-        "features" if Props::parse(value, "").keys().any(|feature| feature != "nesting") => {
-            return root_only("changing feature flags (except nesting)");
+        "virtiofs" => ("dir", Props::parse(value, "dirid").remove("dirid")),
+        stem @ ("usb" | "hostpci") => {
+            let mut device = Props::parse(value, "host");
+            ensure!(
+                device.contains_key("host") || device.contains_key("mapping"),
+                "either 'host' or 'mapping' must be set."
+            );
+            if device.contains_key("romfile") {
+                return Err(ApiError::parameter(key, "only root@pam can set 'romfile' option"));
+            }
+            (stem.trim_start_matches("host"), device.remove("mapping"))
         }
-        "features" => &["VM.Allocate"],
-        _ => &["VM.Config.Options"],
-    })
+        _ => return Ok(None),
+    };
+    Ok(id.map(|id| format!("/mapping/{kind}/{id}")))
 }

@@ -1,7 +1,5 @@
 //! From the config values of a request to those that Proxmox stores: MACs, tags and newly made disks.
 
-use std::collections::BTreeSet;
-
 use percent_encoding::percent_decode_str;
 
 use super::drives;
@@ -12,7 +10,7 @@ use crate::error::{ApiError, ApiResult, ensure};
 use crate::state::State;
 use crate::state::access::derived_uuid;
 use crate::state::guest::{Disk, GuestRef, Kind, disks};
-use crate::state::values::{Props, Size, key_stem, sha1_hex, split_list};
+use crate::state::values::{Props, Size, key_stem, sha1_hex};
 use crate::state::volumes::Volid;
 
 /// Whether guests of the route's kind have this config key.
@@ -30,7 +28,9 @@ pub fn requested(state: &State, call: &Call) -> ApiResult<Props> {
     for (key, value) in settings.iter_mut() {
         match key_stem(key) {
             "net" => *value = nic(state, &at, key, value, false),
-            "tags" => *value = tags(value),
+            "tags" => *value = state.unique_tags(value),
+            // The most that version 2 of cgroups takes.
+            "cpuunits" if value.parse::<u32>().is_ok_and(|units| units > 10_000) => *value = "10000".into(),
             "sshkeys" => check_ssh_keys(&percent_decode_str(value).decode_utf8_lossy())?,
             "vmgenid" if value == "1" => *value = fresh_uuid(state, &at, key),
             "ide" | "sata" | "scsi" | "virtio" | "efidisk" | "tpmstate" => {
@@ -164,9 +164,4 @@ fn nic(state: &State, at: &GuestRef, key: &str, value: &str, renew: bool) -> Str
     };
     nic.set("", first);
     nic.print("")
-}
-
-fn tags(list: &str) -> String {
-    let tags: BTreeSet<_> = split_list(list).map(str::to_lowercase).collect();
-    Vec::from_iter(tags).join(";")
 }

@@ -84,7 +84,9 @@ fn content_row(state: &State, storage: &Storage, volid: Volid, volume: &Volume, 
 
 fn describe(state: &mut State, call: &Call) -> ApiResult {
     let volid = accessible_volume(state, call)?;
-    let volume = state.existing_volume(call.node(), &volid)?;
+    state.active_storage(call.node(), call.given("storage"))?;
+    let unknown = |_| ApiError::failed(format!("volume_size_info on '{volid}' failed - no format"));
+    let volume = state.existing_volume(call.node(), &volid).map_err(unknown)?;
     let (volid, storage) = (Volid(&volid), state.storage_config(call.given("storage"))?);
     // `qemu-img` judges files, and calls all that it does not know raw.
     let is_archive = storage.is_file_based() && volid.folder().is_some_and(|folder| folder != "import");
@@ -92,7 +94,7 @@ fn describe(state: &mut State, call: &Call) -> ApiResult {
         "path": storage.path_of(volid), "size": volume.size.0, "used": volume.size.0,
         "format": if is_archive { "raw" } else { volid.format() },
     };
-    let of_backup = row! { "notes": volume.notes, "protected": u8::from(volume.protected) };
+    let of_backup = row! { "notes": volume.notes.as_deref().unwrap_or_default(), "protected": u8::from(volume.protected) };
     Ok(if volid.folder() == Some("backup") { joined(row, of_backup) } else { row })
 }
 

@@ -13,5 +13,5 @@ pub mod vzdump;
 
 use super::param::{Param, storage};
 
-const STORAGE: Param = storage("storage").required();
+const STORAGE: Param = storage("storage");
 const MAY_SEE: &str = "Datastore.Audit|Datastore.AllocateSpace";

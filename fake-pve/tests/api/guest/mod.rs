@@ -7,6 +7,7 @@ mod losses;
 mod migration;
 mod power;
 mod provision;
+mod rights;
 
 /// Running, with a snapshot.
 const WEB: &str = "/nodes/pve1/qemu/100";
