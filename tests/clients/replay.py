@@ -2,7 +2,7 @@
 
 Replays requests that Proxmox's own daemons answered, and wants the same outcome, keys and JSON types.
 Each FOLDER/VERSION holds the cluster beforehand, start.toml, and the exchanges in order, sequence.jsonl.
-replay_differences.toml lists the differences that remain. Any other fails, and so does a listed one that is gone.
+replay_differences.toml lists the differences that remain. Any other fails, as does a listed one that is gone.
 """
 
 import json
@@ -24,7 +24,7 @@ MOST_POLLS = 500
 
 @dataclass
 class Client:
-    """Stands in for the recorded client, with the emulator's task ids and token secrets in place of its own."""
+    """Stands in for the recorded client, with the emulator's task ids and token secrets."""
 
     env: Mapping[str, str]
     latest_task: str = ""
@@ -36,8 +36,9 @@ class Client:
         token = self.tokens.get(recorded["as"], "") if "as" in recorded else None
         reply = send(self.env, recorded["method"], path, recorded["params"], token)
         is_json = "json" in reply.headers.get("Content-Type", "")
-        ours = {"status": reply.status_code, "reason": reply.reason, "body": reply.json() if is_json else ""}
-        data = reply.json()["data"] if is_json else None
+        body = reply.json() if is_json else reply.text
+        ours = {"status": reply.status_code, "reason": reply.reason, "body": body}
+        data = body["data"] if is_json else None
         if isinstance(data, dict) and "full-tokenid" in data:
             self.tokens[data["full-tokenid"]] = f"{data['full-tokenid']}={data['value']}"
         if isinstance(data, str) and UPID.fullmatch(data):
@@ -61,15 +62,18 @@ def outcome(exchange: Json) -> str:
     return "task OK" if end == "OK" else "task warns" if end.startswith("WARNINGS") else "task fails"
 
 
-def shape(exchange: Json) -> set[str]:
-    return {f"{path}: {kind}" for path, kind in members(exchange["body"], "body")}
+def only_in(exchange: Json, other: Json) -> list[str]:
+    """The outermost members of one reply that the other lacks, or has with another type."""
+    found = set(members(exchange["body"], "body")) - set(members(other["body"], "body"))
+    insides = tuple(f"{path}{opening}" for path, _ in found for opening in (".", "[]"))
+    return sorted(f"{path}: {kind}" for path, kind in found if not path.startswith(insides))
 
 
 def difference(real: Json, ours: Json) -> list[str]:
     if outcome(real) != outcome(ours):
         return [f"{outcome(ours)}, not {outcome(real)}"]
-    lacks, adds = shape(real) - shape(ours), shape(ours) - shape(real)
-    return [f"lacks {member}" for member in sorted(lacks)] + [f"adds {member}" for member in sorted(adds)]
+    lacks, adds = only_in(real, ours), only_in(ours, real)
+    return [f"lacks {member}" for member in lacks] + [f"adds {member}" for member in adds]
 
 
 def replay(folder: Path) -> Iterator[tuple[Json, Json]]:
