@@ -1,6 +1,7 @@
 //! A node's load over time.
 
 use super::guest::status::{RRD_PARAMS, sample_times, swing};
+use super::param::{choice, group};
 use super::{Call, Route, joined, row};
 use crate::error::ApiResult;
 use crate::state::State;
@@ -9,7 +10,10 @@ use crate::state::values::{Size, Version};
 pub const ROUTES: &[Route] = &[Route::get("/nodes/{node}/rrddata", metrics)
     .needs("/nodes/{node}", "Sys.Audit")
     .unproxied()
-    .params(RRD_PARAMS)];
+    .params(&[
+        group(RRD_PARAMS),
+        choice("timeframe", "hour day week month year decade").required().only(Version::V9),
+    ])];
 
 fn metrics(state: &mut State, call: &Call) -> ApiResult {
     let node = state.node(call.node())?;

@@ -115,7 +115,7 @@ fn read(state: &mut State, call: &Call) -> ApiResult {
     let audits = state.allows(&call.who, "/", "Sys.Audit");
     options.retain(|key, _| audits || matches!(key.as_str(), "console" | "tag-style"));
     let tags: Option<Vec<_>> = options.text("registered-tags").map(|tags| split_list(tags).collect());
-    let lists = row! { "allowed-tags": tags.clone().unwrap_or_default(), "registered-tags": tags };
+    let lists = row! { "allowed-tags": state.allowed_tags(&call.who), "registered-tags": tags };
     Ok(joined(joined(typed(&options, OPTIONS), parsed(&options, PARSED)), lists))
 }
 

@@ -170,7 +170,7 @@ fn qemu_version(state: &State) -> &'static str {
 }
 
 /// Windows keeps the machine version that it was installed on.
-fn pin_windows_machine(state: &State, at: &GuestRef, config: &mut Props) {
+pub fn pin_windows_machine(state: &State, at: &GuestRef, config: &mut Props) {
     if !settings::is_windows(config) {
         return;
     }

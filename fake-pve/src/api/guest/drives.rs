@@ -50,6 +50,11 @@ pub fn checked(state: &State, at: &GuestRef, key: &str, value: &str) -> ApiResul
         Some(_) => return refusal("content type needs to be 'images' or 'iso'"),
     }
     check_replication(state, at, &disk)?;
+    let old = state.guest(at).ok().and_then(|guest| guest.config.text(key)).map(Disk::parse);
+    if let Some(old) = old.filter(|old| key == "tpmstate0" && old.volume == disk.volume) {
+        let [before, after] = [&old, &disk].map(|tpm| tpm.options.text("version").unwrap_or("v1.2"));
+        ensure!(before == after, "cannot change TPM state version after creation");
+    }
     Ok(disk.to_string())
 }
 
@@ -71,7 +76,8 @@ fn is_consistent(key: &str, disk: &Disk) -> bool {
         && (suits_cdrom || disk.options.text("media") != Some("cdrom") || disk.is_cloud_init())
 }
 
-fn check_replication(state: &State, at: &GuestRef, disk: &Disk) -> ApiResult<()> {
+/// Also for a container's mount point.
+pub fn check_replication(state: &State, at: &GuestRef, disk: &Disk) -> ApiResult<()> {
     let is_left_out = disk.options.contains_key("replicate") && !disk.options.flag("replicate");
     if is_left_out
         || disk.options.text("media") == Some("cdrom")

@@ -3,6 +3,7 @@
 
 use serde_json::Value;
 
+use super::create::pin_windows_machine;
 use super::rights::Rights;
 use super::{cloud_init, keys, settings};
 use crate::api::param::{DIGEST, Param, flag, formatted, group, int, storage};
@@ -193,6 +194,9 @@ impl Edit {
             }
             stage(state, at, key, setting.text(key).unwrap_or_default())?;
         }
+        if at.kind == Kind::Qemu {
+            self.stage_consequences(state)?;
+        }
         if self.ends_hibernation(before) {
             state.guest_mut(at)?.config.remove("lock");
         }
@@ -202,6 +206,26 @@ impl Edit {
         let is_edited = |key: &str| self.set.contains_key(key) || self.delete.iter().any(|gone| gone == key);
         let failures = state.hot_plug_where(at, is_edited)?;
         if failures.is_empty() { Ok(()) } else { Err(ApiError::parameters(failures)) }
+    }
+
+    /// What Proxmox changes unasked: a new CD drive joins the boot order, and Windows gets a fixed machine version.
+    fn stage_consequences(&self, state: &mut State) -> ApiResult<()> {
+        let mut next = state.guest(&self.at)?.next_config();
+        let is_edited = |key: &str| self.set.contains_key(key) || self.delete.iter().any(|gone| gone == key);
+        let order = boot_order(next.text("boot").unwrap_or_default());
+        let drives =
+            disks(&self.set).filter(|(key, disk)| disk.is_cdrom() && !order.iter().any(|own| own == key));
+        let added: String = drives.map(|(key, _)| format!(";{key}")).collect();
+        if !order.is_empty() && !added.is_empty() && !is_edited("boot") {
+            stage(state, &self.at, "boot", &format!("order={}{added}", order.join(";")))?;
+        }
+        if self.set.contains_key("ostype") && !is_edited("machine") {
+            pin_windows_machine(state, &self.at, &mut next);
+            if let Some(machine) = next.text("machine") {
+                stage(state, &self.at, "machine", machine)?;
+            }
+        }
+        Ok(())
     }
 
     fn check_removal(&self, guest: &Guest, key: &str) -> ApiResult<()> {

@@ -28,6 +28,8 @@ pub fn requested(state: &State, call: &Call) -> ApiResult<Props> {
     for (key, value) in settings.iter_mut() {
         match key_stem(key) {
             "net" => *value = nic(state, &at, key, value, false),
+            "vga" => check_clipboard(value)?,
+            "rootfs" | "mp" => drives::check_replication(state, &at, &Disk::parse(value))?,
             "tags" => *value = state.unique_tags(value),
             // The most that version 2 of cgroups takes.
             "cpuunits" if value.parse::<u32>().is_ok_and(|units| units > 10_000) => *value = "10000".into(),
@@ -40,6 +42,16 @@ pub fn requested(state: &State, call: &Call) -> ApiResult<Props> {
         }
     }
     Ok(settings)
+}
+
+fn check_clipboard(vga: &str) -> ApiResult<()> {
+    let vga = Props::parse(vga, "type");
+    let display = vga.text("type").unwrap_or("std");
+    ensure!(
+        !vga.contains_key("clipboard") || !(display == "none" || display.starts_with("serial")),
+        "vga type {display} is not compatible with VNC clipboard"
+    );
+    Ok(())
 }
 
 /// The size in `<storage>:<GiB>`, which asks for a new disk.

@@ -153,6 +153,7 @@ pub fn sample_times(state: &State, timeframe: &str) -> impl Iterator<Item = i64>
         (Version::V9, "day") => (60, 1440),
         (Version::V9, "week") => (1800, 336),
         (Version::V9, "month") => (1800, 1440),
+        (Version::V9, "decade") => (604_800, 570),
         (Version::V9, _) => (21_600, 1440),
         (Version::V8, "hour") => (60, 70),
         (Version::V8, "day") => (1800, 70),

@@ -60,6 +60,14 @@ fn a_template_can_be_made_one_disk_at_a_time() {
 }
 
 #[test]
+fn a_new_cd_drive_joins_the_boot_order_and_windows_pins_the_machine() {
+    let pve = Pve::homelab();
+    pve.ok(&format!("PUT {DEV_BOX}/config sata1=none ostype=win11"));
+    assert_eq!(pve.at("qemu/102/config/boot"), "order=scsi0;sata1");
+    assert_eq!(pve.at("qemu/102/config/machine"), "pc-i440fx-10.1");
+}
+
+#[test]
 fn a_drives_members_must_agree() {
     for version in VERSIONS {
         let pve = Pve::on(version, "");
