@@ -6,10 +6,10 @@ use super::node::settings::LOCATION;
 use super::param::{Param, choice, flag, formatted, group, int, number, properties, text};
 use super::section::{DELETE, description, edit_described, parsed, typed};
 use super::{Call, Route, joined, row};
-use crate::error::ApiResult;
+use crate::error::{ApiResult, ensure};
 use crate::state::State;
 use crate::state::values::Version::{V8, V9};
-use crate::state::values::split_list;
+use crate::state::values::{Props, split_list};
 
 /// Proxmox's own, which applies unless another is set.
 const MAC_PREFIX: &str = "BC:24:11";
@@ -121,6 +121,10 @@ fn read(state: &mut State, call: &Call) -> ApiResult {
 
 fn update(state: &mut State, call: &Call) -> ApiResult {
     state.check_quorum()?;
-    edit_described(&mut state.options, call, OPTIONS)?;
+    let ids = Props::parse(call.given("next-id"), "");
+    let (lower, upper) =
+        (ids.number::<u32>("lower").unwrap_or(100), ids.number::<u32>("upper").unwrap_or(1_000_000));
+    ensure!(lower <= upper, "lower ({lower}) <= upper ({upper}) boundary rule broken");
+    edit_described(&mut state.options, call, OPTIONS);
     Ok(Value::Null)
 }

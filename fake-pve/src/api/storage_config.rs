@@ -47,6 +47,7 @@ fn create(state: &mut State, call: &Call) -> ApiResult {
     let (id, plugin) = (call.given("storage"), plugin(call.given("type"))?);
     let mut options = chosen(call, ALL_OPTIONS);
     plugin.options.check_new(&options)?;
+    check_content(call)?;
     ensure!(!state.storage.contains_key(id), "create storage failed: storage ID '{id}' already defined");
     if let Some(base) = options.text("base").map(|base| Volid(base).storage()) {
         let kind = state.storage.get(base).map(|storage| storage.plugin.as_str());
@@ -78,6 +79,7 @@ fn updated(state: &State, call: &Call) -> ApiResult<Storage> {
     let storage = state.storage_config(call.given("storage"))?;
     let (plugin, changes) = (plugin(&storage.plugin)?, chosen(call, OPTIONS));
     plugin.options.check_update(&changes, call.list("delete"))?;
+    check_content(call)?;
     let mut options = section(storage);
     options.retain(|key, _| call.list("delete").all(|deleted| deleted != key));
     options.extend(changes.0);
@@ -90,6 +92,12 @@ fn updated(state: &State, call: &Call) -> ApiResult<Storage> {
         updated.shared = storage.shared;
     }
     Ok(updated)
+}
+
+fn check_content(call: &Call) -> ApiResult<()> {
+    let (none, others): (Vec<_>, Vec<_>) = call.list("content").partition(|content| *content == "none");
+    ensure!(none.is_empty() || others.is_empty(), "unable to combine 'none' with other content types");
+    Ok(())
 }
 
 /// The data stays where it is.

@@ -96,6 +96,7 @@ pub fn built_in_role(role: &str, version: Version) -> impl Iterator<Item = &'sta
     let known = PRIVILEGES.iter().filter(move |(.., only)| only.is_none_or(|only| only == version));
     known
         .filter(move |(name, family, level, _)| match scope {
+            Some((None, Admin)) if *name == "Mapping.Modify" => false,
             Some((Some("Template"), _)) => matches!(*name, "VM.Audit" | "VM.Clone"),
             Some((wanted, top)) => wanted.is_none_or(|wanted| wanted == *family) && *level <= top,
             None => false,

@@ -21,8 +21,8 @@ const ENTRIES: &str = "
     /cluster/jobs/realm-sync/job | realm=office schedule=daily | /cluster/jobs/realm-sync/job | | schedule | hourly
     /cluster/acme/plugins | id=dns type=dns api=cf | /cluster/acme/plugins/dns | | api | aws
     /cluster/metrics/server/new | type=graphite server=a.example port=2003 | /cluster/metrics/server/new | port=2003 | server | b.example
-    /cluster/mapping/dir | id=share map=node=pve1,path=/srv | /cluster/mapping/dir/share | | description | b
-    /cluster/mapping/pci | id=gpu map=node=pve1,path=0000:01:00.0,id=10de:1234 | /cluster/mapping/pci/gpu | | description | b
+    /cluster/mapping/dir | id=share map=node=pve1,path=/srv | /cluster/mapping/dir/share | map=node=pve1,path=/srv | description | b
+    /cluster/mapping/pci | id=gpu map=node=pve1,path=0000:01:00.0,id=10de:1234 | /cluster/mapping/pci/gpu | map=node=pve1,path=0000:01:00.0,id=10de:1234 | description | b
     /cluster/mapping/usb | id=key map=node=pve1,id=1234:5678 | /cluster/mapping/usb/key | map=node=pve1,id=1234:5678 | description | b
     /cluster/notifications/endpoints/gotify | name=to server=a token=t | /cluster/notifications/endpoints/gotify/to | | server | b
     /cluster/notifications/endpoints/sendmail | name=to mailto=a@example.com | /cluster/notifications/endpoints/sendmail/to | | author | b
@@ -125,6 +125,51 @@ fn an_update_minds_the_digest_and_the_entry_s_type() {
     assert_eq!(pve.ok("GET /cluster/sdn/zones/lab")["mtu"], 1400);
     pve.ok("PUT /cluster/sdn/zones/lab delete=mtu");
     assert_eq!(pve.ok("GET /cluster/sdn/zones/lab").get("mtu"), None);
+}
+
+#[test]
+fn values_that_fit_the_schema_can_still_be_refused() {
+    let pve = Pve::with(PARENTS);
+    pve.ok("POST /cluster/mapping/dir id=share map=node=pve1,path=/srv");
+    for (request, problem) in [
+        ("PUT /cluster/mapping/dir/share description=b", "missing value for required option 'map'"),
+        ("PUT /cluster/mapping/dir/share map=node=pve1,path=/a map=node=pve1,path=/b", "specified 2 times"),
+        ("PUT /cluster/options next-id=lower=500,upper=200", "boundary rule broken"),
+        ("PUT /storage/local content=none,iso", "unable to combine 'none'"),
+        ("PUT /cluster/ha/rules/near-the-radio type=resource-affinity", "unexpected property 'type'"),
+        ("POST /cluster/jobs/realm-sync/job realm=pve schedule=daily", "Only LDAP/AD realms"),
+        ("POST /nodes/pve1/network iface=vmbr7 type=bridge bridge_ports=eno9", "unable to find bridge port"),
+        ("POST /nodes/pve1/network iface=bond0 type=bond slaves=eno9", "wrong interface type on slave"),
+    ] {
+        pve.refused(request, 500, problem);
+    }
+}
+
+#[test]
+fn a_read_shows_what_proxmox_makes_of_a_write() {
+    // The write | the read | where in its reply | the value there.
+    const CASES: &str = r#"
+        PUT /nodes/pve1/dns search=a.example dns3=192.0.2.3 | /nodes/pve1/dns | /dns1 | "192.0.2.3"
+        PUT /nodes/pve1/config ballooning-target=70 delete=colour | /nodes/pve1/config | /ballooning-target | "70"
+        PUT /access/domains/office tfa=type=oath | /access/domains | /0/tfa | "oath"
+        POST /cluster/jobs/realm-sync/job realm=office schedule=daily | /cluster/jobs/realm-sync/job | /enabled | 1
+        POST /nodes/pve1/network iface=vmbr0.5 type=vlan | /nodes/pve1/network/vmbr0.5 | /vlan-id | "5"
+        POST /nodes/pve1/network iface=vmbr7 type=bridge | /nodes/pve1/network/vmbr7 | /bridge_ports | ""
+        POST /cluster/firewall/rules type=in action=DROP source=+admins | /cluster/firewall/rules/0 | /errors | null
+        DELETE /cluster/firewall/ipset/admins | /cluster/firewall/rules/0 | /errors/source | "no such ipset 'admins'"
+    "#;
+    let pve = Pve::with(PARENTS);
+    for [write, path, pointer, value] in lines::<4>(CASES) {
+        pve.ok(write);
+        let read = pve.ok(&format!("GET {path}"));
+        assert_eq!(read.pointer(pointer).unwrap_or(&Value::Null).to_string(), value, "{write}");
+    }
+}
+
+#[test]
+fn pve_admin_may_not_change_mappings() {
+    let pve = Pve::with("login.grants.'/' = ['PVEAdmin']");
+    pve.refused("POST /cluster/mapping/dir id=share map=node=pve1,path=/srv", 403, "Mapping.Modify");
 }
 
 #[test]

@@ -8,7 +8,7 @@ use super::keeping;
 use crate::api::param::{Param, array, choice, flag, formatted, group, int, node, properties, text};
 use crate::api::section::{DELETE, DIGEST, Errors, Needs, Operation, Section, SectionType};
 use crate::api::{Call, joined, row};
-use crate::error::ApiError;
+use crate::error::{ApiError, ApiResult, ensure};
 use crate::state::State;
 use crate::state::values::Props;
 use crate::state::values::Version::{V8, V9};
@@ -116,6 +116,7 @@ macro_rules! mapping {
                 missing: |id| ApiError::failed(format!("mapping '{id}' not found")),
                 deleting_missing_fails: false,
             },
+            check: check_mapping,
             present: present_mapping,
             ..Section::new(concat!("/cluster/mapping/", stringify!($kind)), ID, |cluster| {
                 &mut cluster.mappings.$kind
@@ -150,6 +151,19 @@ const USB_DEVICES: Section = Section {
     on_update: &[DELETE, DIGEST, array("map").items(&properties("map", USB_MAP)).required()],
     ..mapping!(usb, "hardware", USB_MAP,)
 };
+
+/// An update must repeat `map`, although the schema has it as optional. A node has one directory in a mapping.
+fn check_mapping(_: &State, call: &Call, _: &str, _: &mut Props) -> ApiResult<()> {
+    ensure!(call.contains_key("map"), "missing value for required option 'map'");
+    if call.route.path.starts_with("/cluster/mapping/dir") {
+        let lines: Vec<_> = call.array("map").iter().map(|line| Props::parse(line, "")).collect();
+        for node in lines.iter().filter_map(|line| line.text("node")) {
+            let count = lines.iter().filter(|line| line.text("node") == Some(node)).count();
+            ensure!(count == 1, "Node '{node}' is specified {count} times.");
+        }
+    }
+    Ok(())
+}
 
 /// Emulated nodes have every device, so a check finds only a node that the mapping leaves out.
 fn present_mapping(_: &State, call: &Call, operation: Operation, mut row: Value) -> Value {

@@ -92,7 +92,11 @@ const REALMS: Section = Section {
         Ok(())
     },
     present: |_, _, operation, row| match operation {
-        Operation::List => keeping(row, |key| matches!(key, "realm" | "type" | "comment" | "default")),
+        Operation::List => {
+            let tfa = row["tfa"].as_str().map(|tfa| Props::parse(tfa, "type"));
+            let row = joined(row, row! { "tfa": tfa.as_ref().and_then(|tfa| tfa.text("type")) });
+            keeping(row, |key| matches!(key, "realm" | "type" | "comment" | "default" | "tfa"))
+        }
         _ => keeping(row, |key| key != "realm"),
     },
     serve: serve_realm,
@@ -133,7 +137,7 @@ const SYNC_JOBS: Section = Section {
         ..Needs::on("/", "Sys.Audit", "Sys.Modify")
     },
     errors: Errors {
-        context: None,
+        context: Some([""; 3]),
         exists: |id| ApiError::failed(format!("Job '{id}' already exists")),
         missing: |id| ApiError::parameter("id", format!("No such job '{id}'")),
         deleting_missing_fails: true,
@@ -159,5 +163,9 @@ fn present_sync_job(state: &State, _: &Call, operation: Operation, row: Value) -
     let schedule = row["schedule"].as_str().and_then(|schedule| schedule.parse::<CalendarEvent>().ok());
     let next_run =
         schedule.filter(|_| operation == Operation::List).and_then(|at| at.next_after(state.now.0));
-    keeping(joined(row, row! { "next-run": next_run }), |key| key != "digest")
+    let mut row = joined(joined(row! { "enabled": 1 }, row), row! { "next-run": next_run });
+    if operation == Operation::List {
+        row["last-run"] = Value::Null;
+    }
+    keeping(row, |key| key != "digest" && (key != "id" || operation == Operation::List))
 }

@@ -1,8 +1,10 @@
 //! Lists of rules: a firewall's own, and those of the cluster's security groups.
 
+use std::collections::BTreeMap;
+
 use serde_json::Value;
 
-use super::verify::{ip_versions, verify};
+use super::verify::{ip_versions, missing_references, verify};
 use super::{LOG_LEVELS, change, load};
 use crate::api::param::{Param, choice, formatted, group, int, text};
 use crate::api::section::{DELETE, DIGEST, check_digest, chosen, digest, edit, typed};
@@ -94,7 +96,12 @@ fn rows(state: &State, call: &Call) -> ApiResult<Vec<Value>> {
     let digest = digest(&list);
     let rows = list.iter().enumerate().map(|(pos, rule)| {
         let version = ip_versions(rule, state, &firewall).next().map(|(_, version)| version);
-        joined(typed(rule, RULE), row! { "pos": pos, "digest": digest, "ipversion": version })
+        let errors: BTreeMap<_, _> = missing_references(rule, state, &firewall).collect();
+        let errors = (!errors.is_empty()).then_some(errors);
+        joined(
+            typed(rule, RULE),
+            row! { "pos": pos, "digest": digest, "ipversion": version, "errors": errors },
+        )
     });
     Ok(rows.collect())
 }

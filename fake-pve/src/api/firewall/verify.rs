@@ -40,21 +40,27 @@ pub fn verify(rule: &mut Props, state: &State, own: &Firewall, call: &Call) -> A
             return refuse("icmp-type", format!("invalid icmp-type '{kind}' for proto '{proto}'"));
         }
     }
-    for (end, address) in addresses(rule) {
-        if let Some(set) = address.strip_prefix('+') {
-            let name = unscoped(set);
-            if !has_ipset(state, own, name) {
-                return refuse(end, format!("no such ipset '{name}'"));
-            }
-        } else if is_alias(address) && resolve_alias(state, own, address).is_none() {
-            return refuse(end, format!("no such alias '{address}'"));
-        }
+    if let Some((end, problem)) = missing_references(rule, state, own).next() {
+        return refuse(end, problem);
     }
     let versions: Vec<_> = ip_versions(rule, state, own).collect();
     match versions.iter().find(|(_, version)| *version != versions[0].1) {
         Some((key, _)) => refuse(key, "detected mixed ipv4/ipv6 addresses in rule".into()),
         None => Ok(()),
     }
+}
+
+/// Each address that names an IP set or an alias that does not exist, with the error for it.
+pub fn missing_references<'a>(
+    rule: &'a Props,
+    state: &'a State,
+    own: &'a Firewall,
+) -> impl Iterator<Item = (&'static str, String)> + 'a {
+    addresses(rule).filter_map(move |(end, address)| match address.strip_prefix('+').map(unscoped) {
+        Some(name) => (!has_ipset(state, own, name)).then(|| (end, format!("no such ipset '{name}'"))),
+        None => (is_alias(address) && resolve_alias(state, own, address).is_none())
+            .then(|| (end, format!("no such alias '{address}'"))),
+    })
 }
 
 /// Each field that ties the rule to IPv4 or IPv6, with 4 or 6.

@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
+use super::config::on_the_wire;
 use crate::api::param::{Param, formatted, text};
-use crate::api::section::typed;
 use crate::api::{Call, Route, joined, row};
 use crate::error::ApiResult;
 use crate::state::State;
@@ -20,12 +20,11 @@ pub const ROUTES: &[Route] = &[READ, READ.at(OF_CONTAINER), DESCRIBE, DESCRIBE.a
 
 fn read(state: &mut State, call: &Call) -> ApiResult {
     let snapshot = state.guest(&call.guest())?.snapshot(call.given("snapname"))?;
-    let as_text = [text("name"), text("hostname"), text("agent")];
     let mut config = snapshot.config.clone();
     config.remove("description");
     let description = Some(&snapshot.description).filter(|description| !description.is_empty());
     let own = row! { "snaptime": snapshot.time, "parent": snapshot.parent, "description": description };
-    Ok(joined(typed(&config, &as_text), own))
+    Ok(joined(on_the_wire(call.kind(), &config).into(), own))
 }
 
 fn describe(state: &mut State, call: &Call) -> ApiResult {

@@ -89,6 +89,7 @@ fn update(state: &mut State, call: &Call) -> ApiResult {
             .rules
             .get(id)
             .ok_or_else(|| ApiError::failed(format!("HA rule '{id}' does not exist")))?;
+        ensure!(old.text("type") == call.text("type"), "unexpected property 'type'");
         let mut rule = edited(old, call, OPTIONS, &["resources", "nodes", "affinity"])?;
         // `disable=0` is ignored: only `delete=disable` enables a rule again.
         if old.flag("disable") && rule.contains_key("disable") {

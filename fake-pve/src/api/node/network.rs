@@ -10,7 +10,7 @@ use crate::api::config::sdn_pending::spans;
 use crate::api::param::{Param, choice, flag, formatted, group, int, text};
 use crate::api::section::{DELETE, chosen, typed};
 use crate::api::{Call, Route, joined, row};
-use crate::error::{ApiError, ApiResult};
+use crate::error::{ApiError, ApiResult, ensure};
 use crate::state::State;
 use crate::state::network::is_bridge;
 use crate::state::values::Version::{V8, V9};
@@ -169,6 +169,7 @@ fn stage(
         interface.retain(|key, value| !value.is_empty() && !is_off(key, value));
         interfaces.insert(name.into(), interface);
     }
+    check_ports_exist(&interfaces)?;
     node.stage_interfaces(interfaces);
     Ok(Value::Null)
 }
@@ -232,6 +233,24 @@ fn check_not_taken(settings: &Props, others: &Entries) -> ApiResult<()> {
     Ok(())
 }
 
+/// Of the whole file, so a port in use cannot be deleted either. A VLAN such as `eno1.5` needs no entry of its own.
+fn check_ports_exist(interfaces: &Entries) -> ApiResult<()> {
+    for (name, interface) in interfaces {
+        for (key, port) in ports(interface) {
+            let kind = interfaces.get(port).and_then(|port| port.text("type")).unwrap_or_default();
+            ensure!(
+                key != "bridge_ports" || !kind.is_empty() || port.contains('.'),
+                "bridge '{name}' - unable to find bridge port '{port}'"
+            );
+            ensure!(
+                key != "slaves" || matches!(kind, "eth" | "bond"),
+                "bond '{name}' - wrong interface type on slave '{port}' ('{kind}' != 'eth or bond')"
+            );
+        }
+    }
+    Ok(())
+}
+
 /// Each port, with the key that lists it.
 fn ports(interface: &Props) -> impl Iterator<Item = (&'static str, &str)> {
     PORT_LISTS
@@ -252,8 +271,15 @@ fn interface_row(name: &str, interface: &Props, running: &Entries, next: &Entrie
         "bridge_stp": is_linux_bridge.then_some("off"), "bridge_fd": is_linux_bridge.then_some("0"),
         "comments": interface.text("comments").map(|comments| format!("{comments}\n")),
     };
+    let vlan = name.rsplit_once('.').filter(|_| interface.text("type") == Some("vlan"));
+    let defaults = row! {
+        "bridge_ports": is_linux_bridge.then_some(""),
+        "bridge_vids": interface.flag("bridge_vlan_aware").then_some("2-4094"),
+        "vlan-raw-device": vlan.map(|(device, _)| device), "vlan-id": vlan.map(|(_, id)| id),
+    };
     // What Proxmox reads from the file stays text, even where the request had to be a number.
-    joined(typed(interface, &[text("mtu"), text("netmask6"), text("vlan-id"), group(SETTINGS)]), derived)
+    let stated = typed(interface, &[text("mtu"), text("netmask6"), text("vlan-id"), group(SETTINGS)]);
+    joined(joined(defaults, stated), derived)
 }
 
 /// Of `/etc/network/interfaces`, a whole interface at a time.

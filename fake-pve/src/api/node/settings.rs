@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::NODE;
 use crate::api::param::{Param, choice, formatted, group, int, number, properties, text};
 use crate::api::section::{
-    DELETE, DIGEST, check_digest, chosen_nonempty, description, digest, edit_described, typed,
+    DELETE, DIGEST, as_text, check_digest, chosen_nonempty, description, digest, edit_described, typed,
 };
 use crate::api::{Call, Route, joined, row};
 use crate::error::{ApiError, ApiResult};
@@ -92,9 +92,13 @@ fn read_dns(state: &mut State, call: &Call) -> ApiResult {
     Ok(typed(&state.node(call.node())?.dns, DNS))
 }
 
-/// A server that is not sent again goes.
+/// A server that is not sent again goes, and those after it move up.
 fn replace_dns(state: &mut State, call: &Call) -> ApiResult {
-    state.node_mut(call.node())?.dns = chosen_nonempty(call, DNS);
+    const SERVERS: [&str; 3] = ["dns1", "dns2", "dns3"];
+    let mut dns = chosen_nonempty(call, DNS);
+    let servers: Vec<_> = SERVERS.into_iter().filter_map(|key| dns.remove(key)).collect();
+    dns.extend(SERVERS.into_iter().map(String::from).zip(servers));
+    state.node_mut(call.node())?.dns = dns;
     Ok(Value::Null)
 }
 
@@ -149,13 +153,13 @@ fn read_config(state: &mut State, call: &Call) -> ApiResult {
     let mut config = state.node(call.node())?.config.clone();
     let digest = (!config.is_empty() && !call.contains_key("property")).then(|| digest(&config));
     config.retain(|key, _| call.get("property").is_none_or(|only| only == key));
-    Ok(joined(typed(&config, CONFIG), row! { "digest": digest, "description": description(&config) }))
+    Ok(joined(as_text(&config), row! { "digest": digest, "description": description(&config) }))
 }
 
 fn update_config(state: &mut State, call: &Call) -> ApiResult {
     state.check_quorum()?;
     let config = &mut state.node_mut(call.node())?.config;
     check_digest(call, config)?;
-    edit_described(config, call, &[group(CONFIG), group(ACME_DOMAINS)])?;
+    edit_described(config, call, &[group(CONFIG), group(ACME_DOMAINS)]);
     Ok(Value::Null)
 }

@@ -54,12 +54,17 @@ pub fn description(section: &Props) -> Option<String> {
     (!text.is_empty()).then(|| format!("{text}\n"))
 }
 
-/// [`edit`] for a file with a [`description`], in which an empty value is none.
-pub fn edit_described(section: &mut Props, call: &Call, params: &[Param]) -> ApiResult<()> {
-    edit(section, call, params)?;
+/// Edits a file with a [`description`], in which an empty value is none. `delete` may name any key, and wins.
+pub fn edit_described(section: &mut Props, call: &Call, params: &[Param]) {
+    section.extend(chosen(call, params).0);
+    section.retain(|key, _| call.list("delete").all(|deleted| deleted != key));
     section.entry("description".into()).and_modify(|text| text.truncate(text.trim_end_matches('\n').len()));
     section.retain(|_, value| !value.is_empty());
-    Ok(())
+}
+
+/// A section of a file whose numbers Proxmox returns as the text that it read.
+pub fn as_text(section: &Props) -> Value {
+    Value::Object(section.iter().map(|(key, value)| (key.clone(), value.as_str().into())).collect())
 }
 
 /// The property strings among `keys` as objects, which is how a few routes return them.
