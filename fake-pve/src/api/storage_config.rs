@@ -10,7 +10,7 @@ use crate::error::{ApiResult, ensure};
 use crate::state::State;
 use crate::state::storage::Storage;
 use crate::state::values::{Entries, Props, split_list};
-use crate::state::volumes::{SHARED, Volid};
+use crate::state::volumes::SHARED;
 
 const ID: Param = storage("storage").required();
 const ALL_OPTIONS: &[Param] = &[group(ON_CREATE), group(OPTIONS)];
@@ -49,16 +49,12 @@ fn create(state: &mut State, call: &Call) -> ApiResult {
     plugin.options.check_new(&options)?;
     check_content(call)?;
     ensure!(!state.storage.contains_key(id), "create storage failed: storage ID '{id}' already defined");
-    if let Some(base) = options.text("base").map(|base| Volid(base).storage()) {
-        let kind = state.storage.get(base).map(|storage| storage.plugin.as_str());
-        ensure!(kind.is_some(), "create storage failed: base storage ID '{base}' does not exist");
-        let kind = kind.unwrap_or_default();
-        ensure!(kind == "iscsi", "create storage failed: unsupported base type '{kind}'");
-    }
     if plugin.mounted {
         options.entry("path".into()).or_insert_with(|| format!("/mnt/pve/{id}"));
     }
-    state.storage.insert(id.into(), configured(Storage::default(), plugin, options));
+    let storage = configured(Storage::default(), plugin, options);
+    state.create_volume_group(&storage).map_err(|error| error.prefixed("create storage failed: "))?;
+    state.storage.insert(id.into(), storage);
     Ok(row! { "storage": id, "type": plugin.options.name })
 }
 

@@ -110,6 +110,10 @@ impl BackupRun {
             log.line("INFO: stopping virtual guest");
             state.shut_down_guest(&at, false)?;
         }
+        // A stopped VM is started, paused, so that QEMU can read its disks.
+        if at.kind == Kind::Qemu && !guest.is_running() {
+            state.apply_pending(&at)?;
+        }
         let written = self.write_archive(state, log, target, &at, data);
         if restart {
             state.start_guest(&at)?;

@@ -35,7 +35,12 @@ impl State {
             }
         }
         self.follow_volumes();
-        let effects = self.volumes.take_effects();
+        let mut effects = self.volumes.take_effects();
+        for removal in self.volumes.take_removals() {
+            let mut on_users = self.effects_on_users(&removal);
+            on_users.retain(|effect| !effects.contains(effect));
+            effects.extend(on_users);
+        }
         self.journal.effects.extend(effects);
     }
 
@@ -45,6 +50,7 @@ impl State {
         self.lxc.take_originals();
         self.volumes.take_growth();
         self.volumes.take_effects();
+        self.volumes.take_removals();
     }
 
     fn compare_guest(&mut self, kind: Kind, vmid: Vmid, original: Option<Guest>) {

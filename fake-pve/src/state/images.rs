@@ -4,14 +4,12 @@ use super::Cluster;
 use super::guest::{Disk, GuestRef, Kind, disks};
 use super::values::Size;
 use super::volumes::{Volid, Volume};
-use crate::error::{ApiError, ApiResult};
+use crate::error::ApiResult;
 
 impl Cluster {
     /// A volume that `node` can read now.
     pub fn readable_volume(&self, node: &str, volid: &str) -> ApiResult<&Volume> {
-        self.active_storage(node, Volid(volid).storage())?;
-        let volume = self.volumes.get(self.place(node, volid), volid);
-        volume.ok_or_else(|| ApiError::failed(format!("volume '{volid}' does not exist")))
+        self.existing_volume(node, volid)
     }
 
     /// Makes a disk for `at` with the size and options of `model`, in its format if the storage has that.
@@ -64,9 +62,9 @@ impl Cluster {
                 && only.is_none_or(|only| only == *key)
                 && !Volid(&disk.volume).is_base()
         });
-        let own =
-            attached.map(|(_, disk)| disk).filter(|disk| disk.belongs_to(at.vmid) && !disk.is_cloud_init());
-        for volid in own.map(|disk| disk.volume).collect::<Vec<_>>() {
+        // Proxmox does not ask whose they are.
+        let images = attached.map(|(_, disk)| disk).filter(|disk| disk.is_image() && !disk.is_cloud_init());
+        for volid in images.map(|disk| disk.volume).collect::<Vec<_>>() {
             self.readable_volume(&at.node, &volid)?;
             let name = Volid(&volid).file_name();
             let base_name = name.replacen("vm-", "base-", 1).replacen("subvol-", "basevol-", 1);

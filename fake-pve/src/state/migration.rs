@@ -144,6 +144,8 @@ impl State {
         if disk.is_cloud_init() {
             return Ok(());
         }
+        let (owner, noun) = (volid.owner(), at.kind.pick("VM (owner = VM", "guest (owner ="));
+        ensure!(owner == Some(at.vmid), "owned by other {noun} {})", owner.unwrap_or_default());
         let live = guest.is_running() && at.kind == Kind::Qemu;
         let attached =
             disks(&guest.config).any(|(key, own)| key_stem(key) != "unused" && own.volume == volid.0);

@@ -21,6 +21,7 @@ pub(crate) mod prune;
 mod retention;
 pub mod roles;
 pub mod services;
+mod sharing;
 pub mod storage;
 mod tags;
 pub mod tasks;

@@ -85,8 +85,7 @@ impl Cluster {
 
     fn erase_volume(&mut self, node: &str, volid: &str) -> ApiResult<()> {
         self.active_storage(node, Volid(volid).storage())?;
-        let place = self.place(node, volid);
-        self.volumes.erase(place, volid);
+        self.free_volume(node, volid);
         Ok(())
     }
 

@@ -22,7 +22,10 @@ impl State {
         }
         ensure!(!guest.is_running(), "{at} already running");
         self.check_hardware(at, &guest.next_config())?;
-        self.apply_pending(at)?;
+        // Saved memory fits only the hardware that it was saved from.
+        if !hibernated {
+            self.apply_pending(at)?;
+        }
         let now = self.now;
         let guest = self.guest_mut(at)?;
         (guest.status, guest.started) = (Power::Running, Some(now));
@@ -36,8 +39,18 @@ impl State {
         Ok(())
     }
 
-    /// Pulls the plug.
+    /// Pulls the plug. Cleaning up after the guest applies its pending changes; one that fails stays pending.
     pub fn stop_guest(&mut self, at: &GuestRef) -> ApiResult<()> {
+        let was_running = self.guest(at)?.is_running();
+        self.end_guest_process(at)?;
+        if was_running {
+            self.apply_pending(at).ok();
+        }
+        Ok(())
+    }
+
+    /// As when a VM hibernates, which leaves its pending changes as they are.
+    pub(crate) fn end_guest_process(&mut self, at: &GuestRef) -> ApiResult<()> {
         self.guest(at)?.check_unlocked(at.kind)?;
         let guest = self.guest_mut(at)?;
         (guest.status, guest.started) = (Power::Stopped, None);

@@ -88,6 +88,7 @@ impl Storage {
                 (name.split('/').skip(1).eq([volid.file_name()]), "directory")
             }
             _ if self.is_file_based() => (volid.owner().is_some() && name.contains('/'), "directory"),
+            "iscsi" => (name.splitn(4, '.').count() == 4 && !name.contains('/'), "iscsi"),
             "zfspool" => (!is_file && volid.owner().is_some(), "zfs"),
             "rbd" => (!is_file && volid.owner().is_some(), "rbd"),
             _ => (!is_file && volid.owner().is_some(), "lvm"),
@@ -99,13 +100,6 @@ impl Storage {
     /// Where a node finds the volume.
     pub fn path_of(&self, volid: Volid) -> String {
         let (file, option) = (volid.file_name(), |key| self.options.text(key).unwrap_or_default());
-        let folder = match volid.folder() {
-            Some("backup") => "dump".into(),
-            Some("iso") => "template/iso".into(),
-            Some("vztmpl") => "template/cache".into(),
-            Some(other) => other.into(),
-            None => format!("images/{}", volid.owner().unwrap_or_default()),
-        };
         match self.plugin.as_str() {
             "pbs" => {
                 format!(
@@ -117,12 +111,39 @@ impl Storage {
                 )
             }
             "lvm" | "lvmthin" => format!("/dev/{}/{file}", option("vgname")),
-            "zfspool" if volid.format() == "subvol" => format!("/{}/{file}", option("pool")),
+            "zfspool" if volid.format() == "subvol" => match option("mountpoint") {
+                "" => format!("/{}/{file}", option("pool")),
+                mountpoint => format!("{mountpoint}/{file}"),
+            },
             "zfspool" => format!("/dev/zvol/{}/{file}", option("pool")),
             "rbd" => format!("rbd:{}/{file}", option("pool")),
-            _ if option("path").is_empty() => format!("/mnt/pve/{}/{folder}/{file}", volid.storage()),
-            _ => format!("{}/{folder}/{file}", option("path")),
+            "iscsi" => format!("/dev/disk/by-id/{}", file.splitn(4, '.').last().unwrap_or_default()),
+            _ => match volid.folder() {
+                Some(content) => format!("{}/{file}", self.folder(volid.storage(), content)),
+                None => {
+                    let owner = volid.owner().unwrap_or_default();
+                    format!("{}/{owner}/{file}", self.folder(volid.storage(), "images"))
+                }
+            },
         }
+    }
+
+    /// The folder of the file storage `id`, or where its share is mounted.
+    pub(super) fn root(&self, id: &str) -> String {
+        self.options.text("path").map_or(format!("/mnt/pve/{id}"), |path| path.trim_end_matches('/').into())
+    }
+
+    /// Where the file storage `id` keeps one type of content.
+    pub(super) fn folder(&self, id: &str, content: &str) -> String {
+        let mut overrides = split_list(self.options.text("content-dirs").unwrap_or_default());
+        let usual = match content {
+            "backup" => "dump",
+            "iso" => "template/iso",
+            "vztmpl" => "template/cache",
+            other => other,
+        };
+        let chosen = overrides.find_map(|entry| entry.strip_prefix(content)?.strip_prefix('='));
+        format!("{}/{}", self.root(id), chosen.unwrap_or(usual).trim_matches('/'))
     }
 }
 
@@ -143,7 +164,8 @@ impl Cluster {
     /// The volume, if `node` can reach it now.
     pub fn existing_volume(&self, node: &str, volid: &str) -> ApiResult<&Volume> {
         self.active_storage(node, Volid(volid).storage())?;
-        let volume = self.volumes.get(self.place(node, volid), volid);
+        let stored = self.stored_id(node, volid);
+        let volume = stored.and_then(|stored| self.volumes.get(self.place(node, &stored), &stored));
         volume.ok_or_else(|| ApiError::failed(format!("volume '{volid}' does not exist")))
     }
 

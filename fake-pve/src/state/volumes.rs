@@ -21,6 +21,17 @@ pub struct Volumes {
     /// Bytes gained or lost since they were last taken, by place and storage.
     #[serde(skip)]
     growth: BTreeMap<(String, String), i128>,
+    #[serde(skip)]
+    removals: Vec<Removal>,
+}
+
+/// A volume that left its place.
+#[derive(Clone, Debug)]
+pub(super) struct Removal {
+    pub place: String,
+    pub volid: String,
+    /// Its data went with it.
+    pub is_erased: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
@@ -88,15 +99,20 @@ impl Volumes {
 
     /// Destroys a volume. That is a loss, except for a cloud-init drive, which is rebuilt from the config.
     pub fn erase(&mut self, place: &str, volid: &str) {
-        if self.discard(place, volid).is_some() && !Volid(volid).file_name().contains("-cloudinit") {
+        if self.remove(place, volid, true).is_some() && !Volid(volid).is_cloud_init() {
             self.effects.push(Effect::lost(Volid(volid).subject(), Volid(volid).owner()));
         }
     }
 
     /// Removes a volume whose data lives on elsewhere: a replica, the source of a move, memory that was resumed.
     pub fn discard(&mut self, place: &str, volid: &str) -> Option<Volume> {
+        self.remove(place, volid, false)
+    }
+
+    fn remove(&mut self, place: &str, volid: &str, is_erased: bool) -> Option<Volume> {
         let volume = self.places.get_mut(place)?.remove(volid)?;
         self.grow(place, volid, -i128::from(volume.size.0));
+        self.removals.push(Removal { place: place.to_owned(), volid: volid.to_owned(), is_erased });
         self.effects.push(Effect::changed(Volid(volid).subject(), Volid(volid).owner()));
         Some(volume)
     }
@@ -126,6 +142,10 @@ impl Volumes {
 
     fn grow(&mut self, place: &str, volid: &str, bytes: i128) {
         *self.growth.entry((place.to_owned(), Volid(volid).storage().to_owned())).or_default() += bytes;
+    }
+
+    pub(super) fn take_removals(&mut self) -> Vec<Removal> {
+        std::mem::take(&mut self.removals)
     }
 
     fn put(&mut self, place: &str, volid: &str, volume: Volume) {
@@ -162,9 +182,26 @@ impl<'a> Volid<'a> {
     /// The guest that a disk or backup belongs to.
     pub fn owner(self) -> Option<Vmid> {
         match self.folder() {
-            None => self.file_name().split('-').nth(1)?.parse().ok(),
+            None => self.disk_owner()?.parse().ok(),
             Some(_) => self.backup().map(|(_, vmid, _)| vmid),
         }
+    }
+
+    fn disk_owner(self) -> Option<&'a str> {
+        let file = self.file_name();
+        if self.name().starts_with(|c: char| c.is_ascii_digit()) {
+            // File storages go by the folder, whatever the file is called. A LUN has neither folder nor owner.
+            self.name().rsplit('/').nth(1)
+        } else if file.starts_with("pm-") {
+            // LINSTOR's plugin: `pm-<resource>_<vmid>`.
+            Some(file.rsplit_once('_')?.1)
+        } else {
+            file.split('-').nth(1)
+        }
+    }
+
+    pub(super) fn is_cloud_init(self) -> bool {
+        self.file_name().contains("-cloudinit")
     }
 
     /// The kind and id of a backup's guest, and the rest of its name.
@@ -213,7 +250,7 @@ impl<'a> Volid<'a> {
         }
     }
 
-    fn subject(self) -> String {
+    pub(super) fn subject(self) -> String {
         format!("{} {}", if self.folder() == Some("backup") { "backup" } else { "volume" }, self.0)
     }
 }

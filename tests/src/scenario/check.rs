@@ -98,7 +98,8 @@ fn check_requests(step: &Step, seen: &Observed) -> Result<(), Unmet> {
 
 fn check_effects(step: &Step, seen: &Observed) -> Result<(), Unmet> {
     let journal = &seen.outcome.journal;
-    let lost: Vec<_> = journal.lost().map(ToString::to_string).collect();
+    // A volume is lost once for each guest that used it.
+    let lost: std::collections::BTreeSet<_> = journal.lost().map(ToString::to_string).collect();
     let mut pattern = step.lost.clone();
     if pattern.last().is_none_or(|last| last != MORE) {
         let (expected, count) = (pattern.len(), lost.len());

@@ -97,10 +97,7 @@ fn erase_disks(state: &mut State, at: &GuestRef, unreferenced: bool, log: &mut L
     }
     for volid in doomed {
         match state.active_storage(&at.node, Volid(&volid).storage()) {
-            Ok(_) => {
-                let place = state.place(&at.node, &volid);
-                state.volumes.erase(place, &volid);
-            }
+            Ok(_) => state.free_volume(&at.node, &volid),
             Err(cause) => log.line(format!("WARN: Could not remove disk '{volid}', check manually: {cause}")),
         }
     }

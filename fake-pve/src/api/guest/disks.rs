@@ -7,7 +7,7 @@ use crate::api::{Call, Route};
 use crate::error::{ApiError, ApiResult, ensure};
 use crate::schema::format::drive::DRIVE_KEYS;
 use crate::state::State;
-use crate::state::guest::{Disk, Kind};
+use crate::state::guest::{Disk, Kind, disks};
 use crate::state::values::{Size, key_stem};
 use crate::state::volumes::Volid;
 
@@ -136,8 +136,10 @@ fn move_disk(state: &mut State, call: &Call) -> ApiResult {
         if !call.flag("delete") {
             return state.release_disk(&at, &disk);
         }
-        let place = state.place(&at.node, &disk.volume);
-        state.volumes.discard(place, &disk.volume);
+        // Proxmox asks neither whose volume it is, nor whether another guest uses it.
+        let source = state.stored_id(&at.node, &disk.volume).unwrap_or(disk.volume);
+        let place = state.place(&at.node, &source);
+        state.volumes.discard(place, &source);
         Ok(())
     });
     Ok(upid.into())
@@ -158,8 +160,10 @@ fn check_move(state: &State, call: &Call, disk: &Disk) -> ApiResult<()> {
     let same = volid.storage() == call.given("storage")
         && call.text("format").is_none_or(|format| format == volid.format());
     ensure!(at.kind == Kind::Lxc || !same, "you can't move to the same storage with same format");
+    let is_attached_twice = at.kind == Kind::Qemu
+        && disks(&guest.config).any(|(other, own)| other != key(call) && own.volume == volid.0);
     ensure!(
-        !call.flag("delete") || !guest.has_snapshot_of(volid.0),
+        !call.flag("delete") || !(guest.has_snapshot_of(volid.0) || is_attached_twice),
         "you can't move a {} with snapshots and delete the source",
         at.kind.pick("disk", "volume")
     );

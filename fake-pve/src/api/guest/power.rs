@@ -154,7 +154,7 @@ fn hibernate(state: &mut State, call: &Call) -> ApiResult {
             state.guest(&at)?.check_unlocked(at.kind)?;
             let name = state.now.format("suspend-%Y-%m-%d");
             let memory = state.save_memory(&at, &storage, &name)?;
-            state.stop_guest(&at)?;
+            state.end_guest_process(&at)?;
             let config = &mut state.guest_mut(&at)?.config;
             config.set("vmstate", memory);
             config.set("lock", "suspended");

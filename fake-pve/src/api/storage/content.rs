@@ -27,7 +27,9 @@ fn list(state: &mut State, call: &Call) -> ApiResult {
     let storage = state.active_storage(node, id)?;
     let sees_all = state.allows(&call.who, &format!("/storage/{id}"), "Datastore.Allocate");
     let owner = call.number("vmid");
-    let rows = state.volumes.on(state.place(node, id), id).filter_map(|(volid, volume)| {
+    let foreign = state.files_of_other_storages(node, id);
+    let foreign = foreign.iter().map(|(volid, volume)| (volid, *volume));
+    let rows = state.volumes.on(state.place(node, id), id).chain(foreign).filter_map(|(volid, volume)| {
         let (volid, content) = (Volid(volid), content_type(state, Volid(volid)));
         let shown = owner.is_none_or(|owner| volid.owner() == Some(owner))
             && call.text("content").is_none_or(|only| only == content)
@@ -151,7 +153,7 @@ fn free(state: &mut State, node: &str, volid: &str) -> ApiResult<()> {
     ensure!(!protected, "cannot remove protected volume '{name}' on '{id}'");
     let has_clones = state.volumes.starting_with(place, format!("{volid}/")).next().is_some();
     ensure!(!has_clones, "base volume '{name}' is still in use by linked clones");
-    state.volumes.erase(place, volid);
+    state.free_volume(node, volid);
     Ok(())
 }
 

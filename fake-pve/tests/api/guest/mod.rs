@@ -8,6 +8,7 @@ mod migration;
 mod power;
 mod provision;
 mod rights;
+mod sharing;
 
 /// Running, with a snapshot.
 const WEB: &str = "/nodes/pve1/qemu/100";
