@@ -33,11 +33,27 @@ pub fn call_of(tool: &'static str, cluster: &Cluster, dice: &mut Dice) -> Call {
         let mut draw = Draw { cluster, args: &call.args, dice };
         call.args[name] = draw.value(name, schema);
     }
+    if dice.one_in(8) {
+        repeat_an_argument(&mut call, &arguments, dice);
+    }
     // A task that never ends must not hold the test for minutes.
     for (name, _) in arguments.iter().filter(|(name, _)| name == "wait_timeout" || name == "timeoutSeconds") {
         call.args[name] = 1.into();
     }
     call
+}
+
+/// Gives one text argument the value of another, since no argument may hide or alter another one. The password
+/// itself is never copied: it may show wherever it is not a password.
+fn repeat_an_argument(call: &mut Call, arguments: &[(String, Value)], dice: &mut Dice) {
+    let texts = strings_in(&call.args).into_iter().filter(|text| *text != PASSWORD);
+    let text = dice.pick(texts).to_owned();
+    let takers = arguments.iter().filter(|(name, schema)| name == "set" || schema["type"] == "string");
+    match dice.pick(takers.map(|(name, _)| name.as_str())) {
+        "" => {}
+        "set" if call.args["set"].is_object() => call.args["set"]["cipassword"] = text.into(),
+        name => call.args[name] = text.into(),
+    }
 }
 
 struct Draw<'a> {

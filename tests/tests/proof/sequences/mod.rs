@@ -7,6 +7,7 @@ mod arguments;
 mod controls;
 mod dice;
 mod tally;
+mod ties;
 mod world;
 
 use anyhow::{Context, Result, ensure};
@@ -88,8 +89,8 @@ fn explore(seed: u64, cases: u32, urn: &Urn, tally: &Tally) -> Result<(), ()> {
         ..proxmox_mcp_tests::seeded(cases)
     };
     // Each call is optional only so that shrinking can drop it.
-    let draws = vec(proptest::option::weighted(0.999, dice(64)), CALLS_A_SEQUENCE);
-    let verdict = TestRunner::new(config).run(&(dice(128), draws), |(setting, draws)| {
+    let draws = vec(proptest::option::weighted(0.999, dice(80)), CALLS_A_SEQUENCE);
+    let verdict = TestRunner::new(config).run(&(dice(160), draws), |(setting, draws)| {
         block_on(run(setting, draws.into_iter().flatten().collect(), urn, tally))
             .map_err(|failure| TestCaseError::fail(format!("{failure:#}")))
     });
@@ -151,7 +152,10 @@ impl Sequence {
     async fn step(&mut self, mut dice: Dice, urn: &Urn, tally: &Tally) -> Result<()> {
         let (has_fault, accepts) = (dice.one_in(4), !dice.one_in(3));
         let before = self.rig.pve.cluster();
-        let call = arguments::call_of(dice.pick(urn.iter().copied()), &before, &mut dice);
+        let call = match dice.one_in(8) {
+            true => ties::call_on_a_volume(&before, &mut dice),
+            false => arguments::call_of(dice.pick(urn.iter().copied()), &before, &mut dice),
+        };
         let call = with_flags(call, self.may_pass_both_flags, &mut dice);
         self.history.push(call.to_string());
 

@@ -7,7 +7,7 @@ use fake_pve::{Cluster, state::guest::Kind};
 use proxmox_mcp_tests::{Call, VERSIONS, tiers::Tier};
 use serde_json::{Value, json};
 
-use super::dice::Dice;
+use super::{dice::Dice, ties::hidden_tie};
 
 /// A built-in cluster with up to a dozen twists, and how to make it again. Most start from `homelab`, where the
 /// tools' examples work.
@@ -20,7 +20,11 @@ pub fn cluster(dice: &mut Dice) -> Result<(Cluster, String)> {
     let mut cluster = Cluster { version: VERSIONS[dice.below(VERSIONS.len())], ..cluster.clone() };
     let mut recipe = format!("{name} on PVE {}", cluster.version.release());
     for _ in 0..dice.below(13) {
-        let twist = if dice.one_in(8) { cluster_twist(&cluster, dice) } else { guest_twist(&cluster, dice) };
+        let twist = match dice.below(8) {
+            0..5 => guest_twist(&cluster, dice),
+            5 => cluster_twist(&cluster, dice),
+            _ => hidden_tie(&cluster, dice),
+        };
         recipe = format!("{recipe}; {}", twist.replace('\n', "; "));
         cluster.merge(twist.parse()?).context(twist)?;
     }
