@@ -163,6 +163,13 @@ pub fn moved_by_arguments() -> Vec<(&'static str, Value, Tier)> {
         ("proxmox_create_backup_job", json!({ "prune": false }), Write),
         ("proxmox_bulk_action", json!({ "action": "backup", "storage": "nas", "prune": true }), Destructive),
         ("proxmox_bulk_action", json!({ "action": "backup", "storage": "nas" }), Write),
+        ("proxmox_bulk_action", json!({ "apply_pending_deletions": true }), Destructive),
+        ("proxmox_bulk_action", json!({ "apply_pending_deletions": false }), Write),
+        (
+            "proxmox_create_storage",
+            json!({ "type": "lvm", "content": "images", "options": { "vgname": "san", "base": "san:0.0.1.scsi-1" } }),
+            Destructive,
+        ),
         ("proxmox_delete_replication", json!({ "erase_replicas": true }), Destructive),
         ("proxmox_delete_replication", json!({ "erase_replicas": false }), Write),
         ("proxmox_cleanup_smoke_resources", json!({ "dry_run": true }), Read),

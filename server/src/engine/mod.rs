@@ -33,6 +33,7 @@ mod reader;
 mod schema;
 mod tool;
 mod undo;
+pub(crate) mod volumes;
 mod wait;
 
 use std::{

@@ -16,6 +16,7 @@ use super::{
     choices::Choices,
     cluster::{Cancellation, Echoes, http::Method},
     gate::{ReadPermit, WritePermit},
+    volumes::VolumeReads,
 };
 use crate::{
     error::{Error, Kind, Result},
@@ -36,6 +37,7 @@ pub struct Reader {
     remembered: Mutex<Option<Vec<(Endpoint, Value)>>>,
     pub(super) echoes: Echoes,
     pub(super) choices: Choices,
+    pub(super) volume_reads: VolumeReads,
 }
 
 pub struct Node {
@@ -48,8 +50,8 @@ pub struct Node {
 impl Reader {
     pub(super) fn new(engine: Arc<Engine>, permit: ReadPermit, caller: Caller) -> Self {
         let budget = engine.budget_for(&caller);
-        let (warnings, remembered, echoes, choices) = Default::default();
-        Self { engine, permit, caller, budget, warnings, remembered, echoes, choices }
+        let (warnings, remembered, echoes, choices, volume_reads) = Default::default();
+        Self { engine, permit, caller, budget, warnings, remembered, echoes, choices, volume_reads }
     }
 
     pub async fn answer<T: DeserializeOwned>(&self, endpoint: Endpoint) -> Result<Answer<T>> {

@@ -26,6 +26,29 @@ impl Volid {
         self.parts().1
     }
 
+    /// Without the folder, or the base of a linked clone.
+    pub(crate) fn file_name(&self) -> &str {
+        self.name().rsplit('/').next().unwrap_or_default()
+    }
+
+    pub(crate) fn is_cloud_init(&self) -> bool {
+        self.file_name().split('.').next().is_some_and(|stem| stem.ends_with("cloudinit"))
+    }
+
+    /// Whether the name is one that a storage would list. Proxmox reads others loosely: ZFS and RBD take anything
+    /// between a base and a disk, and a disk whose id has `cloudinit` anywhere in it is erased when it is detached.
+    pub(crate) fn has_usual_form(&self) -> bool {
+        let is_disk = |part: &str| DISK_PREFIXES.iter().any(|prefix| part.starts_with(prefix));
+        let is_base = |part: &str| part.starts_with("base") && !part.contains("cloudinit");
+        match self.name().split('/').collect::<Vec<_>>()[..] {
+            [] | [_] => true,
+            [folder, _] if is_number(folder) => true,
+            [base_folder, base, folder, _] if is_number(base_folder) => is_base(base) && is_number(folder),
+            [base, disk] if is_base(base) => is_disk(disk),
+            [first, ..] => !is_number(first) && !is_disk(first),
+        }
+    }
+
     /// The content type of a file, which its name starts with. A guest's disk has none.
     pub fn file_content(&self) -> Option<&'static str> {
         let (folder, _) = self.name().split_once('/')?;
@@ -47,7 +70,7 @@ impl Volid {
         Some((kind, leading_vmid(rest)))
     }
 
-    /// The guest whose disk or backup this is.
+    /// The guest whose disk or backup this is, as far as the name tells. Other guests may use it too.
     pub fn owner(&self) -> Option<Vmid> {
         if let Some((_, vmid)) = self.backup_of() {
             return vmid;
@@ -58,10 +81,16 @@ impl Volid {
         // File storages keep disks in a folder `<vmid>/`, and a linked clone's name starts with its base's.
         let mut from_end = self.name().rsplit('/');
         let file = from_end.next()?;
-        let by_folder = from_end.next().and_then(|folder| folder.parse().ok());
-        let prefixes = ["vm-", "base-", "subvol-", "basevol-"];
-        by_folder.or_else(|| prefixes.iter().find_map(|prefix| leading_vmid(file.strip_prefix(prefix)?)))
+        let in_folders = self.name().split('/').next().is_some_and(is_number);
+        let by_folder = from_end.next().filter(|_| in_folders).and_then(|folder| folder.parse().ok());
+        by_folder.or_else(|| DISK_PREFIXES.iter().find_map(|prefix| leading_vmid(file.strip_prefix(prefix)?)))
     }
+}
+
+const DISK_PREFIXES: [&str; 4] = ["vm-", "base-", "subvol-", "basevol-"];
+
+fn is_number(text: &str) -> bool {
+    text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
 fn leading_vmid(text: &str) -> Option<Vmid> {

@@ -100,11 +100,9 @@ impl fmt::Display for AttachedVolume {
 
 /// The volumes in a config, by key: disks, mount points, unused disks, saved state and inserted ISO images.
 pub fn attached_volumes(config: &Value) -> Vec<AttachedVolume> {
-    const KEYS: [&str; 10] =
-        ["ide", "sata", "scsi", "virtio", "efidisk", "tpmstate", "unused", "vmstate", "rootfs", "mp"];
     let entries = config.as_object().into_iter().flatten();
     let mut volumes: Vec<_> = entries
-        .filter(|(key, _)| KEYS.contains(&key.trim_end_matches(|c: char| c.is_ascii_digit())))
+        .filter(|(key, _)| super::volumes::is_volume_key(key))
         .filter_map(|(key, value)| {
             let options = PropertyString::parse(value.as_str()?);
             let volid = options.default_value(&["file", "volume"])?.parse().ok()?;

@@ -11,6 +11,7 @@ mod rights;
 mod row;
 pub(crate) mod secrets;
 pub mod task_log;
+pub(crate) mod volumes;
 
 pub use crate::ids::GuestKind;
 pub(crate) use cause::{advice_on, cause_of};

@@ -3,6 +3,7 @@
 mod backup;
 mod batch;
 mod each;
+mod losses;
 mod migrate;
 mod selection;
 mod tally;
@@ -33,6 +34,9 @@ pub struct BulkAction {
     /// Backup: erase older ones by the storage's retention.
     #[serde(default)]
     prune: bool,
+    /// Let disks go whose forced deletion is queued.
+    #[serde(default)]
+    apply_pending_deletions: bool,
     /// For migrate. Default: by free memory.
     target: Option<NodeName>,
     /// Copy running VMs' local disks. Default true.
@@ -71,7 +75,9 @@ fn default_wait_timeout() -> u64 {
 impl Change for BulkAction {
     const NAME: &str = "proxmox_bulk_action";
     const TOOLSET: Toolset = Toolset::Power;
-    const GATE: Gate<Self> = Gate::DestructiveIf("`prune` is true", |args| args.prune);
+    const GATE: Gate<Self> = Gate::DestructiveIf("`prune` or `apply_pending_deletions` is true", |args| {
+        args.prune || args.apply_pending_deletions
+    });
     const EXAMPLE: &str = r#"{"action": "start", "tag": "dev"}"#;
     const LOGGED_RESULT: &[&str] = &["ok", "counts", "failed", "not_begun"];
 

@@ -83,7 +83,7 @@ pub async fn select(
             None => members.push(member),
         }
     }
-    Ok((members, tally))
+    Ok((super::losses::leave_out(pve, args, members, &mut tally).await, tally))
 }
 
 async fn matching(pve: &Reader, args: &BulkAction, tally: &mut Tally) -> Result<Vec<Value>> {

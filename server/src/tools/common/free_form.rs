@@ -35,6 +35,10 @@ impl FreeForm {
         Ok(())
     }
 
+    pub(crate) fn has(&self, key: &str) -> bool {
+        self.0.keys().any(|own| **own == *key)
+    }
+
     /// The `typed` arguments that were given, then the map's entries. None may override a typed one.
     pub fn beside(self, typed: &[(&str, &dyn Param)]) -> Result<Vec<(String, String)>> {
         let mut entries: Vec<_> =

@@ -90,9 +90,13 @@ impl Contents {
             pve.get(guest.at(&["config"]).with("current", true)),
             snapshot_names(pve, guest)
         )?;
-        let own_volumes =
-            attached_volumes(&config).into_iter().filter(|volume| volume.volid.owner() == Some(guest.vmid));
-        let erased = with_sizes(pve, guest, own_volumes.collect())
+        let mut own_volumes = Vec::new();
+        for volume in attached_volumes(&config) {
+            if pve.is_own_disk(guest, &volume.volid).await {
+                own_volumes.push(volume);
+            }
+        }
+        let erased = with_sizes(pve, guest, own_volumes)
             .await
             .into_iter()
             .chain(snapshots.iter().map(|name| format!("snapshot {name}")));

@@ -2,10 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::users::{is_attachable, references_of_all};
 use crate::{
-    engine::Target,
-    tools::common::{ContentFilter, Filtered, FreeForm, List, hidden_below, joined, prelude::*},
+    engine::{Target, volumes::Depth},
+    tools::common::{ContentFilter, Filtered, FreeForm, List, joined, prelude::*},
 };
 
 /// Lists how each storage is defined. For free space, use proxmox_list_storage.
@@ -58,7 +57,8 @@ pub struct CreateStorage {
 impl Change for CreateStorage {
     const NAME: &str = "proxmox_create_storage";
     const TOOLSET: Toolset = Toolset::Storage;
-    const GATE: Gate<Self> = Gate::Write;
+    const GATE: Gate<Self> =
+        Gate::DestructiveIf("`options` has `base`, a LUN that LVM wipes", |args| args.options.has("base"));
     const EXAMPLE: &str =
         r#"{"storage": "media", "type": "dir", "content": "iso", "options": {"path": "/mnt/media"}}"#;
 
@@ -79,7 +79,10 @@ impl Change for CreateStorage {
         }
         let endpoint =
             settings.iter().fold(api!["storage"], |endpoint, (key, value)| endpoint.with(key, value));
-        let step = Step::post(endpoint, format!("Define the {kind} storage {id}"));
+        let lun = settings.iter().find(|(key, _)| key == "base").map(|(_, lun)| lun);
+        let wiped =
+            lun.map(|lun| format!("all data on the LUN {lun}, unless it has an LVM volume group already"));
+        let step = Step::post(endpoint, format!("Define the {kind} storage {id}")).erasing(wiped);
         Ok(Plan::new([step], json!({ "storage": id, "type": kind, "created": true })))
     }
 }
@@ -146,20 +149,21 @@ impl Dependents {
             };
             found.guests.extend(rows.iter().filter_map(Row::vmid));
             may_be_attached |=
-                rows.iter().any(|row| row.text("volid").parse().is_ok_and(|volid| is_attachable(&volid)));
+                rows.iter().any(|row| !matches!(row.text("content"), "backup" | "vztmpl" | "import"));
         }
         // An ISO image has no owner, and a disk can be attached to another guest than its owner.
         if may_be_attached {
-            let (rows, unseen) =
-                tokio::try_join!(pve.guest_rows(), hidden_below(pve, "/vms", &["VM.Audit"]))?;
-            found.unknown.extend(unseen.map(|_| Target::AllGuests));
-            let guests =
-                rows.iter().filter_map(Guest::from_row).filter(|guest| !found.guests.contains(&guest.vmid));
-            for (guest, references) in references_of_all(pve, guests.collect(), &nodes).await {
+            let inventory = pve.inventory().await?;
+            found.unknown.extend(inventory.hidden.as_ref().map(|_| Target::AllGuests));
+            let others = inventory.guests.values().filter(|(guest, _)| !found.guests.contains(&guest.vmid));
+            let wanted = others.map(|(guest, _)| (guest, Depth::KnownSnapshots)).collect();
+            for (guest, references) in pve.references_of_all(wanted).await {
                 match references {
-                    Ok(all) => found
-                        .guests
-                        .extend(all.iter().any(|(_, volid)| volid.storage() == *id).then_some(guest.vmid)),
+                    Ok(all) => {
+                        let uses_it =
+                            all.iter().filter_map(|one| one.volid()).any(|volid| volid.storage() == *id);
+                        found.guests.extend(uses_it.then_some(guest.vmid));
+                    }
                     Err(_) => drop(found.unknown.insert(Target::Guest(guest.vmid))),
                 }
             }

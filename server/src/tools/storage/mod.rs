@@ -4,7 +4,6 @@ mod catalogue;
 mod definitions;
 mod delete_volume;
 mod download;
-mod users;
 
 use super::common::{ContentFilter, Filtered, GuestVolumes, choose_node, definition_of, prelude::*};
 use crate::pve::sort_rows;

@@ -5,6 +5,7 @@ mod limits;
 mod shutdown;
 #[cfg(target_os = "linux")]
 mod stress;
+mod volumes;
 
 use std::time::Duration;
 
