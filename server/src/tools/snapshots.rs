@@ -3,6 +3,9 @@
 use super::{common::prelude::*, power};
 use crate::ids::SnapshotName;
 
+/// In seconds. An older snapshot has probably been forgotten.
+pub(crate) const OLD_SNAPSHOT_AGE: i64 = 30 * 86_400;
+
 /// A guest's snapshots, oldest first.
 #[derive(Deserialize, JsonSchema)]
 pub struct ListSnapshots {

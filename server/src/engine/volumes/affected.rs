@@ -92,7 +92,7 @@ impl Resolver<'_> {
             Guests::One(guest) => return Ok(vec![guest.clone()]),
             Guests::Matching { node, vmids } => (node, vmids),
         };
-        let inventory = self.pve.inventory().await?;
+        let inventory = self.pve.guest_list().await?;
         for vmid in vmids.as_deref().unwrap_or_default() {
             let Some(remedy) = &inventory.hidden else { break };
             if !inventory.guests.contains_key(vmid) && !self.pve.is_vmid_free(*vmid).await? {
@@ -186,7 +186,7 @@ impl Resolver<'_> {
     }
 
     async fn replicas(&self, id: &str) -> Result<Vec<Affected>> {
-        let (jobs, inventory) = tokio::try_join!(self.pve.replication_jobs(), self.pve.inventory())?;
+        let (jobs, inventory) = tokio::try_join!(self.pve.replication_jobs(), self.pve.guest_list())?;
         let Some(job) = jobs.iter().find(|job| job["id"] == id) else { return Ok(Vec::new()) };
         let vmid = job.integer("guest").and_then(|number| Vmid::try_from(number).ok());
         let Some((guest, _)) = vmid.and_then(|vmid| inventory.guests.get(&vmid)) else {

@@ -22,8 +22,9 @@ use crate::{
 };
 use affected::{Affected, Resolver};
 use finding::Finding;
-pub(crate) use reads::Depth;
 pub(super) use reads::VolumeReads;
+pub(crate) use reads::{Depth, GuestList};
+pub(crate) use users::{How, Usage, Volume};
 
 /// Adds to each step the guests that it reaches through volumes and the volumes that it erases, and to the plan a
 /// blocker for each loss that the call did not ask for. Protection is checked afterwards, and so covers them.

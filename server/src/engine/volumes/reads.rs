@@ -24,18 +24,18 @@ const READS_A_NODE: usize = 2;
 
 #[derive(Default)]
 pub(in crate::engine) struct VolumeReads {
-    inventory: Memo<(), Inventory>,
+    inventory: Memo<(), GuestList>,
     storages: Memo<(), Storages>,
     replication_jobs: Memo<(), Vec<Value>>,
     listings: Memo<(NodeName, StorageId), Vec<Value>>,
     configs: Memo<Vmid, Config>,
-    snapshots: Memo<Vmid, Vec<Reference>>,
+    snapshots: Memo<Vmid, Snapshots>,
     raw_settings: Memo<Vmid, Vec<Reference>>,
     /// Each request to a dead node takes up to half a minute to fail, so the first failure stands for the rest.
     dead_nodes: Mutex<BTreeMap<NodeName, Error>>,
 }
 
-pub(crate) struct Inventory {
+pub(crate) struct GuestList {
     /// Each guest, with `vmid`, `lock`, `tags` and `pool` of its row in `/cluster/resources`.
     pub guests: BTreeMap<Vmid, (Guest, Value)>,
     /// If the token may not see every guest: what it lacks, and how to grant that.
@@ -50,6 +50,15 @@ pub(crate) struct Config {
     pub forced_deletions: Vec<String>,
     /// It was taken from a snapshot or rolled back to one. Nearly every guest that has snapshots was.
     pub has_parent: bool,
+    /// Proxmox's own `protection` flag.
+    pub has_protection: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Snapshots {
+    /// As Proxmox lists them, without its entry for the present.
+    pub rows: Vec<Value>,
+    references: Vec<Reference>,
 }
 
 /// How much to read of a guest. Each step beyond its config costs further requests.
@@ -70,7 +79,7 @@ impl Depth {
 }
 
 impl Reader {
-    pub(crate) async fn inventory(&self) -> Result<Arc<Inventory>> {
+    pub(crate) async fn guest_list(&self) -> Result<Arc<GuestList>> {
         let read = async {
             let (rows, nodes, held) =
                 tokio::try_join!(self.guest_rows(), self.nodes(), self.privileges("/vms"))?;
@@ -94,7 +103,7 @@ impl Reader {
                     ["vmid", "lock", "tags", "pool"].into_iter().map(|key| (key, row[key].clone())).collect();
                 Some((row.vmid()?, (Guest::from_row(&row)?, kept)))
             });
-            Ok(Inventory { guests: guests.collect(), hidden, offline })
+            Ok(GuestList { guests: guests.collect(), hidden, offline })
         };
         self.volume_reads.inventory.get((), read).await
     }
@@ -158,12 +167,8 @@ impl Reader {
     }
 
     pub(crate) async fn references_of(&self, guest: &Guest, depth: Depth) -> Result<Vec<Reference>> {
-        let config = self.config_of(guest).await?;
-        let mut references = config.references.clone();
-        if depth == Depth::Everything || (depth == Depth::KnownSnapshots && config.has_parent) {
-            let snapshots = self.volume_reads.snapshots.get(guest.vmid, self.read_snapshots(guest)).await?;
-            references.extend_from_slice(&snapshots);
-        }
+        let mut references = self.config_of(guest).await?.references.clone();
+        references.extend_from_slice(&self.snapshots_of(guest, depth).await?.references);
         if depth == Depth::Everything && guest.kind == GuestKind::Lxc {
             // The list of pending changes leaves them out.
             let read = async {
@@ -175,7 +180,7 @@ impl Reader {
         Ok(references)
     }
 
-    pub(super) async fn config_of(&self, guest: &Guest) -> Result<Arc<Config>> {
+    pub(crate) async fn config_of(&self, guest: &Guest) -> Result<Arc<Config>> {
         let read = async {
             let listed =
                 self.read_from(guest, guest.at(&["pending"]), |rows| rows[0]["key"].is_string()).await?;
@@ -186,26 +191,35 @@ impl Reader {
                 references: references_in(column("value").chain(column("pending")), None),
                 forced_deletions: forced.map(|row| row.text("key").to_owned()).collect(),
                 has_parent: rows().any(|row| row["key"] == "parent"),
+                has_protection: rows().any(|row| row["key"] == "protection" && row.flag("value")),
             })
         };
         self.volume_reads.configs.get(guest.vmid, read).await
     }
 
-    async fn read_snapshots(&self, guest: &Guest) -> Result<Vec<Reference>> {
+    /// None, if `depth` does not go that far for this guest.
+    pub(crate) async fn snapshots_of(&self, guest: &Guest, depth: Depth) -> Result<Arc<Snapshots>> {
+        let has_parent = self.config_of(guest).await?.has_parent;
+        if depth == Depth::Config || (depth == Depth::KnownSnapshots && !has_parent) {
+            return Ok(Arc::default());
+        }
+        self.volume_reads.snapshots.get(guest.vmid, self.read_snapshots(guest)).await
+    }
+
+    async fn read_snapshots(&self, guest: &Guest) -> Result<Snapshots> {
         let listed =
             self.read_from(guest, guest.at(&["snapshot"]), |rows| rows[0]["name"].is_string()).await?;
+        let mut rows = listed.as_array().cloned().unwrap_or_default();
+        rows.retain(|row| row["name"] != "current");
         let mut references = Vec::new();
-        for row in listed.as_array().map(Vec::as_slice).unwrap_or_default() {
+        for row in &rows {
             let name = row.text("name");
-            if name != "current" {
-                let endpoint = guest.at(&["config"]).with("snapshot", name);
-                let config = self.read_from(guest, endpoint, Value::is_object).await?;
-                let entries = config.as_object().into_iter().flatten();
-                references
-                    .extend(references_in(entries.map(|(key, value)| (key.as_str(), value)), Some(name)));
-            }
+            let config =
+                self.read_from(guest, guest.at(&["config"]).with("snapshot", name), Value::is_object).await?;
+            let entries = config.as_object().into_iter().flatten();
+            references.extend(references_in(entries.map(|(key, value)| (key.as_str(), value)), Some(name)));
         }
-        Ok(references)
+        Ok(Snapshots { rows, references })
     }
 
     /// An erase rests on what a reply lacks, so one that is not `as_expected` must not pass for an empty one.

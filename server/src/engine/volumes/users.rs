@@ -5,7 +5,7 @@ use std::{
     fmt,
 };
 
-use super::reads::{Depth, Inventory};
+use super::reads::{Depth, GuestList};
 use crate::{
     engine::Reader,
     error::{Error, Result},
@@ -83,7 +83,7 @@ impl Reader {
     }
 
     async fn search(&self, volumes: &[Volume]) -> Result<Vec<Usage>> {
-        let (inventory, storages) = tokio::try_join!(self.inventory(), self.storages())?;
+        let (inventory, storages) = tokio::try_join!(self.guest_list(), self.storages())?;
         let nodes: BTreeSet<_> = inventory.guests.values().map(|(guest, _)| &guest.node).collect();
         let reaches: Vec<_> =
             volumes.iter().map(|volume| nodes_reaching(volume, &nodes, &storages)).collect();
@@ -109,7 +109,7 @@ impl Reader {
         &self,
         volumes: &[Volume],
         nodes: Nodes<'_>,
-        inventory: &'a Inventory,
+        inventory: &'a GuestList,
     ) -> Vec<(&'a Guest, Result<Vec<Reference>>)> {
         let guests: Vec<_> = inventory
             .guests
@@ -136,7 +136,7 @@ impl Reader {
         usage: &mut Usage,
         volume: &Volume,
         reach: &Nodes<'_>,
-        inventory: &Inventory,
+        inventory: &GuestList,
     ) -> Result<()> {
         usage.owner = match &volume.node {
             Some(node) => self.owner_of(&volume.volid, node).await?,

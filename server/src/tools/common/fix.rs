@@ -46,6 +46,11 @@ impl Fix {
         self
     }
 
+    /// As [`changing`](Self::changing), for a row of `/cluster/resources`.
+    pub fn changing_row(self, row: &Value) -> Self {
+        Self { guest: Some(row.clone()), ..self }
+    }
+
     /// As [`changing`](Self::changing), with the privilege that the calls take on the guest.
     pub fn on_guest(self, row: &GuestRow, privilege: &'static str) -> Self {
         self.changing(row).needs(format!("/vms/{}", row.vmid()), privilege)

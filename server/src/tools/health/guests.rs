@@ -30,7 +30,6 @@ const OLD_SNAPSHOT: Finding = Check::Snapshots.warning(
     "Snapshot is over 30 days old, and takes more room as its guest changes",
     "Delete those no longer needed with proxmox_delete_snapshot.",
 );
-const SNAPSHOT_AGE: i64 = 30 * 86_400;
 
 pub fn states(survey: &Survey) {
     survey.note_silent_nodes(Check::Guests);
@@ -69,7 +68,10 @@ pub async fn onboot(survey: &Survey<'_>) {
 pub async fn snapshots(survey: &Survey<'_>) {
     let guests = chosen(survey, Check::Snapshots, |_| true);
     for (row, snapshots) in read(survey, Check::Snapshots, guests, "snapshot", dated_snapshots).await {
-        let old: Vec<_> = snapshots.iter().filter(|(_, time)| survey.now - time > SNAPSHOT_AGE).collect();
+        let old: Vec<_> = snapshots
+            .iter()
+            .filter(|(_, time)| survey.now - time > crate::tools::snapshots::OLD_SNAPSHOT_AGE)
+            .collect();
         if let [(oldest, time), others @ ..] = &old[..] {
             let more = if others.is_empty() { String::new() } else { format!(", and {} more", others.len()) };
             let evidence = format!("{oldest}, {} old{more}", span(survey.now - time));

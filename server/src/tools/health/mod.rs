@@ -9,6 +9,7 @@ mod guests;
 mod ha;
 mod hosts;
 mod locks;
+mod orphans;
 mod pools;
 mod report;
 mod space;
@@ -80,6 +81,7 @@ impl Query for Health {
             locks::check(&survey),
             backups_and_tasks(&survey, self.backup_max_age_days),
             pools::check(&survey),
+            orphans::check(&survey),
             hosts::disks(&survey),
             guests::onboot(&survey),
             guests::snapshots(&survey),

@@ -153,7 +153,7 @@ impl Dependents {
         }
         // An ISO image has no owner, and a disk can be attached to another guest than its owner.
         if may_be_attached {
-            let inventory = pve.inventory().await?;
+            let inventory = pve.guest_list().await?;
             found.unknown.extend(inventory.hidden.as_ref().map(|_| Target::AllGuests));
             let others = inventory.guests.values().filter(|(guest, _)| !found.guests.contains(&guest.vmid));
             let wanted = others.map(|(guest, _)| (guest, Depth::KnownSnapshots)).collect();

@@ -4,27 +4,37 @@ mod catalogue;
 mod definitions;
 mod delete_volume;
 mod download;
+mod reclaim;
 
 use super::common::{ContentFilter, Filtered, GuestVolumes, choose_node, definition_of, prelude::*};
 use crate::pve::sort_rows;
 pub use definitions::{CreateStorage, DeleteStorage, ListStorageConfig};
 pub use delete_volume::DeleteVolume;
 pub use download::DownloadUrl;
+pub(crate) use reclaim::orphans_among;
 
 /// Each node's storages, with content types and free space.
 #[derive(Deserialize, JsonSchema)]
 pub struct ListStorage {
     /// Default: all.
     node: Option<NodeName>,
+    /// List instead what could be freed, largest first, each with its `fix`: orphaned and unused disks, unused ISOs and
+    /// templates, old snapshots, backups of guests that are gone.
+    #[serde(default)]
+    reclaimable: bool,
 }
 
 impl Query for ListStorage {
     const NAME: &str = "proxmox_list_storage";
     const TOOLSET: Toolset = Toolset::Storage;
     const EXAMPLE: &str = r#"{"node": "pve1"}"#;
-    const LISTS: &[&str] = &["nodes"];
+    const LISTS: &[&str] = &["nodes", "reclaimable"];
 
     async fn answer(self, pve: &Reader) -> Result<Value> {
+        if self.reclaimable {
+            Filtered::STORAGES.warn_if_partial(pve).await?;
+            return Box::pin(reclaim::list(pve, self.node.as_ref())).await;
+        }
         let by_node = pve.on_nodes(self.node, |node| pve.rows(api!["nodes", node, "storage"], &["storage"]));
         let (by_node, _) = tokio::try_join!(by_node, Filtered::STORAGES.warn_if_partial(pve))?;
         for (node, storages) in &by_node {

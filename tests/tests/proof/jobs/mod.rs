@@ -2,6 +2,7 @@
 
 mod bulk;
 mod new_ids;
+mod reclaim;
 mod sizes;
 mod surveys;
 

@@ -167,8 +167,8 @@ async fn requests_grow_with_nodes_and_storages_and_not_with_guests() -> Result<(
         counts.push((requests(health()).await?, requests(coverage()).await?));
     }
     let (health, coverage) = counts[0];
-    // A node has seven lists for health alone, its task history, and one local storage that takes backups.
-    let (more_nodes, more_storages) = ((health + 4 * 9, coverage + 4 * 2), (health + 4, coverage + 4));
+    // A node has seven lists for health alone, its task history, and one local storage each for backups and disks.
+    let (more_nodes, more_storages) = ((health + 4 * 10, coverage + 4 * 2), (health + 4, coverage + 4));
     assert_eq!(counts[1..], [(health, coverage), more_nodes, more_storages]);
     Ok(())
 }
