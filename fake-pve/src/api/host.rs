@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::param::{choice, flag, text};
 use super::section::typed;
 use super::{Call, Route, cluster, joined, row};
-use crate::error::{ApiError, ApiResult};
+use crate::error::{ApiError, ApiResult, ensure};
 use crate::state::State;
 use crate::state::values::{Props, Size, Version, sha1_hex};
 
@@ -28,6 +28,9 @@ pub const ROUTES: &[Route] = &[
     ]),
     Route::get("/nodes/{node}/apt/update", updates).needs(NODE, "Sys.Modify"),
     Route::get("/nodes/{node}/certificates/info", certificates),
+    Route::put("/nodes/{node}/certificates/acme/certificate", renew_certificate)
+        .needs(NODE, "Sys.Modify")
+        .params(&[flag("force")]),
     Route::get("/nodes/{node}/subscription", subscription),
 ];
 
@@ -129,6 +132,31 @@ fn certificates(state: &mut State, call: &Call) -> ApiResult {
         }
     });
     Ok(rows.collect())
+}
+
+/// No authority is dialled: every order is granted, for 90 days.
+fn renew_certificate(state: &mut State, call: &Call) -> ApiResult {
+    const FILE: &str = "pveproxy-ssl.pem";
+    const DAY: i64 = 86_400;
+    let node = state.node(call.node())?;
+    let expiry = node.certificates.get(FILE);
+    ensure!(expiry.is_some(), "No current (custom) certificate found, please order a new certificate!");
+    if !call.flag("force") && expiry > Some(&state.now.plus(30 * DAY)) {
+        let problem = "Certificate does not expire within the next 30 days, and 'force' is not set.";
+        return Err(ApiError::parameter("force", problem));
+    }
+    let has_domains = node.config.text("acme").is_some_and(|acme| acme.contains("domains="))
+        || node.config.keys().any(|key| key.starts_with("acmedomain"));
+    ensure!(has_domains, "ACME domain list in node configuration is missing!");
+    let name = call.node().to_owned();
+    let upid = state.spawn(call.worker("acmerenew", ""), move |state, log| {
+        let expiry = state.now.plus(90 * DAY);
+        state.node_mut(&name)?.certificates.insert(FILE.into(), expiry);
+        log.line("Setting pveproxy certificate and key");
+        log.line("Revoking old certificate");
+        Ok(())
+    });
+    Ok(upid.into())
 }
 
 fn subscription(state: &mut State, call: &Call) -> ApiResult {

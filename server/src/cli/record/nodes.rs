@@ -43,6 +43,7 @@ pub async fn node(source: &Source<'_>, Node { name, online, row }: &Node, member
     node["disks"] = by_id(&disks, "devpath osdid-list");
     let pools = source.rows(Part("the ZFS pools", name), at(&["disks", "zfs"])).await;
     node["zfs_pools"] = keyed(&pools, "name", |pool| json!({ "health": pool["health"] }));
+    node["config"] = settings(&source.get(Part("the settings", name), at(&["config"])).await, "");
     node["updates"] = by_id(&source.rows(Part("the updates", name), at(&["apt", "update"])).await, "Package");
     let certificates = source.rows(Part("the certificates", name), at(&["certificates", "info"])).await;
     node["certificates"] = keyed(&certificates, "filename", |file| file.integer("notafter").into());

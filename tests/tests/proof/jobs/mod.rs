@@ -1,6 +1,7 @@
 //! What a scenario file cannot show of the everyday jobs: large clusters, concurrent calls and the audit log.
 
 mod bulk;
+mod fixes;
 mod new_ids;
 mod reclaim;
 mod sizes;
