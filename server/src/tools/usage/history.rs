@@ -13,7 +13,7 @@ pub async fn read(pve: &Reader, rrddata: Endpoint, timeframe: &str) -> Result<Ve
 }
 
 /// `subject` with the summary and with `most` samples, or as many as fit. A caller that bounds them wants a short
-/// answer, so it gets their figures rounded.
+/// answer, so they are shortened too.
 pub fn reply(pve: &Reader, subject: Value, mut samples: Vec<Value>, most: Option<usize>) -> Value {
     let summary: BTreeMap<_, _> = (series(&samples).into_iter())
         .map(|(key, Series { mean, peak, latest })| {
@@ -28,11 +28,7 @@ pub fn reply(pve: &Reader, subject: Value, mut samples: Vec<Value>, most: Option
         return head;
     }
     if most.is_some() {
-        let figures =
-            samples.iter_mut().filter_map(Value::as_object_mut).flat_map(|sample| sample.values_mut());
-        for figure in figures.filter(|figure| figure.is_f64()) {
-            *figure = rounded(figure.as_f64().unwrap_or_default());
-        }
+        samples.iter_mut().for_each(shorten);
     }
     pve.fit(|cap| {
         let stride = samples.len().div_ceil(cap.min(most.unwrap_or(cap)).max(1)).max(1);
@@ -44,6 +40,15 @@ pub fn reply(pve: &Reader, subject: Value, mut samples: Vec<Value>, most: Option
         }
         reply
     })
+}
+
+/// Rounds the figures, and leaves the limits and the second kind of pressure to the summary.
+fn shorten(sample: &mut Value) {
+    let Some(figures) = sample.as_object_mut() else { return };
+    figures.retain(|key, _| !key.starts_with("max") && !key.ends_with("total") && !key.ends_with("full"));
+    for figure in figures.values_mut().filter(|figure| figure.is_f64()) {
+        *figure = rounded(figure.as_f64().unwrap_or_default());
+    }
 }
 
 #[derive(Clone, Copy, Default)]
