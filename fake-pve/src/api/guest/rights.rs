@@ -38,7 +38,9 @@ impl<'a> Rights<'a> {
                 self.use_disk(key, &Disk::parse(value))?;
             }
         }
-        self.use_bridges(settings)
+        self.use_bridges(settings)?;
+        let present = self.state.guest(self.at).into_iter().flat_map(|guest| guest.config.iter());
+        self.use_bridges(&present.filter(|(key, _)| settings.contains_key(*key)).collect())
     }
 
     /// Giving `key` a `new` value, or deleting it. Most keys need their privilege even if they are not set.
@@ -52,7 +54,7 @@ impl<'a> Rights<'a> {
         match key_stem(key) {
             "startup" if self.at.kind == Kind::Qemu => self.state.require(self.who, "/", "Sys.Modify"),
             "tags" => self.state.check_tag_change(self.who, old.unwrap_or_default(), new.unwrap_or_default()),
-            "net" => self.use_bridges(&old.map(|old| (key, old)).into_iter().collect()),
+            "net" if new.is_none() => self.use_bridges(&old.map(|old| (key, old)).into_iter().collect()),
             _ => Ok(()),
         }
     }
