@@ -42,13 +42,18 @@ pub(super) fn check_tier(verb: &str, endpoint: &Endpoint, tier: Tier) -> Result<
 impl Engine {
     /// Fails if a step is unknown, is above the call's tier, or does the work of a tool that the operator left out.
     pub(super) fn check_methods(&self, plan: &Plan, tool: &Tool, tier: Tier) -> Result<()> {
-        let requests: Vec<_> = writes_of(plan)
-            .map(|(verb, endpoint)| check_tier(verb, endpoint, tier))
-            .collect::<Result<_>>()?;
-        let mut needed: Vec<_> = requests
-            .iter()
-            .flat_map(|request| [request.dedicated_tools(), request.implied_tools()].concat())
-            .collect();
+        let mut needed = Vec::new();
+        for step in plan.all_steps() {
+            let Action::Write { method, endpoint, .. } = &step.action else { continue };
+            let request = check_tier(method.as_str(), endpoint, tier)?;
+            // A shutdown and a start may make up a reboot, which leaves no guest stopped or started.
+            let is_of_a_reboot = |name: &String| {
+                STOP_AND_START.contains(&name.as_str())
+                    && step.required_tools.contains(&"proxmox_reboot_resource")
+            };
+            needed.extend(request.dedicated_tools().into_iter().filter(|name| !is_of_a_reboot(name)));
+            needed.extend(request.implied_tools());
+        }
         // Setting up the guest that it has just made is part of a tool's own job.
         if needed.iter().any(|name| MAKE_GUESTS.contains(&name.as_str())) {
             needed.retain(|name| !EDIT_GUESTS.contains(&name.as_str()));
@@ -84,6 +89,7 @@ impl Engine {
 
 const MAKE_GUESTS: [&str; 4] =
     ["proxmox_create_vm", "proxmox_create_container", "proxmox_clone_resource", "proxmox_restore_backup"];
+const STOP_AND_START: [&str; 2] = ["proxmox_stop_resource", "proxmox_start_resource"];
 const EDIT_GUESTS: [&str; 2] = ["proxmox_update_vm_config", "proxmox_update_container_config"];
 
 fn writes_of(plan: &Plan) -> impl Iterator<Item = (&str, &Endpoint)> {

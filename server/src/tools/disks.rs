@@ -109,7 +109,7 @@ async fn snapshot_holding(pve: &Reader, guest: &Guest, volid: &Volid) -> Result<
 /// `digest` is that of the config in which the disk was seen.
 pub fn resize(guest: &Guest, disk: &str, size: &DiskSize, digest: Option<&str>) -> Step {
     let endpoint = guest.at(&["resize"]).with("disk", disk).with("size", size).with("digest", digest);
-    Step::put(endpoint, format!("Resize {disk} of {guest}: {size}")).requires_tool(ResizeDisk::NAME)
+    Step::put(endpoint, format!("Resize {disk} of {guest}: {size}"))
 }
 
 fn no_such_disk(guest: &Guest, config: &Value, disk: &ConfigKey) -> Option<Error> {

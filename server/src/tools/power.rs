@@ -182,19 +182,11 @@ pub fn dropped_by_ha(guest: &Guest, status: &Value) -> Option<Error> {
     Some(Error::blocked(format!("Nothing was sent for {guest}: {reason}. proxmox_ha_status has its state.")))
 }
 
-pub fn start(guest: &Guest) -> Step {
-    start_request(guest).requires_tool(StartResource::NAME)
-}
-
-pub fn shut_down(guest: &Guest, timeout_seconds: Option<u32>) -> Step {
-    shutdown_request(guest, timeout_seconds).requires_tool(StopResource::NAME)
-}
-
 /// A reboot that kills nothing: for a container, a shutdown and a start.
 pub fn reboot_cleanly(guest: &Guest, timeout_seconds: Option<u32>) -> Vec<Step> {
     match guest.kind {
         GuestKind::Qemu => vec![reboot(guest, timeout_seconds)],
-        GuestKind::Lxc => [shutdown_request(guest, timeout_seconds), start_request(guest)]
+        GuestKind::Lxc => [shut_down(guest, timeout_seconds), start(guest)]
             .map(|step| step.requires_tool(RebootResource::NAME))
             .into(),
     }
@@ -203,14 +195,13 @@ pub fn reboot_cleanly(guest: &Guest, timeout_seconds: Option<u32>) -> Vec<Step> 
 fn reboot(guest: &Guest, timeout_seconds: Option<u32>) -> Step {
     let words = format!("Reboot {guest}{}", guest.kind.pick("", ", killing it if it is slow to stop"));
     Step::post(guest.at(&["status", "reboot"]).with("timeout", timeout_seconds), words)
-        .requires_tool(RebootResource::NAME)
 }
 
-fn start_request(guest: &Guest) -> Step {
+pub fn start(guest: &Guest) -> Step {
     Step::post(guest.at(&["status", "start"]), format!("Start {guest}"))
 }
 
-fn shutdown_request(guest: &Guest, timeout_seconds: Option<u32>) -> Step {
+pub fn shut_down(guest: &Guest, timeout_seconds: Option<u32>) -> Step {
     Step::post(
         guest.at(&["status", "shutdown"]).with("timeout", timeout_seconds),
         format!("Shut down {guest}"),
@@ -222,5 +213,5 @@ pub fn hard_stop(guest: &Guest, status: &Value) -> Step {
     // A hanging shutdown holds the lock that a stop needs. Proxmox refuses the option for a guest under HA.
     let endpoint =
         guest.at(&["status", "stop"]).with_flag("overrule-shutdown", !status["ha"].flag("managed"));
-    Step::post(endpoint, format!("Cut the power of {guest}")).requires_tool(ForceStopResource::NAME)
+    Step::post(endpoint, format!("Cut the power of {guest}"))
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use super::common::{Comment, ContentFilter, Filtered, Schedule, joined, prelude::*, require_node};
-use crate::{engine::Target, ids::text_id, pve::attached_volumes};
+use crate::{ids::text_id, pve::attached_volumes};
 
 text_id!(JobId, about: "Such as 100-0.",
     expected: "a replication job's id: a VMID, a hyphen and a number, such as 100-0",
@@ -95,8 +95,7 @@ impl Change for CreateReplication {
             .with("rate", rate)
             .with("comment", self.comment)
             .with_flag("disable", self.disable == Some(true));
-        let step = Step::post(endpoint, format!("Replicate {guest} to {target} at {}", self.schedule))
-            .touching([Target::Guest(guest.vmid)]);
+        let step = Step::post(endpoint, format!("Replicate {guest} to {target} at {}", self.schedule));
         let reply = guest.reply(json!({ "id": id, "target": target, "created": true }));
         Ok(Plan::new([step], reply).likely_failure(obstacle))
     }
@@ -164,7 +163,6 @@ impl Change for DeleteReplication {
         }
         let note = format!("{when}, and {replicas} {}.", if erases { "are erased" } else { "stay" });
         let step = Step::delete(endpoint, format!("Remove replication job {id}"))
-            .touching([Target::Guest(vmid)])
             .erasing(erases.then_some(replicas));
         Ok(Plan::new([step], json!({ "id": id, "deleted": true, "note": note })))
     }

@@ -1,6 +1,6 @@
 //! A guest's snapshots.
 
-use super::{common::prelude::*, power};
+use super::common::prelude::*;
 use crate::ids::SnapshotName;
 
 /// In seconds. An older snapshot has probably been forgotten.
@@ -90,11 +90,8 @@ impl Change for RollbackSnapshot {
         let name = self.snapname;
         let (guest, status) = pve.guest(self.vmid).await?;
         let endpoint = guest.at(&["snapshot", &name, "rollback"]).with_flag("start", self.start);
-        let mut step = Step::post(endpoint, format!("Roll {guest} back to snapshot {name}"))
+        let step = Step::post(endpoint, format!("Roll {guest} back to snapshot {name}"))
             .erasing([format!("everything written to {guest} since snapshot {name}")]);
-        if self.start {
-            step = step.requires_tool(power::StartResource::NAME);
-        }
         Ok(Plan::new([step], guest.reply(json!({ "snapname": name, "start": self.start })))
             .blocked_by(guest.lock_in(&status, &[]))
             .likely_failure(absence(pve, &guest, &name).await?))
@@ -130,7 +127,7 @@ pub fn take(guest: &Guest, name: &SnapshotName, description: Option<&str>, with_
     let endpoint = guest.at(&["snapshot"]).with("snapname", name).with("description", description);
     let words =
         format!("Take snapshot {name} of {guest}{}", if with_memory { ", with its memory" } else { "" });
-    Step::post(endpoint.with_flag("vmstate", with_memory), words).requires_tool(SnapshotResource::NAME)
+    Step::post(endpoint.with_flag("vmstate", with_memory), words)
 }
 
 /// Proxmox's list is unordered and ends in a pseudo entry.

@@ -5,7 +5,6 @@ use serde_json::Map;
 
 use super::{UserOrToken, held_on};
 use crate::{
-    engine::Target,
     ids::text_id,
     tools::common::{List, joined, prelude::*, warn_of_hidden},
 };
@@ -25,15 +24,6 @@ impl AclPath {
     /// As Proxmox stores it.
     pub fn normalized(&self) -> String {
         format!("/{}", self.parts().join("/"))
-    }
-
-    fn guests(&self) -> Option<Target> {
-        match self.parts().as_slice() {
-            [] | ["vms" | "pool"] => Some(Target::AllGuests),
-            ["vms", vmid, ..] => vmid.parse().ok().map(Target::Guest),
-            ["pool", levels @ ..] => levels.join("/").parse().ok().map(Target::GuestsIn),
-            _ => None,
-        }
     }
 }
 
@@ -96,7 +86,7 @@ impl Change for SetAcl {
             false => format!("Grant {roles} on {path} to {holders}"),
         };
         let reply = json!({ "path": path, "roles": roles, "userid": self.userid, "group": self.group, "removed": removes });
-        let step = Step::put(endpoint, words).touching(self.path.guests());
+        let step = Step::put(endpoint, words);
         // Proxmox works out privileges for users and tokens only, and not for every caller.
         let Some(who) = self.userid else { return Ok(Plan::new([step], reply)) };
         let Ok(before) = held_on(pve, &path, Some(&who)).await else { return Ok(Plan::new([step], reply)) };

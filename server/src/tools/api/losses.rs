@@ -35,6 +35,11 @@ pub async fn erased_by(pve: &Reader, request: &Request, endpoint: &Endpoint) -> 
         (_, ["storage", id]) if names("encryption-key") => {
             vec![format!("the encryption key of {id}, without which its backups cannot be read")]
         }
+        (_, ["storage", _] | ["cluster", "backup", _])
+            if ["prune-backups", "maxfiles", "remove"].into_iter().any(names) =>
+        {
+            vec!["older backups beyond the retention, after each later backup".to_owned()]
+        }
         (_, ["cluster", "replication", id]) if request.param("remove_job") == Some("full") => {
             vec![format!("the replicas of job {id}")]
         }

@@ -23,7 +23,12 @@ pub struct Previous {
 impl Previous {
     /// `None` for a write that makes something new or starts an action, and when the read fails, with a warning.
     pub async fn read(pve: &Reader, request: &Request, endpoint: &Endpoint) -> Option<Self> {
-        let replaces = matches!(request.method.verb, "PUT" | "DELETE") || request.method.takes_digest;
+        let replaces = match request.method.verb {
+            // Without parameters it applies what was staged.
+            "PUT" => !endpoint.params().is_empty(),
+            "DELETE" => request.method.path.ends_with('}'),
+            _ => request.method.path.ends_with("/hosts"),
+        };
         let at = endpoint.segments().into_iter().fold(Endpoint::default(), Endpoint::join);
         let read_by =
             methods::find("GET", &at).filter(|read| replaces && read.class() == Class::Read)?.method;

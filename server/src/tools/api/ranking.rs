@@ -86,7 +86,10 @@ impl Question {
         for (phrases, terms) in lines.filter_map(|line| line.split_once('=')) {
             for phrase in phrases.split(',') {
                 let phrase = stems.of(phrase);
-                for start in (0..stemmed.len()).filter(|start| stemmed[*start..].starts_with(&phrase)) {
+                // The verb "set" has the stem of "settings", and does not mean them.
+                let is_action = |start: usize| phrase.len() == 1 && verb_of(&words[start]).is_some();
+                let starts = (0..stemmed.len()).filter(|start| stemmed[*start..].starts_with(&phrase));
+                for start in starts.filter(|start| !is_action(*start)) {
                     meanings[start].extend(stems.of(terms).into_iter().map(|term| (term, 0.8)));
                 }
             }

@@ -1,6 +1,5 @@
 //! The request that makes a backup. Left to its defaults, it would also erase older ones.
 
-use super::RunBackup;
 use crate::{
     engine::Endpoint,
     tools::common::{definition_of, lack, prelude::*},
@@ -52,7 +51,6 @@ impl Destination {
         let endpoint = self.add_to(endpoint).with("mode", word(mode)).with("compress", "zstd");
         Step::post(endpoint, format!("Back up {guest} to {} in {} mode", self.storage, word(mode)))
             .needing_task()
-            .requires_tool(RunBackup::NAME)
             .erasing(self.pruned(guest))
     }
 

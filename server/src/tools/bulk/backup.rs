@@ -15,7 +15,7 @@ use crate::{
     ids::Upid,
     pve::task_log,
     tools::{
-        backups::{Destination, RunBackup},
+        backups::Destination,
         common::{counted, prelude::*},
     },
 };
@@ -34,7 +34,6 @@ pub async fn plan(pve: &Reader, args: &BulkAction, storage: &StorageId) -> Resul
             endpoint.with("mode", "snapshot").with("compress", "zstd"),
             format!("Back up {whom} to {storage}"),
         )
-        .requires_tool(RunBackup::NAME)
         .erasing(to.pruned(whom));
         (batch, step)
     });

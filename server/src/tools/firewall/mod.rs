@@ -6,7 +6,7 @@ use std::fmt;
 
 use super::common::prelude::*;
 use crate::{
-    engine::{Edit, Endpoint, Target},
+    engine::{Edit, Endpoint},
     pve::{PropertyString, is_on},
 };
 pub use rules::{AddFirewallRule, DeleteFirewallRule, ListFirewallRules};
@@ -153,10 +153,7 @@ impl Change for SetFirewallEnabled {
             Edit { key: "enable".into(), old: options["enable"].clone(), new: u8::from(self.enable).into() };
         let endpoint =
             firewall.at("options").with("enable", self.enable).with("digest", options["digest"].as_str());
-        let step = Step::put(endpoint, words)
-            .editing(vec![edit])
-            // Every guest's firewall hangs on the cluster's switch.
-            .touching(is_master_switch.then_some(Target::AllGuests));
+        let step = Step::put(endpoint, words).editing(vec![edit]);
         Ok(Plan::new([step], firewall.reply(json!({ "enabled": self.enable }))))
     }
 }

@@ -8,11 +8,7 @@ use super::{
     common::{Comment, prelude::*},
     power,
 };
-use crate::{
-    engine::{Target, Wait},
-    ids::text_id,
-    pve::ha,
-};
+use crate::{engine::Wait, ids::text_id, pve::ha};
 
 text_id!(ServiceId, about: "vm:100, ct:200 or a VMID.",
     expected: "an HA resource id, such as vm:100 or ct:200",
@@ -156,7 +152,7 @@ impl Change for AddHaResource {
             .flag("template")
             .then(|| Error::blocked(format!("{guest} is a template, which cannot run.")));
         let reply = json!({ "sid": sid, "state": self.state, "added": true });
-        let plan = Plan::replying([step.touching([Target::Guest(guest.vmid)])], |outputs| {
+        let plan = Plan::replying([step], |outputs| {
             let awaited = outputs.iter().find_map(|output| output.task.as_ref());
             Ok(merged(reply, awaited.map_or(json!({}), |report| json!({ "done": report.done }))))
         });
@@ -190,6 +186,6 @@ impl Change for DeleteHaResource {
             reply["deleted_rules"] = emptied.into();
         }
         let step = Step::delete(api!["cluster", "ha", "resources", self.sid], words);
-        Ok(Plan::new([step.touching([Target::Guest(vmid)])], reply))
+        Ok(Plan::new([step], reply))
     }
 }

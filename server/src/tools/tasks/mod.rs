@@ -6,10 +6,7 @@ mod shared;
 use std::time::Duration;
 
 use super::common::prelude::*;
-use crate::{
-    engine::{Target, Wait},
-    ids::Upid,
-};
+use crate::{engine::Wait, ids::Upid};
 pub use history::{RecentTasks, TaskFilter};
 pub use shared::names as names_guest;
 
@@ -137,14 +134,7 @@ impl Change for CancelTask {
             reply["note"] = format!("The task had already finished: {}", status.text("exitstatus")).into();
             return Ok(Plan::new([], reply));
         }
-        let spans_guests =
-            ["vzdump", "startall", "stopall", "suspendall", "migrateall"].contains(&&*upid.task_type);
-        let target = match upid.vmid {
-            Some(vmid) => Some(Target::Guest(vmid)),
-            None if upid.task_type.starts_with("bulk") => Some(Target::AllGuests),
-            None => spans_guests.then(|| Target::GuestsOn(upid.node.clone())),
-        };
         let words = format!("Abort the {} task on {}", upid.task_type, upid.node);
-        Ok(Plan::new([Step::delete(api!["nodes", upid.node, "tasks", upid], words).touching(target)], reply))
+        Ok(Plan::new([Step::delete(api!["nodes", upid.node, "tasks", upid], words)], reply))
     }
 }

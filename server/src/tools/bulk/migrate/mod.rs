@@ -16,10 +16,7 @@ use super::{
     selection::{Member, select},
     tally::Verdict,
 };
-use crate::tools::{
-    common::{counted, prelude::*},
-    migrate::MigrateResource,
-};
+use crate::tools::common::{counted, prelude::*};
 use obstacles::Examiner;
 use placement::Targets;
 use targets::ClusterFacts;
@@ -76,7 +73,7 @@ pub async fn plan(pve: &Reader, args: &BulkAction) -> Result<Plan> {
             .with("vms", batch.vmid_list())
             .with("maxworkers", workers)
             .with_flag("with-local-disks", copies_disks);
-        let step = Step::post(endpoint, in_words(&batch, &target)).requires_tool(MigrateResource::NAME);
+        let step = Step::post(endpoint, in_words(&batch, &target));
         (batch, step)
     });
     let ending = batch::Ending {
