@@ -3,14 +3,14 @@
 use super::previous::Previous;
 use crate::{
     pve::{
-        Endpoint, attached_volumes,
+        Endpoint,
         methods::{Class, Request},
         split_list,
     },
     tools::common::prelude::*,
 };
 
-/// For the preview and the approval question.
+/// For the preview and the approval question. The engine itself adds a guest's volumes.
 pub async fn erased_by(pve: &Reader, request: &Request, endpoint: &Endpoint) -> Result<Vec<String>> {
     if request.class() != Class::Destructive {
         return Ok(Vec::new());
@@ -22,15 +22,6 @@ pub async fn erased_by(pve: &Reader, request: &Request, endpoint: &Endpoint) -> 
             let backups = pve.rows(endpoint.clone(), &["volid"]).await?;
             let pruned = backups.iter().filter(|backup| backup["mark"] == "remove");
             pruned.map(|backup| format!("backup {}", backup.text("volid"))).collect()
-        }
-        (_, ["nodes", node, "qemu", vmid, "unlink"]) => {
-            let config = pve.get(api!["nodes", node, "qemu", vmid, "config"]).await?;
-            let is_forced = request.param("force").is_some_and(|force| force != "0");
-            let volumes = attached_volumes(&config).into_iter().filter(|volume| {
-                request.items("idlist").any(|key| key == volume.key)
-                    && (is_forced || volume.key.starts_with("unused") || volume.key == "vmstate")
-            });
-            volumes.map(|volume| volume.to_string()).collect()
         }
         (_, ["storage", id]) if names("encryption-key") => {
             vec![format!("the encryption key of {id}, without which its backups cannot be read")]

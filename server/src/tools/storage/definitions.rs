@@ -34,6 +34,11 @@ enum StorageType {
     Pbs,
     Cephfs,
     Rbd,
+    Btrfs,
+    Iscsi,
+    Iscsidirect,
+    Zfs,
+    Esxi,
 }
 
 /// Defines a storage on a folder, share or pool that exists.
