@@ -1,7 +1,6 @@
 //! `/nodes/{node}/vzdump`: who may start a backup, and which guests it takes.
 
 use std::collections::BTreeSet;
-use std::fmt::Write as _;
 
 use crate::api::param::{Param, array, choice, flag, formatted, group, int, storage, text};
 use crate::api::{Call, Route};
@@ -11,7 +10,6 @@ use crate::state::backup::{BackupRun, check_notes_template};
 use crate::state::guest::Vmid;
 use crate::state::values::Props;
 use crate::state::values::Version::V8;
-use crate::state::volumes::Volid;
 
 /// Of a backup, and of a job that makes them.
 pub const OPTIONS: &[Param] = &[
@@ -50,14 +48,11 @@ pub const OPTIONS: &[Param] = &[
     text("script"),
 ];
 
-pub const ROUTES: &[Route] = &[
-    Route::post("/nodes/{node}/vzdump", start).params(&[
-        group(OPTIONS),
-        flag("stdout"),
-        text("job-id").max_len(50).pattern(r"\S+"),
-    ]),
-    Route::get("/nodes/{node}/vzdump/extractconfig", extract_config).params(&[text("volume").required()]),
-];
+pub const ROUTES: &[Route] = &[Route::post("/nodes/{node}/vzdump", start).params(&[
+    group(OPTIONS),
+    flag("stdout"),
+    text("job-id").max_len(50).pattern(r"\S+"),
+])];
 
 fn start(state: &mut State, call: &Call) -> ApiResult {
     let storage = call.text("storage").unwrap_or("local");
@@ -137,20 +132,4 @@ fn local_guests(state: &State, call: &Call, all: bool) -> ApiResult<Vec<Vmid>> {
     }
     chosen.retain(|vmid| state.find_guest(*vmid).is_none_or(|(_, guest)| guest.node == call.node()));
     Ok(chosen.into_iter().collect())
-}
-
-fn extract_config(state: &mut State, call: &Call) -> ApiResult {
-    let volid = call.given("volume");
-    state.check_volume_access(&call.who, volid, None)?;
-    let is_backup = Volid(volid).folder() == Some("backup");
-    ensure!(is_backup, "unable to use volume {volid} - content type needs to be 'backup'");
-    let mut file = String::new();
-    for (key, value) in state.existing_volume(call.node(), volid)?.config.iter() {
-        if key == "description" {
-            file.insert_str(0, &value.lines().map(|line| format!("#{line}\n")).collect::<String>());
-        } else {
-            let _ = writeln!(file, "{key}: {value}");
-        }
-    }
-    Ok(file.into())
 }
