@@ -32,6 +32,15 @@ def shapes(data: Any) -> set[Shape]:
     return {frozenset(members(data))}
 
 
+def on_our_node(path: str, node_of_guest: dict[str, str]) -> str:
+    """The emulator's HA manager need not put a guest where the real one did."""
+    if task := UPID.search(path):
+        node = task[0].split(":")[1]
+    else:
+        node = node_of_guest.get("/".join(path.split("/")[3:5]), "pve")
+    return re.sub(r"^/nodes/[^/]+", f"/nodes/{node}", path)
+
+
 def replay(cassette: Path, tally: Tally) -> None:
     """Sends a recording's requests in order, and wants exactly each real shape.
 
@@ -40,12 +49,12 @@ def replay(cassette: Path, tally: Tally) -> None:
     real: dict[str, set[Shape]] = defaultdict(set)
     ours: dict[str, set[Shape]] = defaultdict(set)
     our_task: dict[str, str] = {}
+    our_node: dict[str, str] = {}
     with fake_pve("--cluster", str(Path(__file__).with_name("recorded.toml"))) as env:
         for exchange in json.loads(cassette.read_text()):
-            # The real HA manager spread guests over nodes. Here they stay where they were made.
             path = re.sub(r"^/nodes/[^/]+", "/nodes/pve", exchange["path"])
             name = f"{exchange['method']} {UPID.sub('{upid}', path)}"
-            path = UPID.sub(lambda task: our_task[task[0]], path)
+            path = on_our_node(UPID.sub(lambda task: our_task[task[0]], path), our_node)
             reply = send(env, exchange["method"], path, exchange.get("request_body", ""))
             if reply.status_code == 501:
                 tally.not_served.add(name)
@@ -61,7 +70,8 @@ def replay(cassette: Path, tally: Tally) -> None:
                 # That task was started with a ticket; the emulator takes only tokens.
                 del our_data["tokenid"]
             if "/cluster/resources" in path:
-                # A guest that the manager was moving had a figure missing, and here none is moved.
+                our_node |= {row["id"]: row["node"] for row in our_data if "vmid" in row}
+                # A guest that the real manager was moving had a figure missing.
                 real_data = [row for row in real_data if row.get("hastate") != "migrate"]
             real[name] |= shapes(real_data)
             ours[name] |= shapes(our_data)
