@@ -77,7 +77,7 @@ impl MethodDoc {
     }
 
     pub fn takes(&self, name: &str) -> bool {
-        let numbered = format!("{}[n]", name.trim_end_matches(|c: char| c.is_ascii_digit()));
+        let numbered = format!("{}[n]", super::key_stem(name));
         let known = &self.parameters.properties;
         known.contains_key(name)
             || (name.ends_with(|c: char| c.is_ascii_digit()) && known.contains_key(&numbered))

@@ -23,6 +23,7 @@ pub use guest::{AttachedVolume, Guest, attached_volumes};
 pub use methods::tier_by_table;
 pub use property_string::PropertyString;
 pub use rights::Rights;
+pub(crate) use row::key_stem;
 pub use row::{Row, is_on, sort_rows, split_list};
 
 /// The commands that give a token one privilege. Its user gets it too, since a token never holds more than its user.

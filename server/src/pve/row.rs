@@ -52,6 +52,11 @@ pub fn is_on(text: &str) -> bool {
     ["1", "on", "yes", "true"].iter().any(|word| text.eq_ignore_ascii_case(word))
 }
 
+/// `net` for `net3`.
+pub(crate) fn key_stem(key: &str) -> &str {
+    key.trim_end_matches(|c: char| c.is_ascii_digit())
+}
+
 /// The items of a list in a string.
 pub fn split_list(list: &str) -> impl Iterator<Item = &str> {
     list.split(|c: char| matches!(c, ',' | ';') || c.is_whitespace()).filter(|item| !item.is_empty())

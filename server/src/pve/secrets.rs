@@ -18,7 +18,7 @@ pub(crate) fn is_secret_name(name: &str) -> bool {
 fn is_known_harmless(name: &str) -> bool {
     static NAMES: LazyLock<HashSet<&str>> =
         LazyLock::new(|| include_str!("known_params.txt").split_whitespace().collect());
-    NAMES.contains(name.trim_end_matches(|c: char| c.is_ascii_digit()))
+    NAMES.contains(super::key_stem(name))
 }
 
 /// What a person or a model is shown of a value: all of it but the secret that its name declares.

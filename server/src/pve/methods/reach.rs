@@ -77,8 +77,7 @@ impl Request {
             Some(storage) if !volume.contains(':') => format!("{storage}:{volume}"),
             _ => volume.to_owned(),
         });
-        let holds_volume =
-            |name: &str| VOLUME_PARAMS.contains(&name.trim_end_matches(|c: char| c.is_ascii_digit()));
+        let holds_volume = |name: &str| VOLUME_PARAMS.contains(&crate::pve::key_stem(name));
         let in_settings =
             self.params.0.iter().filter(|(name, _)| holds_volume(name)).flat_map(|(_, value)| {
                 PropertyString::parse(value).items().map(|(_, item)| item.to_owned()).collect::<Vec<_>>()

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{in_units, joined, prelude::*};
-use crate::pve::PropertyString;
+use crate::pve::{PropertyString, key_stem};
 
 /// From here on, the health check warns too.
 const NEARLY_FULL: f64 = 0.85;
@@ -18,11 +18,6 @@ pub fn new_disk(key: &str, value: &str) -> Option<(StorageId, f64)> {
     // Proxmox chooses the size of these two, which is a few MiB.
     let is_tiny = matches!(key_stem(key), "efidisk" | "tpmstate");
     Some((storage.parse().ok()?, if is_tiny { 0.0 } else { gibibytes * f64::from(1 << 30) }))
-}
-
-/// `net` for `net3`.
-pub fn key_stem(key: &str) -> &str {
-    key.trim_end_matches(|c: char| c.is_ascii_digit())
 }
 
 /// The bytes that the settings ask of each storage.

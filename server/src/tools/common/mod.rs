@@ -13,7 +13,8 @@ mod text;
 mod visibility;
 mod wording;
 
-pub use capacity::{key_stem, new_disk, space_needed, warn_if_short_of_space, warn_of_missing_bridges};
+pub(crate) use crate::pve::key_stem;
+pub use capacity::{new_disk, space_needed, warn_if_short_of_space, warn_of_missing_bridges};
 pub use content::{ContentFilter, Holding, definition_of, with_sizes};
 pub use filter::{GuestFilter, doubt_offline_guests, require_node};
 pub use fix::Fix;
