@@ -36,8 +36,8 @@ class Client:
         token = self.tokens.get(recorded["as"], "") if "as" in recorded else None
         reply = send(self.env, recorded["method"], path, recorded["params"], token)
         is_json = "json" in reply.headers.get("Content-Type", "")
-        body = reply.json() if is_json else reply.text
-        ours = {"status": reply.status_code, "reason": reply.reason, "body": body}
+        body: Any = reply.json() if is_json else reply.text
+        ours: Json = {"status": reply.status_code, "reason": reply.reason, "body": body}
         data = body["data"] if is_json else None
         if isinstance(data, dict) and "full-tokenid" in data:
             self.tokens[data["full-tokenid"]] = f"{data['full-tokenid']}={data['value']}"
