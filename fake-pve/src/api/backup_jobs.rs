@@ -206,8 +206,10 @@ fn next_run(state: &State, job: &Props) -> Option<i64> {
 /// Property strings come back parsed, with their numbers as text and `keep-all` as a number.
 fn job_row(id: &str, job: &Props) -> Value {
     let mut objects = parsed(job, &[("prune-backups", ""), ("performance", ""), ("fleecing", "enabled")]);
-    if let Some(keep_all) = objects.pointer_mut("/prune-backups/keep-all") {
-        *keep_all = u8::from(*keep_all == "1").into();
+    for pointer in ["/prune-backups/keep-all", "/fleecing/enabled"] {
+        if let Some(flag) = objects.pointer_mut(pointer) {
+            *flag = u8::from(*flag == "1").into();
+        }
     }
     joined(joined(typed(job, JOB), objects), row! { "id": id, "type": "vzdump" })
 }

@@ -116,7 +116,12 @@ fn read(state: &mut State, call: &Call) -> ApiResult {
     options.retain(|key, _| audits || matches!(key.as_str(), "console" | "tag-style"));
     let tags: Option<Vec<_>> = options.text("registered-tags").map(|tags| split_list(tags).collect());
     let lists = row! { "allowed-tags": state.allowed_tags(&call.who), "registered-tags": tags };
-    Ok(joined(joined(typed(&options, OPTIONS), parsed(&options, PARSED)), lists))
+    let mut objects = parsed(&options, PARSED);
+    if let Some(tags) = objects.pointer_mut("/user-tag-access/user-allow-list") {
+        let listed: Value = split_list(tags.as_str().unwrap_or_default()).collect();
+        *tags = listed;
+    }
+    Ok(joined(joined(typed(&options, OPTIONS), objects), lists))
 }
 
 fn update(state: &mut State, call: &Call) -> ApiResult {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Cluster;
-use super::guest::{Disk, Guest, GuestRef, disks, is_disk_key};
+use super::guest::{Disk, Guest, GuestRef, Kind, disks, is_disk_key};
 use super::values::{Props, key_stem, split_list};
 use super::volumes::Volid;
 use crate::error::{ApiResult, ensure};
@@ -97,16 +97,25 @@ impl Cluster {
         guest.pending_delete.remove(key);
         guest.pending_erase.remove(key);
         let old = guest.config.remove(key);
-        if let Some(value) = guest.pending.remove(key) {
-            if is_disk_key(key) {
-                let attached = Disk::parse(&value).volume;
-                guest.config.retain(|key, volume| key_stem(key) != "unused" || *volume != attached);
-            }
+        let new = guest.pending.remove(key);
+        let attached = new.as_ref().filter(|_| is_disk_key(key)).map(|value| Disk::parse(value).volume);
+        let unlist = |guest: &mut Guest| {
+            guest
+                .config
+                .retain(|key, volume| key_stem(key) != "unused" || Some(&*volume) != attached.as_ref());
+        };
+        if let Some(value) = new {
             guest.config.set(key, value);
+        }
+        // A VM frees the `unusedN` of the disk that it attaches in time for the displaced one; a container does not.
+        if at.kind == Kind::Qemu {
+            unlist(guest);
         }
         // A container's old root disk is listed nowhere afterwards.
         let displaced = old.filter(|_| is_disk_key(key) && key != "rootfs");
-        displaced.map_or(Ok(()), |old| self.release_disk(at, &Disk::parse(&old)))
+        displaced.map_or(Ok(()), |old| self.release_disk(at, &Disk::parse(&old)))?;
+        unlist(self.guest_mut(at)?);
+        Ok(())
     }
 }
 

@@ -41,6 +41,8 @@ enum Compression {
 /// Schedules backups of one of `all`, `vmid` or `pool`. Without `prune` it keeps every backup, and so fills the storage.
 #[derive(Deserialize, JsonSchema)]
 pub struct CreateBackupJob {
+    /// Default: a new one.
+    id: Option<JobId>,
     schedule: Schedule,
     storage: StorageId,
     all: Option<bool>,
@@ -104,7 +106,7 @@ impl Change for CreateBackupJob {
             .with("enabled", self.enabled)
             .with("mailto", self.mailto)
             .with("comment", self.comment);
-        let id = id_for(&endpoint);
+        let id = self.id.map_or_else(|| id_for(&endpoint), |id| id.to_string());
         let words = format!("Schedule backups of {whom} to {} at {}", to.storage, self.schedule);
         let step =
             Step::post(endpoint.with("id", &id), words).erasing(to.pruned(format!("{whom}, on every run,")));

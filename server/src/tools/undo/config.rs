@@ -50,7 +50,10 @@ fn calls(guest: &Guest, before: &Value, after: &Value) -> Vec<ToolCall> {
         !old.contains(volid) && volid.owner() == Some(guest.vmid) && !volid.contains("cloudinit")
     };
     let made = attached_volumes(after).into_iter().map(|volume| volume.volid).filter(is_new);
-    let free_keys = (0..).map(|index| format!("unused{index}")).filter(|key| after.get(key).is_none());
+    // A VM first frees the key of the disk that it takes back; a container does so afterwards.
+    let is_freed = |key: &String| matches!(guest.kind, GuestKind::Qemu) && after.get(key) != before.get(key);
+    let free_keys =
+        (0..).map(|index| format!("unused{index}")).filter(|key| after.get(key).is_none() || is_freed(key));
     let unused: Value = free_keys.zip(made).map(|(key, volid)| (key, json!(volid))).collect();
     let unused_keys: Vec<_> = super::keys(&unused).collect();
     if !unused_keys.is_empty() {

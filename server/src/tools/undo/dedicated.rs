@@ -76,6 +76,12 @@ pub fn create(list: &Endpoint, mut params: Value) -> Undoable<Vec<ToolCall>> {
                     "proxmox_create_backup_job cannot make a job without a storage or a schedule.".to_owned()
                 );
             }
+            // Proxmox invents ids that it would not take from a caller: a UUID, or a digest and a line number.
+            let id = own.text("id").to_owned();
+            if !id.starts_with(char::is_alphabetic) || id.contains(':') {
+                own["id"] =
+                    format!("backup-{}", id.replace(':', "-")).chars().take(50).collect::<String>().into();
+            }
             // The tool fills in what the job left to Proxmox's defaults, so the edit takes that away again.
             let filled_in = ["mode", "compress", "enabled", "remove", "prune-backups"].into_iter();
             let unset: Vec<_> = filled_in.filter(|key| own.get(key).or(params.get(key)).is_none()).collect();
@@ -84,6 +90,8 @@ pub fn create(list: &Endpoint, mut params: Value) -> Undoable<Vec<ToolCall>> {
                 params["delete"] = unset.join(",").into();
             }
             take(&mut params, &["type"]);
+            // Proxmox takes `notes-template` and `protected` only beside a storage.
+            params["storage"] = own["storage"].clone();
             (call::<CreateBackupJob>(own.clone(), None), own["id"].clone())
         }
         _ => return Ok(vec![raw("POST", list, params, None)]),

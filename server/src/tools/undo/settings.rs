@@ -63,6 +63,11 @@ pub async fn changed(pve: &Reader, write: &Write) -> Undoable<Subject> {
         ("POST", [.., "firewall", "groups" | "ipset"]) if write.param("rename").is_some() => {
             renamed_list(pve, write).await
         }
+        (_, ["access", "domains"] | ["access", "domains", _])
+            if write.param("default").is_some_and(crate::pve::is_on) =>
+        {
+            made_default(pve, write).await
+        }
         ("POST", _) => created(write),
         ("PUT", _) => edited(pve, write).await,
         ("DELETE", _) => deleted(pve, write).await,
@@ -97,9 +102,9 @@ fn settings_in(path: &Endpoint, reply: &Value) -> Value {
         _ => return json!({ "value": canonical(reply) }),
     }
     let as_param = |key: &str, value: &Value| match value {
-        Value::Object(members) => {
-            joined(members.iter().map(|(name, value)| format!("{name}={}", canonical(value))), ",").into()
-        }
+        Value::Object(_) => as_text(value).into(),
+        Value::Array(_) if key == "registered-tags" => as_text(value).into(),
+        Value::Array(items) if items.iter().any(Value::is_object) => items.iter().map(as_text).collect(),
         Value::Array(items) if key == "groups" => joined(items.iter().map(canonical), ",").into(),
         // Proxmox lists a set in an order of chance.
         Value::String(set) if ["content", "nodes", "resources"].contains(&key) => {
@@ -111,9 +116,22 @@ fn settings_in(path: &Endpoint, reply: &Value) -> Value {
         "address" | "mask" | "method" => {
             path.segments().iter().any(|part| ["network", "subnets"].contains(part))
         }
+        "bridge_fd" | "bridge_stp" => true,
+        "type" => path.segments().starts_with(&["cluster", "mapping"]),
         _ => DERIVED.contains(&key),
     };
     keys(reply).filter(|key| !is_derived(key)).map(|key| (key, as_param(key, &reply[key]))).collect()
+}
+
+/// The property string or the list that Proxmox has parsed into `value`.
+fn as_text(value: &Value) -> String {
+    match value {
+        Value::Object(members) => {
+            joined(members.iter().map(|(name, value)| format!("{name}={}", as_text(value))), ",")
+        }
+        Value::Array(items) => joined(items.iter().map(as_text), ";"),
+        _ => canonical(value),
+    }
 }
 
 /// An undo is shown to the model and kept in the log, so it holds no secret.
@@ -156,6 +174,22 @@ fn created(write: &Write) -> Undoable<Subject> {
         let watched = if after.get("next-run").is_some() { watched.keys(settings) } else { watched };
         Ok(vec![dedicated::delete(&item, watched.as_in(&after))])
     }))
+}
+
+/// Only one realm is the default, so the one that was loses that too.
+async fn made_default(pve: &Reader, write: &Write) -> Undoable<Subject> {
+    let realms = state_before(pve, api!["access", "domains"]).await?;
+    let defaults = rows(&realms).filter(|row| row.flag("default")).map(|row| row.text("realm"));
+    let back: Vec<_> = defaults
+        .filter(|realm| write.param("realm") != Some(*realm))
+        .map(|realm| dedicated::raw("PUT", &api!["access", "domains", realm], json!({ "default": 1 }), None))
+        .collect();
+    let Subject { after, calls } =
+        if write.verb() == "POST" { created(write)? } else { edited(pve, write).await? };
+    Ok(Subject {
+        after,
+        calls: Box::new(move |state, progress| Ok([calls(state, progress)?, back].concat())),
+    })
 }
 
 async fn renamed_list(pve: &Reader, write: &Write) -> Undoable<Subject> {
@@ -209,7 +243,11 @@ async fn edited(pve: &Reader, write: &Write) -> Undoable<Subject> {
     let (is_renamed, path) = (renamed.is_some(), renamed.unwrap_or(old_path.clone()));
     // What the request had to repeat, such as a type, its inverse has to repeat too.
     let sent: Vec<_> = write.endpoint.params().iter().map(|(name, _)| name.clone()).collect();
-    let is_interface = method.path.ends_with("/network/{iface}");
+    let always: &'static [&'static str] = match method.path {
+        "/nodes/{node}/network/{iface}" => &["cidr", "cidr6"],
+        "/cluster/backup/{id}" => &["storage"],
+        _ => &[],
+    };
     Ok(Subject::reading(path.clone(), move |reply, _| {
         let after = settings_in(&path, &reply);
         let changed = changed_keys(&before, &after);
@@ -217,8 +255,7 @@ async fn edited(pve: &Reader, write: &Write) -> Undoable<Subject> {
             return Ok(Vec::new());
         }
         let is_needed = |key: &&str| {
-            let is_repeated =
-                sent.iter().any(|name| name == key) || (is_interface && ["cidr", "cidr6"].contains(key));
+            let is_repeated = sent.iter().any(|name| name == key) || always.iter().any(|name| name == key);
             (how == Unsetting::ByLeavingOut && *key != "name")
                 || is_repeated
                 || (changed.contains(key) && *key != "name")
