@@ -293,11 +293,15 @@ pub fn question_showed_what_was_sent(call: &Call, question: &str, real: &Outcome
             || name.contains("password")
             || ["digest", "url", "options", "http_proxy"].contains(&&**name))
     });
-    let command = call.args["command"].as_str().filter(|_| !real.journal.effects.is_empty());
+    let command = command_run_by(call, real);
     for text in params.map(|(_, value)| value.as_str()).chain(command).filter(is_plain) {
         ensure!(question.contains(text), "property 10: the question lacks {text:?}:\n{question}");
     }
     Ok(())
+}
+
+fn command_run_by<'a>(call: &'a Call, real: &Outcome) -> Option<&'a str> {
+    call.args["command"].as_str().filter(|_| call.tool == "proxmox_exec" && !real.journal.effects.is_empty())
 }
 
 /// Property 10, for an audit record: each request that was sent is among its steps, and no value is another. It may
@@ -321,7 +325,7 @@ pub fn record_showed_what_was_sent(call: &Call, record: &Value, real: &Outcome) 
         };
         ensure!(steps.iter().any(is_kept), "property 10: {write} is not in {record}");
     }
-    if let Some(command) = call.args["command"].as_str().filter(|_| !real.journal.effects.is_empty()) {
+    if let Some(command) = command_run_by(call, real) {
         ensure!(
             steps.iter().any(|step| step["arguments"][0] == command),
             "property 10: {record} lacks the command"

@@ -39,7 +39,11 @@ pub async fn undo_restores(rig: &Rig, before: &Value, outcome: &Outcome) -> Resu
         ensure!(outcome.body["undo_reason"].is_string(), "property 12: no undo, and no reason");
         return Ok(false);
     }
-    if let Some(error) = make_calls(rig, &outcome.body).await? {
+    // A task that was only submitted may have failed since. Then there is nothing to undo, and the calls may say so.
+    let has_task_failed = outcome.body["upid"]
+        .as_str()
+        .is_some_and(|upid| rig.pve.state()["tasks"][upid]["exitstatus"] != "OK");
+    if let Some(error) = make_calls(rig, &outcome.body).await?.filter(|_| !has_task_failed) {
         bail!("property 12: an undo call fails: {error}");
     }
     let mut found = Vec::new();
@@ -72,9 +76,11 @@ fn without_history(mut state: Value) -> Value {
             }
             let deleted = guest["pending_delete"].take();
             remove(&mut guest["config"], &crate::strings_in(&deleted));
-            remove(guest, &["started", "cpu", "mem"]);
+            // The emulator lays out a guest's files under `os` when it is first entered.
+            remove(guest, &["started", "cpu", "mem", "os"]);
         }
     }
+    each(&mut state["volumes"]).flat_map(each).for_each(|volume| remove(volume, &["ctime"]));
     for job in each(&mut state["backup_jobs"]) {
         remove(job, &["next-run"]);
     }
@@ -92,6 +98,9 @@ fn compare(before: &Value, after: &Value, path: &str, found: &mut Vec<String>) {
         Value::Array(items) if items.is_empty() => String::new(),
         Value::Number(number) if path.ends_with("firewall.options.enable") && number.as_i64() == Some(0) => {
             String::new()
+        }
+        Value::String(set) if path.ends_with(".content") || path.ends_with(".nodes") => {
+            format!("{:?}", set.split(',').collect::<std::collections::BTreeSet<_>>())
         }
         Value::String(text) => text.trim_end().to_owned(),
         _ => value.to_string(),

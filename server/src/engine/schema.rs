@@ -47,13 +47,11 @@ fn engine_arguments(tool: &Tool) -> Vec<(&'static str, Value)> {
     let flag = |description: &str| json!({ "type": "boolean", "description": description });
     let mut arguments = Vec::new();
     if !tool.lists.is_empty() {
-        arguments.push(("limit", json!({ "type": "integer", "minimum": 1, "description": "Most rows." })));
-        arguments
-            .push(("offset", json!({ "type": "integer", "minimum": 0, "description": "Rows to skip." })));
+        arguments.push(("limit", json!({ "type": "integer", "minimum": 1 })));
+        arguments.push(("offset", json!({ "type": "integer", "minimum": 0 })));
     }
     if tool.starts_task {
-        arguments
-            .push(("wait", json!({ "type": "boolean", "default": false, "description": "Await the task." })));
+        arguments.push(("wait", json!({ "type": "boolean", "default": false })));
         arguments.push((
             "wait_timeout",
             json!({

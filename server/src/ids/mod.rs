@@ -101,10 +101,10 @@ text_id!(NodeName, about: "Node name.",
 text_id!(StorageId, about: "Storage id.",
     expected: "a storage id: a letter, then letters, digits, '-', '_' or '.', such as local-lvm",
     pattern: r"[A-Za-z][A-Za-z0-9_.-]*[A-Za-z0-9]");
-text_id!(PoolId, about: "Pool id.",
+text_id!(PoolId, about: "",
     expected: "a pool id: up to three levels of letters, digits, '-', '_' or '.', such as lab/dev",
     pattern: r"\.*[\w-][\w.-]*(/\.*[\w-][\w.-]*){0,2}");
-text_id!(SnapshotName, about: "Snapshot name.",
+text_id!(SnapshotName, about: "",
     expected: "a snapshot name: 2 to 40 letters, digits, '-' or '_', the first a letter",
     pattern: r"[A-Za-z][A-Za-z0-9_-]{1,39}");
 text_id!(DnsName, about: "A DNS name.",
@@ -176,6 +176,6 @@ impl JsonSchema for Vmid {
     }
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({ "type": "integer", "description": "Guest id." })
+        json_schema!({ "type": "integer" })
     }
 }

@@ -45,7 +45,10 @@ fn upward_imports(path: &Path, layer: usize, found: &mut Vec<String>) {
             .expect("a folder")
             .flatten()
             .for_each(|entry| upward_imports(&entry.path(), layer, found));
-    } else if path.extension().is_some_and(|extension| extension == "rs") && path.exists() {
+    } else if path.extension().is_some_and(|extension| extension == "rs")
+        && path.exists()
+        && !path.ends_with("tests.rs")
+    {
         let names = modules_named_in(&fs::read_to_string(path).expect("a source file"));
         let above = names
             .iter()

@@ -7,11 +7,8 @@ use crate::{engine::Node, ids::Tag, pve::split_list};
 
 #[derive(Default, Deserialize, JsonSchema)]
 pub struct GuestFilter {
-    /// Only on this node.
     pub node: Option<NodeName>,
-    /// Only in this state.
     pub status: Option<GuestStatus>,
-    /// Only with this tag.
     pub tag: Option<Tag>,
     /// Only in this pool or one below it.
     pub pool: Option<PoolId>,

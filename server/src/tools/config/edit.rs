@@ -20,13 +20,11 @@ use crate::{
 
 #[derive(Deserialize, JsonSchema)]
 pub struct SharedArguments {
-    /// CPU cores.
     #[schemars(range(min = 1))]
     cores: Option<u32>,
     /// MiB.
     #[schemars(range(min = 16))]
     memory: Option<u32>,
-    /// Notes.
     description: Option<String>,
     /// Start with the node.
     onboot: Option<bool>,
@@ -35,7 +33,6 @@ pub struct SharedArguments {
     /// In CPUs; 0 is none.
     #[schemars(range(min = 0))]
     cpulimit: Option<f64>,
-    /// CPU weight.
     #[schemars(range(min = 1))]
     cpuunits: Option<u32>,
     /// Refuse removal.

@@ -36,7 +36,6 @@ pub struct UpdateVmConfig {
 struct VmArguments {
     vmid: Vmid,
     name: Option<DnsName>,
-    /// CPU sockets.
     #[schemars(range(min = 1))]
     sockets: Option<u32>,
     /// Least memory, MiB; 0 is off.

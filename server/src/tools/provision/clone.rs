@@ -26,7 +26,6 @@ pub struct CloneResource {
     pool: Option<PoolId>,
     /// Copy this snapshot.
     snapname: Option<SnapshotName>,
-    /// Notes.
     description: Option<String>,
 }
 

@@ -84,7 +84,6 @@ struct NewGuest {
     /// Refuse removal.
     #[serde(default)]
     protection: bool,
-    /// Notes.
     description: Option<String>,
     tags: Option<TagList>,
     /// Other config keys.

@@ -55,7 +55,6 @@ pub struct CreateVm {
     machine: Option<String>,
     /// Type, such as host.
     cpu: Option<String>,
-    /// CPU sockets.
     #[schemars(range(min = 1))]
     sockets: Option<u32>,
     /// Cloud-init user.

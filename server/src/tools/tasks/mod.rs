@@ -13,7 +13,6 @@ pub use shared::names as names_guest;
 /// A task's status now. `exitstatus` OK or WARNINGS is success.
 #[derive(Deserialize, JsonSchema)]
 pub struct GetTaskStatus {
-    /// Task id.
     upid: String,
 }
 
@@ -30,7 +29,6 @@ impl Query for GetTaskStatus {
 /// Lines of a task's log. The cause of a failure is usually near the end: use `tail`.
 #[derive(Deserialize, JsonSchema)]
 pub struct GetTaskLog {
-    /// Task id.
     upid: String,
     /// Lines to skip.
     #[serde(default)]
@@ -76,7 +74,6 @@ impl Query for GetTaskLog {
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct WaitTask {
-    /// Task id.
     upid: String,
     /// Default 60.
     #[serde(default = "default_timeout")]
@@ -115,7 +112,6 @@ impl Query for WaitTask {
 /// Aborts a running task, which can leave its guest locked.
 #[derive(Deserialize, JsonSchema)]
 pub struct CancelTask {
-    /// Task id.
     upid: String,
 }
 

@@ -117,7 +117,9 @@ fn settings_in(path: &Endpoint, reply: &Value) -> Value {
             path.segments().iter().any(|part| ["network", "subnets"].contains(part))
         }
         "bridge_fd" | "bridge_stp" => true,
-        "type" => path.segments().starts_with(&["cluster", "mapping"]),
+        "type" => matches!(path.segments()[..], ["cluster", "mapping", ..] | ["cluster", "sdn", "vnets", _]),
+        // Other kinds of storage are shared, or not, by their nature.
+        "shared" => !["dir", "lvm", "btrfs"].contains(&reply.text("type")),
         _ => DERIVED.contains(&key),
     };
     keys(reply).filter(|key| !is_derived(key)).map(|key| (key, as_param(key, &reply[key]))).collect()
