@@ -239,7 +239,7 @@ impl Request<'_> {
     }
 }
 
-/// A migration may restart the guest: the HA manager relocates one that it cannot move live.
+/// Only a relocation by the HA manager stops and starts a VM. The other migrations are treated alike, to be safe.
 fn migrating(guests: Guests) -> Vec<Effect> {
     vec![
         Effect::OnDisks(Action::Move, Disks::NotShared, guests.clone()),

@@ -115,8 +115,8 @@ async fn unused(pve: &Reader, listed: Vec<Listed>, now: i64) -> Result<Vec<Recla
         match (item, usage.doubts.first()) {
             (Ok(None), _) => {}
             (Ok(Some(item)), None) => found.push(item),
-            (Ok(Some(_)), Some(doubt)) => doubts.push(doubt.to_string()),
-            (Err(error), _) => doubts.push(error.message),
+            (_, Some(doubt)) => doubts.push(doubt.to_string()),
+            (Err(error), None) => doubts.push(error.message),
         }
     }
     if let Some(first) = doubts.first() {
