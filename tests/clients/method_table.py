@@ -41,7 +41,8 @@ def parameters_named_in(columns: Columns) -> set[str]:
     conditions = columns.get("raised", []) + re.findall(r"\((.*?)\)", selective)
     tests = (test for condition in conditions for test in condition.split("&"))
     tested = {re.split("!?=", test.removeprefix("!"))[0] for test in tests}
-    return tested | set(re.findall(r"\{(.*?)\}", selective)) | set(columns.get("secret", []) + columns.get("takes", []))
+    listed = columns.get("secret", []) + columns.get("takes", [])
+    return tested | set(listed) | set(re.findall(r"\{(.*?)\}", selective))
 
 
 def faults(table: dict[str, Columns], methods: dict[str, set[str]]) -> Iterator[str]:

@@ -88,9 +88,11 @@ impl Question {
                 let phrase = stems.of(phrase);
                 // The verb "set" has the stem of "settings", and does not mean them.
                 let is_action = |start: usize| phrase.len() == 1 && verb_of(&words[start]).is_some();
+                // A phrase that is recognised says more than its words do apart.
+                let weight = if phrase.len() > 1 { 1.6 } else { 0.8 };
                 let starts = (0..stemmed.len()).filter(|start| stemmed[*start..].starts_with(&phrase));
                 for start in starts.filter(|start| !is_action(*start)) {
-                    meanings[start].extend(stems.of(terms).into_iter().map(|term| (term, 0.8)));
+                    meanings[start].extend(stems.of(terms).into_iter().map(|term| (term, weight)));
                 }
             }
         }

@@ -68,6 +68,8 @@ pub async fn changed(pve: &Reader, write: &Write) -> Undoable<Subject> {
         {
             made_default(pve, write).await
         }
+        // These apply what was staged.
+        ("PUT", ["cluster", "sdn"] | ["nodes", _, "network"]) => Err(no_inverse(write)),
         ("POST", _) => created(write),
         ("PUT", _) => edited(pve, write).await,
         ("DELETE", _) => deleted(pve, write).await,
