@@ -3,7 +3,6 @@
 use super::{GuestRow, prelude::*};
 use crate::{
     engine::{ProtectedGuests, ToolCall},
-    error::Kind,
     pve::Rights,
 };
 
@@ -77,16 +76,15 @@ impl Fix {
 
     /// The keys for the item that it mends: `fix`, or else null with `fix_needs` or `fix_command`; and `fix_erases`.
     pub fn render(self, pve: &Reader, rights: &Rights, protected: &ProtectedGuests) -> Value {
-        let refusals: Vec<_> = self.calls.iter().filter_map(|call| pve.allows(call).err()).collect();
+        let refusal = self.calls.iter().find_map(|call| pve.allows(call).err());
         let protection = self.guest.as_ref().and_then(|guest| protected.check(guest).err());
-        let errors =
-            refusals.iter().filter(|error| error.kind != Kind::UnknownTool).take(1).chain(&protection);
+        let errors = refusal.iter().chain(&protection);
         let lacking = self.privileges.iter().filter(|(path, privilege)| !rights.holds(path, privilege));
         let needs: Vec<_> = (self.obstacle.into_iter())
             .chain(errors.map(|error| error.message.clone()))
             .chain(lacking.map(|(path, privilege)| format!("The token lacks {privilege} on {path}.")))
             .collect();
-        let is_offered = !self.calls.is_empty() && refusals.is_empty() && needs.is_empty();
+        let is_offered = !self.calls.is_empty() && needs.is_empty();
         let mut keys = json!({ "fix": is_offered.then_some(self.calls) });
         let notes = [
             ("fix_erases", self.erases),

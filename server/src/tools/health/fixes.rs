@@ -52,11 +52,9 @@ pub fn power_cycle(row: &GuestRow) -> Fix {
         .or_run(row.node(), &["qm", "start", &vmid])
 }
 
+/// No API token may remove a lock.
 pub fn unlock(row: &GuestRow) -> Fix {
-    Fix::default()
-        .call("proxmox_unlock_guest", json!({ "vmid": row.vmid() }))
-        .changing(row)
-        .or_run(row.node(), &[program(row), "unlock", &row.vmid().to_string()])
+    Fix::default().changing(row).or_run(row.node(), &[program(row), "unlock", &row.vmid().to_string()])
 }
 
 pub fn delete_snapshots(row: &GuestRow, names: &[&str]) -> Fix {
@@ -135,10 +133,9 @@ pub fn arm_ha(node: &str) -> Fix {
         .or_run(node, &["ha-manager", "crm-command", "arm-ha"])
 }
 
+/// The API has no method for it.
 pub fn end_maintenance(node: &str) -> Fix {
-    Fix::default()
-        .call("proxmox_node_maintenance", json!({ "node": node, "enable": false }))
-        .or_run(node, &["ha-manager", "crm-command", "node-maintenance", "disable", node])
+    Fix::default().or_run(node, &["ha-manager", "crm-command", "node-maintenance", "disable", node])
 }
 
 /// `None` for a certificate that the operator has to bring.

@@ -9,6 +9,7 @@ mod guests;
 mod ha;
 mod hosts;
 mod locks;
+mod narrow;
 mod orphans;
 mod pools;
 mod report;

@@ -1,0 +1,34 @@
+//! Keeping a survey to one guest or one node.
+
+use super::{check::Scope, survey::Survey};
+use crate::tools::common::{prelude::*, require_node};
+
+impl Survey<'_> {
+    /// Drops what lies outside the scope. A guest's node stays, as its troubles are the guest's too.
+    pub async fn narrow(&mut self) -> Result<()> {
+        let node = match &self.scope {
+            Scope::Cluster => return Ok(()),
+            Scope::Node(node) => {
+                require_node(&self.pve.nodes().await?, "node", node)?;
+                self.guests.retain(|row| row.guest.node == *node);
+                node.clone()
+            }
+            Scope::Guest(vmid) => {
+                self.guests.retain(|row| row.vmid() == *vmid);
+                match self.guests.first() {
+                    Some(row) => row.guest.node.clone(),
+                    None => return Err(self.pve.not_found(*vmid).await),
+                }
+            }
+        };
+        for rows in [&mut self.nodes, &mut self.storages, &mut self.networks] {
+            rows.retain(|row| row["node"] == *node);
+        }
+        Ok(())
+    }
+
+    /// Whether something of this guest, or of an unknown one, belongs in the report.
+    pub fn concerns(&self, vmid: Option<Vmid>) -> bool {
+        matches!(self.scope, Scope::Cluster) || vmid.is_some_and(|vmid| self.guest(vmid).is_some())
+    }
+}
