@@ -65,7 +65,8 @@ async fn halted_vms_and_disarmed_ha_are_healthy_after_their_fixes() -> Result<()
 
 #[tokio::test]
 async fn a_server_that_cannot_write_offers_no_call_and_names_the_reason() -> Result<()> {
-    let mut rig = Rig::start(Cluster::load("degraded")?, &[NO_TIMEOUT]).await?;
+    let mut rig =
+        Rig::start(Cluster::load("degraded")?, &[("PROXMOX_TOOLSETS", "default"), NO_TIMEOUT]).await?;
     let by_default = health(&rig).await?.to_string();
     assert!(
         by_default.contains("toolset `api_write`") && !by_default.contains(r#""tool":"proxmox_api_write""#)
