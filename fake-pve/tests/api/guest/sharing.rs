@@ -96,14 +96,14 @@ fn an_lvm_storage_with_a_base_wipes_that_lun_unless_it_has_a_volume_group() {
          qemu.107.config.scsi1 = '/dev/disk/by-id/scsi-36001405'"
     ));
     pve.refused(
-        &format!("POST /storage storage=vg type=lvm vgname=a base={DISK}"),
+        &format!("POST /storage storage=vg type=lvm vgname=first base={DISK}"),
         500,
         "unsupported base type",
     );
-    pve.ok(&format!("POST /storage storage=vg type=lvm vgname=a base={lun}"));
+    pve.ok(&format!("POST /storage storage=vg type=lvm vgname=first base={lun}"));
     assert_eq!(losers(&pve, lun), [106, 107]);
-    pve.refused(&format!("POST /storage storage=vg2 type=lvm vgname=b base={lun}"), 500, "already used");
-    pve.ok(&format!("POST /storage storage=vg2 type=lvm vgname=a base={lun}"));
+    pve.refused(&format!("POST /storage storage=vg2 type=lvm vgname=second base={lun}"), 500, "already used");
+    pve.ok(&format!("POST /storage storage=vg2 type=lvm vgname=first base={lun}"));
     assert_eq!(pve.lost(), NOTHING);
 }
 
