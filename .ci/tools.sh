@@ -59,9 +59,9 @@ need_ansible() {
   export ANSIBLE_COLLECTIONS_PATH=$folder
 }
 
-# Puts cargo-semver-checks on the PATH. Nobody packages it, and a debug build is several times as quick to make.
+# Puts cargo-semver-checks on the PATH. Nobody packages it, and optimising it takes far longer than it saves.
 need_semver_checks() {
-  CARGO_PROFILE_DEV_DEBUG=false env -u CARGO_TARGET_DIR \
-    cargo install --locked --quiet --debug --root "$cache/semver" cargo-semver-checks@0.51.0
+  CARGO_PROFILE_DEV_DEBUG=false env -u CARGO_TARGET_DIR cargo install --locked --quiet --debug \
+    --config 'profile.dev.package."*".opt-level=0' --root "$cache/semver" cargo-semver-checks@0.51.0
   PATH=$cache/semver/bin:$PATH
 }
