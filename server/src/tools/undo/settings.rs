@@ -59,6 +59,10 @@ pub async fn changed(pve: &Reader, write: &Write) -> Undoable<Subject> {
         ("DELETE", ["cluster", "replication", _]) => {
             Err("A new job would share no snapshot with the replicas, so its runs would fail.".to_owned())
         }
+        ("DELETE", ["storage", _]) => deleted(pve, write).await,
+        _ if write.request.method.class != Class::Write => {
+            Err("This server knows no request that takes it back.".to_owned())
+        }
         // These lists take their edits at the path that also makes an entry.
         ("POST", [.., "firewall", "groups" | "ipset"]) if write.param("rename").is_some() => {
             renamed_list(pve, write).await
@@ -294,11 +298,11 @@ async fn deleted(pve: &Reader, write: &Write) -> Undoable<Subject> {
         .ok_or_else(|| no_inverse(write))?;
     let (id, list) =
         (write.param(name).unwrap_or_default(), write.path_up_to(list_path.matches('/').count()));
-    let reply = state_before(pve, item.clone()).await?;
     let (create, at) = match row_for("POST", list_path) {
         Some(create) => (create, list.clone()),
         None => (row_for("POST", method.path).ok_or_else(|| no_inverse(write))?, item.clone()),
     };
+    let reply = state_before(pve, item.clone()).await?;
     let mut params = settings_in(&item, &reply);
     let mut more = Vec::new();
     match segments.as_slice() {
