@@ -63,6 +63,10 @@
         }
       );
 
+      overlays.default = final: _prev: { proxmox-mcp = programs final; };
+
+      nixosModules.default = import ./nix/module.nix self.packages;
+
       apps = lib.mapAttrs (
         _system:
         lib.mapAttrs (

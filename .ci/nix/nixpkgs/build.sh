@@ -11,6 +11,13 @@ installShellCompletion() {
   esac
 }
 
+# Usage: run_tests TARGET FILTER
+# Cargo is content with a filter that matches nothing.
+run_tests() {
+  cargo test --frozen $cargoTestFlags --test "$1" -- "$2" | tee results
+  grep -q '^test result: ok\. [1-9]' results
+}
+
 cp -R "$src" source
 chmod -R u+w source
 cd source || exit
@@ -21,5 +28,10 @@ mkdir -p "$CARGO_TARGET_DIR/debug" "$out/bin"
 find "$CARGO_TARGET_DIR/debug" -maxdepth 1 -type f -executable -delete
 cargo build --frozen $cargoBuildFlags
 find "$CARGO_TARGET_DIR/debug" -maxdepth 1 -type f -executable -exec cp {} "$out/bin" \;
-[ -z "$doCheck" ] || cargo test --frozen $cargoTestFlags
+# The whole suite runs outside Nix. These two need what a sandbox could lack: the scenario files, loopback and the
+# server's binary.
+if [ -n "$doCheck" ]; then
+  run_tests scenarios snapshots/
+  run_tests proof stdio::the_demo_needs_no_configuration
+fi
 eval "$postInstall"

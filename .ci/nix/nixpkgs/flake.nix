@@ -21,6 +21,14 @@
         addMetaAttrs = meta: package: package // { meta = package.meta // meta; };
         getExe = package: "${package}/bin/${package.meta.mainProgram}";
         licenses.mit = "MIT";
+        mapAttrsToList = f: set: builtins.attrValues (builtins.mapAttrs f set);
+        hasPrefix = prefix: text: builtins.substring 0 (builtins.stringLength prefix) text == prefix;
+        optionalString = condition: text: if condition then text else "";
+
+        # For ../outputs.nix, which reads only an option's default.
+        mkOption = option: option;
+        mkEnableOption = _: { default = false; };
+        mkIf = condition: config: if condition then config else { };
       };
 
       # No `...` below: an argument that this stand-in does not know is an error, not silently ignored.
@@ -96,6 +104,8 @@
         system:
         lib.genAttrs named (name: name)
         // {
+          formats.toml = _: { generate = name: value: builtins.toFile name (builtins.toJSON value); };
+          stdenv.hostPlatform = { inherit system; };
           mkShell = mkShell system;
           rustPlatform.buildRustPackage = buildRustPackage system;
         }
