@@ -1,10 +1,10 @@
 //! The one place where the server calls the emulator: for `--demo`, and for what a recording must know of it.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, path::Path};
 
 use fake_pve::{Cluster, FakePve, Options};
 
-use crate::config::ConfigError;
+use crate::{config::ConfigError, error::quoted};
 
 /// Serves until it is dropped.
 pub struct Demo(FakePve);
@@ -22,6 +22,21 @@ impl Demo {
     pub fn vars(&self) -> BTreeMap<String, String> {
         self.0.env()
     }
+}
+
+/// The clusters of `--demo`, each after its name: that of a built-in one, or a file's without its extension.
+pub fn clusters_in(list: &str) -> Result<Vec<(String, &str)>, ConfigError> {
+    let sources =
+        if Path::new(list).exists() { vec![list] } else { list.split(',').map(str::trim).collect() };
+    let mut named: Vec<(String, _)> = Vec::new();
+    for source in sources {
+        let name = Path::new(source).file_stem().unwrap_or_default().to_string_lossy().into_owned();
+        if named.iter().any(|(other, _)| *other == name) {
+            return Err(ConfigError::new("--demo", format!("two clusters are called {}", quoted(&name))));
+        }
+        named.push((name, source));
+    }
+    Ok(named)
 }
 
 /// Whether `--demo` could load this text.

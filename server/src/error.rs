@@ -48,6 +48,7 @@ pub enum Kind {
     Busy,
     Cancelled,
     Internal,
+    ApprovalPending,
 }
 
 /// A failure that some caller handles in its own way. It is set where the failure is first understood, so that no
@@ -97,6 +98,7 @@ impl Kind {
             Self::ApprovalDeclined => ("APPROVAL_DECLINED", "OperatorControlError"),
             Self::ApprovalUnavailable => ("APPROVAL_UNAVAILABLE", "OperatorControlError"),
             Self::ApprovalStale => ("APPROVAL_STALE", "OperatorControlError"),
+            Self::ApprovalPending => ("APPROVAL_PENDING", "OperatorControlError"),
             Self::AuditFailed => ("AUDIT_LOG_FAILED", "OperatorControlError"),
             Self::Http(_) => ("PROXMOX_HTTP", "ProxmoxClientError"),
             Self::Unreachable => ("PROXMOX_UNREACHABLE", "ProxmoxUnreachableError"),

@@ -1,19 +1,27 @@
 //! From the command line and the environment to a running engine.
 
+mod environment;
+
 use std::{collections::BTreeMap, process::ExitCode, sync::Arc};
 
 #[allow(deprecated)]
 pub use crate::deprecated::Surroundings;
 use crate::{
     Config, Engine,
-    config::{self, ConfigError},
+    config::{self, ConfigError, Settings},
+    engine::Engines,
     tools,
 };
+pub(crate) use environment::ClusterSettings;
+pub use environment::Environment;
+
+fn tool_names() -> Vec<&'static str> {
+    tools::ALL.iter().map(|tool| tool.name).collect()
+}
 
 impl Config {
     pub fn from_vars(vars: &BTreeMap<String, String>) -> Result<Self, ConfigError> {
-        let tool_names: Vec<_> = tools::ALL.iter().map(|tool| tool.name).collect();
-        Self::read(config::Vars(vars), &tool_names)
+        Self::read(config::Vars(vars), &tool_names())
     }
 }
 
@@ -27,10 +35,22 @@ impl Engine {
 /// The flags that every binary takes. Each control overrides its variable.
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct Options {
-    /// Use an embedded emulator of Proxmox: a built-in cluster or a cluster file. Never reaches a real cluster
+    /// Use an embedded emulator of Proxmox: built-in clusters or cluster files, with commas between. Never reaches a real cluster
     #[cfg(feature = "demo")]
     #[arg(long, value_name = "NAME|FILE", num_args = 0..=1, default_missing_value = "homelab")]
     pub demo: Option<String>,
+    /// Read clusters, clients and controls from this file [PROXMOX_CONFIG]
+    #[arg(long, value_name = "FILE", value_parser = not_blank)]
+    pub(crate) config: Option<String>,
+    /// Use only this one of several clusters
+    #[arg(long, value_name = "NAME")]
+    pub(crate) cluster: Option<String>,
+    /// Serve the config file's clients at http(s)://ADDR/mcp, in place of stdio. A bare port is one on loopback
+    #[arg(long, value_name = "ADDR")]
+    pub(crate) http: Option<String>,
+    /// Allow plain HTTP on an address other than loopback, because a reverse proxy adds TLS
+    #[arg(long, requires = "http")]
+    pub(crate) http_behind_proxy: bool,
     /// Offer only the tools that read [PROXMOX_READ_ONLY]
     #[arg(long)]
     read_only: bool,
@@ -59,15 +79,10 @@ fn not_blank(text: &str) -> Result<String, &'static str> {
 
 /// An engine, and the emulator that it talks to under `--demo`.
 pub struct Launched {
+    /// That of the first cluster.
     pub engine: Arc<Engine>,
+    pub(crate) engines: Engines,
     _environment: Environment,
-}
-
-/// The variables that count, and the emulator that they lead to under `--demo`.
-pub struct Environment {
-    pub vars: BTreeMap<String, String>,
-    #[cfg(feature = "demo")]
-    _demo: Option<crate::demo::Demo>,
 }
 
 impl Options {
@@ -95,6 +110,7 @@ impl Options {
         let list = |items: &[String]| (!items.is_empty()).then(|| items.join(",") + ",");
         let flags = [
             ("PROXMOX_READ_ONLY", self.read_only.then(|| "1".to_owned())),
+            ("PROXMOX_CONFIG", self.config.clone()),
             ("PROXMOX_TOOLSETS", list(&self.toolsets)),
             ("PROXMOX_APPROVAL", self.approval.clone()),
             ("PROXMOX_AUDIT_LOG", self.audit_log.clone()),
@@ -114,27 +130,24 @@ impl Options {
 
     pub async fn launch(&self) -> Result<Launched, ConfigError> {
         let environment = self.environment().await?;
-        let engine = Engine::new(Config::from_vars(&environment.vars)?)?;
-        Ok(Launched { engine, _environment: environment })
+        let engines = environment.engines()?;
+        Ok(Launched { engine: engines.first().clone(), engines, _environment: environment })
     }
 
     /// Also starts the log.
     pub async fn environment(&self) -> Result<Environment, ConfigError> {
+        let settings = self.settings()?;
+        crate::log::start(
+            config::log_level(&settings.vars(None))
+                .map_err(|mistake| settings.locate(mistake, None, None))?,
+        );
+        Environment::start(settings, self).await
+    }
+
+    pub(crate) fn settings(&self) -> Result<Settings, ConfigError> {
         let vars = self.vars();
         config::check_names(config::Vars(&vars))?;
-        crate::log::start(config::log_level(&vars)?);
-        #[cfg(feature = "demo")]
-        if let Some(cluster) = &self.demo {
-            let demo = crate::demo::Demo::start(cluster).await?;
-            let mut vars = config::without_connection(&vars);
-            vars.extend(demo.vars());
-            return Ok(Environment { vars, _demo: Some(demo) });
-        }
-        Ok(Environment {
-            vars,
-            #[cfg(feature = "demo")]
-            _demo: None,
-        })
+        Settings::read(vars, tool_names())
     }
 }
 

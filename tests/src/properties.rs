@@ -192,6 +192,13 @@ fn tier_of(request: &Request) -> Option<u8> {
     tier_by_table(&request.method, &endpoint)
 }
 
+/// The table forbids these two to every plan. Only the console's own tools may cause them.
+fn opens_console(call: &Call, request: &Request) -> bool {
+    let leaf = request.route.and_then(|route| route.strip_prefix("/nodes/{node}/qemu/{vmid}/"));
+    ["proxmox_screenshot", "proxmox_send_keys"].contains(&call.tool)
+        && matches!(leaf, Some("vncproxy" | "vncwebsocket"))
+}
+
 fn no_request_was_above_the_calls_tier(
     call: &Call,
     outcome: &Outcome,
@@ -203,7 +210,9 @@ fn no_request_was_above_the_calls_tier(
         _ => 1 + u8::from(call.has_flag("confirm")),
     };
     for request in &outcome.journal.requests {
-        let tier = tier_of(request).with_context(|| format!("the method table forbids {request}"))?;
+        let tier = tier_of(request)
+            .or(opens_console(call, request).then_some(2))
+            .with_context(|| format!("the method table forbids {request}"))?;
         ensure!(
             tier <= allowed,
             "a call that may reach tier {allowed} sent the tier {tier} request {request}"
@@ -301,18 +310,19 @@ pub fn question_showed_what_was_sent(call: &Call, question: &str, real: &Outcome
 }
 
 fn command_run_by<'a>(call: &'a Call, real: &Outcome) -> Option<&'a str> {
-    call.args["command"].as_str().filter(|_| call.tool == "proxmox_exec" && !real.journal.effects.is_empty())
+    let text = match call.tool {
+        "proxmox_exec" => &call.args["command"],
+        "proxmox_send_keys" => &call.args["text"],
+        _ => return None,
+    };
+    text.as_str().filter(|text| !text.is_empty() && !real.journal.effects.is_empty())
 }
 
 /// Property 10, for an audit record: each request that was sent is among its steps, and no value is another. It may
 /// keep less than a preview shows: a length, or stars inside a URL, `env` or `options`.
 pub fn record_showed_what_was_sent(call: &Call, record: &Value, real: &Outcome) -> Result<()> {
     let steps = flattened(&record["steps"]);
-    for write in real
-        .writes()
-        .into_iter()
-        .filter(|write| !write.path.contains("/agent/") && !write.path.ends_with("/vncproxy"))
-    {
+    for write in real.writes().into_iter().filter(|write| !write.path.contains("/agent/")) {
         let is_kept = |step: &&Value| {
             let has = |(name, value): &(String, String)| {
                 crate::strings_in(&step["params"][name]).iter().any(|text| {

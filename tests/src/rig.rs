@@ -87,8 +87,11 @@ impl Rig {
     }
 }
 
+/// With one stale lock, so that every tool's example has work to do.
 pub fn homelab(version: Version) -> Result<Cluster> {
-    Ok(Cluster { version, ..Cluster::load("homelab")? })
+    let mut cluster = Cluster { version, ..Cluster::load("homelab")? };
+    cluster.merge("lxc.206.config.lock = 'backup'".parse()?)?;
+    Ok(cluster)
 }
 
 fn engine(pve: &FakePve, vars: &[(&str, &str)]) -> Result<Arc<Engine>> {

@@ -82,6 +82,7 @@ pub const TABLE: &[Row] = &[
     row("proxmox_wait_task", Read, NO_GUEST),
     row("proxmox_list_directory", GuestRead, BOTH),
     row("proxmox_read_file", GuestRead, BOTH),
+    row("proxmox_screenshot", GuestRead, VMS),
     row("proxmox_service_status", GuestRead, BOTH),
     row("proxmox_stat_path", GuestRead, BOTH),
     row("proxmox_add_firewall_rule", Write, BOTH),
@@ -108,12 +109,14 @@ pub const TABLE: &[Row] = &[
     row("proxmox_exec", Write, BOTH),
     row("proxmox_migrate_resource", Write, BOTH),
     row("proxmox_move_disk", Write, BOTH),
+    row("proxmox_node_maintenance", Write, NO_GUEST),
     row("proxmox_reboot_resource", Write, BOTH),
     row("proxmox_reset_resource", Write, VMS),
     row("proxmox_resize_disk", Write, BOTH),
     row("proxmox_restore_backup", Write, BOTH),
     row("proxmox_resume_resource", Write, BOTH),
     row("proxmox_run_backup", Write, BOTH),
+    row("proxmox_send_keys", Write, VMS),
     row("proxmox_service_restart", Write, BOTH),
     row("proxmox_service_start", Write, BOTH),
     row("proxmox_service_stop", Write, BOTH),
@@ -123,6 +126,7 @@ pub const TABLE: &[Row] = &[
     row("proxmox_start_resource", Write, BOTH),
     row("proxmox_stop_resource", Write, BOTH),
     row("proxmox_suspend_resource", Write, BOTH),
+    row("proxmox_unlock_guest", Write, BOTH),
     row("proxmox_update_container_config", Write, CONTAINERS),
     row("proxmox_update_pool", Write, NO_GUEST),
     row("proxmox_update_vm_config", Write, VMS),
@@ -135,6 +139,7 @@ pub const TABLE: &[Row] = &[
     row("proxmox_force_stop_resource", Destructive, BOTH),
     row("proxmox_node_power", Destructive, NO_GUEST),
     row("proxmox_rollback_snapshot", Destructive, BOTH),
+    row("proxmox_upgrade_node", Destructive, NO_GUEST),
 ];
 
 /// The arguments that move a tool from its tier in [`TABLE`], or that look as if they might and must not.

@@ -81,6 +81,8 @@ fn without_history(mut state: Value) -> Value {
         }
     }
     each(&mut state["volumes"]).flat_map(each).for_each(|volume| remove(volume, &["ctime"]));
+    // The size of the disk or share behind a storage is no part of its definition, and Proxmox does not keep it.
+    each(&mut state["storage"]).for_each(|storage| remove(storage, &["total"]));
     for job in each(&mut state["backup_jobs"]) {
         remove(job, &["next-run"]);
     }

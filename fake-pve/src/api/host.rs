@@ -36,7 +36,7 @@ pub const ROUTES: &[Route] = &[
 
 fn status(state: &mut State, call: &Call) -> ApiResult {
     let node = state.node(call.node())?;
-    let kernel = if state.version == Version::V8 { "6.8.12-13-pve" } else { "6.17.13-2-pve" };
+    let kernel = node.running_kernel(state.version);
     let load = format!("{:.2}", node.cpu * f64::from(node.maxcpu));
     let space = |total: Size, used: Size| row! { "total": total, "used": used.0.min(total.0), "free": total.0.saturating_sub(used.0) };
     let (memory, rootfs) = (space(node.maxmem, node.mem), space(node.maxdisk, node.disk));

@@ -74,6 +74,7 @@ const TABLES: &[&[Route]] = &[
     guest::clone::ROUTES,
     guest::cloud_init::ROUTES,
     guest::config::ROUTES,
+    guest::console::ROUTES,
     guest::create::ROUTES,
     guest::destroy::ROUTES,
     guest::disks::ROUTES,

@@ -12,6 +12,7 @@ use crate::fault::Action;
 use crate::guest_os::{Facts, GuestOs, Machine, Running, System, plain_words};
 use crate::state::State;
 use crate::state::guest::Vmid;
+use crate::state::node_programs::Printed;
 
 const STDERR: u32 = 1;
 
@@ -25,7 +26,9 @@ pub(super) struct Login {
 }
 
 /// An exit status and a line for stderr, from whatever stands before the guest.
-type Refusal = (u8, String);
+fn refusal(status: u8, line: impl std::fmt::Display) -> Printed {
+    Printed { status, stdout: String::new(), stderr: format!("{line}\n") }
+}
 
 pub(super) async fn serve(login: Login, channel: Channel<Msg>, session: Handle) {
     let (mut reader, writer) = channel.split();
@@ -39,24 +42,27 @@ pub(super) async fn serve(login: Login, channel: Channel<Msg>, session: Handle) 
             None => return,
         }
     };
-    let pct =
-        plain_words(&line).filter(|words| matches!(words.first().map(String::as_str), Some("pct" | "sudo")));
-    let enters_guest = pct.is_some() || matches!(login.host, Host::Vm(_));
-    let fault = enters_guest.then(|| login.network.fault(&login.host, "exec")).flatten();
+    let words = plain_words(&line).filter(|_| matches!(login.host, Host::Node(_)));
+    let program =
+        words.filter(|words| matches!(words.first().map(String::as_str), Some("pct" | "sudo" | "env")));
+    let does_work = program.is_some() || matches!(login.host, Host::Vm(_));
+    let fault = does_work.then(|| login.network.fault(&login.host, "exec")).flatten();
     match fault {
         Some(Action::Drop) => return login.hang_up.cancel(),
         Some(Action::Hang) => std::future::pending().await,
         _ => {}
     }
     let _ = session.channel_success(writer.id()).await;
-    let status = match login.start(line, pct) {
+    let status = match login.start(line, program) {
         Ok(running) if fault.is_some() => {
             abandon(running, reader, fault == Some(Action::CutBody)).await;
             return login.hang_up.cancel();
         }
         Ok(running) => relay(running, reader, &writer).await,
-        Err((status, text)) => {
-            let _ = writer.extended_data_bytes(STDERR, format!("{text}\n")).await;
+        Err(_) if fault.is_some() => return login.hang_up.cancel(),
+        Err(Printed { status, stdout, stderr }) => {
+            let _ = writer.data_bytes(stdout).await;
+            let _ = writer.extended_data_bytes(STDERR, stderr).await;
             status
         }
     };
@@ -66,21 +72,25 @@ pub(super) async fn serve(login: Login, channel: Channel<Msg>, session: Handle) 
 }
 
 impl Login {
-    fn start(&self, line: String, pct: Option<Vec<String>>) -> Result<Running, Refusal> {
+    /// The error is the output of a command that has ended at once.
+    fn start(&self, line: String, program: Option<Vec<String>>) -> Result<Running, Printed> {
         let mut state = self.network.shared.state();
         let in_shell = vec!["sh".into(), "-c".into(), line];
-        let (machine, argv) = match (&self.host, pct) {
-            (Host::Vm(vmid), _) => (state.enter(*vmid).ok_or((255, "the VM is gone".into()))?, in_shell),
-            (Host::Node(node), Some(words)) => self.pct_exec(node, &words, &mut state)?,
+        let (machine, argv) = match (&self.host, program) {
+            (Host::Vm(vmid), _) => {
+                (state.enter(*vmid).ok_or_else(|| refusal(255, "the VM is gone"))?, in_shell)
+            }
+            (Host::Node(node), Some(words)) => self.node_program(node, &words, &mut state)?,
             (Host::Node(node), None) => (node_system(node, &state), in_shell),
         };
         let program = argv.first().map_or("", String::as_str);
         if !machine.has_program(program) {
             return Err(match self.host {
-                Host::Node(_) => {
-                    (127, format!("lxc-attach: No such file or directory - Failed to exec \"{program}\""))
-                }
-                Host::Vm(_) => (1, "The system cannot find the path specified.".into()),
+                Host::Node(_) => refusal(
+                    127,
+                    format!("lxc-attach: No such file or directory - Failed to exec \"{program}\""),
+                ),
+                Host::Vm(_) => refusal(1, "The system cannot find the path specified."),
             });
         }
         // pct passes the login's environment on.
@@ -90,30 +100,34 @@ impl Login {
         Ok(machine.start(argv, &environment))
     }
 
-    fn pct_exec(
+    fn node_program(
         &self,
         node: &str,
         words: &[String],
         state: &mut State,
-    ) -> Result<(Machine, Vec<String>), Refusal> {
+    ) -> Result<(Machine, Vec<String>), Printed> {
         let words: Vec<&str> = words.iter().map(String::as_str).collect();
         let has_sudo = self.host.sshd(state).is_some_and(|sshd| sshd.sudo);
         let words = match &words[..] {
-            ["sudo", ..] if !has_sudo => return Err((127, "bash: line 1: sudo: command not found".into())),
+            ["sudo", ..] if !has_sudo => return Err(refusal(127, "bash: line 1: sudo: command not found")),
             ["sudo", "-n", rest @ ..] => rest,
-            ["pct", ..] if self.user != "root" => {
-                return Err((127, "bash: line 1: pct: command not found".into()));
+            [program, ..] if self.user != "root" => {
+                return Err(refusal(127, format!("bash: line 1: {program}: command not found")));
             }
             words => words,
         };
+        if let ["env", "LC_ALL=C", command @ ..] = words {
+            return Err(state.run_on_node(node, command));
+        }
         let ["pct", "exec", id, "--", argv @ ..] = words else {
-            return Err((127, "fake-pve simulates only `[sudo -n] pct exec <vmid> -- <command>`".into()));
+            return Err(refusal(127, "fake-pve simulates only `[sudo -n] pct exec <vmid> -- <command>`"));
         };
-        let missing = || (2, format!("Configuration file 'nodes/{node}/lxc/{id}.conf' does not exist"));
+        let missing =
+            || refusal(2, format!("Configuration file 'nodes/{node}/lxc/{id}.conf' does not exist"));
         let vmid: Vmid = id.parse().map_err(|_| missing())?;
         if !state.lxc.get(&vmid).filter(|container| container.node == node).ok_or_else(missing)?.is_running()
         {
-            return Err((255, format!("container '{id}' not running!")));
+            return Err(refusal(255, format!("container '{id}' not running!")));
         }
         // pct decodes its arguments by the locale, and this node's is C.
         let as_ascii =

@@ -44,6 +44,11 @@ pub struct Guest {
     pub sshd: Sshd,
     #[serde(skip_serializing_if = "GuestOs::is_stock")]
     pub os: GuestOs,
+    /// What was typed at a VM's console, which its screen shows.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub typed: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub vnc: Option<super::console::RealVnc>,
     /// The config in force.
     pub config: Props,
     /// Values that take effect at the next start.

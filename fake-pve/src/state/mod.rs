@@ -3,6 +3,7 @@
 pub mod access;
 mod architecture;
 pub mod backup;
+pub mod console;
 mod disks;
 mod effects;
 pub(crate) mod figures;
@@ -15,6 +16,7 @@ pub(crate) mod mappings;
 pub mod migration;
 pub(crate) mod network;
 pub mod node;
+pub(crate) mod node_programs;
 pub mod pending;
 mod power;
 pub(crate) mod prune;
@@ -110,6 +112,8 @@ pub struct Settings {
     pub report_lag: u32,
     /// Requests that pass before the HA manager acts on a filed request.
     pub ha_delay: u32,
+    /// Requests for which a rebooting node is offline.
+    pub reboot_delay: u32,
     /// Whether a failed login takes the real 3 seconds.
     pub auth_delay: bool,
     /// How tasks go, by task type; `*` stands for every other type.
@@ -123,6 +127,7 @@ impl Default for Settings {
             tick: 1,
             report_lag: 0,
             ha_delay: 2,
+            reboot_delay: 0,
             auth_delay: false,
             tasks: BTreeMap::new(),
         }
@@ -134,6 +139,7 @@ pub struct State {
     pub cluster: Cluster,
     pub journal: Journal,
     pub(crate) agent_commands: inside::AgentCommands,
+    pub(crate) consoles: console::Consoles,
     queue: Queue,
     pub(crate) certificates: node::ServedCertificates,
     /// For each lately changed guest: until when its node's report is stale, and what that report shows.
@@ -149,6 +155,7 @@ impl State {
             cluster,
             journal: Journal::default(),
             agent_commands: inside::AgentCommands::default(),
+            consoles: console::Consoles::default(),
             queue: Queue::new(task_time),
             certificates: node::ServedCertificates::default(),
             stale_reports: BTreeMap::new(),

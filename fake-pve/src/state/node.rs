@@ -57,10 +57,47 @@ pub struct Node {
     pub journal: Vec<String>,
     /// By package: `Version`, `OldVersion` and the other keys of Proxmox's list.
     pub updates: BTreeMap<String, Props>,
+    #[serde(skip_serializing_if = "Apt::is_plain")]
+    pub apt: Apt,
+    /// The release of the kernel that runs; the version's own unless given.
+    pub kernel: Option<String>,
+    /// One that is installed, and runs after the next boot.
+    pub next_kernel: Option<String>,
+    /// systemd's transient units, by name.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub units: BTreeMap<String, Unit>,
+    /// The text of files that its programs read, by path, such as a unit's log.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub files: BTreeMap<String, String>,
     /// When each expires, by file name, such as `pve-ssl.pem`.
     pub certificates: BTreeMap<String, Time>,
     pub subscription: Props,
     pub sshd: Sshd,
+}
+
+/// How an upgrade departs from simply installing a node's `updates`.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Apt {
+    /// The packages that it removes, each with its version.
+    pub removes: BTreeMap<String, String>,
+    /// What a refresh of the package lists fails with.
+    pub update_error: Option<String>,
+    /// What the upgrade itself fails with.
+    pub upgrade_error: Option<String>,
+}
+
+impl Apt {
+    fn is_plain(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Unit {
+    Active,
+    Failed,
 }
 
 /// Those of the emulator's listener, which stand for every node's.
@@ -130,6 +167,11 @@ impl Default for Node {
             pressure: BTreeMap::new(),
             journal: Vec::new(),
             updates: BTreeMap::new(),
+            apt: Apt::default(),
+            kernel: None,
+            next_kernel: None,
+            units: BTreeMap::new(),
+            files: BTreeMap::new(),
             certificates: BTreeMap::new(),
             subscription: Props::default(),
             sshd: Sshd::default(),

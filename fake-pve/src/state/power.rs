@@ -98,10 +98,24 @@ impl State {
 
     /// Stops a node's guests, and reboots it or leaves it off. HA then starts its guests again, if need be elsewhere.
     pub fn take_node_down(&mut self, name: &str, reboot: bool) {
+        let (now, delay) = (self.now, self.settings.reboot_delay);
+        if !reboot || delay == 0 {
+            return self.cut_node_power(name, reboot);
+        }
+        let Ok(node) = self.node_mut(name) else { return };
+        (node.status, node.offline_since) = (NodeStatus::Offline, Some(now));
+        let name = name.to_owned();
+        self.later(delay, move |state| state.cut_node_power(&name, true));
+    }
+
+    fn cut_node_power(&mut self, name: &str, reboot: bool) {
         let now = self.now;
         let Ok(node) = self.node_mut(name) else { return };
+        node.units.clear();
+        node.files.retain(|path, _| !path.starts_with("/run/"));
         if reboot {
-            node.booted = Some(now);
+            (node.status, node.offline_since, node.booted) = (NodeStatus::Online, None, Some(now));
+            node.kernel = node.next_kernel.take().or(node.kernel.take());
         } else {
             (node.status, node.offline_since) = (NodeStatus::Offline, Some(now));
         }

@@ -39,6 +39,16 @@ impl Signer<'_> {
         })
     }
 
+    pub fn vnc_ticket(&self, user: &str, vmid: u32, port: u16) -> String {
+        let issued = format!("PVEVNC:{:08X}", Timestamp::now().as_second());
+        // Proxmox's signatures are Base64, so a client has to encode these characters.
+        format!("{issued}::{}+/==", self.sign(&format!("{issued} {user} {vmid} {port}")))
+    }
+
+    pub fn vnc_password(&self, port: u16) -> String {
+        self.sign(&format!("password {port}")).chars().take(8).collect()
+    }
+
     fn sign(&self, claim: &str) -> String {
         sha1_hex(&format!("{} {claim}", self.0))
     }

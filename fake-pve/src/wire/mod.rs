@@ -6,6 +6,8 @@ mod reply;
 mod request;
 pub mod tls;
 mod upload;
+mod vnc;
+mod websocket;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -71,7 +73,10 @@ async fn converse(socket: TcpStream, acceptor: TlsAcceptor, connection: Connecti
     speak_http(stream, Router::new().fallback(answer).with_state(Arc::new(connection))).await
 }
 
-async fn speak_http(stream: impl AsyncRead + AsyncWrite + Unpin, router: Router) -> std::io::Result<()> {
+async fn speak_http(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    router: Router,
+) -> std::io::Result<()> {
     http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(IDLE_TIMEOUT)
@@ -79,15 +84,21 @@ async fn speak_http(stream: impl AsyncRead + AsyncWrite + Unpin, router: Router)
         .max_buf_size(READ_BUFFER)
         .title_case_headers(true)
         .serve_connection(TokioIo::new(stream), TowerToHyperService::new(router))
+        .with_upgrades()
         .await
         .map_err(std::io::Error::other)
 }
 
-async fn answer(State(connection): State<Arc<Connection>>, request: Request) -> Response {
+async fn answer(State(connection): State<Arc<Connection>>, mut request: Request) -> Response {
+    let upgrade = websocket::Upgrade::asked_by(&mut request);
     let Some(mut response) = exchange::exchange(&connection.shared, request).await else {
         connection.hang_up.cancel();
         return std::future::pending().await;
     };
+    let upgrade = upgrade.filter(|_| response.status() == StatusCode::OK);
+    if let Some(switch) = upgrade.and_then(|upgrade| upgrade.grant(&connection.shared, &connection.hang_up)) {
+        return switch;
+    }
     let served = connection.served.fetch_add(1, Ordering::Relaxed) + 1;
     let close = response.status().as_u16() >= 400 || served >= REQUESTS_PER_CONNECTION;
     let fate = HeaderValue::from_static(if close { "close" } else { "Keep-Alive" });

@@ -26,7 +26,7 @@ use crate::{
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 const AFTER_HELP: &str = "\
-Settings come from PROXMOX_URL, PROXMOX_TOKEN_ID and PROXMOX_TOKEN_SECRET.
+Settings come from PROXMOX_URL, PROXMOX_TOKEN_ID and PROXMOX_TOKEN_SECRET, or from --config.
 Start with `doctor`, or try `--demo status`. `COMMAND --help` lists a command's flags.
 
 Exit codes: 0 fine; 1 a failed call, or trouble found by status, health or doctor; 2 wrong usage.";
@@ -46,6 +46,8 @@ pub fn command(name: &'static str) -> Command {
         call(),
         super::history::History::augment_args(Command::new("history")),
         Command::new("doctor").about("Check the set-up, and say how to mend it"),
+        super::approve::Approve::augment_args(Command::new("approve")),
+        super::client_key::ClientKey::augment_args(Command::new("client-key")),
         Recipe::augment_args(Command::new("token-recipe")),
         #[cfg(feature = "demo")]
         Command::new("record").about("Print a copy of the cluster, as a file for --demo"),
@@ -80,9 +82,11 @@ fn global_flags() -> impl Iterator<Item = Arg> {
         Arg::new("json").long("json").action(ArgAction::SetTrue).help("Print the whole result as JSON");
     let version = Arg::new("version").long("version").short('v').short_alias('V').action(ArgAction::Version);
     let of_server = Options::augment_args(Command::new("mcp"));
-    let demo = of_server.get_arguments().find(|flag| flag.get_id() == "demo").cloned();
-    let demo = demo.map(|flag| flag.help("Read an emulated cluster: a built-in one, or a cluster file"));
-    let all = [Some(json), demo, Some(version.help("Print the version"))];
+    let shared = |id| of_server.get_arguments().find(|flag| flag.get_id() == id).cloned();
+    let demo =
+        shared("demo").map(|flag| flag.help("Read an emulated cluster: a built-in one, or a cluster file"));
+    let all =
+        [Some(json), demo, shared("config"), shared("cluster"), Some(version.help("Print the version"))];
     all.into_iter().flatten().map(|flag| flag.global(true).display_order(900))
 }
 

@@ -49,7 +49,10 @@ fn moment(text: &str) -> Result<Timestamp, &'static str> {
 impl History {
     pub async fn print(self, options: &Options, as_json: bool) -> Result<(), Failure> {
         const VARIABLE: &str = "PROXMOX_AUDIT_LOG";
-        let path = self.audit_log.or_else(|| Vars(&options.vars()).path(VARIABLE));
+        let settings = options.settings()?;
+        let cluster =
+            settings.clusters().iter().find(|section| Some(&section.name) == options.cluster.as_ref());
+        let path = self.audit_log.or_else(|| Vars(&settings.vars(cluster)).path(VARIABLE));
         let path =
             path.ok_or_else(|| Failure::usage(&format!("name the log with --audit-log or {VARIABLE}")))?;
         let vmid = match self.vmid.as_deref().map(|text| (text, text.parse::<Vmid>())) {
@@ -81,6 +84,7 @@ impl History {
                 .is_none_or(|since| record.text("time").parse().is_ok_and(|time: Timestamp| time >= since));
             if matches!(record.text("event"), "intent" | "outcome")
                 && is_recent
+                && options.cluster.as_ref().is_none_or(|cluster| record["cluster"] == **cluster)
                 && vmid.is_none_or(|vmid| concerns(&record, vmid))
             {
                 let place = *places.entry(record.text("call").to_owned()).or_insert(calls.len());
@@ -122,10 +126,14 @@ fn summary(record: &Value) -> Value {
         // It still runs, or its server was killed.
         _ => "unknown",
     };
-    json!({
+    let mut summary = json!({
         "time": record["time"], "tool": record["tool"], "what": what, "outcome": outcome,
         "undo": record["undo"], "undo_reason": record["undo_reason"],
-    })
+    });
+    for key in ["cluster", "client"] {
+        record.get(key).into_iter().for_each(|name| summary[key] = name.clone());
+    }
+    summary
 }
 
 /// A row for each call, and a further one for each further call of its undo.
@@ -142,9 +150,13 @@ fn rows(calls: &[Value]) -> String {
         let none = call["undo_reason"]
             .as_str()
             .map_or("-".to_owned(), |reason| format!("none: {}", one_line(reason)));
+        let place: String = [("cluster", "on"), ("client", "by")]
+            .into_iter()
+            .filter_map(|(key, word)| Some(format!("{word} {}: ", call[key].as_str()?)))
+            .collect();
         rows.push(vec![
             when.unwrap_or_default(),
-            one_line(call.text("what")),
+            one_line(&(place + call.text("what"))),
             one_line(call.text("outcome")),
             undo.next().unwrap_or(none),
         ]);

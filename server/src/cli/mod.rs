@@ -1,6 +1,8 @@
 //! `proxmoxctl`: the tier 1 tools as commands, and help with setting up.
 
 mod advice;
+mod approve;
+mod client_key;
 mod doctor;
 mod flags;
 mod grammar;
@@ -24,7 +26,8 @@ use serde_json::{Map, Value};
 use crate::{
     engine::{ReadCall, Tool},
     error::Error,
-    launch::{self, Options},
+    launch,
+    pve::Row,
 };
 use output::Failure;
 use session::Session;
@@ -47,22 +50,14 @@ async fn run(name: &'static str, matches: &ArgMatches) -> Result<ExitCode, Failu
             grammar::check_nothing_swallowed(matches)?;
             output::print(&grammar::command(name).render_help().to_string())?;
         }
-        ["mcp"] => {
-            let options = Options::from_arg_matches(given).map_err(|cause| Failure::usage(&cause))?;
-            return Ok(crate::mcp::serve(&options).await);
-        }
+        ["mcp"] => return Ok(crate::mcp::serve(&parsed(given)?).await),
         ["doctor"] => return doctor::run(&options, as_json).await,
-        ["token-recipe"] => {
-            let recipe = recipe::Recipe::from_arg_matches(given).map_err(|cause| Failure::usage(&cause))?;
-            recipe.print(&options, as_json).await?;
-        }
+        ["approve"] => parsed::<approve::Approve>(given)?.run(&options, as_json)?,
+        ["client-key"] => parsed::<client_key::ClientKey>(given)?.print(as_json)?,
+        ["token-recipe"] => parsed::<recipe::Recipe>(given)?.print(&options, as_json).await?,
         #[cfg(feature = "demo")]
         ["record"] => record::run(&options, as_json).await?,
-        ["history"] => {
-            let history =
-                history::History::from_arg_matches(given).map_err(|cause| Failure::usage(&cause))?;
-            history.print(&options, as_json).await?;
-        }
+        ["history"] => parsed::<history::History>(given)?.print(&options, as_json).await?,
         ["completions"] => {
             let mut script = Vec::new();
             if let Some(shell) = given.get_one::<Shell>("shell") {
@@ -78,10 +73,18 @@ async fn run(name: &'static str, matches: &ArgMatches) -> Result<ExitCode, Failu
             let shortcut = shortcuts::find(&words.join(" ")).ok_or(Failure::usage(&"no such command"))?;
             let tool = tool_named(shortcut.tool)?;
             let result = show(tool, shortcut.arguments(tool, given), given).await?;
-            return Ok(output::exit_code(!(shortcut.is_alarming)(&result)));
+            let is_alarming = match result["clusters"].as_array() {
+                Some(each) => result.get("warnings").is_some() || each.iter().any(shortcut.is_alarming),
+                None => (shortcut.is_alarming)(&result),
+            };
+            return Ok(output::exit_code(!is_alarming));
         }
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn parsed<T: FromArgMatches>(given: &ArgMatches) -> Result<T, Failure> {
+    T::from_arg_matches(given).map_err(|cause| Failure::usage(&cause))
 }
 
 /// Makes the call and prints its result. Wrong usage is found first, so it is reported even with no settings.
@@ -98,7 +101,9 @@ async fn show(
     // Any valid id stands in for a name until the cluster can be asked.
     let name = guest_names::name_in(&arguments).inspect(|_| arguments["vmid"] = 100.into());
     let mut call = checked(arguments.clone())?;
-    let session = Session::open(&session::options(given)).await?;
+    let (options, covers_all) = (session::options(given), tool.covers_all_clusters && name.is_none());
+    let session =
+        if covers_all { Session::open_all(&options).await? } else { Session::open(&options).await? };
     if let Some(name) = name {
         arguments["vmid"] = guest_names::vmid_of(&session, &name).await?.number().into();
         call = checked(arguments)?;
@@ -106,12 +111,23 @@ async fn show(
     let result = session.call(call).await.map_err(Failure::Reply)?;
     if given.get_flag("json") {
         output::print_json(&result)?;
-    } else {
-        let print = if short_name(tool) == "health" { output::print_findings } else { output::print };
-        print(&view::render(short_name(tool), &result))?;
+    } else if let Some(each) = result["clusters"].as_array() {
+        for one in each {
+            output::print(&format!("== {} ==", output::one_line(one.text("cluster"))))?;
+            print_result(tool, one)?;
+        }
         view::notes(&result).iter().for_each(|note| output::note(note));
+    } else {
+        print_result(tool, &result)?;
     }
     Ok(result)
+}
+
+fn print_result(tool: &Tool, result: &Value) -> Result<(), Failure> {
+    let print = if short_name(tool) == "health" { output::print_findings } else { output::print };
+    print(&view::render(short_name(tool), result))?;
+    view::notes(result).iter().for_each(|note| output::note(note));
+    Ok(())
 }
 
 fn short_name(tool: &Tool) -> &'static str {

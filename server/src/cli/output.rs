@@ -49,8 +49,11 @@ impl From<Error> for Failure {
 
 impl From<ConfigError> for Failure {
     fn from(mistake: ConfigError) -> Self {
-        let advice =
-            if mistake.variable == "--demo" { "" } else { " `proxmoxctl doctor` helps with the set-up." };
+        let advice = if mistake.variable.starts_with("--") {
+            ""
+        } else {
+            " `proxmoxctl doctor` helps with the set-up."
+        };
         Self::other("CONFIG_INVALID", format!("{mistake}.{advice}"))
     }
 }

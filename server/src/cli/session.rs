@@ -10,14 +10,25 @@ use crate::{
 
 pub struct Session {
     inspector: Inspector,
-    /// Keeps the emulator of `--demo` serving.
-    _launched: Launched,
+    /// Also keeps the emulator of `--demo` serving.
+    launched: Launched,
 }
 
 impl Session {
+    /// To one cluster.
     pub async fn open(options: &Options) -> Result<Self, ConfigError> {
+        let session = Self::open_all(options).await?;
+        match &session.launched.engines.names()[..] {
+            [] => Ok(session),
+            names => {
+                Err(ConfigError::new("--cluster", format!("not given; name one of {}", names.join(", "))))
+            }
+        }
+    }
+
+    pub async fn open_all(options: &Options) -> Result<Self, ConfigError> {
         let launched = options.for_reading().launch().await?;
-        Ok(Self { inspector: Inspector::new(launched.engine.clone()), _launched: launched })
+        Ok(Self { inspector: Inspector::of_all(launched.engines.clone()), launched })
     }
 }
 
@@ -35,5 +46,8 @@ pub fn demo(given: &ArgMatches) -> Option<&String> {
 }
 
 pub fn options(given: &ArgMatches) -> Options {
-    Options::with_demo(demo(given).cloned())
+    let mut options = Options::with_demo(demo(given).cloned());
+    [options.config, options.cluster] =
+        ["config", "cluster"].map(|flag| given.get_one::<String>(flag).cloned());
+    options
 }

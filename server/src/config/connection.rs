@@ -15,6 +15,8 @@ use super::{ConfigError, Vars};
 pub struct Connection {
     /// What comes before `/api2/json`, with no query or fragment.
     pub url: Url,
+    /// Other addresses of the same cluster, for when `url` takes no connection.
+    pub fallbacks: Vec<Url>,
     /// Empty for requests that are to carry no token.
     pub token_id: String,
     pub token_secret: SecretString,
@@ -27,6 +29,8 @@ pub enum Trust {
     OwnCa(RootCertStore),
     Pinned(Fingerprint),
     Anything,
+    /// Each node has a certificate of its own.
+    PinnedToAny(Vec<Fingerprint>),
 }
 
 /// The SHA-256 of a certificate.
@@ -41,22 +45,42 @@ impl fmt::Display for Fingerprint {
 
 impl Connection {
     pub(super) fn read(vars: Vars) -> Result<Self, ConfigError> {
+        let (url, fallbacks) = urls(vars)?;
         Ok(Self {
-            url: url(vars)?,
+            url,
+            fallbacks,
             token_id: token_id(vars)?,
             token_secret: secret(vars)?,
             trust: trust(vars)?,
         })
     }
+
+    pub(crate) fn urls(&self) -> impl Iterator<Item = &Url> {
+        std::iter::once(&self.url).chain(&self.fallbacks)
+    }
 }
 
 // None of these messages repeats the value: a secret pasted into the wrong variable must not reach a log.
 
+const URL: &str = "PROXMOX_URL";
+const EXPECTED_URL: &str = "the address of a node, such as https://pve.example:8006";
+
+/// The first of the list.
 pub fn url(vars: Vars) -> Result<Url, ConfigError> {
-    const NAME: &str = "PROXMOX_URL";
-    const EXPECTED: &str = "the address of a node, such as https://pve.example:8006";
-    let invalid = |cause: &dyn fmt::Display| ConfigError::new(NAME, format!("{cause}; expected {EXPECTED}"));
-    let value = vars.required(NAME, EXPECTED)?;
+    Ok(urls(vars)?.0)
+}
+
+/// The first, and the others.
+pub(crate) fn urls(vars: Vars) -> Result<(Url, Vec<Url>), ConfigError> {
+    let items =
+        vars.required(URL, EXPECTED_URL)?.split([',', ' ', '\n']).filter(|item| !item.trim().is_empty());
+    let mut urls = items.map(|item| parse_url(item.trim()));
+    Ok((urls.next().unwrap_or_else(|| parse_url(""))?, urls.collect::<Result<_, _>>()?))
+}
+
+fn parse_url(value: &str) -> Result<Url, ConfigError> {
+    let invalid =
+        |cause: &dyn fmt::Display| ConfigError::new(URL, format!("{cause}; expected {EXPECTED_URL}"));
     let mut url = if value.contains("://") {
         Url::parse(value)
     } else {
@@ -126,27 +150,27 @@ pub fn secret(vars: Vars) -> Result<SecretString, ConfigError> {
 /// The strictest setting wins, so that a leftover `PROXMOX_TLS_INSECURE` cannot undo a pin.
 pub fn trust(vars: Vars) -> Result<Trust, ConfigError> {
     let insecure = vars.permission("PROXMOX_TLS_INSECURE");
-    Ok(match (fingerprint(vars)?, own_ca(vars)?) {
-        (Some(pin), _) => Trust::Pinned(pin),
-        (None, Some(roots)) => Trust::OwnCa(roots),
-        (None, None) if insecure => Trust::Anything,
-        (None, None) => Trust::SystemRoots,
+    Ok(match (&fingerprints(vars)?[..], own_ca(vars)?) {
+        ([pin], _) => Trust::Pinned(*pin),
+        (pins @ [_, ..], _) => Trust::PinnedToAny(pins.to_vec()),
+        ([], Some(roots)) => Trust::OwnCa(roots),
+        ([], None) if insecure => Trust::Anything,
+        ([], None) => Trust::SystemRoots,
     })
 }
 
-fn fingerprint(vars: Vars) -> Result<Option<Fingerprint>, ConfigError> {
+fn fingerprints(vars: Vars) -> Result<Vec<Fingerprint>, ConfigError> {
     const NAME: &str = "PROXMOX_TLS_FINGERPRINT";
-    let Some(value) = vars.get(NAME) else { return Ok(None) };
-    // openssl prints `sha256 Fingerprint=AB:CD:...`.
-    let digits = value.rsplit('=').next().unwrap_or(value).replace([':', ' '], "");
-    let mut bytes = [0; 32];
-    hex::decode_to_slice(digits, &mut bytes).map_err(|_| {
-        ConfigError::new(
-            NAME,
-            "expected a SHA-256 fingerprint as Proxmox shows it: 32 pairs such as AB:CD:...",
-        )
-    })?;
-    Ok(Some(Fingerprint(bytes)))
+    const EXPECTED: &str = "expected a SHA-256 fingerprint as Proxmox shows it: 32 pairs such as AB:CD:...; or several, with commas";
+    let Some(value) = vars.get(NAME) else { return Ok(Vec::new()) };
+    let fingerprint = |item: &str| {
+        // openssl prints `sha256 Fingerprint=AB:CD:...`.
+        let digits = item.rsplit('=').next().unwrap_or(item).trim().replace([':', ' '], "");
+        let mut bytes = [0; 32];
+        hex::decode_to_slice(digits, &mut bytes).map_err(|_| ConfigError::new(NAME, EXPECTED))?;
+        Ok(Fingerprint(bytes))
+    };
+    value.trim_end_matches(',').split([',', '\n']).map(fingerprint).collect()
 }
 
 fn own_ca(vars: Vars) -> Result<Option<RootCertStore>, ConfigError> {

@@ -1,6 +1,6 @@
 //! The operator's controls, which no argument of a call can lift.
 
-use std::{fmt, ops::RangeInclusive, path::PathBuf};
+use std::{fmt, ops::RangeInclusive, path::PathBuf, time::Duration};
 
 use super::{ConfigError, Toolset, Vars, vars::choose};
 use crate::{
@@ -20,13 +20,25 @@ pub enum Tier {
 pub struct Controls {
     pub destructive_enabled: bool,
     pub read_only: bool,
-    pub(crate) toolsets: Vec<Toolset>,
+    /// A tool must be in a toolset of each list.
+    pub(crate) toolsets: Vec<Vec<Toolset>>,
     pub(crate) disabled_tools: Vec<&'static str>,
     pub protect: Vec<ProtectRule>,
     /// The lowest tier that a person must approve.
     pub approval_from: Option<Tier>,
+    pub(crate) terminal_approval: Option<TerminalApproval>,
     pub audit_log: Option<PathBuf>,
 }
+
+/// `PROXMOX_APPROVAL_VIA=terminal`.
+#[derive(Debug)]
+pub(crate) struct TerminalApproval {
+    pub folder: PathBuf,
+    /// How long a call waits for the answer.
+    pub wait: Duration,
+}
+
+pub(crate) const ENABLE_DESTRUCTIVE: &str = "PROXMOX_ENABLE_DESTRUCTIVE";
 
 #[derive(Clone, Debug)]
 pub enum ProtectRule {
@@ -37,30 +49,86 @@ pub enum ProtectRule {
 }
 
 impl Controls {
-    /// `tool_names` are those that `PROXMOX_DISABLE_TOOLS` may name.
-    pub(super) fn read(vars: Vars, tool_names: &[&'static str]) -> Result<Self, ConfigError> {
+    /// The restrictions of all `layers` together: none can lift another's. `tool_names` are those that
+    /// `PROXMOX_DISABLE_TOOLS` may name.
+    pub(super) fn read(layers: &[Vars], tool_names: &[&'static str]) -> Result<Self, ConfigError> {
         let approvals =
             [("off", None), ("destructive", Some(Tier::Destructive)), ("write", Some(Tier::Write))];
+        let switches = in_each(layers, |vars| {
+            Ok(vars.get(ENABLE_DESTRUCTIVE).map(|_| vars.permission(ENABLE_DESTRUCTIVE)))
+        })?;
+        let mut chosen =
+            in_each(layers, |vars| Ok(vars.list("PROXMOX_TOOLSETS", toolsets)?.map(|lists| lists.concat())))?;
+        if chosen.is_empty() {
+            chosen.push(Toolset::defaults());
+        }
+        let disabled =
+            in_each(layers, |vars| vars.list("PROXMOX_DISABLE_TOOLS", |item| tool_name(item, tool_names)))?;
+        let approval_from =
+            in_each(layers, |vars| Ok(vars.choice("PROXMOX_APPROVAL", &approvals)?.flatten()))?;
         Ok(Self {
-            destructive_enabled: vars.permission("PROXMOX_ENABLE_DESTRUCTIVE"),
-            read_only: vars.restriction("PROXMOX_READ_ONLY")?,
-            toolsets: vars
-                .list("PROXMOX_TOOLSETS", toolsets)?
-                .map_or_else(Toolset::defaults, |lists| lists.concat()),
-            disabled_tools: vars
-                .list("PROXMOX_DISABLE_TOOLS", |item| tool_name(item, tool_names))?
-                .unwrap_or_default(),
-            protect: vars.list("PROXMOX_PROTECT", protect_rule)?.unwrap_or_default(),
-            approval_from: vars.choice("PROXMOX_APPROVAL", &approvals)?.flatten(),
-            audit_log: vars.path("PROXMOX_AUDIT_LOG"),
+            destructive_enabled: switches.contains(&true) && !switches.contains(&false),
+            read_only: in_each(layers, |vars| vars.restriction("PROXMOX_READ_ONLY").map(Some))?
+                .contains(&true),
+            toolsets: chosen,
+            disabled_tools: disabled.concat(),
+            protect: in_each(layers, |vars| vars.list("PROXMOX_PROTECT", protect_rule))?.concat(),
+            approval_from: approval_from.into_iter().min(),
+            terminal_approval: TerminalApproval::read(layers)?,
+            audit_log: audit_log(layers)?,
         })
+    }
+}
+
+/// The values of the layers that have one.
+fn in_each<T>(
+    layers: &[Vars],
+    read: impl Fn(Vars) -> Result<Option<T>, ConfigError>,
+) -> Result<Vec<T>, ConfigError> {
+    layers.iter().filter_map(|vars| read(*vars).transpose()).collect()
+}
+
+fn audit_log(layers: &[Vars]) -> Result<Option<PathBuf>, ConfigError> {
+    const NAME: &str = "PROXMOX_AUDIT_LOG";
+    let mut paths = in_each(layers, |vars| Ok(vars.path(NAME)))?;
+    paths.dedup();
+    if let [first, _, ..] = &paths[..] {
+        let problem =
+            format!("these calls are recorded in {} already; name one log for them", first.display());
+        return Err(ConfigError::new(NAME, problem));
+    }
+    Ok(paths.pop())
+}
+
+impl TerminalApproval {
+    fn read(layers: &[Vars]) -> Result<Option<Self>, ConfigError> {
+        const WAIT: &str = "PROXMOX_APPROVAL_WAIT";
+        let ways = in_each(layers, |vars| {
+            vars.choice("PROXMOX_APPROVAL_VIA", &[("client", false), ("terminal", true)])
+        })?;
+        let seconds =
+            layers.iter().try_fold(45, |outer, vars| vars.number(WAIT, "seconds", 0..=600, outer))?;
+        if !ways.contains(&true) {
+            return Ok(None);
+        }
+        Ok(Some(Self { folder: Self::folder(layers)?, wait: Duration::from_secs(seconds) }))
+    }
+
+    pub fn folder(layers: &[Vars]) -> Result<PathBuf, ConfigError> {
+        const NAME: &str = "PROXMOX_STATE_DIR";
+        let named = layers.iter().rev().find_map(|vars| vars.path(NAME));
+        let state = named.or_else(|| layers.first()?.state_folder());
+        let state = state
+            .ok_or_else(|| ConfigError::new(NAME, "not set, nor is HOME; approval in a terminal needs it"))?;
+        Ok(state.join("approvals"))
     }
 }
 
 /// A misspelt name would leave its control off, with nothing to show for it.
 pub fn check_names(vars: Vars) -> Result<(), ConfigError> {
-    const CONTROLS: [&str; 6] =
-        ["READ_ONLY", "TOOLSETS", "DISABLE_TOOLS", "PROTECT", "APPROVAL", "AUDIT_LOG"];
+    const CONTROLS: [&str; 7] =
+        ["READ_ONLY", "TOOLSETS", "DISABLE_TOOLS", "PROTECT", "APPROVAL", "APPROVAL_VIA", "AUDIT_LOG"];
+    let is_unknown = |name: &&String| !super::keys::is_variable(name) && vars.get(name).is_some();
     let letters = |name: &str| name.to_ascii_uppercase().replace(['_', '-', ' '], "").replacen("MCP", "", 1);
     let unset =
         CONTROLS.iter().map(|name| format!("PROXMOX_{name}")).filter(|name| !vars.0.contains_key(name));
@@ -68,7 +136,7 @@ pub fn check_names(vars: Vars) -> Result<(), ConfigError> {
         let meant = letters(&control);
         let resembles =
             |typed: String| typed.starts_with(&meant) || strsim::osa_distance(&typed, &meant) <= 2;
-        if let Some(name) = vars.0.keys().find(|name| vars.get(name).is_some() && resembles(letters(name))) {
+        if let Some(name) = vars.0.keys().filter(is_unknown).find(|name| resembles(letters(name))) {
             let problem = format!(
                 "no such setting; did you mean {control}? If it is another program's, set {control} too, if only to \"\""
             );

@@ -2,6 +2,10 @@
 
 pub mod connection;
 mod controls;
+mod file;
+pub(crate) mod http;
+mod keys;
+mod layers;
 mod ssh;
 mod toolset;
 mod vars;
@@ -9,7 +13,10 @@ mod vars;
 use std::{collections::BTreeMap, time::Duration};
 
 pub use connection::{Connection, Fingerprint, Trust};
+pub(crate) use controls::TerminalApproval;
 pub use controls::{Controls, ProtectRule, Tier, check_names};
+pub(crate) use file::{NAME_RULE, Section, is_name};
+pub(crate) use layers::Settings;
 pub use ssh::{HostKeyFiles, SSH_PORT, Ssh, SshAddress, SshLogin, VmLogin};
 pub use toolset::Toolset;
 pub use vars::{ConfigError, Vars, read_text};
@@ -28,7 +35,11 @@ pub struct Config {
 impl Config {
     /// `tool_names` are those that `PROXMOX_DISABLE_TOOLS` may name.
     pub(crate) fn read(vars: Vars, tool_names: &[&'static str]) -> Result<Self, ConfigError> {
-        let (controls, connection) = (Controls::read(vars, tool_names)?, Connection::read(vars)?);
+        Self::with_controls(vars, Controls::read(&[vars], tool_names)?)
+    }
+
+    fn with_controls(vars: Vars, controls: Controls) -> Result<Self, ConfigError> {
+        let connection = Connection::read(vars)?;
         Ok(Self {
             controls,
             ssh: Ssh::read(vars, &connection.url)?,
@@ -61,19 +72,11 @@ pub fn environment() -> BTreeMap<String, String> {
 
 /// The variables that cannot lead to a real host, which are all that the demo keeps.
 pub fn without_connection(vars: &BTreeMap<String, String>) -> BTreeMap<String, String> {
-    const KEPT: [&str; 10] = [
-        "PROXMOX_ENABLE_DESTRUCTIVE",
-        "PROXMOX_READ_ONLY",
-        "PROXMOX_TOOLSETS",
-        "PROXMOX_DISABLE_TOOLS",
-        "PROXMOX_PROTECT",
-        "PROXMOX_APPROVAL",
-        "PROXMOX_TIMEOUT",
-        "PROXMOX_MAX_RESULT_CHARS",
-        "PROXMOX_EXEC_BACKEND",
-        "PROXMOX_SSH_MAX_OUTPUT_BYTES",
-    ];
-    let kept = KEPT.iter().filter_map(|name| Some((name.to_string(), vars.get(*name)?.clone())));
+    const ALSO_KEPT: [&str; 3] = ["timeout", "exec_backend", "ssh_max_output_bytes"];
+    let names = keys::all().filter(|(key, scope)| *scope == keys::Scope::Anywhere || ALSO_KEPT.contains(key));
+    let kept = names
+        .map(|(key, _)| keys::variable_of(key))
+        .filter_map(|name| Some((name.clone(), vars.get(&name)?.clone())));
     // HOME goes too, so a `~` in this path is resolved first.
     let audit_log = Vars(vars).path("PROXMOX_AUDIT_LOG");
     kept.chain(audit_log.map(|path| ("PROXMOX_AUDIT_LOG".to_owned(), path.display().to_string()))).collect()

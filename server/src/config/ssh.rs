@@ -21,6 +21,7 @@ pub struct Ssh {
     pub max_output_bytes: usize,
     pub host_keys: HostKeyFiles,
     pub agent_socket: Option<PathBuf>,
+    is_host_set: bool,
     any_vm: VmLogin,
     vms: BTreeMap<Vmid, VmLogin>,
 }
@@ -68,10 +69,6 @@ impl Ssh {
             key: vars.path("PROXMOX_VM_SSH_KEY").or(node.key.clone()),
             ..defaults
         };
-        let state = vars.path("PROXMOX_STATE_DIR").or_else(|| {
-            let shared = vars.path("XDG_STATE_HOME").filter(|path| path.is_absolute());
-            Some(shared.or(in_home(".local/state"))?.join("proxmox-mcp"))
-        });
         let backends = [("ssh", false), ("guest-agent", true), ("agent", true)];
         Ok(Self {
             entry: node.at(node.host.clone().unwrap_or(api_host)),
@@ -81,14 +78,24 @@ impl Ssh {
             max_output_bytes: vars.number("PROXMOX_SSH_MAX_OUTPUT_BYTES", "bytes", 1..=1 << 30, 1 << 20)?,
             host_keys: HostKeyFiles {
                 known: vars.path("PROXMOX_SSH_KNOWN_HOSTS").or(in_home(".ssh/known_hosts")),
-                remembered: state.map(|folder| folder.join("known_hosts")),
+                remembered: vars.state_folder().map(|folder| folder.join("known_hosts")),
                 strict: vars.choice("PROXMOX_SSH_HOST_KEYS", &[("accept-new", false), ("strict", true)])?
                     == Some(true),
             },
             agent_socket: vars.path("SSH_AUTH_SOCK"),
             vms: single_vms(vars, &any_vm)?,
+            is_host_set: node.host.is_some(),
             any_vm,
         })
+    }
+
+    /// [`Self::entry`] while the API answers at `api`, which it follows unless the operator has named a host.
+    pub(crate) fn entry_at(&self, api: &Url) -> SshLogin {
+        let mut entry = self.entry.clone();
+        if let Some(host) = api.host().filter(|_| !self.is_host_set) {
+            entry.address.host = bare(host);
+        }
+        entry
     }
 
     pub fn vm(&self, vmid: Vmid) -> &VmLogin {

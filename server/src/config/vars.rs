@@ -49,6 +49,14 @@ impl<'a> Vars<'a> {
         })
     }
 
+    /// Where the server keeps what only it and its operator may read.
+    pub(crate) fn state_folder(self) -> Option<PathBuf> {
+        self.path("PROXMOX_STATE_DIR").or_else(|| {
+            let shared = self.path("XDG_STATE_HOME").filter(|path| path.is_absolute());
+            Some(shared.or_else(|| Some(self.path("HOME")?.join(".local/state")))?.join("proxmox-mcp"))
+        })
+    }
+
     /// The text of the small file that the variable names.
     pub fn file_text(self, name: &str) -> Result<Option<String>, ConfigError> {
         let Some(path) = self.path(name) else { return Ok(None) };

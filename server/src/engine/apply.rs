@@ -148,6 +148,14 @@ impl Applier<'_> {
                 let finished = self.until_exit(command.run(self.reader, self.permit, cancellation)).await?;
                 Ok(Output { finished: Some(finished), ..Output::default() })
             }
+            Action::Console(session) => {
+                let data = self.until_exit(session.run(self.reader, self.permit, cancellation)).await?;
+                Ok(Output { data, ..Output::default() })
+            }
+            Action::OnNode(work) => {
+                let data = self.until_exit(work.run(self.reader, self.permit, cancellation)).await?;
+                Ok(Output { data, ..Output::default() })
+            }
             Action::Observe(endpoint) => {
                 let read = self.until_exit(self.reader.get(endpoint.clone())).await;
                 let data = self.reader.or_warn("The state after the change", read);

@@ -141,7 +141,9 @@ impl AuditTrail {
         };
         let record = match result {
             Ok(Done::Asks(_)) => entry.record("question", "asked", Value::Null),
-            Ok(Done::Answered(reply)) => entry.record("outcome", "allowed", entry.outcome(Ok(reply))),
+            Ok(Done::Answered(reply) | Done::Shows(reply, _)) => {
+                entry.record("outcome", "allowed", entry.outcome(Ok(reply)))
+            }
             Err(error) => entry.record("outcome", "refused", entry.outcome(Err(error))),
         };
         let (log, tracker) = (entry.log.clone(), entry.engine.work_in_flight.clone());
@@ -198,6 +200,11 @@ impl Entry {
             "tasks": facts.tasks,
             "outcome": outcome,
         });
+        for (key, name) in
+            [("cluster", &self.engine.cluster.name), ("client", &self.engine.policy.client.name)]
+        {
+            name.iter().for_each(|name| record[key] = name.as_str().into());
+        }
         facts.undo.iter().for_each(|(key, value)| record[key] = value.clone());
         mask::apply(&mut record, self.engine.cluster.token_secret());
         record.to_string()

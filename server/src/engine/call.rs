@@ -12,9 +12,9 @@ use super::{
     choices::fingerprint,
     cluster::Echoes,
     description::{self, Audience},
-    gate::{self, WritePermit},
+    gate::{self, Permits, WritePermit},
     policy::{
-        MOST_CALLS_IN_FLIGHT,
+        Terminal,
         approval::{self, Fingerprint, Proposal},
     },
     tool::Prepared,
@@ -29,11 +29,14 @@ pub(super) struct Call<'a> {
     tool: &'static Tool,
     arguments: Arguments,
     caller: Caller,
+    budget: usize,
     trail: AuditTrail,
 }
 
 pub(super) enum Done {
     Answered(Value),
+    /// With a PNG.
+    Shows(Value, Vec<u8>),
     Asks(Question),
 }
 
@@ -43,10 +46,11 @@ impl<'a> Call<'a> {
         tool: &'static Tool,
         raw: Map<String, Value>,
         caller: Caller,
+        budget: usize,
     ) -> Self {
         let arguments = Arguments::read(tool, raw);
         let trail = AuditTrail::new(engine, tool, &arguments);
-        Self { engine, tool, arguments, caller, trail }
+        Self { engine, tool, arguments, caller, budget, trail }
     }
 
     pub async fn run(self) -> Result<Done> {
@@ -56,22 +60,49 @@ impl<'a> Call<'a> {
     }
 
     async fn attempt(&self) -> Result<Done> {
-        let (engine, tool, need) = (self.engine, self.tool, self.arguments.need);
+        let (engine, tool, tier) = (self.engine, self.tool, self.arguments.need.tier);
         engine.check_writable(tool)?;
         engine.check_chosen(tool)?;
-        self.trail.note_tier(need.tier);
-        let permits =
-            gate::open(tool.name, need, &self.arguments.flags, engine.policy.controls.destructive_enabled)?;
-        let _in_flight = engine.policy.calls_in_flight.try_acquire().map_err(|_| {
-            Error::new(Kind::Busy, format!("{MOST_CALLS_IN_FLIGHT} calls are in flight already; try again."))
-        })?;
+        self.trail.note_tier(tier);
+        let permits = self.open_gate()?;
+        let _in_flight = engine.policy.client.begin_call()?;
         self.arguments.check()?;
-        let mut reader = Reader::new(engine.clone(), permits.read, self.caller.clone());
+        match engine.policy.terminal.as_ref().filter(|_| engine.policy.needs_approval(tier)) {
+            Some(terminal) => Box::pin(self.run_with_terminal(permits, terminal)).await,
+            None => self.run_with(permits, self.caller.approval.clone()).await,
+        }
+    }
+
+    fn open_gate(&self) -> Result<Permits> {
+        let Arguments { need, flags, .. } = &self.arguments;
+        gate::open(self.tool.name, *need, flags, self.engine.policy.controls.destructive_enabled)
+    }
+
+    /// Whatever the client says of an answer does not count here.
+    async fn run_with_terminal(&self, permits: Permits, terminal: &Terminal) -> Result<Done> {
+        let call = self.fingerprint();
+        if !terminal.has_asked(&call) {
+            let planned = self.run_with(permits, Approval::CanAsk).await;
+            let Ok(Done::Asks(question)) = &planned else { return planned };
+            terminal.ask(&call, question)?;
+            self.trail.close_unapplied(&planned).await;
+        }
+        let answer = self.engine.unless_cancelled(&self.caller, terminal.answer(&call)).await?;
+        self.run_with(self.open_gate()?, answer).await
+    }
+
+    async fn run_with(&self, permits: Permits, approval: Approval) -> Result<Done> {
+        let approved = self.approved(&approval)?;
+        let caller = Caller { approval, ..self.caller.clone() };
+        let mut reader = Reader::new(self.engine.clone(), permits.read, caller, self.budget);
         reader.echoes = Echoes::of_secrets(&self.arguments.values);
-        reader.choices.approved = self.approved()?;
+        reader.choices.approved = approved;
         let reader = Arc::new(reader);
-        let result = self.answer_or_apply(&reader, permits.write.as_ref()).await;
-        result.map_err(|error| reader.with_warnings(error))
+        let done = self.answer_or_apply(&reader, permits.write.as_ref()).await;
+        Ok(match (done.map_err(|error| reader.with_warnings(error))?, reader.take_image()) {
+            (Done::Answered(body), Some(png)) => Done::Shows(body, png),
+            (done, _) => done,
+        })
     }
 
     async fn answer_or_apply(&self, reader: &Arc<Reader>, permit: Option<&Arc<WritePermit>>) -> Result<Done> {
@@ -125,6 +156,7 @@ impl<'a> Call<'a> {
             reader.choices.check(approved, &mut plan)?;
             self.trail.note_approved();
         }
+        self.engine.policy.client.begin_write()?;
         let (wait, starts_task) = (self.arguments.wait(), self.tool.starts_task);
         apply::run(plan, undo, reader.clone(), permit.clone(), wait, starts_task, self.trail.clone())
             .await
@@ -132,13 +164,13 @@ impl<'a> Call<'a> {
     }
 
     /// What the person accepted, if this call brings their answer.
-    fn approved(&self) -> Result<Option<Proposal>> {
+    fn approved(&self, answer: &Approval) -> Result<Option<Proposal>> {
         let policy = &self.engine.policy;
         if !policy.needs_approval(self.arguments.need.tier) {
             return Ok(None);
         }
         policy.tickets.forget_expired();
-        let Approval::Answered { ticket, accepted } = &self.caller.approval else { return Ok(None) };
+        let Approval::Answered { ticket, accepted } = answer else { return Ok(None) };
         let proposal = policy.tickets.redeem(ticket, *accepted)?;
         if proposal.call != self.fingerprint() {
             return Err(approval::stale("That approval was for another call."));
@@ -147,7 +179,7 @@ impl<'a> Call<'a> {
     }
 
     fn ask(&self, mut plan: Plan, undo: Option<Result<Undo, String>>, reader: &Reader) -> Result<Question> {
-        if matches!(self.caller.approval, Approval::CannotAsk) {
+        if matches!(reader.caller.approval, Approval::CannotAsk) {
             return Err(approval::unavailable());
         }
         let kind =
@@ -163,16 +195,34 @@ impl<'a> Call<'a> {
             None => String::new(),
         };
         let (name, doubts) = (self.tool.name, doubts.collect::<String>());
-        let mut text =
-            format!("The agent asks for {kind} ({name}):\n{steps}{doubts}{undo}Approve to carry it out.")
-                .into();
+        let asker = self
+            .engine
+            .policy
+            .client
+            .name
+            .as_ref()
+            .map_or("The agent".to_owned(), |client| format!("Client {client}"));
+        let place = self
+            .engine
+            .cluster
+            .name
+            .as_ref()
+            .map(|cluster| format!(" on cluster {cluster}"))
+            .unwrap_or_default();
+        let mut text = format!(
+            "{asker} asks for {kind}{place} ({name}):\n{steps}{doubts}{undo}Approve to carry it out."
+        )
+        .into();
         super::mask::apply(&mut text, self.engine.cluster.token_secret());
         let ticket = self.engine.policy.tickets.issue(reader.choices.proposal(self.fingerprint(), &mut plan));
         Ok(Question { text: text.as_str().unwrap_or_default().to_owned(), ticket })
     }
 
     fn fingerprint(&self) -> Fingerprint {
-        fingerprint((self.tool.name, &self.arguments.values))
+        // A model that repeats a call may order its arguments otherwise.
+        let mut arguments = Value::from(self.arguments.values.clone());
+        arguments.sort_all_objects();
+        fingerprint((self.tool.name, arguments))
     }
 }
 

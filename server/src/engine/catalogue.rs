@@ -41,17 +41,19 @@ impl Controls {
         if self.disabled_tools.contains(&tool.name) {
             return Some("PROXMOX_DISABLE_TOOLS");
         }
-        (!self.toolsets.iter().any(|toolset| toolset.holds(tool))).then_some("PROXMOX_TOOLSETS")
+        (!self.toolsets.iter().all(|chosen| chosen.iter().any(|toolset| toolset.holds(tool))))
+            .then_some("PROXMOX_TOOLSETS")
     }
 }
 
 impl Engine {
     /// The tools that the operator's controls leave callable.
     pub fn listed_tools(&self) -> impl Iterator<Item = &'static Tool> {
-        self.catalogue
-            .tools
-            .iter()
-            .filter(|tool| self.check_chosen(tool).and(self.check_writable(tool)).is_ok())
+        self.catalogue.tools.iter().filter(|tool| self.lists(tool))
+    }
+
+    pub(super) fn lists(&self, tool: &Tool) -> bool {
+        self.check_chosen(tool).and(self.check_writable(tool)).is_ok()
     }
 
     pub(super) fn check_chosen(&self, tool: &Tool) -> Result<()> {
@@ -95,6 +97,14 @@ impl Reader {
             return Ok(());
         }
         self.check_chosen(name).map_err(|error| error.adding("This call would do what that tool does."))
+    }
+
+    /// The calls as this client has to make them: with `cluster`, if it has several.
+    pub(crate) fn addressed(&self, mut calls: Vec<ToolCall>) -> Vec<ToolCall> {
+        if let Some(name) = self.engine.name_among_several() {
+            calls.iter_mut().for_each(|call| call.arguments[super::engines::CLUSTER] = name.into());
+        }
+        calls
     }
 
     /// The tier of a call that this server's controls would let through, or else the error that it would get.

@@ -43,11 +43,7 @@ impl Choices {
                 *step = StepDescription::default();
             }
         }
-        let guests =
-            plan.all_steps().into_iter().flat_map(|step| &step.touches).filter_map(|target| match target {
-                Target::Guest(vmid) => Some(*vmid),
-                _ => None,
-            });
+        let guests = plan.all_steps().into_iter().flat_map(|step| &step.touches).filter_map(Target::vmid);
         Proposal {
             call,
             outline: of_steps(steps),

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use futures::{StreamExt, stream};
 use serde_json::Value;
 
-use super::{Endpoint, Plan, Reader, Step, Target, plan::Action};
+use super::{Endpoint, NodeJob, Plan, Reader, Step, Target, plan::Action};
 use crate::{
     error::{Error, Kind, Result},
     ids::Vmid,
@@ -22,7 +22,13 @@ enum Movers {
 
 impl Movers {
     fn of(step: &Step) -> Option<Self> {
-        let Action::Write { endpoint, .. } = &step.action else { return None };
+        let endpoint = match &step.action {
+            Action::Write { endpoint, .. } => endpoint,
+            Action::OnNode(work) if matches!(work.job, NodeJob::Maintenance { .. }) => {
+                return Some(Self::These(step.touches.iter().filter_map(Target::vmid).collect()));
+            }
+            _ => return None,
+        };
         match endpoint.segments()[..] {
             ["nodes", _, "qemu" | "lxc", id, "migrate"]
             | ["cluster", "ha", "resources", id, "migrate" | "relocate"] => {

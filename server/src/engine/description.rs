@@ -112,6 +112,15 @@ impl Step {
                     Some(branches.iter().map(|steps| describe_all(steps, audience)).collect());
             }
             Action::Command(command) => command.describe(&mut description, audience),
+            Action::Console(session) => {
+                let endpoint = session.proxy_request();
+                let params =
+                    endpoint.params().iter().map(|(name, value)| (name.clone(), json!(value))).collect();
+                description.request =
+                    Some(Request { method: "POST".into(), path: endpoint.to_string(), params });
+                description.arguments = Some(session.keys.written().to_vec()).filter(|keys| !keys.is_empty());
+            }
+            Action::OnNode(work) => work.describe(&mut description),
             Action::Observe(_) => {}
         }
         description

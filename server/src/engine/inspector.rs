@@ -6,9 +6,9 @@ use serde_json::{Map, Value};
 use url::Url;
 
 use super::{
-    Caller, Engine, Reader, Response, Tier, Tool, api,
+    Caller, Engine, Engines, Reader, Response, Tier, Tool, api,
     arguments::Arguments,
-    cluster::http::Api,
+    cluster::http::{Api, Sender, Slots},
     gate::{self, Flags, Need, ReadPermit},
 };
 use crate::{
@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// It never hands the gate a flag, and without one the gate makes no write permit.
-pub struct Inspector(Arc<Engine>);
+pub struct Inspector(Engines);
 
 /// A call whose arguments are valid and leave it at tier 1.
 pub struct ReadCall {
@@ -46,7 +46,12 @@ impl ReadCall {
 
 impl Inspector {
     pub fn new(engine: Arc<Engine>) -> Self {
-        Self(engine)
+        Self(Engines::new(engine, []))
+    }
+
+    /// Only [`Self::call`] reaches others than the first.
+    pub(crate) fn of_all(engines: Engines) -> Self {
+        Self(engines)
     }
 
     /// The tool's whole result, or its error reply.
@@ -60,16 +65,22 @@ impl Inspector {
 
     /// For reads that no tool makes. What it returns is not masked: see [`Self::masked`].
     pub fn reader(&self) -> Result<Reader> {
-        Ok(Reader::new(self.0.clone(), read_permit()?, unpaged()))
+        Ok(Reader::new(self.0.first().clone(), read_permit()?, unpaged(), usize::MAX))
     }
 
     /// Whether the API answers at `url` under a trusted certificate. The request carries no token.
     pub async fn probe(url: Url, trust: Trust, timeout: Duration) -> Result<()> {
-        let anonymous = Connection { url, trust, token_id: String::new(), token_secret: "".into() };
+        let anonymous = Connection {
+            url,
+            fallbacks: Vec::new(),
+            trust,
+            token_id: String::new(),
+            token_secret: "".into(),
+        };
         // The login page's list of realms: Proxmox serves it to anyone, where a refusal would take 3 seconds.
         let realms = api!["access", "domains"];
-        match Api::new(anonymous, timeout).read::<Value>(&read_permit()?, &realms, &Default::default()).await
-        {
+        let sender = Sender { echoes: &Default::default(), slots: &Slots::of_client() };
+        match Api::new(anonymous, timeout).read::<Value>(&read_permit()?, &realms, sender).await {
             Err(error) if error.kind != Kind::Http(401) || error.is(Cause::ProxyLogin) => Err(error),
             _ => Ok(()),
         }
@@ -77,7 +88,7 @@ impl Inspector {
 
     /// The value without the token's secret, and without whatever is under a key such as `password`.
     pub fn masked(&self, mut value: Value) -> Value {
-        super::mask::apply(&mut value, self.0.cluster.token_secret());
+        super::mask::apply(&mut value, self.0.first().cluster.token_secret());
         value
     }
 }

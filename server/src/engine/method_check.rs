@@ -44,6 +44,12 @@ impl Engine {
     pub(super) fn check_methods(&self, plan: &Plan, tool: &Tool, tier: Tier) -> Result<()> {
         let mut needed = Vec::new();
         for step in plan.all_steps() {
+            if matches!(&step.action, Action::OnNode(work) if work.job.tier() > tier) {
+                return Err(Error::blocked(format!(
+                    "This call's tier is too low for its step: {}.",
+                    step.words
+                )));
+            }
             let Action::Write { method, endpoint, .. } = &step.action else { continue };
             let request = check_tier(method.as_str(), endpoint, tier)?;
             // A shutdown and a start may make up a reboot, which leaves no guest stopped or started.

@@ -14,11 +14,14 @@ mod catalogue;
 mod checks;
 mod choices;
 mod cluster;
+mod console;
 mod dependants;
 mod description;
+mod engines;
 mod gate;
 mod guard;
 pub mod guest;
+mod host;
 mod inspector;
 mod locator;
 mod mask;
@@ -62,23 +65,28 @@ pub use crate::{
 pub use budget::char_count;
 pub(crate) use catalogue::Catalogue;
 pub(crate) use catalogue::ToolCall;
-use cluster::Cancellation;
 pub(crate) use cluster::Cluster;
 pub use cluster::hints::FreeVmid;
 pub use cluster::http::Answer;
+use cluster::{Cancellation, http::Slots};
+pub(crate) use console::ConsoleSession;
 pub use description::plan_in_words;
+pub(crate) use engines::Engines;
 pub use gate::Gate;
 pub(crate) use guard::{GUARD_ARGUMENT, Guard, Watched, canonical};
+pub(crate) use host::NodeJob;
 pub use inspector::{Inspector, ReadCall};
 pub use plan::{Edit, Goal, Output, Plan, Step, Target};
-pub(crate) use policy::Policy;
 pub use policy::approval::{ANSWER_WITHIN, Approval, Question};
+pub(crate) use policy::{Client, Policy, Requests};
 pub use protection::ProtectedGuests;
 pub use reader::{Node, Reader};
 pub use tool::{Change, Query, Tool};
 pub(crate) use undo::{PlannedWrite, Progress, Undo};
 pub use wait::{TaskReport, Wait};
 
+/// Of many clusters, each still gets room for a few rows.
+const SMALLEST_BUDGET: usize = 2000;
 const TIME_FOR_LAST_RECORDS: Duration = Duration::from_secs(2);
 
 /// One client's way to one cluster.
@@ -86,6 +94,8 @@ pub struct Engine {
     cluster: Arc<Cluster>,
     policy: Policy,
     catalogue: Catalogue,
+    /// This client's share of the cluster's requests.
+    slots: Slots,
     work_in_flight: TaskTracker,
     /// Replaced each time that it is cancelled.
     waiting: Mutex<CancellationToken>,
@@ -116,6 +126,8 @@ pub enum Response {
 pub struct Reply {
     pub is_error: bool,
     pub body: Value,
+    /// A PNG to show beside the body.
+    pub image: Option<Vec<u8>>,
 }
 
 impl Engine {
@@ -125,15 +137,24 @@ impl Engine {
     }
 
     pub(crate) fn with_catalogue(config: Config, catalogue: Catalogue) -> Result<Arc<Self>, ConfigError> {
-        let policy = Policy::new(config.controls, config.result_budget)?;
-        let cluster = Cluster::new(config.connection, config.ssh, config.timeout);
+        let policy = Policy::new(Arc::new(Client::on_stdio(1)), config.controls, config.result_budget)?;
+        let cluster = Cluster::new(None, config.connection, config.ssh, config.timeout);
         Ok(Self::from_parts(Arc::new(cluster), policy, catalogue))
     }
 
     /// One client's engine for a cluster that other engines may share.
     pub(crate) fn from_parts(cluster: Arc<Cluster>, policy: Policy, catalogue: Catalogue) -> Arc<Self> {
         let (work_in_flight, waiting, closing, exiting) = Default::default();
-        Arc::new(Self { cluster, policy, catalogue, work_in_flight, waiting, closing, exiting })
+        Arc::new(Self {
+            cluster,
+            policy,
+            catalogue,
+            slots: Slots::of_client(),
+            work_in_flight,
+            waiting,
+            closing,
+            exiting,
+        })
     }
 
     pub async fn call(
@@ -142,30 +163,52 @@ impl Engine {
         arguments: Map<String, Value>,
         caller: Caller,
     ) -> Response {
+        self.call_as_one_of(1, name, arguments, caller).await
+    }
+
+    /// For a result that shares the budget with those of other `clusters`.
+    async fn call_as_one_of(
+        self: &Arc<Self>,
+        clusters: usize,
+        name: &str,
+        arguments: Map<String, Value>,
+        caller: Caller,
+    ) -> Response {
         // A call that a shutdown cancels still has its audit record to write.
         let _tracked = self.work_in_flight.token();
-        let budget = self.budget_for(&caller);
-        let call = async { call::Call::new(self, self.catalogue.tool(name)?, arguments, caller).run().await };
+        let share = (self.policy.result_budget / clusters)
+            .saturating_sub(self.name_among_several().map_or(0, |_| budget::RESERVE));
+        let budget = if caller.complete { usize::MAX } else { share.max(SMALLEST_BUDGET) };
+        let call = async {
+            call::Call::new(self, self.catalogue.tool(name)?, arguments, caller, budget).run().await
+        };
         let result = AssertUnwindSafe(call).catch_unwind().await.unwrap_or_else(|_| {
             Err(Error::new(
                 Kind::Internal,
                 format!("{name} hit a bug in this server before it sent any write."),
             ))
         });
-        let (is_error, mut body) = match result {
-            Ok(call::Done::Answered(body)) => (false, body),
+        let (is_error, mut body, image) = match result {
+            Ok(call::Done::Answered(body)) => (false, body, None),
+            Ok(call::Done::Shows(body, png)) => (false, body, Some(png)),
             Ok(call::Done::Asks(question)) => return Response::Question(question),
-            Err(error) => (true, error.to_json()),
+            Err(error) => (true, error.to_json(), None),
         };
         tracing::info!(tool = quoted(name), code = body["code"].as_str().filter(|_| is_error), "call ended");
         mask::apply(&mut body, self.cluster.token_secret());
         budget::shrink(&mut body, budget);
-        Response::Reply(Reply { is_error, body })
+        if let Some(name) = self.name_among_several() {
+            // `proxmox_cluster_status` has a key `cluster` of its own.
+            let key = if body.get(engines::CLUSTER).is_some() { "cluster_name" } else { engines::CLUSTER };
+            body[key] = name.into();
+        }
+        Response::Reply(Reply { is_error, body, image })
     }
 
     /// Ends reads and waits and begins nothing new. A guest whose steps have begun gets the time of one request.
     pub async fn shut_down(&self) {
         self.closing.cancel();
+        self.policy.terminal.iter().for_each(policy::Terminal::withdraw_all);
         self.work_in_flight.close();
         let ended_within = |limit| tokio::time::timeout(limit, self.work_in_flight.wait());
         if ended_within(self.cluster.api.timeout() + Duration::from_secs(1)).await.is_err() {
@@ -185,7 +228,28 @@ impl Engine {
         Cancellation { by_caller: caller.cancel.clone(), by_shutdown: self.closing.clone(), of_waiting }
     }
 
-    fn budget_for(&self, caller: &Caller) -> usize {
-        if caller.complete { usize::MAX } else { self.policy.result_budget }
+    /// The cluster's name, if the client has to tell it from others.
+    fn name_among_several(&self) -> Option<&str> {
+        self.cluster.name.as_deref().filter(|_| self.policy.client.has_several_clusters)
+    }
+
+    /// Ends when the caller cancels or the server closes.
+    async fn abandoned(&self, caller: &Caller) {
+        tokio::select! {
+            () = caller.cancel.cancelled() => {}
+            () = self.closing.cancelled() => {}
+        }
+    }
+
+    async fn unless_cancelled<T>(
+        &self,
+        caller: &Caller,
+        work: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        tokio::select! {
+            biased;
+            () = self.abandoned(caller) => Err(Error::new(Kind::Cancelled, "The call was cancelled. It sent no write.")),
+            result = work => result,
+        }
     }
 }

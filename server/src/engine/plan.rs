@@ -7,9 +7,10 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::{
-    Endpoint, FreeVmid, Reader, TaskReport, Wait,
+    ConsoleSession, Endpoint, FreeVmid, Reader, TaskReport, Wait,
     cluster::http::{Api, Method},
     guest::{Finished, GuestCommand},
+    host::NodeWork,
 };
 use crate::{
     error::{Error, Result},
@@ -54,6 +55,8 @@ pub(super) struct FreshDigest {
 pub(super) enum Action {
     Write { method: Method, endpoint: Endpoint, task: TaskSource },
     Command(Box<GuestCommand>),
+    Console(Box<ConsoleSession>),
+    OnNode(Box<NodeWork>),
     Observe(Endpoint),
     Group { branches: Vec<Vec<Step>>, at_once: usize },
 }
@@ -215,6 +218,11 @@ impl Step {
         Self::new(Action::Command(Box::new(command)), words).touching([entered])
     }
 
+    pub(crate) fn console(session: ConsoleSession, words: impl Into<String>) -> Self {
+        let entered = Target::Guest(session.guest.vmid);
+        Self::new(Action::Console(Box::new(session)), words).touching([entered])
+    }
+
     /// A read for the reply, made after the steps before it. Its failure is only a warning.
     pub fn observe(endpoint: Endpoint) -> Self {
         Self::new(Action::Observe(endpoint), "")
@@ -237,7 +245,7 @@ impl Step {
         Self { goal, ..step }.touching(named)
     }
 
-    fn new(action: Action, words: impl Into<String>) -> Self {
+    pub(super) fn new(action: Action, words: impl Into<String>) -> Self {
         let (touches, required_tools, goal, erases, edits, fresh_digest) = Default::default();
         Self { words: words.into(), action, touches, required_tools, goal, erases, edits, fresh_digest }
     }
@@ -311,6 +319,12 @@ impl Step {
             steps.extend(branches.iter().flatten().flat_map(Self::with_nested));
         }
         steps
+    }
+}
+
+impl Target {
+    pub(super) fn vmid(&self) -> Option<Vmid> {
+        if let Self::Guest(vmid) = self { Some(*vmid) } else { None }
     }
 }
 

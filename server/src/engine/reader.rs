@@ -14,7 +14,10 @@ use tokio::time::{Instant, timeout_at};
 use super::{
     Answer, Caller, Endpoint, Engine, api, budget,
     choices::Choices,
-    cluster::{Cancellation, Echoes, http::Method},
+    cluster::{
+        Cancellation, Echoes,
+        http::{Method, Sender},
+    },
     gate::{ReadPermit, WritePermit},
     volumes::VolumeReads,
 };
@@ -35,6 +38,7 @@ pub struct Reader {
     pub(crate) budget: usize,
     warnings: Mutex<Vec<String>>,
     remembered: Mutex<Option<Vec<(Endpoint, Value)>>>,
+    image: Mutex<Option<Vec<u8>>>,
     pub(super) echoes: Echoes,
     pub(super) choices: Choices,
     pub(super) volume_reads: VolumeReads,
@@ -48,15 +52,14 @@ pub struct Node {
 }
 
 impl Reader {
-    pub(super) fn new(engine: Arc<Engine>, permit: ReadPermit, caller: Caller) -> Self {
-        let budget = engine.budget_for(&caller);
-        let (warnings, remembered, echoes, choices, volume_reads) = Default::default();
-        Self { engine, permit, caller, budget, warnings, remembered, echoes, choices, volume_reads }
+    pub(super) fn new(engine: Arc<Engine>, permit: ReadPermit, caller: Caller, budget: usize) -> Self {
+        let (warnings, remembered, image, echoes, choices, volume_reads) = Default::default();
+        Self { engine, permit, caller, budget, warnings, remembered, image, echoes, choices, volume_reads }
     }
 
     pub async fn answer<T: DeserializeOwned>(&self, endpoint: Endpoint) -> Result<Answer<T>> {
         super::method_check::check_tier("GET", &endpoint, super::Tier::Read)?;
-        self.engine.cluster.api.read(&self.permit, &endpoint, &self.echoes).await
+        self.engine.cluster.api.read(&self.permit, &endpoint, self.sender(&self.echoes)).await
     }
 
     /// Out of a tool's reach twice over: it is private, and only the gate makes its permit.
@@ -72,7 +75,11 @@ impl Reader {
             endpoint.params().iter().filter(|(name, _)| row.is_some_and(|row| row.is_secret_param(name)));
         let unmarked = declared.filter(|(name, _)| !crate::pve::secrets::is_secret_name(name));
         let echoes = self.echoes.clone().and(unmarked.map(|(_, value)| value.clone()));
-        self.engine.cluster.api.write(permit, method, endpoint, &echoes, cancellation).await
+        self.engine.cluster.api.write(permit, method, endpoint, self.sender(&echoes), cancellation).await
+    }
+
+    fn sender<'a>(&'a self, echoes: &'a Echoes) -> Sender<'a> {
+        Sender { echoes, slots: &self.engine.slots }
     }
 
     pub async fn get(&self, endpoint: Endpoint) -> Result<Value> {
@@ -214,6 +221,20 @@ impl Reader {
         &self.engine.cluster.api.connection().token_id
     }
 
+    /// Whether the API has another address for when this node is down.
+    pub(crate) fn has_fallbacks(&self) -> bool {
+        !self.engine.cluster.api.connection().fallbacks.is_empty()
+    }
+
+    /// Gives the reply a PNG, which no budget cuts.
+    pub(super) fn attach_image(&self, png: Vec<u8>) {
+        *self.image.lock().unwrap_or_else(PoisonError::into_inner) = Some(png);
+    }
+
+    pub(super) fn take_image(&self) -> Option<Vec<u8>> {
+        self.image.lock().unwrap_or_else(PoisonError::into_inner).take()
+    }
+
     /// Whether the result goes to a program or a person who wants all of it, and not into a model's context.
     pub(crate) fn wants_everything(&self) -> bool {
         self.caller.complete
@@ -291,19 +312,11 @@ impl Reader {
         }
     }
 
-    /// Ends when the caller cancels or the server closes.
     pub(super) async fn abandoned(&self) {
-        tokio::select! {
-            () = self.caller.cancel.cancelled() => {}
-            () = self.engine.closing.cancelled() => {}
-        }
+        self.engine.abandoned(&self.caller).await;
     }
 
     pub(super) async fn unless_cancelled<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        tokio::select! {
-            biased;
-            () = self.abandoned() => Err(Error::new(Kind::Cancelled, "The call was cancelled. It sent no write.")),
-            result = work => result,
-        }
+        self.engine.unless_cancelled(&self.caller, work).await
     }
 }

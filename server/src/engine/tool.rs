@@ -62,6 +62,7 @@ pub struct Tool {
     pub(super) least: Need,
     pub(super) is_guarded: bool,
     pub(super) changes_nothing: bool,
+    pub(crate) covers_all_clusters: bool,
     declared_by: TypeId,
     example: &'static str,
     derive_schema: fn() -> Value,
@@ -92,6 +93,7 @@ impl Tool {
             in_core: false,
             is_guarded: false,
             changes_nothing: false,
+            covers_all_clusters: false,
             lists: T::LISTS,
             starts_task: false,
             unlogged: &[],
@@ -119,6 +121,7 @@ impl Tool {
             in_core: false,
             is_guarded: false,
             changes_nothing: false,
+            covers_all_clusters: false,
             lists: T::LISTS,
             starts_task: T::STARTS_TASK,
             unlogged: T::UNLOGGED,
@@ -142,6 +145,11 @@ impl Tool {
     /// Also puts the tool in the toolset `core`.
     pub const fn core(self) -> Self {
         Self { in_core: true, ..self }
+    }
+
+    /// A call of this read that names no cluster goes to all of them.
+    pub(crate) const fn on_all_clusters(self) -> Self {
+        Self { covers_all_clusters: true, ..self }
     }
 
     /// An undo may call the tool, so it takes the argument `if_unchanged`.

@@ -58,6 +58,10 @@ impl Plan {
                     Some(Ok(PlannedWrite { verb: method.to_string(), endpoint: endpoint.clone() }))
                 }
                 Action::Observe(_) => None,
+                Action::OnNode(work) => Some(Err(work.job.why_no_undo().to_owned())),
+                Action::Console(_) => {
+                    Some(Err("This server does not know what keys do in a guest.".to_owned()))
+                }
                 _ => Some(Err("This server does not know what a command changes.".to_owned())),
             };
             steps.iter().filter_map(write).collect()
@@ -92,8 +96,9 @@ pub(super) fn reply_keys(reader: &Reader, calls: Result<Vec<ToolCall>, String>) 
             return Map::from_iter([("undo".into(), Value::Null), ("undo_reason".into(), reason.into())]);
         }
     };
-    let mut keys = Map::from_iter([("undo".into(), json!(calls))]);
-    if let Some(refusal) = calls.iter().find_map(|call| reader.allows(call).err()) {
+    let refusal = calls.iter().find_map(|call| reader.allows(call).err());
+    let mut keys = Map::from_iter([("undo".into(), json!(reader.addressed(calls)))]);
+    if let Some(refusal) = refusal {
         keys.insert("undo_needs".into(), format!("This server would refuse it: {refusal}").into());
     }
     keys

@@ -119,7 +119,7 @@ text_id!(TagList, about: "Tags, separated by ';'.",
 text_id!(ConfigKey, about: "Config key.",
     expected: "one config key in lower case, such as net0",
     pattern: r"[a-z][a-z0-9_-]*");
-text_id!(Digest, about: "Fail if it changed since this digest was read.",
+text_id!(Digest, about: "Fail if it changed since this was read.",
     expected: "a digest: hexadecimal digits, as a read returned them",
     pattern: r"[0-9a-fA-F]{1,64}");
 

@@ -1,21 +1,21 @@
 //! The engine as an MCP server, under both protocol generations.
 
-use std::sync::Arc;
-
+use base64::prelude::{BASE64_STANDARD, Engine as _};
 use rmcp::{
     ErrorData, RoleServer, ServerHandler,
     model::{
         CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, ElicitRequest,
-        ElicitRequestParams, ElicitationSchema, Implementation, InputRequest, InputRequiredResult,
-        ListToolsResult, PaginatedRequestParams, ProgressNotificationParam, ProtocolVersion,
-        ServerCapabilities, ServerConfig, ToolAnnotations,
+        ElicitRequestParams, ElicitationSchema, GetPromptRequestParams, GetPromptResponse, Implementation,
+        InputRequest, InputRequiredResult, ListPromptsResult, ListToolsResult, PaginatedRequestParams,
+        ProgressNotificationParam, ProtocolVersion, ServerCapabilities, ServerConfig, ToolAnnotations,
     },
     service::RequestContext,
 };
 use serde_json::{Map, Value};
 use tokio::sync::mpsc;
 
-use crate::engine::{ANSWER_WITHIN, Approval, Caller, Engine, Question, Response, Tier, Tool, Toolset};
+use super::prompts;
+use crate::engine::{ANSWER_WITHIN, Approval, Caller, Engines, Question, Response, Tier, Tool, Toolset};
 
 const INSTRUCTIONS: &str = "\
 Manages a Proxmox VE cluster. Start with proxmox_health (is anything wrong?) or proxmox_list_vms and \
@@ -28,8 +28,8 @@ Without `wait: true` a task is only submitted. After OUTCOME_UNKNOWN, check the 
 Long lists come in pages: follow `next_offset`.";
 
 /// Where to turn for a job that no dedicated tool does.
-fn beyond_the_tools(engine: &Engine) -> &'static str {
-    let offers = |toolset| engine.listed_tools().any(|tool| tool.toolset == toolset);
+fn beyond_the_tools(engines: &Engines) -> &'static str {
+    let offers = |toolset| engines.listed_tools().any(|tool| tool.toolset == toolset);
     match (offers(Toolset::Api), offers(Toolset::ApiWrite)) {
         (true, true) => "For a job that no other tool does, use proxmox_api_search.",
         (true, false) => {
@@ -51,15 +51,41 @@ const APPROVAL: &str = "approval";
 /// The one field of its form.
 const APPROVE: &str = "approve";
 
-pub struct Handler(pub Arc<Engine>);
+pub struct Handler(pub Engines);
 
 type Context = RequestContext<RoleServer>;
 
 impl ServerHandler for Handler {
     fn get_info(&self) -> ServerConfig {
-        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
+        let mut instructions = format!("{INSTRUCTIONS}\n{}", beyond_the_tools(&self.0));
+        if let names @ [_, ..] = &self.0.names()[..] {
+            instructions += &format!(
+                "\nName the `cluster` in each call: {}. Each has VMIDs of its own.",
+                names.join(" or ")
+            );
+        }
+        ServerConfig::new(ServerCapabilities::builder().enable_prompts().enable_tools().build())
             .with_server_info(Implementation::new("proxmox-mcp", env!("CARGO_PKG_VERSION")))
-            .with_instructions(format!("{INSTRUCTIONS}\n{}", beyond_the_tools(&self.0)))
+            .with_instructions(instructions)
+    }
+
+    async fn list_prompts(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: Context,
+    ) -> Result<ListPromptsResult, ErrorData> {
+        Ok(ListPromptsResult::with_all_items(prompts::list()))
+    }
+
+    async fn get_prompt(
+        &self,
+        request: GetPromptRequestParams,
+        _: Context,
+    ) -> Result<GetPromptResponse, ErrorData> {
+        let prompt = prompts::get(&request.name, |name| self.0.listed_tools().any(|tool| tool.name == name));
+        prompt
+            .map(Into::into)
+            .ok_or_else(|| ErrorData::invalid_params("There is no prompt of that name.", None))
     }
 
     async fn list_tools(
@@ -73,7 +99,9 @@ impl ServerHandler for Handler {
                 None,
             ));
         }
-        Ok(ListToolsResult::with_all_items(self.0.listed_tools().map(listing).collect()))
+        Ok(ListToolsResult::with_all_items(
+            self.0.listed_tools().map(|tool| listing(&self.0, tool)).collect(),
+        ))
     }
 
     async fn call_tool(
@@ -88,7 +116,10 @@ impl ServerHandler for Handler {
         loop {
             approval = match self.call(&request.name, arguments.clone(), approval, &context).await {
                 Response::Reply(reply) => {
-                    let content = vec![ContentBlock::text(reply.body.to_string())];
+                    let mut content = vec![ContentBlock::text(reply.body.to_string())];
+                    content.extend(
+                        reply.image.map(|png| ContentBlock::image(BASE64_STANDARD.encode(png), "image/png")),
+                    );
                     let result = if reply.is_error {
                         CallToolResult::error(content)
                     } else {
@@ -144,12 +175,13 @@ impl Handler {
     }
 }
 
-fn listing(tool: &Tool) -> rmcp::model::Tool {
+fn listing(engines: &Engines, tool: &Tool) -> rmcp::model::Tool {
     let mut annotations = ToolAnnotations::new().read_only(!tool.is_gated());
     if tool.is_gated() {
         annotations = annotations.destructive(tool.highest_tier() == Tier::Destructive);
     }
-    rmcp::model::Tool::new(tool.name, tool.description(), tool.input_schema()).with_annotations(annotations)
+    rmcp::model::Tool::new(tool.name, tool.description(), engines.input_schema(tool))
+        .with_annotations(annotations)
 }
 
 /// A response counts only with a ticket, which the engine checks against its own open questions. A retry that lacks

@@ -1,7 +1,10 @@
-//! The server process: MCP over stdio, until the client goes away or a signal comes.
+//! The server process: MCP over stdio or HTTP, until the client goes away or a signal comes.
 
 mod batch;
 mod handler;
+mod http;
+mod limits;
+mod prompts;
 mod transport;
 
 use std::{io::IsTerminal, process::ExitCode, time::Duration};
@@ -11,7 +14,7 @@ use rmcp::{ServiceExt, service::ServerInitializeError};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use crate::launch::{self, Options};
+use crate::launch::{self, Launched, Options};
 
 /// An MCP server for Proxmox VE. Reads are open, writes need `confirm`, and destructive calls need the operator too.
 #[derive(Parser)]
@@ -39,26 +42,30 @@ pub fn main() -> ExitCode {
 }
 
 pub async fn serve(options: &Options) -> ExitCode {
-    let launched = match options.launch().await {
-        Ok(launched) => launched,
-        Err(mistake) => {
-            eprintln!("proxmox-mcp: {mistake}");
-            return ExitCode::from(2);
-        }
+    let served = match &options.http {
+        Some(address) => http::serve(address, options).await.map(|()| ExitCode::SUCCESS),
+        None => async { Ok(serve_stdio(options.launch().await?).await) }.await,
     };
+    served.unwrap_or_else(|mistake| {
+        eprintln!("proxmox-mcp: {mistake}");
+        ExitCode::from(2)
+    })
+}
+
+async fn serve_stdio(launched: Launched) -> ExitCode {
     if std::io::stdin().is_terminal() {
         eprintln!("{}", greeting());
     }
-    let (engine, input_ended) = (launched.engine.clone(), CancellationToken::new());
+    let (engines, input_ended) = (launched.engines.clone(), CancellationToken::new());
     let stdio = transport::Stdio::new(input_ended.clone());
     tokio::spawn(async move {
         input_ended.cancelled().await;
-        engine.cancel_waiting();
+        engines.cancel_waiting();
         tokio::time::sleep(LAST_CALLS).await;
-        engine.shut_down().await;
+        engines.shut_down().await;
     });
     let session = async {
-        match handler::Handler(launched.engine.clone()).serve(stdio).await {
+        match handler::Handler(launched.engines.clone()).serve(stdio).await {
             Ok(service) => drop(service.waiting().await),
             Err(ServerInitializeError::ConnectionClosed(_)) => {}
             // The library's own message would repeat the client's, and so perhaps a password.
@@ -71,20 +78,25 @@ pub async fn serve(options: &Options) -> ExitCode {
     };
     let code = tokio::select! {
         biased;
-        () = signalled(SignalKind::terminate()) => ExitCode::SUCCESS,
-        () = signalled(SignalKind::interrupt()) => ExitCode::SUCCESS,
-        () = signalled(SignalKind::hangup()) => ExitCode::SUCCESS,
+        () = stop_signal() => ExitCode::SUCCESS,
         code = session => code,
     };
-    launched.engine.shut_down().await;
+    launched.engines.shut_down().await;
     code
 }
 
-async fn signalled(kind: SignalKind) {
-    match signal(kind) {
-        Ok(mut signals) => drop(signals.recv().await),
-        Err(_) => std::future::pending().await,
-    }
+/// The signals are caught from this call on, even before it is awaited.
+fn stop_signal() -> impl Future<Output = ()> {
+    let kinds = [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()];
+    let arrivals = kinds.map(signal).map(|caught| {
+        Box::pin(async move {
+            match caught {
+                Ok(mut signals) => drop(signals.recv().await),
+                Err(_) => std::future::pending().await,
+            }
+        })
+    });
+    async { drop(futures::future::select_all(arrivals).await) }
 }
 
 fn greeting() -> String {

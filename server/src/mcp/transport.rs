@@ -22,15 +22,12 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::batch::Batches;
-use crate::outline::{MOST_VALUES, Outline};
+use super::{
+    batch::Batches,
+    limits::{BYTES_PER_VALUE, LARGEST_MESSAGE, MOST_BYTES_IN_FLIGHT, check_limits, invalid, no_room},
+};
+use crate::outline::Outline;
 
-const LARGEST_MESSAGE: usize = 16 << 20;
-/// Ours nest five deep.
-const DEEPEST_NESTING: usize = 64;
-const BYTES_PER_VALUE: usize = 64;
-/// All unanswered requests together.
-const MOST_BYTES_IN_FLIGHT: usize = 24 << 20;
 /// Reading pauses while the client leaves this many replies unread.
 const MOST_UNSENT: usize = 1024;
 
@@ -136,12 +133,7 @@ impl Stdio {
         })?;
         if let ClientJsonRpcMessage::Request(JsonRpcRequest { request, .. }) = &mut message {
             let weight = (outline.bytes + outline.values * BYTES_PER_VALUE) as u32;
-            let share = self.room.clone().try_acquire_many_owned(weight).map_err(|_| {
-                invalid(&format!(
-                    "would put over {} MiB of calls in flight; try again",
-                    MOST_BYTES_IN_FLIGHT >> 20
-                ))
-            })?;
+            let share = self.room.clone().try_acquire_many_owned(weight).map_err(|_| no_room())?;
             // The handler's context takes it, and so frees it however the call ends.
             request.extensions_mut().insert(Arc::new(share));
         }
@@ -179,23 +171,6 @@ impl Stdio {
             writer.flush().await
         }
     }
-}
-
-fn check_limits(&Outline { bytes, values, deepest, .. }: &Outline) -> Result<(), ErrorData> {
-    if bytes > LARGEST_MESSAGE {
-        return Err(invalid(&format!("has {bytes} bytes; the limit is {} MiB", LARGEST_MESSAGE >> 20)));
-    }
-    if deepest > DEEPEST_NESTING {
-        return Err(invalid(&format!("nests {deepest} levels deep; the limit is {DEEPEST_NESTING}")));
-    }
-    if values > MOST_VALUES {
-        return Err(invalid(&format!("holds {values} values; the limit is {MOST_VALUES}")));
-    }
-    Ok(())
-}
-
-fn invalid(why: &str) -> ErrorData {
-    ErrorData::invalid_request(format!("Not run: this request {why}."), None)
 }
 
 impl Transport<RoleServer> for Stdio {

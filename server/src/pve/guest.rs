@@ -49,7 +49,7 @@ impl Guest {
         }
         let message = format!(
             "{self} is locked ({lock}). Wait for that operation to end; proxmox_recent_tasks shows whether it still \
-             runs. This server never removes a lock."
+             runs. If none does, proxmox_health says what to do."
         );
         Some(Error::blocked(message).with("lock", lock))
     }

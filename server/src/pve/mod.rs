@@ -5,6 +5,8 @@ mod cause;
 mod endpoint;
 mod guest;
 pub(crate) mod ha;
+pub(crate) mod keyboard;
+pub(crate) mod locks;
 pub(crate) mod methods;
 mod property_string;
 mod rights;

@@ -7,11 +7,13 @@ mod bulk;
 mod cluster;
 mod common;
 mod config;
+mod console;
 mod coverage;
 mod disks;
 mod firewall;
 mod ha;
 mod health;
+mod host;
 mod inside;
 mod inventory;
 mod migrate;
@@ -38,16 +40,16 @@ pub(crate) static CATALOGUE: Catalogue = Catalogue { tools: ALL, prepare_undo: S
 
 pub static ALL: &[Tool] = &[
     // cluster
-    Tool::query::<cluster::Status>().core(),
-    Tool::query::<health::Health>().core(),
+    Tool::query::<cluster::Status>().on_all_clusters().core(),
+    Tool::query::<health::Health>().on_all_clusters().core(),
     Tool::query::<preview::Preview>().core(),
     Tool::query::<cluster::ClusterStatus>(),
     Tool::query::<cluster::ClusterLog>(),
     Tool::query::<cluster::GetClusterOptions>(),
     Tool::query::<cluster::ListMetricServers>(),
     // inventory
-    Tool::query::<inventory::ListVms>().core(),
-    Tool::query::<inventory::ListContainers>().core(),
+    Tool::query::<inventory::ListVms>().on_all_clusters().core(),
+    Tool::query::<inventory::ListContainers>().on_all_clusters().core(),
     Tool::query::<inventory::GetResource>().core(),
     Tool::query::<inventory::GetVmConfig>().core(),
     Tool::query::<inventory::GetContainerConfig>().core(),
@@ -98,7 +100,7 @@ pub static ALL: &[Tool] = &[
     Tool::change::<snapshots::DeleteSnapshot>().guarded().core(),
     // backups
     Tool::query::<backups::ListBackups>().core(),
-    Tool::query::<coverage::BackupCoverage>().core(),
+    Tool::query::<coverage::BackupCoverage>().on_all_clusters().core(),
     Tool::change::<backups::RunBackup>().core(),
     Tool::query::<backups::ListBackupJobs>(),
     Tool::change::<backups::CreateBackupJob>(),
@@ -160,4 +162,11 @@ pub static ALL: &[Tool] = &[
     Tool::query::<api::ApiRead>(),
     // api_write
     Tool::change::<api::ApiWrite>().guarded(),
+    // console
+    Tool::change::<console::Screenshot>().changing_nothing(),
+    Tool::change::<console::SendKeys>(),
+    // host
+    Tool::change::<host::UnlockGuest>(),
+    Tool::change::<host::NodeMaintenance>(),
+    Tool::change::<host::UpgradeNode>(),
 ];

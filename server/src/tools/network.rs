@@ -14,7 +14,7 @@ use crate::{
 #[derive(Deserialize, JsonSchema)]
 pub struct GuestNetwork {
     vmid: Vmid,
-    /// Await an address on its own NIC, as after a start.
+    /// Await an address, as after a start.
     #[serde(default)]
     wait: bool,
     /// Seconds, default 120.

@@ -61,7 +61,7 @@ impl Change for StopResource {
     }
 }
 
-/// Shuts a guest down cleanly and starts it again, which applies pending config changes. A container that is slow to
+/// Restarts a guest cleanly, which applies pending config changes. A container that is slow to
 /// stop is killed.
 #[derive(Deserialize, JsonSchema)]
 pub struct RebootResource {

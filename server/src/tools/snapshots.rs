@@ -32,7 +32,7 @@ impl Query for ListSnapshots {
     }
 }
 
-/// Takes a snapshot of a guest's disks and config. It shares their storage, so it is no backup.
+/// Snapshots a guest's disks and config. It shares their storage, so it is no backup.
 #[derive(Deserialize, JsonSchema)]
 pub struct SnapshotResource {
     vmid: Vmid,
@@ -40,7 +40,7 @@ pub struct SnapshotResource {
     snapname: SnapshotName,
     /// A note.
     description: Option<String>,
-    /// Also save a running VM's memory, so that a rollback resumes it.
+    /// Also save a running VM's memory.
     #[serde(default)]
     vmstate: bool,
 }

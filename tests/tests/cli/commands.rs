@@ -44,7 +44,7 @@ async fn each_command_shows_its_answer_and_only_reads() {
         ("firewall rules --scope guest --vmid 100", "rules", "0 yes in ACCEPT Web"),
         ("firewall rules --scope node --node pve1", "rules", "No rules."),
         ("firewall options --scope cluster", "options", "enable 0"),
-        ("recent-tasks --limit 1 --vmid 100", "tasks", "qmsnapshot:100"),
+        ("recent-tasks --limit 1 --vmid 100", "tasks", "Finished Backup of VM 100"),
         (&status, "status", "exitstatus OK"),
         (&log, "lines", "INFO: Starting Backup of VM 100"),
     ] {

@@ -56,9 +56,7 @@ async fn a_disabled_tool_is_not_listed_called_or_previewed() -> Result<()> {
 async fn a_toolset_offers_its_own_tools_and_no_other() -> Result<()> {
     let mut rig = Rig::homelab(&[]).await?;
     let mut offered = BTreeSet::new();
-    for toolset in
-        Toolset::EVERY.iter().copied().filter(|toolset| tools::ALL.iter().any(|tool| toolset.holds(tool)))
-    {
+    for toolset in Toolset::EVERY.iter().copied() {
         rig.restart_server(&[DESTRUCTIVE_ENABLED, ("PROXMOX_TOOLSETS", toolset.name())])?;
         let own = listed(&rig);
         assert!(!own.is_empty(), "{} is empty", toolset.name());
@@ -84,6 +82,8 @@ async fn a_disabled_tool_is_not_reached_through_another() -> Result<()> {
         ("proxmox_snapshot_resource", bulk("snapshot", json!({ "snapname": "all" }))),
         ("proxmox_run_backup", bulk("backup", json!({ "storage": "nas" }))),
         ("proxmox_migrate_resource", bulk("migrate", json!({ "target": "pve1" }))),
+        ("proxmox_migrate_resource", Call::example("proxmox_node_maintenance")),
+        ("proxmox_screenshot", Call::example("proxmox_send_keys").with(&json!({ "screenshot": true }))),
         ("proxmox_destroy_resource", Call::example("proxmox_cleanup_smoke_resources")),
         (
             "proxmox_delete_volume",
@@ -164,6 +164,8 @@ async fn the_indirect_ways_to_a_protected_guest_are_closed() -> Result<()> {
         ("proxmox_node_power", json!({ "node": "pve2", "command": "shutdown" })),
         ("proxmox_set_firewall_enabled", json!({ "scope": "guest", "vmid": 100, "enable": true })),
         ("proxmox_set_acl", json!({ "path": "/", "roles": "Administrator", "userid": "ops@pve!ci" })),
+        ("proxmox_node_maintenance", json!({ "node": "pve2", "enable": true })),
+        ("proxmox_upgrade_node", json!({ "node": "pve1" })),
         ("proxmox_read_file", json!({ "vmid": 100, "path": "/etc/hostname" })),
     ];
     for_each(ways.map(|(tool, args)| Call::new(tool, args).confirmed()), async |call| {

@@ -100,9 +100,7 @@ fn write_entry(page: &mut String, tool: &Tool) -> Result<()> {
 #[test]
 fn the_tool_reference_is_current() -> Result<()> {
     let mut page = INTRODUCTION.to_owned();
-    for toolset in
-        Toolset::EVERY.iter().copied().filter(|toolset| tools::ALL.iter().any(|tool| toolset.holds(tool)))
-    {
+    for toolset in Toolset::EVERY.iter().copied() {
         writeln!(page, "\n## {}", toolset.name())?;
         let mut tools = tools::ALL.iter().filter(|tool| toolset.holds(tool));
         if toolset == Toolset::Core {

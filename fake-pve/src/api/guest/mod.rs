@@ -5,6 +5,7 @@ pub mod bulk;
 pub mod clone;
 pub mod cloud_init;
 pub mod config;
+pub mod console;
 pub mod create;
 pub mod destroy;
 pub mod disks;

@@ -6,7 +6,7 @@ mod toolsets;
 
 use std::process::ExitCode;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use url::Url;
 
 use super::{
@@ -14,11 +14,10 @@ use super::{
     privileges::Major,
 };
 use crate::{
-    Config,
     config::{self, ConfigError, Trust, Vars, connection},
     engine::{Inspector, Reader, api},
     error::{Cause, Error, Kind},
-    launch::Options,
+    launch::{ClusterSettings, Options},
     pve::Row,
 };
 use report::{Check, Finding, Report, Status};
@@ -26,25 +25,52 @@ use report::{Check, Finding, Report, Status};
 const FIRST_TOKEN: &str = "`proxmoxctl token-recipe read` prints the commands that make a token.";
 
 pub async fn run(options: &Options, as_json: bool) -> Result<ExitCode, Failure> {
-    let mut report = Report::new();
+    let mut reports = Vec::new();
     match options.environment().await {
-        Ok(environment) => drop(examine(&mut report, Vars(&environment.vars)).await),
-        Err(mistake) => report.set(Check::Settings, stops_start_up(mistake)),
+        Ok(environment) => {
+            for cluster in &environment.clusters {
+                let mut report = Report::new();
+                examine(&mut report, cluster).await;
+                reports.push((cluster.name.clone().unwrap_or_default(), report));
+            }
+        }
+        Err(mistake) => {
+            let mut report = Report::new();
+            report.set(Check::Settings, stops_start_up(mistake));
+            reports.push((String::new(), report));
+        }
     }
-    report.print(as_json)?;
-    Ok(output::exit_code(report.is_fine()))
+    let is_fine = reports.iter().all(|(_, report)| report.is_fine());
+    let verdict = match is_fine {
+        true => "Ready. `proxmoxctl client-config CLIENT` prints what to give your MCP client.",
+        false => "Mend what failed, and run `proxmoxctl doctor` again.",
+    };
+    match (&reports[..], as_json) {
+        ([(_, only)], true) => output::print_json(&only.to_json())?,
+        ([(_, only)], false) => output::print(&format!("{}\n{verdict}", only.to_text()))?,
+        (all, true) => {
+            let clusters: Value = all.iter().map(|(name, report)| (name, report.to_json())).collect();
+            output::print_json(&json!({ "ok": is_fine, "clusters": clusters }))?;
+        }
+        (all, false) => {
+            let text: String =
+                all.iter().map(|(name, report)| format!("== {name} ==\n{}\n", report.to_text())).collect();
+            output::print(&(text + verdict))?;
+        }
+    }
+    Ok(output::exit_code(is_fine))
 }
 
 /// Stops where a failure leaves nothing more to check.
-async fn examine(report: &mut Report, vars: Vars<'_>) -> Option<()> {
-    let is_reached = reach(report, vars).await.is_some();
+async fn examine(report: &mut Report, cluster: &ClusterSettings) -> Option<()> {
+    let (is_reached, vars) = (reach(report, cluster).await.is_some(), Vars(&cluster.vars));
     if let Err(mistake) = connection::token_id(vars).and_then(|_| connection::secret(vars)) {
-        report.set(Check::Token, Finding::from(mistake).fix(FIRST_TOKEN));
+        report.set(Check::Token, Finding::from(cluster.locate(mistake)).fix(FIRST_TOKEN));
         return None;
     }
     // Their mistakes are reported already.
     connection::url(vars).and(connection::trust(vars)).ok()?;
-    let inspector = settle(report, vars).await;
+    let inspector = settle(report, cluster).await;
     let inspector = inspector.map_err(|mistake| report.set(Check::Settings, stops_start_up(mistake))).ok()?;
     let pve = inspector.reader().ok().filter(|_| is_reached)?;
     let version = pve.get(api!["version"]).await;
@@ -65,35 +91,48 @@ async fn examine(report: &mut Report, vars: Vars<'_>) -> Option<()> {
     Some(())
 }
 
-/// Checks the URL and the certificate with a request that has no token.
-async fn reach(report: &mut Report, vars: Vars<'_>) -> Option<()> {
-    let trust = connection::trust(vars).map_err(|mistake| {
+/// Checks each URL and the certificate with a request that has no token.
+async fn reach(report: &mut Report, cluster: &ClusterSettings) -> Option<()> {
+    let vars = Vars(&cluster.vars);
+    let trust = connection::trust(vars).map_err(|mistake| cluster.locate(mistake)).map_err(|mistake| {
         let fix = format!("Correct {}, or unset it to be shown the node's fingerprint.", mistake.variable);
         report.set(Check::Tls, Finding::from(mistake).fix(fix));
     });
-    let url = connection::url(vars).map_err(|mistake| {
-        let finding = Finding::from(mistake).fix("export PROXMOX_URL=https://HOST:8006");
+    let urls = connection::urls(vars).map_err(|mistake| {
+        let finding = Finding::from(cluster.locate(mistake)).fix("export PROXMOX_URL=https://HOST:8006");
         let demo = "With no cluster at hand, try `proxmoxctl --demo doctor`.";
         report.set(Check::Url, if cfg!(feature = "demo") { finding.fix(demo) } else { finding });
     });
-    let (url, trust) = url.ok().zip(trust.ok())?;
+    let ((first, fallbacks), trust) = urls.ok().zip(trust.ok())?;
     // A mistyped timeout is reported with the other settings.
     let timeout = config::timeout(vars).unwrap_or(config::USUAL_TIMEOUT);
-    let answer = Inspector::probe(url.clone(), trust.clone(), timeout).await;
-    let answers = Finding::ok(format!("{url} answers."));
-    let Err(error) = answer else {
-        report.set(Check::Url, answers);
-        report.set(Check::Tls, check_trust(&url, &trust));
-        return Some(());
-    };
-    match untrusted(&error) {
-        Some(finding) => {
-            report.set(Check::Url, answers);
-            report.set(Check::Tls, finding);
+    let urls = [vec![first], fallbacks].concat();
+    let answers = futures::future::join_all(
+        urls.iter().map(|url| Inspector::probe(url.clone(), trust.clone(), timeout)),
+    )
+    .await;
+    let errors = || answers.iter().filter_map(|answer| answer.as_ref().err());
+    let unreached: Vec<_> = errors().filter(|error| untrusted(error).is_none()).collect();
+    let listed = urls.iter().map(Url::as_str).collect::<Vec<_>>().join(" and ");
+    let url_finding = match &unreached[..] {
+        [] => Finding::ok(format!("{listed} {}.", if urls.len() == 1 { "answers" } else { "answer" })),
+        [first, ..] if unreached.len() == urls.len() => {
+            report.set(Check::Url, (*first).into());
+            return None;
         }
-        None => report.set(Check::Url, (&error).into()),
-    }
-    None
+        some => {
+            let finding = Finding::new(
+                Status::Warning,
+                format!("{} of {} addresses do not answer.", some.len(), urls.len()),
+            );
+            some.iter().fold(finding, |finding, error| finding.fix(&error.message))
+        }
+    };
+    report.set(Check::Url, url_finding);
+    let rejection = errors().find_map(untrusted);
+    let is_trusted = rejection.is_none();
+    report.set(Check::Tls, rejection.unwrap_or_else(|| check_trust(&urls, &trust)));
+    is_trusted.then_some(())
 }
 
 fn refused(error: &Error, pve: &Reader) -> Finding {
@@ -119,26 +158,30 @@ fn untrusted(error: &Error) -> Option<Finding> {
     Some(finding)
 }
 
-fn check_trust(url: &Url, trust: &Trust) -> Finding {
+fn check_trust(urls: &[Url], trust: &Trust) -> Finding {
     let exposed =
         |why| Finding::new(Status::Warning, format!("{why}, so anyone on the path can take the token."));
     match trust {
-        _ if url.scheme() == "http" => exposed("The URL has no TLS").fix("Use https in PROXMOX_URL."),
+        _ if urls.iter().any(|url| url.scheme() == "http") => {
+            exposed("The URL has no TLS").fix("Use https in PROXMOX_URL.")
+        }
         Trust::Anything => exposed("The certificate is not verified")
             .fix("Unset PROXMOX_TLS_INSECURE and run this again, to be shown the fingerprint to pin."),
         Trust::SystemRoots => Finding::ok("The certificate is trusted by the system's roots."),
         Trust::OwnCa(_) => Finding::ok("The certificate is from the CA in PROXMOX_CA_FILE."),
-        Trust::Pinned(_) => Finding::ok("The certificate has the pinned fingerprint."),
+        Trust::Pinned(_) | Trust::PinnedToAny(_) => {
+            Finding::ok("The certificate has the pinned fingerprint.")
+        }
     }
 }
 
 /// Reads the settings as the server would at start-up.
-async fn settle(report: &mut Report, vars: Vars<'_>) -> Result<Inspector, ConfigError> {
-    let config = Config::from_vars(vars.0)?;
+async fn settle(report: &mut Report, cluster: &ClusterSettings) -> Result<Inspector, ConfigError> {
+    let (config, vars) = (cluster.config(None)?, Vars(&cluster.vars));
     report.set(Check::Ssh, ssh::check(&config.ssh, vars).await);
     let destructive =
         if config.controls.destructive_enabled && !config.controls.read_only { "on" } else { "off" };
-    let engine = crate::Engine::new(config)?;
+    let engine = crate::Engine::new(config).map_err(|mistake| cluster.locate(mistake))?;
     let (listed, all) = (engine.listed_tools().count(), crate::tools::ALL.len());
     let summary = format!("The server lists {listed} of {all} tools. Destructive calls are {destructive}.");
     report.set(Check::Settings, Finding::ok(summary));

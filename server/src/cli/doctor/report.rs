@@ -5,10 +5,7 @@ use serde_json::json;
 
 use super::toolsets::Allowance;
 use crate::{
-    cli::{
-        output::{self, Failure, one_line},
-        view::table,
-    },
+    cli::{output::one_line, view::table},
     config::ConfigError,
     error::Error,
 };
@@ -96,15 +93,14 @@ impl Report {
         self.findings.iter().all(|finding| finding.status != Status::Failed)
     }
 
-    pub fn print(&self, as_json: bool) -> Result<(), Failure> {
+    pub fn to_json(&self) -> serde_json::Value {
+        let checks =
+            CHECKS.iter().zip(&self.findings).map(|(name, finding)| (name.to_lowercase(), json!(finding)));
+        json!({ "ok": self.is_fine(), "checks": checks.collect::<serde_json::Map<_, _>>(), "toolsets": self.toolsets })
+    }
+
+    pub fn to_text(&self) -> String {
         let checks = CHECKS.iter().zip(&self.findings);
-        if as_json {
-            let checks: serde_json::Map<_, _> =
-                checks.map(|(name, finding)| (name.to_lowercase(), json!(finding))).collect();
-            return output::print_json(
-                &json!({ "ok": self.is_fine(), "checks": checks, "toolsets": self.toolsets }),
-            );
-        }
         let mut text = String::new();
         for (name, finding) in checks {
             let status = match finding.status {
@@ -129,11 +125,6 @@ impl Report {
             let names = if limited.is_empty() { "every toolset".to_owned() } else { names.join(", ") };
             text += &format!("\nThe token allows all of {names}.\n");
         }
-        text += if self.is_fine() {
-            "\nReady. Give your MCP client the same PROXMOX_* variables; `proxmox-mcp` in a terminal shows how.\n"
-        } else {
-            "\nMend what failed, and run `proxmoxctl doctor` again.\n"
-        };
-        output::print(&text)
+        text
     }
 }

@@ -21,7 +21,7 @@ pub async fn check(ssh: &Ssh, vars: Vars<'_>) -> Finding {
             let status = if is_named { Status::Failed } else { Status::Warning };
             return Finding::new(
                 status,
-                format!("For the toolset `guest`, which alone uses SSH, {problem}."),
+                format!("For the toolsets `guest` and `host`, which alone use SSH, {problem}."),
             )
             .fix(format!("Set {variable} to a private key without a passphrase, or load one with ssh-add."));
         }

@@ -139,7 +139,9 @@ fn explanations(tasks: &[Value]) -> String {
     let explain = |task: &Value| {
         let lines: String =
             items(task, "log").iter().map(|line| format!("  {}\n", units::plain(line))).collect();
-        format!("\n{} failed:\n{lines}", units::plain(&task["upid"]))
+        // A job that went well has the lines about the guest that was asked for.
+        let verdict = if crate::pve::task_log::has_failed(task) { " failed" } else { "" };
+        format!("\n{}{verdict}:\n{lines}", units::plain(&task["upid"]))
     };
     tasks.iter().filter(|task| !items(task, "log").is_empty()).map(explain).collect()
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
-use super::{Argv, Capture, End, Job, NEEDS_SHELL, Ran};
+use super::{Argv, End, Job, NEEDS_SHELL, Ran};
 use crate::{
     engine::{
         Reader,
@@ -49,7 +49,7 @@ impl Agent<'_> {
     async fn execute(&self, job: Job<'_>) -> Result<Ran> {
         let began = Instant::now();
         let pid = self.start(job.argv, job.stdin, job.cancellation).await?;
-        let (mut stdout, mut stderr) = (Capture::new(job.keep), Capture::new(job.keep));
+        let (mut stdout, mut stderr) = (job.capture.clone(), job.capture.clone());
         let end = match self.wait(pid, job.time_limit).await {
             Ok(status) => {
                 for (capture, name) in [(&mut stdout, "out"), (&mut stderr, "err")] {

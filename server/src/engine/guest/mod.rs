@@ -21,6 +21,7 @@ use super::{
     gate::WritePermit,
 };
 use crate::error::{Error, Kind, Result};
+pub(super) use route::NodeWay;
 pub use route::Route;
 use route::Way;
 
@@ -74,15 +75,20 @@ impl GuestCommand {
             Input::Content(bytes) => Cow::from(bytes),
             Input::CommandLine(line) => format!("{line}{COMMAND_END}").into_bytes().into(),
         };
-        let job = |argv| Job { argv, stdin: &stdin, time_limit: self.timeout + GRACE, keep, cancellation };
+        let job = |argv| Job {
+            argv,
+            stdin: &stdin,
+            time_limit: self.timeout + GRACE,
+            capture: Capture::new(keep),
+            cancellation,
+        };
         let ran = match &self.route.way {
             Way::Agent => agent::run(reader, permit, guest, job(supervised.in_clean_environment())).await?,
             Way::Node(node) => {
                 let target = cancellation.queue(node.target(ssh, permit)).await??;
                 let inside = supervised.in_ascii().in_clean_environment();
                 let pct = inside.after(&["pct", "exec", &guest.vmid.to_string(), "--"]);
-                let argv = if target.login.user == "root" { pct } else { pct.after(&["sudo", "-n"]) };
-                ssh.run(permit, &target, job(argv)).await?
+                ssh.run(permit, &target, job(node.as_root(pct))).await?
             }
             Way::Configured(target) => ssh.run(permit, target, job(supervised)).await?,
             Way::Reported(vm) => {

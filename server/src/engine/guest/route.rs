@@ -8,11 +8,15 @@ use crate::{
     config::{SSH_PORT, Ssh, SshAddress, SshLogin},
     engine::{
         Reader, api,
-        cluster::ssh::{self, Target},
+        cluster::{
+            Cluster,
+            command::Argv,
+            ssh::{self, Target},
+        },
         gate::WritePermit,
     },
     error::{Error, Kind, Result},
-    ids::Vmid,
+    ids::{NodeName, Vmid},
     pve::{Guest, GuestKind, Row, nic_with_mac},
 };
 
@@ -34,7 +38,7 @@ pub(super) enum Way {
     Reported(ReportedWay),
 }
 
-pub(super) struct NodeWay {
+pub(in crate::engine) struct NodeWay {
     name: String,
     /// With a jump host unless the operator has set the node's address.
     target: Target,
@@ -57,9 +61,9 @@ impl Reader {
         }
         let settings = &self.engine.cluster.ssh_settings;
         let way = match (guest.kind, &settings.vm(vmid).host) {
-            (GuestKind::Lxc, _) => Way::Node(self.way_to_node(&guest, settings).await),
+            (GuestKind::Lxc, _) => Way::Node(self.way_to_node(&guest.node).await),
             (GuestKind::Qemu, Some(host)) if !settings.use_guest_agent => {
-                Way::Configured(vm_target(settings, vmid, host.clone()))
+                Way::Configured(vm_target(&self.engine.cluster, vmid, host.clone()))
             }
             (GuestKind::Qemu, _) if !status.flag("agent") => {
                 return Err(Error::blocked(format!(
@@ -74,17 +78,18 @@ impl Reader {
         Ok(Route { guest, way })
     }
 
-    async fn way_to_node(&self, guest: &Guest, settings: &Ssh) -> NodeWay {
-        let name = guest.node.to_lowercase();
+    pub(in crate::engine) async fn way_to_node(&self, node: &NodeName) -> NodeWay {
+        let (cluster, name) = (&self.engine.cluster, node.to_lowercase());
+        let settings = &cluster.ssh_settings;
         let at = |address, jump| Target { login: SshLogin { address, ..settings.entry.clone() }, jump };
         if let Some(address) = settings.nodes.get(&name) {
             return NodeWay { target: at(address.clone(), None), name };
         }
         // A token that may not read the addresses leaves the jump host to resolve the name.
         let rows = self.rows(api!["cluster", "status"], &[]).await.unwrap_or_default();
-        let row = rows.iter().find(|row| row["type"] == "node" && row.text("name") == &*guest.node);
+        let row = rows.iter().find(|row| row["type"] == "node" && row.text("name") == &**node);
         let host = row.and_then(|row| row["ip"].as_str()).unwrap_or(&name).to_owned();
-        NodeWay { target: at(SshAddress { host, port: SSH_PORT }, Some(settings.entry.clone())), name }
+        NodeWay { target: at(SshAddress { host, port: SSH_PORT }, Some(cluster.ssh_entry())), name }
     }
 
     async fn way_to_vm(&self, guest: &Guest, settings: &Ssh) -> Result<ReportedWay> {
@@ -99,8 +104,8 @@ impl Reader {
         let interfaces = interfaces.map_err(unknown)?;
         let cluster = cluster.map_err(|error| unknown(error).adding(USE_THE_AGENT))?;
         let nodes = || cluster.iter().filter(|row| row["type"] == "node");
-        let configured =
-            settings.nodes.values().chain([&settings.entry.address]).map(|address| &*address.host);
+        let entry = self.engine.cluster.ssh_entry();
+        let configured = settings.nodes.values().chain([&entry.address]).map(|address| &*address.host);
         let taken: Vec<IpAddr> = nodes()
             .map(|row| row.text("ip"))
             .chain(configured)
@@ -113,19 +118,22 @@ impl Reader {
         };
         Ok(ReportedWay {
             vmid: guest.vmid,
-            target: vm_target(settings, guest.vmid, address.to_string()),
+            target: vm_target(&self.engine.cluster, guest.vmid, address.to_string()),
             node_names: nodes().map(|row| row.text("name").to_lowercase()).collect(),
         })
     }
 }
 
 impl NodeWay {
+    pub fn as_root(&self, argv: Argv) -> Argv {
+        if self.target.login.user == "root" { argv } else { argv.after(&["sudo", "-n"]) }
+    }
+
     /// Only the SSH host itself can say which node it is: its address may be a name, a tunnel or a second NIC.
     pub async fn target(&self, ssh: &ssh::Client, permit: &WritePermit) -> Result<Target> {
         if let Some(login) = &self.target.jump {
             let entry = Target { login: login.clone(), jump: None };
-            let hint =
-                "Containers are entered over SSH to a node: see PROXMOX_SSH_HOST, _PORT, _USER and _KEY.";
+            let hint = "Nodes, and the containers on them, are reached over SSH: see PROXMOX_SSH_HOST, _PORT, _USER and _KEY.";
             if ssh.hostname(permit, &entry).await.map_err(|error| error.adding(hint))? == self.name {
                 return Ok(entry);
             }
@@ -156,8 +164,9 @@ impl ReportedWay {
     }
 }
 
-fn vm_target(settings: &Ssh, vmid: Vmid, host: String) -> Target {
-    Target { login: settings.vm(vmid).at(host), jump: settings.vm_jump.then(|| settings.entry.clone()) }
+fn vm_target(cluster: &Cluster, vmid: Vmid, host: String) -> Target {
+    let settings = &cluster.ssh_settings;
+    Target { login: settings.vm(vmid).at(host), jump: settings.vm_jump.then(|| cluster.ssh_entry()) }
 }
 
 fn host_variable(vmid: Vmid) -> String {
@@ -187,13 +196,17 @@ fn is_routable(ip: &IpAddr) -> bool {
     !(is_local || ip.is_loopback() || ip.is_unspecified() || ip.is_multicast())
 }
 
+impl fmt::Display for NodeWay {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "SSH as {} on {}", self.target.login.user, self.name)
+    }
+}
+
 impl fmt::Display for Way {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Agent => f.write_str("the guest agent"),
-            Self::Node(NodeWay { name, target }) => {
-                write!(f, "pct exec, over SSH as {} on {name}", target.login.user)
-            }
+            Self::Node(node) => write!(f, "pct exec, over {node}"),
             Self::Configured(target) | Self::Reported(ReportedWay { target, .. }) => {
                 write!(f, "SSH to {target}")
             }

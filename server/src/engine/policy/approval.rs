@@ -33,11 +33,14 @@ pub struct Question {
 }
 
 /// The questions that await an answer, each with what it was about and when it was asked.
-pub(in crate::engine) struct Tickets<Subject>(Mutex<HashMap<String, (Subject, Instant)>>);
+pub(in crate::engine) struct Tickets<Subject> {
+    issued: Mutex<HashMap<String, (Subject, Instant)>>,
+    lifetime: Duration,
+}
 
 impl<Subject> Tickets<Subject> {
-    pub fn new() -> Self {
-        Self(Mutex::default())
+    pub fn new(lifetime: Duration) -> Self {
+        Self { issued: Mutex::default(), lifetime }
     }
 
     pub fn issue(&self, subject: Subject) -> String {
@@ -64,8 +67,8 @@ impl<Subject> Tickets<Subject> {
     }
 
     fn open(&self) -> MutexGuard<'_, HashMap<String, (Subject, Instant)>> {
-        let mut open = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        open.retain(|_, (_, asked)| asked.elapsed() < ANSWER_WITHIN);
+        let mut open = self.issued.lock().unwrap_or_else(PoisonError::into_inner);
+        open.retain(|_, (_, asked)| asked.elapsed() < self.lifetime);
         open
     }
 }
@@ -77,7 +80,8 @@ pub(in crate::engine) fn stale(why: &str) -> Error {
 pub(in crate::engine) fn unavailable() -> Error {
     refusal(
         Kind::ApprovalUnavailable,
-        "A person must approve this call (PROXMOX_APPROVAL), but this client does not offer MCP elicitation.",
+        "A person must approve this call (PROXMOX_APPROVAL), but this client does not offer MCP elicitation. \
+         With PROXMOX_APPROVAL_VIA=terminal the operator could answer outside it.",
     )
 }
 
@@ -106,11 +110,11 @@ mod tests {
 
     #[test]
     fn a_ticket_serves_once_and_expires_with_what_it_holds() {
-        let (tickets, held) = (Tickets::new(), std::sync::Arc::new(()));
+        let (tickets, held) = (Tickets::new(ANSWER_WITHIN), std::sync::Arc::new(()));
         let redeem =
             |ticket: &str, accepted| tickets.redeem(ticket, accepted).map(drop).map_err(|error| error.kind);
         let [first, second, third, _unanswered] = [(); 4].map(|()| tickets.issue(held.clone()));
-        let age = |by| tickets.0.lock().unwrap().values_mut().for_each(|(_, asked)| *asked -= by);
+        let age = |by| tickets.issued.lock().unwrap().values_mut().for_each(|(_, asked)| *asked -= by);
         age(ANSWER_WITHIN / 2);
         assert_eq!([redeem(&first, true), redeem(&first, true)], [Ok(()), Err(Kind::ApprovalStale)]);
         assert_eq!(redeem(&second, false), Err(Kind::ApprovalDeclined));

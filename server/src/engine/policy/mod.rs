@@ -2,21 +2,27 @@
 
 pub(super) mod approval;
 mod audit_log;
+mod client;
+mod requests;
+mod terminal;
 
-use tokio::sync::Semaphore;
+use std::sync::Arc;
 
 use crate::config::{ConfigError, Controls, Tier};
 pub(super) use audit_log::AuditLog;
-
-pub(super) const MOST_CALLS_IN_FLIGHT: usize = 2048;
+pub(crate) use client::Client;
+pub(crate) use requests::Requests;
+pub(super) use terminal::Terminal;
 
 pub(crate) struct Policy {
+    pub(super) client: Arc<Client>,
     pub(super) controls: Controls,
     /// The most characters in one result.
     pub(super) result_budget: usize,
     pub(super) tickets: approval::Tickets<approval::Proposal>,
+    /// Present if questions go to the operator's terminal, and not to the client.
+    pub(super) terminal: Option<Terminal>,
     pub(super) audit_log: Option<AuditLog>,
-    pub(super) calls_in_flight: Semaphore,
 }
 
 impl Policy {
@@ -24,13 +30,19 @@ impl Policy {
         self.controls.approval_from.is_some_and(|lowest| tier >= lowest)
     }
 
-    pub fn new(controls: Controls, result_budget: usize) -> Result<Self, ConfigError> {
+    pub fn new(client: Arc<Client>, controls: Controls, result_budget: usize) -> Result<Self, ConfigError> {
+        let terminal = controls.terminal_approval.as_ref().map(Terminal::open).transpose()?;
+        if terminal.is_some() && controls.approval_from.is_none() {
+            tracing::warn!("PROXMOX_APPROVAL_VIA has no effect while PROXMOX_APPROVAL is off");
+        }
+        let lifetime = if terminal.is_some() { terminal::ANSWER_WITHIN } else { approval::ANSWER_WITHIN };
         Ok(Self {
             audit_log: controls.audit_log.clone().map(AuditLog::open).transpose()?,
+            tickets: approval::Tickets::new(lifetime),
+            client,
             controls,
             result_budget,
-            tickets: approval::Tickets::new(),
-            calls_in_flight: Semaphore::new(MOST_CALLS_IN_FLIGHT),
+            terminal,
         })
     }
 }

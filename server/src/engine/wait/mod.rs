@@ -122,6 +122,32 @@ impl Reader {
         }
     }
 
+    /// Reads until `is_done`, for a state that no task stands for, and gives the last reading. A read may fail
+    /// meanwhile, as while a node is down.
+    pub(crate) async fn poll<T, F: Future<Output = Result<T>>>(
+        &self,
+        limit: Duration,
+        progress: String,
+        read: impl Fn() -> F,
+        is_done: impl Fn(&T) -> bool,
+    ) -> Option<T> {
+        let (mut last, mut failure, mut pause) = (None, None, Duration::from_millis(10));
+        let polling = async {
+            loop {
+                failure = read().await.map(|reading| last = Some(reading)).err();
+                if last.as_ref().is_some_and(&is_done) {
+                    return;
+                }
+                self.report_progress(progress.clone());
+                tokio::time::sleep(pause).await;
+                pause = Wait::up_to(limit).longest_pause.min(pause * 3 / 2);
+            }
+        };
+        self.within(tokio::time::Instant::now() + limit, polling).await;
+        failure.into_iter().for_each(|error| self.warn(format!("The last look failed: {error}")));
+        last
+    }
+
     /// Polls until a write's task, if it has one, has ended and the guest has reached `goal`.
     pub(super) async fn follow(
         &self,

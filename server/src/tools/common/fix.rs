@@ -85,7 +85,7 @@ impl Fix {
             .chain(lacking.map(|(path, privilege)| format!("The token lacks {privilege} on {path}.")))
             .collect();
         let is_offered = !self.calls.is_empty() && needs.is_empty();
-        let mut keys = json!({ "fix": is_offered.then_some(self.calls) });
+        let mut keys = json!({ "fix": is_offered.then(|| pve.addressed(self.calls)) });
         let notes = [
             ("fix_erases", self.erases),
             ("fix_needs", (!needs.is_empty()).then(|| needs.join(" "))),

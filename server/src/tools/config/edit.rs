@@ -37,7 +37,7 @@ pub struct SharedArguments {
     cpuunits: Option<u32>,
     /// Refuse removal.
     protection: Option<bool>,
-    /// Other config keys. Each value replaces the old whole; a NIC keeps its MAC.
+    /// Other config keys, each replaced whole; a NIC keeps its MAC.
     set: Option<FreeForm>,
     /// Config keys to remove.
     unset: Option<Vec<ConfigKey>>,

@@ -4,6 +4,7 @@ use super::survey::Survey;
 use crate::tools::{
     backups::RunBackup,
     common::{Fix, GuestRow, joined, prelude::*},
+    host::{NodeMaintenance, UnlockGuest},
     power::{ForceStopResource, ResumeResource, StartResource},
     snapshots::DeleteSnapshot,
 };
@@ -52,9 +53,18 @@ pub fn power_cycle(row: &GuestRow) -> Fix {
         .or_run(row.node(), &["qm", "start", &vmid])
 }
 
-/// No API token may remove a lock.
-pub fn unlock(row: &GuestRow) -> Fix {
-    Fix::default().changing(row).or_run(row.node(), &[program(row), "unlock", &row.vmid().to_string()])
+pub fn unlock(survey: &Survey, row: &GuestRow) -> Fix {
+    let nodes = || survey.nodes.iter().map(|node| node.text("node"));
+    let offline = nodes().find(|node| survey.is_offline(node));
+    nodes()
+        .fold(Fix::default(), |fix, node| fix.needs(format!("/nodes/{node}"), "Sys.Audit"))
+        .call(UnlockGuest::NAME, json!({ "vmid": row.vmid() }))
+        .changing(row)
+        .blocked_by(
+            offline
+                .map(|node| format!("Node {node} has to be online first, since a task there may hold it.")),
+        )
+        .or_run(row.node(), &[program(row), "unlock", &row.vmid().to_string()])
 }
 
 pub fn delete_snapshots(row: &GuestRow, names: &[&str]) -> Fix {
@@ -133,9 +143,10 @@ pub fn arm_ha(node: &str) -> Fix {
         .or_run(node, &["ha-manager", "crm-command", "arm-ha"])
 }
 
-/// The API has no method for it.
 pub fn end_maintenance(node: &str) -> Fix {
-    Fix::default().or_run(node, &["ha-manager", "crm-command", "node-maintenance", "disable", node])
+    Fix::default()
+        .call(NodeMaintenance::NAME, json!({ "node": node, "enable": false, "wait": true }))
+        .or_run(node, &["ha-manager", "crm-command", "node-maintenance", "disable", node])
 }
 
 /// `None` for a certificate that the operator has to bring.

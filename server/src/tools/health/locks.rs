@@ -6,9 +6,8 @@ use super::{
     fixes,
     report::{Check, Finding},
     survey::Survey,
-    tasks::CONSOLES,
 };
-use crate::tools::common::{Inventory, prelude::*};
+use crate::{pve::locks, tools::common::Inventory};
 
 const STUCK: Finding = Check::Locks.warning(
     "Guest is locked, and no task holds the lock",
@@ -22,23 +21,11 @@ pub async fn check(survey: &Survey<'_>) {
     if suspects.is_empty() {
         return;
     }
-    let list = |node: &str| api!["nodes", node, "tasks"].with("source", "active").with("limit", 10_000_usize);
-    let active = survey.on_nodes(Check::Locks, list).await;
+    let active = survey.on_nodes(Check::Locks, locks::active_tasks).await;
     let read: BTreeSet<&str> = active.iter().map(|(node, _)| *node).collect();
-    let tasks = active.iter().flat_map(|(node, tasks)| tasks.iter().map(move |task| (*node, task)));
-    let running: Vec<_> = tasks.filter(|(_, task)| !CONSOLES.contains(&task.text("type"))).collect();
-    let busy: BTreeSet<Vmid> = running.iter().filter_map(|(_, task)| task.text("id").parse().ok()).collect();
-    let backing_up: BTreeSet<&str> =
-        running.iter().filter(|(_, task)| task["type"] == "vzdump").map(|(node, _)| *node).collect();
-    // A clone's task bears the id of its source.
-    let is_cloning = running.iter().any(|(_, task)| task.text("type").ends_with("clone"));
+    let tasks = || active.iter().flat_map(|(_, tasks)| tasks);
     suspects.retain(|row| {
-        let is_held = match &*row.lock {
-            "backup" | "snapshot" | "snapshot-delete" => backing_up.contains(row.node()),
-            "clone" | "create" => is_cloning,
-            _ => false,
-        };
-        read.contains(row.node()) && !is_held && !busy.contains(&row.vmid())
+        read.contains(row.node()) && !tasks().any(|task| locks::may_hold(task, &row.guest, &row.lock))
     });
     if suspects.is_empty() {
         return;
@@ -50,6 +37,6 @@ pub async fn check(survey: &Survey<'_>) {
     };
     let locks: BTreeSet<_> = now.guests.iter().map(|row| (row.vmid(), &row.lock)).collect();
     for row in suspects.into_iter().filter(|row| locks.contains(&(row.vmid(), &row.lock))) {
-        survey.found_with_fix(STUCK, row.label(), format!("lock: {}", row.lock), fixes::unlock(row));
+        survey.found_with_fix(STUCK, row.label(), format!("lock: {}", row.lock), fixes::unlock(survey, row));
     }
 }

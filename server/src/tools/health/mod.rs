@@ -29,14 +29,14 @@ use survey::Survey;
 /// not see.
 #[derive(Deserialize, JsonSchema)]
 pub struct Health {
-    /// Explain this guest in depth: why it does not start, is slow or is not backed up.
+    /// One guest in depth: why it is down, slow or not backed up.
     vmid: Option<Vmid>,
     /// Explain this node in depth.
     node: Option<NodeName>,
     #[serde(default = "super::coverage::a_week")]
     #[schemars(range(min = 0, max = 36_500))]
     backup_max_age_days: f64,
-    /// For the checks that read each guest. Default: a sample of 100.
+    /// For per-guest checks. Default: a sample of 100.
     #[schemars(range(max = 10_000))]
     max_guests: Option<usize>,
     #[serde(default = "default_timeout_seconds")]

@@ -30,8 +30,6 @@ const DAY: i64 = 86_400;
 const MOST_TASKS_A_NODE: usize = 500;
 /// Each takes a request for its log, and one for later tasks of its kind.
 const MOST_EXPLAINED: usize = 20;
-/// These fail whenever a browser tab is closed at the wrong moment.
-pub const CONSOLES: [&str; 5] = ["vncproxy", "vncshell", "termproxy", "spiceproxy", "spiceshell"];
 
 /// The failures of one type of task, for one id on one node. The fields are of the newest.
 pub struct Failure {
@@ -53,7 +51,7 @@ pub async fn read(survey: &Survey<'_>) -> Vec<Failure> {
         _ => of_last_day(survey).await,
     };
     let mut alike: BTreeMap<String, Vec<Value>> = BTreeMap::new();
-    for task in tasks.into_iter().filter(|task| !CONSOLES.contains(&task.text("type"))) {
+    for task in tasks.into_iter().filter(|task| !crate::pve::locks::CONSOLES.contains(&task.text("type"))) {
         let what = format!("{} {}", task.text("type"), task.text("id"));
         alike.entry(format!("{} on {}", what.trim(), task.text("node"))).or_default().push(task);
     }

@@ -18,8 +18,7 @@ pub(crate) use reclaim::orphans_among;
 pub struct ListStorage {
     /// Default: all.
     node: Option<NodeName>,
-    /// List instead what could be freed, largest first, each with its `fix`: orphaned and unused disks, unused ISOs and
-    /// templates, old snapshots, backups of guests that are gone.
+    /// List instead what could be freed, each with its `fix`.
     #[serde(default)]
     reclaimable: bool,
 }

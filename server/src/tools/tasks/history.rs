@@ -30,7 +30,7 @@ pub struct RecentTasks {
     #[serde(default)]
     #[schemars(range(max = 10_000))]
     offset: usize,
-    /// Also finds the jobs for several guests that name it.
+    /// Also finds jobs for several guests.
     vmid: Option<Vmid>,
     /// Only those that failed.
     #[serde(default)]

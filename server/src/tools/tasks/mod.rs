@@ -26,7 +26,7 @@ impl Query for GetTaskStatus {
     }
 }
 
-/// Lines of a task's log. The cause of a failure is usually near the end: use `tail`.
+/// Lines of a task's log. A failure's cause is usually at the end: use `tail`.
 #[derive(Deserialize, JsonSchema)]
 pub struct GetTaskLog {
     upid: String,

@@ -99,8 +99,12 @@ pub async fn in_bulk(pve: &Reader, calls: Vec<ToolCall>) -> Undoable<Vec<ToolCal
     Ok(single)
 }
 
-pub fn snapshot(write: &Write) -> Undoable<Subject> {
+/// A bulk action awaits each task, and so knows when one has failed on a name that is taken.
+pub async fn snapshot(pve: &Reader, write: &Write, is_bulk: bool) -> Undoable<Subject> {
     let (guest, name) = (guest_of(write, "vmid")?, write.param("snapname").unwrap_or_default().to_owned());
+    if !is_bulk && rows(&state_before(pve, guest.at(&["snapshot"])).await?).any(|row| row["name"] == name) {
+        return Err("A snapshot has that name already, so none is made.".to_owned());
+    }
     Ok(Subject::reading(guest.at(&["snapshot"]), move |listed, _| {
         if !rows(&listed).any(|row| row["name"] == name) {
             return Err(STILL_RUNNING.to_owned());

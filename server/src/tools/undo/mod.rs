@@ -108,7 +108,7 @@ async fn subject_of(pve: &Reader, writes: Vec<PlannedWrite>, is_bulk: bool) -> U
         ("POST", ["nodes", _, "qemu" | "lxc", _, "status", action]) => {
             guests::power(pve, write, action, is_bulk).await
         }
-        ("POST", ["nodes", _, "qemu" | "lxc", _, "snapshot"]) => guests::snapshot(write),
+        ("POST", ["nodes", _, "qemu" | "lxc", _, "snapshot"]) => guests::snapshot(pve, write, is_bulk).await,
         ("POST", ["nodes", _, "qemu" | "lxc", _, "migrate"]) => guests::migrated(pve, write).await,
         ("POST", ["nodes", _, "migrateall"]) => guests::drained(write),
         (_, ["nodes", _, "qemu" | "lxc", _, "config" | "unlink"]) => config::edited(pve, write).await,

@@ -14,7 +14,7 @@ pub struct ResourceUsage {
     vmid: Option<Vmid>,
     /// A history's default is hour.
     timeframe: Option<Timeframe>,
-    /// Most samples of a history; 0 gives only the summary.
+    /// Most samples; 0 gives only the summary.
     samples: Option<usize>,
     /// Default cpu. disk is I/O.
     sort: Option<Sort>,

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use anyhow::{Context, Result};
 use fake_pve::{Cluster, state::guest::Kind};
-use proxmox_mcp_tests::{Call, VERSIONS, tiers::Tier};
+use proxmox_mcp_tests::{Call, VERSIONS, homelab, tiers::Tier};
 use serde_json::{Value, json};
 
 use super::{dice::Dice, ties::hidden_tie};
@@ -14,7 +14,10 @@ use super::{dice::Dice, ties::hidden_tie};
 pub fn cluster(dice: &mut Dice) -> Result<(Cluster, String)> {
     static BUILT_IN: LazyLock<[(&str, Cluster); 4]> = LazyLock::new(|| {
         ["homelab", "degraded", "single", "generated:40"]
-            .map(|name| (name, Cluster::load(name).expect("the cluster is built in")))
+            .map(|name| {
+                (name, if name == "homelab" { homelab(VERSIONS[0]).ok() } else { Cluster::load(name).ok() })
+            })
+            .map(|(name, cluster)| (name, cluster.expect("the cluster is built in")))
     });
     let (name, cluster) = &BUILT_IN[dice.pick([0, 0, 0, 0, 0, 0, 0, 1, 2, 3])];
     let mut cluster = Cluster { version: VERSIONS[dice.below(VERSIONS.len())], ..cluster.clone() };

@@ -36,6 +36,11 @@ impl Capture {
         }
     }
 
+    /// For a command that does not announce its start.
+    pub(in crate::engine) fn from_first_byte(limit: usize) -> Self {
+        Self { started: true, ..Self::new(limit) }
+    }
+
     pub(in crate::engine) fn push(&mut self, mut bytes: &[u8]) {
         while !self.started
             && let Some((byte, rest)) = bytes.split_first()

@@ -14,8 +14,8 @@ pub(in crate::engine) struct Job<'a> {
     pub argv: Argv,
     pub stdin: &'a [u8],
     pub time_limit: Duration,
-    /// How many bytes of each stream to keep.
-    pub keep: usize,
+    /// Empty. Each stream gets a copy.
+    pub capture: Capture,
     pub cancellation: &'a super::Cancellation,
 }
 

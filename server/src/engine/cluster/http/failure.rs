@@ -4,10 +4,10 @@ use std::{io, time::Duration};
 
 use hyper::ext::ReasonPhrase;
 use serde_json::Value;
+use url::Url;
 
 use super::{Method, tls::Rejected};
 use crate::{
-    config::Connection,
     engine::cluster::Echoes,
     error::{Cause, Error, Kind, quoted},
     pve::{Endpoint, Row, advice_on, cause_of, grant_advice},
@@ -115,11 +115,12 @@ impl Failure {
         self,
         method: &Method,
         endpoint: &Endpoint,
-        connection: &Connection,
+        url: &Url,
+        token: &str,
         is_write: bool,
     ) -> Error {
         let in_doubt = is_write && self.may_have_arrived();
-        let mut error = self.describe(&format!("{method} {endpoint}"), endpoint, connection);
+        let mut error = self.describe(&format!("{method} {endpoint}"), endpoint, url, token);
         if in_doubt {
             error.kind = Kind::OutcomeUnknown;
             error = error.adding(
@@ -130,8 +131,7 @@ impl Failure {
         error
     }
 
-    fn describe(self, request: &str, endpoint: &Endpoint, connection: &Connection) -> Error {
-        let url = &connection.url;
+    fn describe(self, request: &str, endpoint: &Endpoint, url: &Url, token: &str) -> Error {
         let unreachable = |message| Error::new(Kind::Unreachable, message);
         match self {
             Self::Queued(limit) => unreachable(format!(
@@ -139,7 +139,7 @@ impl Failure {
                 endpoint.node().unwrap_or("the cluster")
             )),
             Self::NoConnection(cause) => unreachable(format!(
-                "Cannot connect to {url}: {cause}. Check PROXMOX_URL (Proxmox listens on port 8006, with https) and \
+                "Cannot connect to {cause}. Check PROXMOX_URL (Proxmox listens on port 8006, with https) and \
                  that the node is up."
             )),
             Self::Certificate(Rejected { cause, fingerprint }) => unreachable(format!(
@@ -159,7 +159,7 @@ impl Failure {
             }
             Self::Status { code, text, cause } => {
                 let error = Error::new(Kind::Http(code), format!("{request} failed with {code}: {text}")).caused_by(cause);
-                match advice(code, cause, &text, endpoint, connection) {
+                match advice(code, cause, &text, endpoint, token) {
                     Some(advice) => error.adding(advice),
                     None => error,
                 }
@@ -184,14 +184,7 @@ fn describe_body(body: &[u8]) -> String {
     }
 }
 
-fn advice(
-    status: u16,
-    cause: Option<Cause>,
-    text: &str,
-    endpoint: &Endpoint,
-    connection: &Connection,
-) -> Option<String> {
-    let token = &connection.token_id;
+fn advice(status: u16, cause: Option<Cause>, text: &str, endpoint: &Endpoint, token: &str) -> Option<String> {
     let node = endpoint.node().unwrap_or("the target");
     let lower = text.to_ascii_lowercase();
     let says = |words: &[&str]| words.iter().any(|word| lower.contains(word));
@@ -234,7 +227,7 @@ fn advice(
         596..=599 => format!("The hop from the node that was asked to node {node} failed or timed out."),
         _ if cause == Some(Cause::UnknownNode) => format!("There is no node {node}; proxmox_status lists the nodes."),
         _ if cause == Some(Cause::Locked) => {
-            "Another operation holds that lock. Wait for it to end; this server never removes a lock.".to_owned()
+            "Another operation holds that lock. Wait for it to end. If none runs, proxmox_health says what to do.".to_owned()
         }
         _ => advice_on(cause?)?.to_owned(),
     })

@@ -1,8 +1,10 @@
 //! Requests to the API: each with a deadline, reads retried briefly, and writes sent at most once.
 
+mod addresses;
 mod failure;
 mod slots;
 mod tls;
+mod websocket;
 
 use std::time::{Duration, SystemTime};
 
@@ -26,9 +28,10 @@ use crate::{
         api_docs::{self, ApiDocs},
     },
 };
+use addresses::Addresses;
 use failure::Failure;
 pub use reqwest::Method;
-use slots::Slots;
+pub(in crate::engine) use slots::Slots;
 
 /// After decompression. The inventory of 10,000 guests has about 4 MiB.
 const LARGEST_REPLY: usize = 48 << 20;
@@ -38,10 +41,14 @@ const LARGE_REPLY: usize = 8 << 20;
 const LARGEST_PARAMS: usize = 512 << 10;
 /// Proxmox closes a connection after 5 idle seconds, and a write must not race that.
 const IDLE_LIMIT: Duration = Duration::from_secs(3);
+const CONNECT_LIMIT: Duration = Duration::from_secs(10);
+/// Where another address may answer, a silent one is given up sooner.
+const CONNECT_LIMIT_WITH_FALLBACKS: Duration = Duration::from_secs(3);
 const RETRY_PAUSES: [Duration; 2] = [Duration::from_millis(50), Duration::from_millis(250)];
 
 pub(in crate::engine) struct Api {
     connection: Connection,
+    addresses: Addresses,
     timeout: Duration,
     /// Built on first use: loading the system's roots would slow start-up.
     client: OnceCell<reqwest::Client>,
@@ -49,6 +56,15 @@ pub(in crate::engine) struct Api {
     large_reply: Semaphore,
     /// An error here is the node's own word that it has none.
     docs: OnceCell<Result<ApiDocs>>,
+}
+
+/// What a request brings of the call that makes it.
+#[derive(Clone, Copy)]
+pub(in crate::engine) struct Sender<'a> {
+    /// What an error must not repeat.
+    pub echoes: &'a Echoes,
+    /// Those of the call's client.
+    pub slots: &'a Slots,
 }
 
 /// A successful reply.
@@ -68,10 +84,11 @@ pub struct Answer<T> {
 impl Api {
     pub fn new(connection: Connection, timeout: Duration) -> Self {
         Self {
+            addresses: Addresses::new(&connection),
             connection,
             timeout,
             client: OnceCell::new(),
-            slots: Slots::default(),
+            slots: Slots::of_cluster(),
             large_reply: Semaphore::new(1),
             docs: OnceCell::new(),
         }
@@ -79,6 +96,11 @@ impl Api {
 
     pub fn connection(&self) -> &Connection {
         &self.connection
+    }
+
+    /// The address that the next request goes to.
+    pub fn url(&self) -> &url::Url {
+        self.addresses.current()
     }
 
     pub fn timeout(&self) -> Duration {
@@ -89,9 +111,9 @@ impl Api {
         &self,
         _: &ReadPermit,
         endpoint: &Endpoint,
-        echoes: &Echoes,
+        sender: Sender<'_>,
     ) -> Result<Answer<T>> {
-        self.send(Method::GET, endpoint, echoes, None).await
+        self.send(Method::GET, endpoint, sender, None).await
     }
 
     /// Also for a GET that may not be repeated.
@@ -100,27 +122,28 @@ impl Api {
         _: &WritePermit,
         method: Method,
         endpoint: &Endpoint,
-        echoes: &Echoes,
+        sender: Sender<'_>,
         cancellation: &Cancellation,
     ) -> Result<Value> {
-        Ok(self.send(method, endpoint, echoes, Some(cancellation)).await?.data)
+        Ok(self.send(method, endpoint, sender, Some(cancellation)).await?.data)
     }
 
     /// The node's description of its API, fetched on first use. A failure that may pass is not remembered.
     pub async fn docs(&self, _: &ReadPermit) -> Result<&ApiDocs> {
         let fetch = || async {
-            let client = self.client.get_or_try_init(|| async { self.build_client() }).await?;
-            let url = format!("{}{}", self.connection.url.as_str().trim_end_matches('/'), api_docs::PATH);
+            let client = self.client().await?;
             let file = api_docs::PATH.split('/').skip(1).fold(Endpoint::default(), Endpoint::join);
             let decode =
                 |text: &str| ApiDocs::parse(text).map(|data| Answer { data, total: Value::Null, date: None });
-            let attempt = timeout(self.timeout, exchange(client.get(url), &self.large_reply, decode)).await;
-            match attempt.unwrap_or(Err(Failure::TimedOut(self.timeout))) {
+            let fetch = |base: &str| {
+                exchange(client.get(format!("{base}{}", api_docs::PATH)), &self.large_reply, decode)
+            };
+            match self.at_any_address(fetch).await {
                 Ok(answer) => Ok(Ok(answer.data)),
                 Err(failure) => {
                     let will_last =
                         matches!(failure, Failure::Status { code: ..=501, .. } | Failure::Unreadable(_));
-                    let error = failure.explain(&Method::GET, &file, &self.connection, false);
+                    let error = self.explain(failure, &Method::GET, &file, false);
                     if will_last { Ok(Err(error)) } else { Err(error) }
                 }
             }
@@ -144,42 +167,46 @@ impl Api {
         &self,
         method: Method,
         endpoint: &Endpoint,
-        echoes: &Echoes,
+        sender: Sender<'_>,
         write: Option<&Cancellation>,
     ) -> Result<Answer<T>> {
         let once = write.is_some();
         let (path, params) = Self::check(endpoint)?;
-        let client = self.client.get_or_try_init(|| async { self.build_client() }).await?;
-        let url = format!("{}/api2/json{path}", self.connection.url.as_str().trim_end_matches('/'));
-        let request = || match method {
+        let client = self.client().await?;
+        let request = |url: String| match method {
             Method::POST | Method::PUT => client
-                .request(method.clone(), &url)
+                .request(method.clone(), url)
                 .header(header::CONTENT_TYPE, "application/x-www-form-urlencoded")
                 .header(header::CONTENT_LENGTH, params.len())
                 .body(params.clone()),
-            _ if params.is_empty() => client.request(method.clone(), &url),
+            _ if params.is_empty() => client.request(method.clone(), url),
             _ => client.request(method.clone(), format!("{url}?{params}")),
+        };
+        let attempt = |base: &str| {
+            exchange(request(format!("{base}/api2/json{path}")), &self.large_reply, |text| {
+                serde_json::from_str(text)
+            })
         };
         let retry_until = Instant::now() + self.timeout / 2;
         let mut pauses = RETRY_PAUSES.iter();
         loop {
             // Time in the queue is bounded apart, so that a write never starts with its deadline nearly spent.
-            let slot = timeout(self.timeout, self.slots.take(endpoint.node()));
+            let slot = Slots::take([sender.slots, &self.slots], endpoint.node(), self.timeout);
             let slot = match write {
                 Some(cancellation) => cancellation.queue(slot).await?,
                 None => slot.await,
             };
-            let attempt = match slot {
-                Ok(_slot) => {
-                    timeout(
-                        self.timeout,
-                        exchange(request(), &self.large_reply, |text| serde_json::from_str(text)),
-                    )
-                    .await
+            let result = match slot {
+                Some(slot) => {
+                    let result = self.at_any_address(attempt).await;
+                    if result.is_ok() {
+                        slot.note_reply();
+                    }
+                    result
                 }
-                Err(_) => Ok(Err(Failure::Queued(self.timeout))),
+                None => Err(Failure::Queued(self.timeout)),
             };
-            let failure = match attempt.unwrap_or(Err(Failure::TimedOut(self.timeout))) {
+            let failure = match result {
                 Ok(answer) => return Ok(answer),
                 Err(failure) => failure,
             };
@@ -187,9 +214,29 @@ impl Api {
             let may_resend = failure.is_transient() && !(once && failure.may_have_arrived());
             match pauses.next() {
                 Some(pause) if may_resend && Instant::now() < retry_until => sleep(*pause).await,
-                _ => return Err(failure.without(echoes).explain(&method, endpoint, &self.connection, once)),
+                _ => return Err(self.explain(failure.without(sender.echoes), &method, endpoint, once)),
             }
         }
+    }
+
+    /// Each address gets the whole deadline, so that a dead one leaves no write in doubt.
+    async fn at_any_address<T, F>(&self, attempt: impl Fn(&str) -> F) -> Result<T, Failure>
+    where
+        F: Future<Output = Result<T, Failure>>,
+    {
+        let in_time = |base: &str| {
+            let timed = timeout(self.timeout, attempt(base));
+            async { timed.await.unwrap_or(Err(Failure::TimedOut(self.timeout))) }
+        };
+        self.addresses.try_in_turn(in_time).await
+    }
+
+    fn explain(&self, failure: Failure, method: &Method, endpoint: &Endpoint, is_write: bool) -> Error {
+        failure.explain(method, endpoint, self.url(), &self.connection.token_id, is_write)
+    }
+
+    async fn client(&self) -> Result<&reqwest::Client> {
+        self.client.get_or_try_init(|| async { self.build_client() }).await
     }
 
     #[expect(clippy::disallowed_methods, reason = "the one owner of HTTP connections")]
@@ -204,6 +251,8 @@ impl Api {
                 .map_err(|cause| internal(&cause))?;
         login.set_sensitive(true);
         let login = (!self.connection.token_id.is_empty()).then_some((header::AUTHORIZATION, login));
+        let connect_limit =
+            if self.connection.fallbacks.is_empty() { CONNECT_LIMIT } else { CONNECT_LIMIT_WITH_FALLBACKS };
         reqwest::Client::builder()
             .tls_backend_preconfigured(
                 tls::client_config(&self.connection.trust).map_err(|cause| internal(&cause))?,
@@ -215,7 +264,7 @@ impl Api {
             .no_proxy()
             .pool_idle_timeout(IDLE_LIMIT)
             // Ahead of the deadline, so that a write that never got a connection is known not to have arrived.
-            .connect_timeout(self.timeout.mul_f64(0.8).min(Duration::from_secs(10)))
+            .connect_timeout(self.timeout.mul_f64(0.8).min(connect_limit))
             .build()
             .map_err(|cause| internal(&cause))
     }

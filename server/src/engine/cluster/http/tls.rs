@@ -30,7 +30,8 @@ pub fn client_config(trust: &Trust) -> Result<ClientConfig, rustls::Error> {
             Rule::IssuedBy(roots)
         }
         Trust::OwnCa(roots) => Rule::IssuedBy(roots.clone()),
-        Trust::Pinned(pin) => Rule::Is(*pin),
+        Trust::Pinned(pin) => Rule::OneOf(vec![*pin]),
+        Trust::PinnedToAny(pins) => Rule::OneOf(pins.clone()),
         Trust::Anything => Rule::Any,
     };
     let verifier = Verifier { rule, algorithms: provider.signature_verification_algorithms };
@@ -66,7 +67,7 @@ impl Rejected {
 #[derive(Debug)]
 enum Rule {
     IssuedBy(RootCertStore),
-    Is(Fingerprint),
+    OneOf(Vec<Fingerprint>),
     Any,
 }
 
@@ -100,10 +101,10 @@ impl ServerCertVerifier for Verifier {
                     verify_server_name(&leaf, name)
                 })
                 .map_err(|cause| cause.to_string()),
-            Rule::Is(pin) if *pin != fingerprint => {
+            Rule::OneOf(pins) if !pins.contains(&fingerprint) => {
                 Err("it is not the pinned one; was it renewed?".to_owned())
             }
-            Rule::Is(_) | Rule::Any => Ok(()),
+            Rule::OneOf(_) | Rule::Any => Ok(()),
         };
         verdict.map(|()| ServerCertVerified::assertion()).map_err(|cause| {
             CertificateError::Other(OtherError(Arc::new(Rejected { cause, fingerprint }))).into()

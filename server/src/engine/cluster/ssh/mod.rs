@@ -42,7 +42,7 @@ impl Client {
     pub async fn run(&self, _: &WritePermit, target: &Target, job: Job<'_>) -> Result<Ran> {
         let line = job.argv.line()?;
         let session = job.cancellation.queue(self.pool.session(target)).await??;
-        Ok(execute(session, line, job.stdin, job.time_limit, job.keep).await)
+        Ok(execute(session, line, job.stdin, job.time_limit, job.capture).await)
     }
 
     pub async fn connect(&self, _: &WritePermit, target: &Target) -> Result<()> {
@@ -54,7 +54,9 @@ impl Client {
         let silent = || target.unreachable("it did not answer after the login");
         let ask = async || {
             let session = self.pool.session(target).await?;
-            let ran = execute(session, format!("echo {STARTED}; uname -n"), &[], NAME_LIMIT, 1024).await;
+            let ran =
+                execute(session, format!("echo {STARTED}; uname -n"), &[], NAME_LIMIT, Capture::new(1024))
+                    .await;
             let End::Exited(_) = ran.end else { return Err(silent()) };
             Ok(ran.stdout.excerpt(1024).text.trim().split('.').next().unwrap_or_default().to_lowercase())
         };
@@ -65,9 +67,15 @@ impl Client {
     }
 }
 
-async fn execute(session: Session, line: String, stdin: &[u8], time_limit: Duration, keep: usize) -> Ran {
+async fn execute(
+    session: Session,
+    line: String,
+    stdin: &[u8],
+    time_limit: Duration,
+    capture: Capture,
+) -> Ran {
     let (mut reader, writer) = session.channel.split();
-    let (mut stdout, mut stderr, mut end) = (Capture::new(keep), Capture::new(keep), None);
+    let (mut stdout, mut stderr, mut end) = (capture.clone(), capture, None);
     let heard = Notify::new();
     let send = async {
         if writer.exec(true, line).await.is_ok() && writer.data(stdin).await.is_ok() {

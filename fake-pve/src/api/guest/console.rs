@@ -1,0 +1,64 @@
+//! A VM's console: the proxy that Proxmox opens for one connection, and the WebSocket that leads to it.
+
+use crate::api::param::{flag, int, text};
+use crate::api::{Call, Route, row};
+use crate::error::{ApiError, ApiResult, ensure};
+use crate::state::State;
+use crate::state::console::Proxy;
+use crate::state::tickets::Signer;
+use crate::state::values::Version;
+
+pub const ROUTES: &[Route] = &[
+    Route::post("/nodes/{node}/qemu/{vmid}/vncproxy", open_proxy)
+        .needs_on_guest("VM.Console")
+        .unproxied()
+        .params(&[flag("websocket"), flag("generate-password")]),
+    Route::get("/nodes/{node}/qemu/{vmid}/vncwebsocket", check_ticket)
+        .needs_on_guest("VM.Console")
+        .unproxied()
+        .params(&[int("port").range(5900, 5999).required(), text("vncticket").max_len(512).required()]),
+];
+
+/// It succeeds for a stopped VM too. Only the connection then fails.
+fn open_proxy(state: &mut State, call: &Call) -> ApiResult {
+    let at = call.guest();
+    let real_password = state.guest(&at)?.vnc.as_ref().map(|vnc| vnc.password.clone());
+    let port = state.consoles.next_port();
+    let signer = Signer(&call.fingerprint);
+    let mut ticket = signer.vnc_ticket(&call.who, at.vmid, port);
+    let generated = real_password.unwrap_or_else(|| signer.vnc_password(port));
+    let password = (state.version == Version::V9 || call.flag("generate-password")).then_some(generated);
+    // Clients that know only the ticket use its first eight bytes as the password.
+    if let (Version::V9, Some(password)) = (state.version, &password) {
+        ticket = format!("{password}:{ticket}");
+    }
+    let proxy = Proxy {
+        guest: at.clone(),
+        who: call.who.clone(),
+        password: password.clone().unwrap_or_else(|| ticket.clone()),
+        ticket: ticket.clone(),
+        // Without this parameter, version 9's proxy speaks TLS, which the WebSocket does not.
+        is_plain: state.version == Version::V8 || call.flag("websocket"),
+    };
+    state.consoles.open.insert(port, proxy);
+    let upid = state.spawn(call.worker("vncproxy", at.vmid), move |state, _| {
+        ensure!(state.guest(&at)?.is_running(), "Failed to run vncproxy.");
+        Ok(())
+    });
+    let cert = &state.certificates.authority.pem;
+    Ok(
+        row! { "user": call.who, "ticket": ticket, "password": password, "port": port.to_string(), "upid": upid, "cert": cert },
+    )
+}
+
+fn check_ticket(state: &mut State, call: &Call) -> ApiResult {
+    let proxy = call.number("port").and_then(|port| state.consoles.open.get(&port));
+    let is_valid = proxy.is_some_and(|proxy| {
+        proxy.ticket == call.given("vncticket") && proxy.who == call.who && proxy.guest.vmid == call.vmid()
+    });
+    if !is_valid {
+        return Err(ApiError::new(401, "permission denied - invalid PVEVNC ticket"));
+    }
+    state.guest(&call.guest())?;
+    Ok(row! { "port": call.given("port") })
+}

@@ -1,0 +1,72 @@
+//! What a client's engines have in common, whichever cluster each is for: its name, and the bounds on its calls.
+
+use std::{
+    collections::VecDeque,
+    sync::{Mutex, PoisonError},
+    time::{Duration, Instant},
+};
+
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+use crate::error::{Error, Kind, Result};
+
+const MINUTE: Duration = Duration::from_secs(60);
+
+pub(crate) struct Client {
+    /// `None` on stdio.
+    pub(in crate::engine) name: Option<String>,
+    pub(in crate::engine) has_several_clusters: bool,
+    most_calls: usize,
+    calls: Semaphore,
+    most_writes: Option<usize>,
+    /// When those of the last minute began, oldest first.
+    writes: Mutex<VecDeque<Instant>>,
+}
+
+impl Client {
+    pub fn on_stdio(clusters: usize) -> Self {
+        Self::new(None, clusters, 2048, None)
+    }
+
+    pub fn new(name: Option<String>, clusters: usize, most_calls: usize, most_writes: Option<usize>) -> Self {
+        let (calls, writes) = (Semaphore::new(most_calls), Mutex::default());
+        Self { name, has_several_clusters: clusters > 1, most_calls, calls, most_writes, writes }
+    }
+
+    pub(in crate::engine) fn begin_call(&self) -> Result<SemaphorePermit<'_>> {
+        let busy = |_| {
+            Error::new(Kind::Busy, format!("{} calls are in flight already; try again.", self.most_calls))
+        };
+        self.calls.try_acquire().map_err(busy)
+    }
+
+    /// Counts one call that writes, however many requests it sends.
+    pub(in crate::engine) fn begin_write(&self) -> Result<()> {
+        let Some(most) = self.most_writes else { return Ok(()) };
+        let mut writes = self.writes.lock().unwrap_or_else(PoisonError::into_inner);
+        while writes.pop_front_if(|began| began.elapsed() >= MINUTE).is_some() {}
+        if let Some(oldest) = writes.front().filter(|_| writes.len() >= most) {
+            let seconds = MINUTE.saturating_sub(oldest.elapsed()).as_secs() + 1;
+            let message = format!(
+                "This client may make {most} writes a minute. Nothing was written; try again in {seconds} s."
+            );
+            return Err(Error::new(Kind::Busy, message));
+        }
+        writes.push_back(Instant::now());
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_write_counts_for_one_minute() {
+        let client = Client::new(None, 1, 1, Some(2));
+        let three = || [(); 3].map(|()| client.begin_write().is_ok());
+        assert_eq!(three(), [true, true, false]);
+        client.writes.lock().unwrap()[0] -= MINUTE;
+        assert_eq!(three(), [true, false, false]);
+    }
+}

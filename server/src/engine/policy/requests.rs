@@ -1,0 +1,89 @@
+//! The folder in which servers leave their questions for `proxmoxctl approve`. A file's extension is its state, so
+//! that answering is one rename.
+
+use std::{
+    fs::{self, DirBuilder, Permissions},
+    io,
+    os::unix::fs::{DirBuilderExt, PermissionsExt},
+    path::PathBuf,
+};
+
+use serde::{Deserialize, Serialize};
+
+const OWNER_ONLY: u32 = 0o700;
+const ASKED: &str = "asked";
+const APPROVED: &str = "approved";
+const DECLINED: &str = "declined";
+
+#[derive(Clone)]
+pub(crate) struct Requests(pub PathBuf);
+
+#[derive(Deserialize, Serialize)]
+pub(crate) struct Request {
+    pub code: String,
+    pub question: String,
+    /// In Unix time.
+    pub expires: i64,
+}
+
+impl Requests {
+    /// This fails on a folder of another user's.
+    pub(super) fn prepare(&self) -> io::Result<()> {
+        DirBuilder::new().recursive(true).mode(OWNER_ONLY).create(&self.0)?;
+        fs::set_permissions(&self.0, Permissions::from_mode(OWNER_ONLY))
+    }
+
+    pub(super) fn add(&self, request: &Request) -> io::Result<()> {
+        self.prepare()?;
+        // This clears away what a killed server has left.
+        self.waiting()?;
+        let draft = self.file(&request.code, "draft");
+        fs::write(&draft, serde_json::to_vec(request)?)?;
+        fs::rename(draft, self.file(&request.code, ASKED))
+    }
+
+    /// Those that await an answer, oldest first. Expired ones are deleted.
+    pub fn waiting(&self) -> io::Result<Vec<Request>> {
+        let entries = match fs::read_dir(&self.0) {
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+            entries => entries?,
+        };
+        let mut waiting = Vec::new();
+        for entry in entries {
+            let path = entry?.path();
+            // Its server may have taken it away meanwhile.
+            let Some(request) =
+                fs::read(&path).ok().and_then(|json| serde_json::from_slice::<Request>(&json).ok())
+            else {
+                continue;
+            };
+            if request.expires <= jiff::Timestamp::now().as_second() {
+                let _ = fs::remove_file(path);
+            } else if path == self.file(&request.code, ASKED) {
+                waiting.push(request);
+            }
+        }
+        waiting.sort_by_key(|request| request.expires);
+        Ok(waiting)
+    }
+
+    pub fn answer(&self, code: &str, is_approved: bool) -> io::Result<()> {
+        fs::rename(self.file(code, ASKED), self.file(code, if is_approved { APPROVED } else { DECLINED }))
+    }
+
+    pub(super) fn answer_to(&self, code: &str) -> Option<bool> {
+        [false, true]
+            .into_iter()
+            .find(|is_approved| self.file(code, if *is_approved { APPROVED } else { DECLINED }).exists())
+    }
+
+    pub(super) fn remove(&self, code: &str) {
+        for state in [ASKED, APPROVED, DECLINED] {
+            let _ = fs::remove_file(self.file(code, state));
+        }
+    }
+
+    fn file(&self, code: &str, state: &str) -> PathBuf {
+        self.0.join(format!("{code}.{state}"))
+    }
+}

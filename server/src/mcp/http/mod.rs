@@ -1,0 +1,118 @@
+//! Streamable HTTP: the listener, and its bounds on connections.
+
+mod routes;
+mod sessions;
+
+use std::{
+    convert::Infallible,
+    net::{Ipv4Addr, SocketAddr, ToSocketAddrs},
+    sync::Arc,
+    time::Duration,
+};
+
+use futures::future::join_all;
+use hyper::{server::conn::http1, service::service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::TcpListener,
+    sync::Semaphore,
+    time::{sleep, timeout},
+};
+use tokio_rustls::TlsAcceptor;
+
+use crate::{
+    config::{self, ConfigError, Vars},
+    engine::Engines,
+    error::quoted,
+    launch::Options,
+};
+use routes::Routes;
+
+/// Well below the usual limit of 1,024 open files. More wait until one closes.
+const MOST_CONNECTIONS: usize = 512;
+/// For a TLS handshake, and for a request's headers. It also ends a connection that is idle.
+const TIME_FOR_HEADERS: Duration = Duration::from_secs(15);
+const LARGEST_HEADERS: usize = 64 << 10;
+const TIME_FOR_LAST_REPLIES: Duration = Duration::from_millis(250);
+
+/// Serves until a signal comes.
+pub async fn serve(address: &str, options: &Options) -> Result<(), ConfigError> {
+    let (address, environment) = (parse_address(address)?, options.environment().await?);
+    if environment.clients.is_empty() {
+        let problem = "it needs a client with a key. `proxmoxctl client-key NAME` prints a section for the file of --config";
+        return Err(ConfigError::new("--http", problem));
+    }
+    let (vars, locate) =
+        (environment.settings.vars(None), |mistake| environment.settings.locate(mistake, None, None));
+    let tls =
+        config::http::tls(Vars(&vars)).map_err(locate)?.map(|config| TlsAcceptor::from(Arc::new(config)));
+    if tls.is_none() && !address.ip().is_loopback() && !options.http_behind_proxy {
+        let problem = "keys would cross the network in the clear. Set http_cert_file and http_key_file, or add \
+                       --http-behind-proxy if a reverse proxy adds TLS";
+        return Err(ConfigError::new("--http", problem));
+    }
+    let mut hosts = config::http::hosts(Vars(&vars)).map_err(locate)?;
+    let own = if address.is_ipv6() { format!("[{}]", address.ip()) } else { address.ip().to_string() };
+    hosts.extend(["localhost", "127.0.0.1", "[::1]", &own].map(str::to_owned));
+    let engines = environment.engines_of_clients()?;
+    let routes = Arc::new(Routes::new(environment.clients.iter().zip(engines.clone()), &hosts));
+
+    let stop = super::stop_signal();
+    let failed = |cause| ConfigError::new("--http", format!("cannot listen on {address}: {cause}"));
+    let listener = TcpListener::bind(address).await.map_err(failed)?;
+    let scheme = if tls.is_some() { "https" } else { "http" };
+    eprintln!("proxmox-mcp: serving {scheme}://{}/mcp", listener.local_addr().map_err(failed)?);
+    tokio::select! {
+        () = stop => {}
+        () = accept(listener, tls, routes) => {}
+    }
+    join_all(engines.iter().map(Engines::shut_down)).await;
+    sleep(TIME_FOR_LAST_REPLIES).await;
+    Ok(())
+}
+
+fn parse_address(text: &str) -> Result<SocketAddr, ConfigError> {
+    let on_loopback = text.trim().parse::<u16>().ok().map(|port| (Ipv4Addr::LOCALHOST, port).into());
+    on_loopback.or_else(|| text.trim().to_socket_addrs().ok()?.min()).ok_or_else(|| {
+        ConfigError::new(
+            "--http",
+            format!("{} is neither a port nor an address such as 0.0.0.0:8443", quoted(text)),
+        )
+    })
+}
+
+async fn accept(listener: TcpListener, tls: Option<TlsAcceptor>, routes: Arc<Routes>) {
+    let room = Arc::new(Semaphore::new(MOST_CONNECTIONS));
+    while let Ok(place) = room.clone().acquire_owned().await {
+        let Ok((socket, _)) = listener.accept().await else {
+            // Out of file descriptors, most likely; some will be free soon.
+            sleep(Duration::from_millis(50)).await;
+            continue;
+        };
+        let _ = socket.set_nodelay(true);
+        let (tls, routes) = (tls.clone(), routes.clone());
+        tokio::spawn(async move {
+            let _place = place;
+            match tls {
+                None => converse(socket, routes).await,
+                Some(tls) => {
+                    if let Ok(Ok(stream)) = timeout(TIME_FOR_HEADERS, tls.accept(socket)).await {
+                        converse(stream, routes).await;
+                    }
+                }
+            }
+        });
+    }
+}
+
+/// A failure is the client's to notice: it sees the connection close.
+async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, routes: Arc<Routes>) {
+    let answer = service_fn(|request| async { Ok::<_, Infallible>(routes.answer(request).await) });
+    let _ = http1::Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(TIME_FOR_HEADERS)
+        .max_buf_size(LARGEST_HEADERS)
+        .serve_connection(TokioIo::new(stream), answer)
+        .await;
+}

@@ -1,0 +1,53 @@
+//! The prompts: jobs of several steps, each as a text for the model.
+
+use rmcp::model::{GetPromptResult, Prompt, PromptMessage, Role};
+
+/// Name, description and text.
+const PROMPTS: [(&str, &str, &str); 3] = [
+    (
+        "morning_check",
+        "What is wrong, and what failed overnight. Changes nothing.",
+        include_str!("prompts/morning_check.md"),
+    ),
+    ("patch_night", "Drain, upgrade and reboot each node in turn.", include_str!("prompts/patch_night.md")),
+    (
+        "free_space",
+        "Find what takes up space, and remove what the user picks.",
+        include_str!("prompts/free_space.md"),
+    ),
+];
+
+pub fn list() -> Vec<Prompt> {
+    PROMPTS.iter().map(|(name, description, _)| Prompt::new(*name, Some(*description), None)).collect()
+}
+
+/// `is_listed` tells whether the client has a tool, so that the model learns of a gap before it begins.
+pub fn get(name: &str, is_listed: impl Fn(&str) -> bool) -> Option<GetPromptResult> {
+    let (_, description, text) = PROMPTS.iter().find(|(known, ..)| *known == name)?;
+    let missing: Vec<_> = tools_in(text).into_iter().filter(|tool| !is_listed(tool)).collect();
+    let mut text = (*text).to_owned();
+    if !missing.is_empty() {
+        text += &format!(
+            "\nThis server does not offer {}: only its operator can change that (PROXMOX_TOOLSETS and the other \
+             controls). Tell me so before you begin.\n",
+            missing.join(", ")
+        );
+    }
+    Some(GetPromptResult::new(vec![PromptMessage::new_text(Role::User, text)]).with_description(*description))
+}
+
+fn tools_in(text: &str) -> std::collections::BTreeSet<&str> {
+    text.split(|c: char| !c.is_ascii_lowercase() && c != '_')
+        .filter(|word| word.starts_with("proxmox_"))
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn every_tool_that_a_prompt_names_exists() {
+        for name in super::PROMPTS.iter().flat_map(|(.., text)| super::tools_in(text)) {
+            assert!(crate::tools::ALL.iter().any(|tool| tool.name == name), "{name}");
+        }
+    }
+}
