@@ -2,7 +2,7 @@
 
 use crate::error::{Error, Result, quoted};
 
-/// Typing takes up to 44 ms a character.
+/// Typing takes up to 56 ms a character.
 const MOST_STROKES: usize = 1000;
 
 const SHIFT: u32 = 0xffe1;

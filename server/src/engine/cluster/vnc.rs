@@ -7,9 +7,9 @@ use vnc::{PixelFormat, VncClient, VncConnector, VncEncoding, VncError, VncEvent,
 
 pub(in crate::engine) use super::picture::{Png, Screen};
 
-/// QEMU hands the guest one key event every 10 ms, and drops those that its queue cannot hold.
-const TIME_PER_EVENT: Duration = Duration::from_millis(11);
-const EVENTS_AT_ONCE: u32 = 100;
+/// QEMU hands the guest one key event every 10 ms, or 12 on a busy host, and drops those that its queue cannot hold.
+const TIME_PER_EVENT: Duration = Duration::from_millis(14);
+const EVENTS_AT_ONCE: u32 = 40;
 
 pub(in crate::engine) struct Viewer {
     client: VncClient,
@@ -29,7 +29,12 @@ impl Viewer {
             .set_pixel_format(PixelFormat::rgba())
             // Or a person who has the console open would be thrown out.
             .allow_shared(true);
-        let client = connector.build()?.try_start().await?.finish()?;
+        let started = connector.build()?.try_start().await.map_err(|error| match error {
+            // QEMU sends its reason as a C string, with the final NUL.
+            VncError::General(reason) => VncError::General(reason.trim_end_matches('\0').to_owned()),
+            other => other,
+        });
+        let client = started?.finish()?;
         let mut viewer = Self { client, screen: Screen::default(), queued: 0 };
         viewer.receive_whole().await?;
         Ok(viewer)
