@@ -122,12 +122,13 @@ fn start_machine(variable: &str) -> Container<GenericImage> {
     let image =
         env::var(variable).unwrap_or_else(|_| panic!("{variable} must name an image; see docs/guests.md"));
     let (name, tag) = image.rsplit_once(':').expect("an image is NAME:TAG");
-    let pct = CopyTargetOptions::new("/usr/sbin/pct").with_mode(0o755);
+    let script = |path| CopyTargetOptions::new(path).with_mode(0o755);
     GenericImage::new(name, tag)
         .with_exposed_port(22.tcp())
         .with_hostname("pve1")
         .with_privileged(env::var_os("GUEST_PRIVILEGED").is_some())
-        .with_copy_to(pct, include_bytes!("../pct").to_vec())
+        .with_copy_to(script("/usr/sbin/pct"), include_bytes!("../pct").to_vec())
+        .with_copy_to(script("/usr/bin/publish"), include_bytes!("../publish").to_vec())
         .with_host_config_modifier(|host| {
             let loopback = PortBinding { host_ip: Some("127.0.0.1".into()), host_port: None };
             host.publish_all_ports = Some(false);

@@ -7,3 +7,4 @@ mod logins;
 mod server;
 mod services;
 mod speed;
+mod upgrades;

@@ -56,16 +56,25 @@ pub fn done(log: &str) -> Vec<PackageChange<'_>> {
     fn version(word: &str) -> Option<&str> {
         word.strip_prefix('(')?.strip_suffix(')')
     }
-    let changes = log.lines().filter_map(|line| {
+    let mut changes: Vec<PackageChange> = Vec::new();
+    for line in log.lines() {
         let (package, from, to) = match line.split_whitespace().collect::<Vec<_>>()[..] {
-            ["Unpacking", package, to, "over", from, "..."] => (package, version(from), Some(version(to)?)),
-            ["Unpacking", package, to, "..."] => (package, None, Some(version(to)?)),
-            ["Removing", package, from, "..."] => (package, Some(version(from)?), None),
-            _ => return None,
+            ["Unpacking", package, to, "over", from, "..."] => (package, version(from), version(to)),
+            ["Unpacking", package, to, "..."] => (package, None, version(to)),
+            ["Removing", package, from, "..."] => (package, version(from), None),
+            // An earlier run has unpacked it.
+            ["Setting", "up", package, to, "..."]
+                if changes.iter().all(|change| change.package != package) =>
+            {
+                (package, version(to), version(to))
+            }
+            _ => continue,
         };
-        Some(PackageChange { package, from, to })
-    });
-    changes.collect()
+        if from.or(to).is_some() {
+            changes.push(PackageChange { package, from, to });
+        }
+    }
+    changes
 }
 
 #[cfg(test)]
@@ -89,8 +98,10 @@ mod tests {
         let plan = planned(
             "Remv a [1]\nInst b (2 Debian [all]) [c:amd64 ]\nInst c [3] (4 Debian [all])\nConf c (4 Debian [all])",
         );
-        let log = "Removing a (1) ...\r\nRemoving 'diversion of x' ...\nUnpacking b (2) ...\nUnpacking c (4) over (3) ...";
+        let log = "Removing a (1) ...\r\nRemoving 'diversion of x' ...\nUnpacking b (2) ...\nUnpacking c (4) over (3) ...\n\
+                   Setting up c (4) ...";
         assert_eq!((plan.len(), &plan), (3, &done(log)));
-        assert_eq!(planned("Conf half-done (1 Debian [all])").len(), 1);
+        let plan = planned("Conf half-done (1 Debian [all])");
+        assert_eq!((plan.len(), plan), (1, done("Setting up half-done (1) ...")));
     }
 }
