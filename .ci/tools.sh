@@ -19,16 +19,34 @@ need_debian() {
   done
 }
 
-# Puts the linters that Debian lacks on the PATH, from conda-forge.
-need_linters() {
-  local packages=(actionlint=1.7.12 cargo-deny=0.19.0 deadnix=1.3.1 shellcheck=0.11.0 statix=0.5.8)
-  local prefix=$cache/linters
-  if [ "$(cat "$prefix/installed" 2>/dev/null)" != "${packages[*]}" ]; then
+# Usage: need_conda_forge FOLDER PACKAGE=VERSION...
+# Puts programs that Debian lacks on the PATH.
+need_conda_forge() {
+  local prefix=$cache/$1
+  shift
+  if [ "$(cat "$prefix/installed" 2>/dev/null)" != "$*" ]; then
     rm -rf "$prefix"
-    micromamba create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge "${packages[@]}"
-    echo "${packages[*]}" >"$prefix/installed"
+    micromamba create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge "$@"
+    echo "$*" >"$prefix/installed"
   fi
   PATH=$prefix/bin:$PATH
+}
+
+need_linters() {
+  need_conda_forge linters actionlint=1.7.12 cargo-deny=0.19.0 deadnix=1.3.1 shellcheck=0.11.0 statix=0.5.8
+}
+
+# Puts a Node.js on the PATH that runs TypeScript as it is, and links the pinned npm packages to where it looks for them.
+need_node() {
+  need_conda_forge node nodejs=26.10.0
+  local folder=$cache/npm source=tests/clients/typescript
+  if ! cmp -s "$source/package-lock.json" "$folder/installed"; then
+    mkdir -p "$folder"
+    cp "$source"/package{,-lock}.json "$folder"
+    npm ci --prefix "$folder" --loglevel error --ignore-scripts --no-audit --no-fund
+    cp "$source/package-lock.json" "$folder/installed"
+  fi
+  ln -sfT "$folder/node_modules" "$source/node_modules"
 }
 
 # Puts a Python with the pinned clients and linters on the PATH.

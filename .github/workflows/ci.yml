@@ -16,10 +16,11 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        # Every step of .ci/run but `flake`, which the job below replaces, and those that need Proxmox's data.
+        # The steps of `.ci/run standalone`, but for `flake`, which the job below replaces.
         steps:
           - format scripts deny clippy sealed minimal
           - test conformance smoke clients ansible
+          - http qemu
           - semver
           - containers
           - install package

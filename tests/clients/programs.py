@@ -1,6 +1,9 @@
 """Starts the built programs and connects other people's clients to them."""
 
+import base64
+import io
 import json
+import logging
 import os
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,7 +14,8 @@ from urllib.parse import urlsplit
 
 from mcp import Client, StdioServerParameters
 from mcp.client.session import ElicitationFnT
-from mcp.types import TextContent
+from mcp.types import ImageContent, TextContent
+from PIL import Image
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 BUILT = Path(os.environ.get("CARGO_TARGET_DIR", REPOSITORY / "target")) / "debug"
@@ -21,6 +25,9 @@ VERSIONS = ("8.4", "9.2")
 HANDSHAKES = {"auto": True, "legacy": False}
 
 Json = dict[str, Any]
+
+# Under unittest, asyncio warns of every wait for a program to start.
+logging.getLogger("asyncio").setLevel(logging.ERROR)
 
 
 @contextmanager
@@ -63,3 +70,13 @@ async def call(client: Client, tool: str, arguments: Json) -> tuple[bool, Json]:
     [block] = result.content
     assert isinstance(block, TextContent), block
     return result.is_error, json.loads(block.text)
+
+
+async def call_for_picture(client: Client, tool: str, arguments: Json) -> tuple[Json, Image.Image]:
+    """The JSON object and the PNG of a call that must succeed."""
+    result = await client.call_tool(tool, arguments)
+    assert not result.is_error, result.content
+    [text, image] = result.content
+    assert isinstance(text, TextContent) and isinstance(image, ImageContent), result.content
+    assert image.mime_type == "image/png" and len(image.data) <= 1_000_000
+    return json.loads(text.text), Image.open(io.BytesIO(base64.b64decode(image.data)), formats=["PNG"])
