@@ -2,22 +2,22 @@
 
 mod complete;
 mod generated;
+mod overlay;
+mod pieces;
 
 use std::io::Read as _;
 
 use serde_json::Value;
-use serde_path_to_error::Segment;
-use toml::de::{DeTable, DeValue};
 
 use crate::error::Error;
 use crate::state::Cluster;
-use crate::state::guest::{Kind, Vmid};
+use overlay::Draft;
+use pieces::{Pieces, SyntaxError, line_at};
 
 /// The version of the file format.
 const FORMAT: u32 = 1;
 
-/// In an overlay, this value takes its key away.
-const REMOVE: &str = "<remove>";
+const LARGEST_FILE: usize = 32 << 20;
 
 const BUILT_IN: &[(&str, &str)] = &[
     ("homelab", include_str!("../../clusters/homelab.toml")),
@@ -34,7 +34,7 @@ impl Cluster {
         }
         let mut text = String::new();
         std::fs::File::open(name_or_file)
-            .and_then(|file| encoding_rs_io::DecodeReaderBytes::new(file).read_to_string(&mut text))
+            .and_then(|file| encoding_rs_io::DecodeReaderBytes::new(file).take(LARGEST_FILE as u64 + 1).read_to_string(&mut text))
             .map_err(|cause| {
                 Error::Cluster(format!(
                     "cannot read cluster file `{name_or_file}`: {cause}; the built-in clusters are {BUILT_IN_NAMES}"
@@ -45,21 +45,38 @@ impl Cluster {
 
     /// Reads the text of a cluster file; errors call it `origin`.
     pub fn parse(text: &str, origin: &str) -> Result<Self, Error> {
-        let table: toml::Table = text.parse().map_err(|error: toml::de::Error| {
-            let line = line_at(text, error.span().map_or(0, |span| span.start));
+        if text.len() > LARGEST_FILE {
+            return Err(Error::Cluster(format!(
+                "{origin}: a cluster file may have {} MiB",
+                LARGEST_FILE >> 20
+            )));
+        }
+        let misspelt = |SyntaxError(offset, problem)| {
+            let line = line_at(text, offset);
             // Escaped, so that an invisible character shows.
             let excerpt: String = text.lines().nth(line - 1).unwrap_or_default().chars().take(80).collect();
-            Error::Cluster(format!("{origin}:{line}: {}, in {excerpt:?}", error.message()))
-        })?;
-        Self::from_table(table)
-            .map_err(|mistake| Error::Cluster(format!("{origin}:{}: {mistake}", mistake.line(text))))
+            Error::Cluster(format!("{origin}:{line}: {problem}, in {excerpt:?}"))
+        };
+        let wrong = |mistake: Mistake| {
+            Error::Cluster(format!("{origin}:{}: {mistake}", Pieces::of(text).line_of(&mistake.keys)))
+        };
+        let mut tables = Pieces::of(text).map(|piece| piece.map(|(_, table)| table).map_err(misspelt));
+        let mut first = tables.next().transpose()?.unwrap_or_default();
+        let base = Self::base_of(&mut first).map_err(wrong)?;
+        let mut draft = Draft::of(&base);
+        std::iter::once(Ok(first)).chain(tables).try_for_each(|table| draft.add(table?).map_err(wrong))?;
+        draft.finish().map_err(wrong)
     }
 
     /// Merges tables key by key; any other value replaces the old one, and `"<remove>"` takes its key away.
     /// After an error the cluster is as it was.
     pub fn merge(&mut self, overlay: toml::Table) -> Result<(), Error> {
         if !overlay.is_empty() {
-            *self = self.merged(overlay).map_err(|mistake| Error::Cluster(mistake.to_string()))?;
+            let mut draft = Draft::of(self);
+            *self = draft
+                .add(overlay)
+                .and_then(|()| draft.finish())
+                .map_err(|mistake| Error::Cluster(mistake.to_string()))?;
         }
         Ok(())
     }
@@ -78,76 +95,18 @@ impl Cluster {
         BUILT_IN.iter().find(|(known, _)| *known == name).map(|(_, text)| Self::parse(text, name))
     }
 
-    fn from_table(mut table: toml::Table) -> Result<Self, Mistake> {
+    /// The cluster that a file with these top keys extends.
+    fn base_of(table: &mut toml::Table) -> Result<Self, Mistake> {
         if table.get("format").and_then(toml::Value::as_integer) != Some(FORMAT.into()) {
             return Err(Mistake::new(
                 &["format"],
                 format!("this program reads files that say `format = {FORMAT}`"),
             ));
         }
-        let Some(base) = table.remove("extends") else { return Self::default().merged(table) };
+        let Some(base) = table.remove("extends") else { return Ok(Self::default()) };
         let unknown = || Error::Cluster(format!("{base} is not built in; there are {BUILT_IN_NAMES}"));
         let base = base.as_str().and_then(Self::built_in).unwrap_or_else(|| Err(unknown()));
-        base.map_err(|error| Mistake::new(&["extends"], error.to_string()))?.merged(table)
-    }
-
-    fn merged(&self, overlay: toml::Table) -> Result<Self, Mistake> {
-        check_guest_keys(&overlay)?;
-        let mut value = self.to_value();
-        merge_into(&mut value, overlay.into());
-        let mut merged: Self = serde_path_to_error::deserialize(value).map_err(|error| {
-            let keys = error.path().iter().filter_map(|segment| match segment {
-                Segment::Map { key } => Some(key.clone()),
-                Segment::Seq { index } => Some(index.to_string()),
-                _ => None,
-            });
-            Mistake { keys: keys.collect(), problem: error.inner().to_string() }
-        })?;
-        merged.complete(self)?;
-        Ok(merged)
-    }
-}
-
-/// Serde would refuse such a key without naming it.
-fn check_guest_keys(overlay: &toml::Table) -> Result<(), Mistake> {
-    for kind in Kind::BOTH.map(Kind::name) {
-        let mut keys =
-            overlay.get(kind).and_then(toml::Value::as_table).into_iter().flat_map(|guests| guests.keys());
-        if let Some(key) = keys.find(|key| !key.parse::<Vmid>().is_ok_and(|vmid| vmid.to_string() == **key)) {
-            return Err(Mistake::new(&[kind, key], "a guest's key is its id, from 100 to 999999999".into()));
-        }
-    }
-    Ok(())
-}
-
-fn merge_into(target: &mut Value, overlay: toml::Value) {
-    match overlay {
-        toml::Value::Table(table) => {
-            if !target.is_object() {
-                *target = Value::Object(serde_json::Map::new());
-            }
-            let Some(object) = target.as_object_mut() else { return };
-            for (key, value) in table {
-                if value.as_str() == Some(REMOVE) {
-                    object.remove(&key);
-                } else {
-                    merge_into(object.entry(key).or_insert(Value::Null), value);
-                }
-            }
-        }
-        toml::Value::Array(items) => {
-            let converted = items.into_iter().map(|item| {
-                let mut value = Value::Null;
-                merge_into(&mut value, item);
-                value
-            });
-            *target = converted.collect();
-        }
-        toml::Value::String(text) => *target = text.into(),
-        toml::Value::Integer(number) => *target = number.into(),
-        toml::Value::Float(number) => *target = number.into(),
-        toml::Value::Boolean(flag) => *target = flag.into(),
-        toml::Value::Datetime(time) => *target = time.to_string().into(),
+        base.map_err(|error| Mistake::new(&["extends"], error.to_string()))
     }
 }
 
@@ -173,27 +132,10 @@ impl Mistake {
     fn new(keys: &[&str], problem: String) -> Self {
         Self { keys: keys.iter().map(|key| (*key).to_owned()).collect(), problem }
     }
-
-    /// The line of the deepest of its keys that the file has.
-    fn line(&self, text: &str) -> usize {
-        let Ok(root) = DeTable::parse(text) else { return 1 };
-        let root = DeValue::Table(root.into_inner());
-        let (mut value, mut offset) = (&root, 0);
-        for key in &self.keys {
-            let index = || value.get(key.parse::<usize>().ok()?);
-            let Some(inner) = value.get(key.as_str()).or_else(index) else { break };
-            (value, offset) = (inner.get_ref(), inner.span().start);
-        }
-        line_at(text, offset)
-    }
 }
 
 impl std::fmt::Display for Mistake {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{}: {}", self.keys.join("."), self.problem)
     }
-}
-
-fn line_at(text: &str, offset: usize) -> usize {
-    1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count()
 }

@@ -115,3 +115,32 @@ fn a_file_extends_a_built_in_cluster_and_can_take_from_it() {
     let error = load("format = 1\nextends = 'lab.toml'").unwrap_err();
     assert!(error.starts_with("FILE:2: extends: ") && error.contains("homelab, single"), "{error}");
 }
+
+#[test]
+fn a_large_file_reads_as_a_small_one_and_has_its_limits() {
+    // Each description holds what looks like the header of another guest.
+    let guest = |vmid: usize| {
+        format!(
+            "[qemu.{vmid}]\nnode = 'pve'\nconfig.description = \'\'\'\n{}\n[qemu.99]\n\'\'\'\n",
+            "é".repeat(vmid % 900)
+        )
+    };
+    let text = format!("format = 1\n{}[nodes.pve]\n", (100..1100).map(guest).collect::<String>());
+    let cluster = fake_pve::Cluster::parse(&text, "large").unwrap();
+    assert!(
+        cluster.qemu.len() == 1000
+            && cluster.qemu.values().all(|guest| guest.config["description"].ends_with("[qemu.99]\n"))
+    );
+
+    let mistake =
+        |more: &str| fake_pve::Cluster::parse(&format!("{text}{more}"), "large").unwrap_err().to_string();
+    assert!(
+        mistake("[lxc.2000]\nnode = 'absent'").starts_with("large:6004: lxc.2000.node: there is no node")
+    );
+    assert!(mistake("[lxc.2000]\nnode =").starts_with("large:6004: "));
+    assert!(
+        mistake(&format!("[lxc.2000]\nx = [{}]", "0,".repeat(400_000)))
+            .contains("300000 between two headers")
+    );
+    assert!(mistake(&" ".repeat(32 << 20)).contains("may have 32 MiB"));
+}

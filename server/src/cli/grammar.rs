@@ -47,6 +47,7 @@ pub fn command(name: &'static str) -> Command {
         super::history::History::augment_args(Command::new("history")),
         Command::new("doctor").about("Check the set-up, and say how to mend it"),
         super::approve::Approve::augment_args(Command::new("approve")),
+        super::client_config::ClientConfig::augment_args(Command::new("client-config")),
         super::client_key::ClientKey::augment_args(Command::new("client-key")),
         Recipe::augment_args(Command::new("token-recipe")),
         #[cfg(feature = "demo")]

@@ -2,6 +2,7 @@
 
 mod advice;
 mod approve;
+mod client_config;
 mod client_key;
 mod doctor;
 mod flags;
@@ -53,6 +54,7 @@ async fn run(name: &'static str, matches: &ArgMatches) -> Result<ExitCode, Failu
         ["mcp"] => return Ok(crate::mcp::serve(&parsed(given)?).await),
         ["doctor"] => return doctor::run(&options, as_json).await,
         ["approve"] => parsed::<approve::Approve>(given)?.run(&options, as_json)?,
+        ["client-config"] => parsed::<client_config::ClientConfig>(given)?.print(&options).await?,
         ["client-key"] => parsed::<client_key::ClientKey>(given)?.print(as_json)?,
         ["token-recipe"] => parsed::<recipe::Recipe>(given)?.print(&options, as_json).await?,
         #[cfg(feature = "demo")]

@@ -82,6 +82,20 @@ pub fn without_connection(vars: &BTreeMap<String, String>) -> BTreeMap<String, S
     kept.chain(audit_log.map(|path| ("PROXMOX_AUDIT_LOG".to_owned(), path.display().to_string()))).collect()
 }
 
+/// This program's own variables, with paths that hold in any folder.
+pub(crate) fn portable(vars: Vars) -> BTreeMap<String, String> {
+    const CONFIG: &str = "PROXMOX_CONFIG";
+    let entries =
+        vars.0.keys().filter(|name| keys::is_variable(name) || *name == CONFIG).filter_map(|name| {
+            let value = match name == CONFIG || keys::is_path(&keys::key_of(name)) {
+                true => std::path::absolute(vars.path(name)?).ok()?.display().to_string(),
+                false => vars.get(name)?.to_owned(),
+            };
+            Some((name.clone(), value))
+        });
+    entries.collect()
+}
+
 /// How much goes to stderr.
 pub fn log_level(vars: &BTreeMap<String, String>) -> Result<tracing::Level, ConfigError> {
     use tracing::Level;

@@ -167,7 +167,11 @@ impl Arguments {
             let value = self.values.get(name).unwrap_or(&declaration.schema["properties"][name]["default"]);
             value.as_u64().and_then(|number| usize::try_from(number).ok())
         };
-        Page { offset: number("offset").unwrap_or(0), limit: number("limit").unwrap_or(usize::MAX) }
+        Page {
+            offset: number("offset").unwrap_or(0),
+            limit: number("limit").unwrap_or(usize::MAX),
+            total: None,
+        }
     }
 }
 

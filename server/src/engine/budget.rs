@@ -9,6 +9,24 @@ pub(super) const RESERVE: usize = 300;
 pub(super) struct Page {
     pub offset: usize,
     pub limit: usize,
+    /// The length of the whole list, if the result has only its rows from `offset` on.
+    pub total: Option<usize>,
+}
+
+impl Page {
+    pub const WHOLE: Self = Self { offset: 0, limit: usize::MAX, total: None };
+
+    /// Makes only the rows that the page could show, and notes how many there are.
+    pub fn take(&mut self, rows: impl ExactSizeIterator<Item = Value>, budget: usize) -> Vec<Value> {
+        self.total = Some(rows.len());
+        let mut used = 0;
+        let fits = |row: &Value| {
+            let has_room = used <= budget;
+            used += char_count(row);
+            has_room
+        };
+        rows.skip(self.offset).take(self.limit).take_while(fits).collect()
+    }
 }
 
 /// The length of the value's compact JSON.
@@ -52,11 +70,12 @@ pub(super) fn page(body: &mut Value, lists: &[&str], page: Page, budget: usize) 
     let take =
         |key: &&str| body.get_mut(*key).and_then(Value::as_array_mut).map(std::mem::take).unwrap_or_default();
     let arrays: Vec<Vec<Value>> = lists.iter().map(take).collect();
-    let total: usize = arrays.iter().map(Vec::len).sum();
+    let total = page.total.unwrap_or(arrays.iter().map(Vec::len).sum());
+    let skipped = if page.total.is_some() { 0 } else { page.offset };
     let room = budget.saturating_sub(char_count(body) + RESERVE);
-    let shown = rows_within(arrays.iter().flatten().skip(page.offset).take(page.limit), room);
+    let shown = rows_within(arrays.iter().flatten().skip(skipped).take(page.limit), room);
     let rows = lists.iter().zip(arrays).flat_map(|(key, rows)| rows.into_iter().map(move |row| (*key, row)));
-    for (key, row) in rows.skip(page.offset).take(shown) {
+    for (key, row) in rows.skip(skipped).take(shown) {
         if let Some(array) = body[key].as_array_mut() {
             array.push(row);
         }

@@ -1,6 +1,6 @@
 //! One call, from its arguments to its result.
 
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError};
 
 use serde_json::{Map, Value};
 
@@ -97,6 +97,7 @@ impl<'a> Call<'a> {
         let mut reader = Reader::new(self.engine.clone(), permits.read, caller, self.budget);
         reader.echoes = Echoes::of_secrets(&self.arguments.values);
         reader.choices.approved = approved;
+        reader.page = self.arguments.page().into();
         let reader = Arc::new(reader);
         let done = self.answer_or_apply(&reader, permits.write.as_ref()).await;
         Ok(match (done.map_err(|error| reader.with_warnings(error))?, reader.take_image()) {
@@ -124,7 +125,8 @@ impl<'a> Call<'a> {
                 }
             };
             reader.add_warnings_to(&mut body);
-            budget::page(&mut body, self.tool.lists, self.arguments.page(), reader.budget);
+            let page = *reader.page.lock().unwrap_or_else(PoisonError::into_inner);
+            budget::page(&mut body, self.tool.lists, page, reader.budget);
             return Ok(Done::Answered(body));
         }
     }

@@ -38,6 +38,7 @@ pub struct Reader {
     pub(crate) budget: usize,
     warnings: Mutex<Vec<String>>,
     remembered: Mutex<Option<Vec<(Endpoint, Value)>>>,
+    pub(super) page: Mutex<budget::Page>,
     image: Mutex<Option<Vec<u8>>>,
     pub(super) echoes: Echoes,
     pub(super) choices: Choices,
@@ -54,7 +55,19 @@ pub struct Node {
 impl Reader {
     pub(super) fn new(engine: Arc<Engine>, permit: ReadPermit, caller: Caller, budget: usize) -> Self {
         let (warnings, remembered, image, echoes, choices, volume_reads) = Default::default();
-        Self { engine, permit, caller, budget, warnings, remembered, image, echoes, choices, volume_reads }
+        Self {
+            engine,
+            permit,
+            caller,
+            budget,
+            page: Mutex::new(budget::Page::WHOLE),
+            warnings,
+            remembered,
+            image,
+            echoes,
+            choices,
+            volume_reads,
+        }
     }
 
     pub async fn answer<T: DeserializeOwned>(&self, endpoint: Endpoint) -> Result<Answer<T>> {
@@ -249,6 +262,11 @@ impl Reader {
     /// As [`fit`](Self::fit), for a result that promises a model at most `longest` characters.
     pub(crate) fn fit_within(&self, longest: usize, render: impl Fn(usize) -> Value) -> Value {
         budget::fit(if self.wants_everything() { usize::MAX } else { self.room().min(longest) }, render)
+    }
+
+    /// For the one list of a result whose rows are too many to make them all: those that the call's page can show.
+    pub(crate) fn page_of(&self, rows: impl ExactSizeIterator<Item = Value>) -> Vec<Value> {
+        self.page.lock().unwrap_or_else(PoisonError::into_inner).take(rows, self.budget)
     }
 
     /// How many characters a page may have beside the result's `other` keys, for a tool that must ask for a page

@@ -9,6 +9,9 @@ use crate::{
     ids::{Param, Volid},
 };
 
+/// Proxmox's own limit on the bytes of a request's parameters.
+pub(crate) const LARGEST_PARAMS: usize = 512 << 10;
+
 /// An [`Endpoint`] from its segments: `api!["nodes", node, "status"]`.
 macro_rules! api {
     ($($segment:expr),+ $(,)?) => { $crate::pve::Endpoint::default()$(.join(&$segment))+ };

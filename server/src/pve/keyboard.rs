@@ -2,8 +2,8 @@
 
 use crate::error::{Error, Result, quoted};
 
-/// Typing takes up to 56 ms a character.
-const MOST_STROKES: usize = 1000;
+/// Typing takes up to 56 ms a character, and some clients give a call a minute.
+const MOST_STROKES: usize = 600;
 
 const SHIFT: u32 = 0xffe1;
 /// The same keys of a US keyboard, without and with Shift. Letters aside.
@@ -172,7 +172,8 @@ mod tests {
         assert_eq!(count(&(' '..='~').collect::<String>(), ""), Some(95));
         assert_eq!(count("Yes\r\n", "de"), Some(4));
         assert_eq!(count(&"a".repeat(MOST_STROKES), "en-us"), Some(MOST_STROKES));
-        for (text, layout) in [("né", ""), ("a\u{1b}", ""), ("a/b", "de"), ("", ""), (&"a".repeat(1001), "")]
+        for (text, layout) in
+            [("né", ""), ("a\u{1b}", ""), ("a/b", "de"), ("", ""), (&"a".repeat(MOST_STROKES + 1), "")]
         {
             assert_eq!(count(text, layout), None, "{text}");
         }

@@ -18,7 +18,7 @@ pub(crate) mod volumes;
 pub use crate::ids::GuestKind;
 pub(crate) use cause::{advice_on, cause_of};
 pub use endpoint::Endpoint;
-pub(crate) use endpoint::api;
+pub(crate) use endpoint::{LARGEST_PARAMS, api};
 pub(crate) use guest::nic_with_mac;
 pub use guest::{AttachedVolume, Guest, attached_volumes};
 #[doc(hidden)]

@@ -168,9 +168,14 @@ pub fn params(call: &Call) -> Value {
 /// A tool's result is one text block that holds a JSON object, and it is marked as an error just when it is one.
 pub fn body(result: &Value) -> Result<Value> {
     let content = &result["content"];
-    ensure!(content[0]["type"] == "text" && content[1].is_null(), "not one text block: {result}");
+    ensure!(content[0]["type"] == "text", "no text block: {result}");
     ensure!(result.get("structuredContent").is_none(), "some clients would hide the text of {result}");
     let body: Value = serde_json::from_str(content[0]["text"].as_str().unwrap_or_default())?;
+    let blocks = 1 + usize::from(body["image"]["screen_width"].is_number());
+    ensure!(
+        content.as_array().map(Vec::len) == Some(blocks),
+        "not one text block, and a screenshot's image: {result}"
+    );
     ensure!((result["isError"] == true) == body.get("code").is_some(), "`isError` is wrong in {result}");
     Ok(body)
 }

@@ -41,21 +41,15 @@ const FILTERED: [(&str, &[&[&str]]); 7] = [
 pub async fn run(options: &Options, as_json: bool) -> Result<(), Failure> {
     let session = Session::open(options).await?;
     let source = Source::new(&session).await?;
-    let mut file = record(&source).await?;
-    secrets::remove(&mut file, "");
-    drop_nulls(&mut file);
-    let body = toml::to_string(&file)
-        .map_err(|cause| Error::new(Kind::BadReply, format!("No TOML for this: {cause}")))?;
-    // TOML lets some characters stand that a terminal would obey.
-    let body: String = body.lines().map(|line| output::with_unicode_escapes(line) + "\n").collect();
+    let mut text = record(&source).await?;
     let gaps = source.gaps();
 
-    let mut text = String::from(
+    let mut heading = String::from(
         "# A copy of a cluster, by `proxmoxctl record`. Serve it with `proxmox-mcp --demo FILE`.\n\
          # Passwords and keys are masked where they could be told. Read its notes and logs before you share it.\n",
     );
-    text.extend(gaps.iter().map(|gap| format!("# Not recorded: {}\n", one_line(gap))));
-    text += &format!("\n{body}");
+    heading.extend(gaps.iter().map(|gap| format!("# Not recorded: {}\n", one_line(gap))));
+    text.insert_str(0, &(heading + "\n"));
     if as_json {
         output::print_json(&json!({ "file": text, "not_recorded": gaps }))?;
     } else {
@@ -66,6 +60,17 @@ pub async fn run(options: &Options, as_json: bool) -> Result<(), Failure> {
     let unusable =
         |mistake| Error::new(Kind::BadReply, format!("The emulator cannot load this yet: {mistake}"));
     Ok(demo::check_file(&text).map_err(unusable)?)
+}
+
+/// Adds tables to the file's text, which is far smaller than they are.
+fn append(text: &mut String, mut tables: Value) -> Result<()> {
+    secrets::remove(&mut tables, "");
+    drop_nulls(&mut tables);
+    let toml = toml::to_string(&tables)
+        .map_err(|cause| Error::new(Kind::BadReply, format!("No TOML for this: {cause}")))?;
+    // TOML lets some characters stand that a terminal would obey.
+    text.extend(toml.lines().chain([""]).map(|line| output::with_unicode_escapes(line) + "\n"));
+    Ok(())
 }
 
 /// TOML has no null.
@@ -80,7 +85,7 @@ fn drop_nulls(value: &mut Value) {
     }
 }
 
-async fn record(source: &Source<'_>) -> Result<Value> {
+async fn record(source: &Source<'_>) -> Result<String> {
     let resources =
         |kind: &str| source.reader.rows(api!["cluster", "resources"].with("type", kind), &["vmid", "id"]);
     let (guest_rows, nodes) = (resources("vm").await?, source.reader.nodes().await?);
@@ -108,6 +113,17 @@ async fn record(source: &Source<'_>) -> Result<Value> {
         let member = members.iter().find(|row| row["type"] == "node" && *row.text("name") == *node.name);
         file["nodes"][&*node.name] = nodes::node(source, node, member).await;
     }
+    let (storages, listings) = storage::storages(source, &nodes, &resources("storage").await?).await;
+    file["storage"] = storages;
+    file["pools"] = datacenter::pools(source, &guest_rows).await;
+    file["ha"] = datacenter::ha(source, major, &guest_rows).await;
+    file["replication"] = datacenter::replication(source, &nodes).await;
+    datacenter::add_access(source, &mut file).await;
+    datacenter::add_services(source, &mut file).await;
+    file["tasks"] = nodes::tasks(source, &nodes).await;
+    let mut text = String::new();
+    append(&mut text, file)?;
+
     let guests: Vec<_> = guest_rows.iter().filter_map(|row| Some((Guest::from_row(row)?, row))).collect();
     for (index, batch) in guests.chunks(GUESTS_BETWEEN_NOTES).enumerate() {
         if guests.len() > GUESTS_BETWEEN_NOTES {
@@ -117,18 +133,17 @@ async fn record(source: &Source<'_>) -> Result<Value> {
             guests::guest(source, guest, row, nodes.iter().any(|node| node.online && node.name == guest.node))
         }));
         for ((guest, _), entry) in batch.iter().zip(entries.await) {
-            file[guest.kind.api_name()][guest.vmid.to_string()] = entry;
+            let mut table = json!({});
+            table[guest.kind.api_name()][guest.vmid.to_string()] = entry;
+            append(&mut text, table)?;
         }
     }
-    (file["storage"], file["volumes"]) =
-        storage::storages(source, &nodes, &resources("storage").await?).await;
-    file["pools"] = datacenter::pools(source, &guest_rows).await;
-    file["ha"] = datacenter::ha(source, major, &guest_rows).await;
-    file["replication"] = datacenter::replication(source, &nodes).await;
-    datacenter::add_access(source, &mut file).await;
-    datacenter::add_services(source, &mut file).await;
-    file["tasks"] = nodes::tasks(source, &nodes).await;
-    Ok(file)
+    drop(guests);
+    drop(guest_rows);
+    for listing in &listings {
+        storage::volumes(source, listing).await.try_for_each(|table| append(&mut text, table))?;
+    }
+    Ok(text)
 }
 
 async fn note_what_is_filtered(source: &Source<'_>, major: Major) -> Result<()> {

@@ -4,15 +4,23 @@ use serde_json::{Value, json};
 
 use super::{
     sections::{if_set, keyed, list, moment, settings},
-    source::{CLUSTER, Part, Source, each},
+    source::{CLUSTER, Part, Source},
 };
 use crate::{
     engine::{Node, api},
     pve::Row,
 };
 
-/// The tables `storage` and `volumes`. `shares` are the storage rows of `/cluster/resources`, one for each node.
-pub async fn storages(source: &Source<'_>, nodes: &[Node], shares: &[Value]) -> (Value, Value) {
+/// A storage's volumes, as one node lists them.
+pub struct Listing {
+    /// `shared`, or the node.
+    place: String,
+    node: String,
+    storage: String,
+}
+
+/// The table `storage`, and the listings that hold all volumes. `shares` are the storage rows of `/cluster/resources`, one for each node.
+pub async fn storages(source: &Source<'_>, nodes: &[Node], shares: &[Value]) -> (Value, Vec<Listing>) {
     let definitions = source.rows(Part("the storages", CLUSTER), api!["storage"]).await;
     let is_online =
         |share: &&Value| nodes.iter().any(|node| node.online && *node.name == *share.text("node"));
@@ -45,20 +53,28 @@ pub async fn storages(source: &Source<'_>, nodes: &[Node], shares: &[Value]) -> 
             source.note(Part("the volumes", &id), "the storage is disabled or not online");
         }
         let nodes = up.into_iter().map(|share| share.text("node")).take(if shared { 1 } else { usize::MAX });
-        listings.extend(nodes.map(|node| (if shared { "shared" } else { node }, node, id)));
+        listings.extend(nodes.map(|node| Listing {
+            place: if shared { "shared" } else { node }.into(),
+            node: node.into(),
+            storage: id.into(),
+        }));
     }
-    let read = listings.into_iter().map(|(place, node, id)| async move {
-        (place, source.rows(Part("the volumes", &id), api!["nodes", node, "storage", id, "content"]).await)
-    });
-    let mut volumes = json!({});
-    for (place, mut rows) in each(read).await {
-        crate::pve::sort_rows(&mut rows, &["volid"]);
-        for row in rows {
-            volumes[place][row.text("volid")] = json!({
-                "size": row.integer("size").unwrap_or(0), "ctime": moment(&row, "ctime"), "notes": row["notes"],
-                "protected": if_set(row.flag("protected")), "verification": row["verification"]["state"],
-            });
-        }
-    }
-    (storages, volumes)
+    (storages, listings)
+}
+
+/// A table `volumes` for each volume.
+pub async fn volumes(
+    source: &Source<'_>,
+    Listing { place, node, storage }: &Listing,
+) -> impl Iterator<Item = Value> {
+    let mut rows =
+        source.rows(Part("the volumes", storage), api!["nodes", node, "storage", storage, "content"]).await;
+    crate::pve::sort_rows(&mut rows, &["volid"]);
+    rows.into_iter().map(move |row| {
+        let volume = json!({
+            "size": row.integer("size").unwrap_or(0), "ctime": moment(&row, "ctime"), "notes": row["notes"],
+            "protected": if_set(row.flag("protected")), "verification": row["verification"]["state"],
+        });
+        json!({ "volumes": { place: { row.text("volid"): volume } } })
+    })
 }

@@ -5,7 +5,7 @@ use std::{borrow::Cow, collections::BTreeMap};
 use schemars::{Schema, SchemaGenerator, json_schema};
 
 use super::prelude::*;
-use crate::{engine::Param, ids::ConfigKey};
+use crate::{engine::Param, ids::ConfigKey, pve::LARGEST_PARAMS};
 
 /// Parameters that steer a request instead of describing a thing. Through a map they would get round the gate.
 const API_CONTROLS: [&str; 11] = [
@@ -67,6 +67,13 @@ impl TryFrom<BTreeMap<ConfigKey, Value>> for FreeForm {
 /// A JSON value as Proxmox takes it. `name` is for the error.
 pub fn setting_text(name: &str, value: Value) -> Result<String> {
     Ok(match value {
+        // Before any tool takes it apart.
+        Value::String(text) if text.len() > LARGEST_PARAMS => {
+            return Err(Error::input(format!(
+                "{name} has {} bytes; Proxmox takes {LARGEST_PARAMS} at most",
+                text.len()
+            )));
+        }
         Value::String(text) => text,
         Value::Bool(on) => u8::from(on).to_string(),
         // Proxmox refuses "2.0" for an integer.

@@ -36,7 +36,7 @@ pub struct Health {
     #[serde(default = "super::coverage::a_week")]
     #[schemars(range(min = 0, max = 36_500))]
     backup_max_age_days: f64,
-    /// For per-guest checks. Default: a sample of 100.
+    /// For per-guest checks. Default: 100.
     #[schemars(range(max = 10_000))]
     max_guests: Option<usize>,
     #[serde(default = "default_timeout_seconds")]

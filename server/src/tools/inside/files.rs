@@ -191,11 +191,11 @@ impl Change for ListDirectory {
         let Self { vmid, path } = self;
         let script =
             Script::new(vmid, format!("list {}", quoted(&path)), include_str!("scripts/list.sh"), &[&path]);
-        let reply = move |printed: Printed| {
+        let reply = move |pve: &Reader, printed: Printed| {
             let listing = String::from_utf8_lossy(&printed.stdout);
-            let pieces: Vec<&str> = listing.split('/').collect();
+            let mut pieces = listing.split('/');
             let entries: Option<Vec<_>> =
-                pieces.as_chunks().0.iter().map(|[facts, name]| entry(facts, name)).collect();
+                std::iter::from_fn(|| Some(Entry::parse(pieces.next()?, pieces.next()?))).collect();
             let mut entries = entries.ok_or_else(|| printed.unreadable())?;
             if entries.is_empty() && !printed.stderr.is_empty() {
                 return Err(Error::blocked(format!(
@@ -203,33 +203,42 @@ impl Change for ListDirectory {
                     printed.guest, printed.stderr
                 )));
             }
-            entries.sort_by(|a, b| a["name"].as_str().cmp(&b["name"].as_str()));
+            entries.sort_unstable_by_key(|entry| entry.name);
+            let page = pve.page_of(entries.iter().map(|entry| json!(entry)));
             let mut reply =
-                printed.guest.reply(json!({ "path": path, "count": entries.len(), "entries": entries }));
+                printed.guest.reply(json!({ "path": path, "count": entries.len(), "entries": page }));
             if !printed.stderr.is_empty() {
                 reply["warnings"] = json!([format!("Some entries could not be read: {}", printed.stderr)]);
             }
             Ok(reply)
         };
-        script.plan(pve, reply).await
+        script.plan_with_reader(pve, reply).await
     }
 }
 
-fn entry(facts: &str, name: &str) -> Option<Value> {
-    let [mode, size, mtime, "."] = facts.split_whitespace().collect::<Vec<_>>()[..] else {
-        return None;
-    };
-    let kind = match u32::from_str_radix(mode, 16).ok()? >> 12 {
-        0o01 => "p",
-        0o02 => "c",
-        0o04 => "d",
-        0o06 => "b",
-        0o10 => "f",
-        0o12 => "l",
-        0o14 => "s",
-        _ => "U",
-    };
-    Some(
-        json!({ "name": name, "kind": kind, "size": size.parse::<u64>().ok()?, "mtime": mtime.parse::<i64>().ok()? }),
-    )
+#[derive(serde::Serialize)]
+struct Entry<'a> {
+    name: &'a str,
+    kind: char,
+    size: u64,
+    mtime: i64,
+}
+
+impl<'a> Entry<'a> {
+    fn parse(facts: &str, name: &'a str) -> Option<Self> {
+        let [mode, size, mtime, "."] = facts.split_whitespace().collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        let kind = match u32::from_str_radix(mode, 16).ok()? >> 12 {
+            0o01 => 'p',
+            0o02 => 'c',
+            0o04 => 'd',
+            0o06 => 'b',
+            0o10 => 'f',
+            0o12 => 'l',
+            0o14 => 's',
+            _ => 'U',
+        };
+        Some(Self { name, kind, size: size.parse().ok()?, mtime: mtime.parse().ok()? })
+    }
 }

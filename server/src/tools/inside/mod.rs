@@ -6,6 +6,7 @@ mod services;
 
 use std::time::Duration;
 
+use futures::FutureExt;
 use serde_json::Value;
 
 use crate::{
@@ -53,6 +54,14 @@ impl Script {
         pve: &Reader,
         reply: impl FnOnce(Printed) -> Result<Value> + Send + Sync + 'static,
     ) -> Result<Plan> {
+        self.plan_with_reader(pve, |_, printed| reply(printed)).await
+    }
+
+    async fn plan_with_reader(
+        self,
+        pve: &Reader,
+        reply: impl FnOnce(&Reader, Printed) -> Result<Value> + Send + Sync + 'static,
+    ) -> Result<Plan> {
         let Self { vmid, order, argv, stdin } = self;
         let route = pve.route_into(vmid).await?;
         let guest = route.guest.clone();
@@ -63,17 +72,19 @@ impl Script {
             timeout: SCRIPT_TIMEOUT,
             keep: Some(LONGEST_OUTPUT),
         };
-        Ok(Plan::replying([Step::command(command, format!("In {guest}, {order}"))], move |outputs| {
-            let finished = finished(outputs)?;
-            let stderr = finished.stderr.excerpt(2000).text.trim().to_owned();
-            let cause = match (finished.exit_code, finished.stdout.whole()) {
-                (0, Some(stdout)) => return reply(Printed { guest, stdout, stderr }),
+        let step = Step::command(command, format!("In {guest}, {order}"));
+        let reply = move |pve: &Reader, outputs| {
+            let Finished { stdout, stderr, exit_code } = finished(outputs)?;
+            let stderr = stderr.excerpt(2000).text.trim().to_owned();
+            let cause = match (exit_code, stdout.into_whole()) {
+                (0, Some(stdout)) => return reply(pve, Printed { guest, stdout, stderr }),
                 (0, None) => format!("the answer has more than {LONGEST_OUTPUT} bytes"),
                 (code, _) if stderr.is_empty() => format!("exit code {code}"),
                 _ => stderr,
             };
             Err(Error::blocked(format!("Could not {order} in {guest}: {cause}")))
-        }))
+        };
+        Ok(Plan::reviewing([step], |pve, outputs| std::future::ready(reply(pve, outputs)).boxed()))
     }
 }
 

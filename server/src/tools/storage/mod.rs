@@ -18,7 +18,7 @@ pub(crate) use reclaim::orphans_among;
 pub struct ListStorage {
     /// Default: all.
     node: Option<NodeName>,
-    /// List instead what could be freed, each with its `fix`.
+    /// Instead, what could be freed.
     #[serde(default)]
     reclaimable: bool,
 }

@@ -13,6 +13,7 @@ use ranking::{Ranking, Sort};
 pub struct ResourceUsage {
     vmid: Option<Vmid>,
     /// A history's default is hour.
+    #[schemars(extend("default" = "hour"))]
     timeframe: Option<Timeframe>,
     /// Most samples; 0 gives only the summary.
     samples: Option<usize>,

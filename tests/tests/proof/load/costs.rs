@@ -51,10 +51,10 @@ async fn at_most_eight_requests_are_in_flight_and_two_to_a_node() -> Result<()> 
     rig.call(&calls[0]).await?.expect_success()?;
     rig.pve.inject(fault(json!({ "on": "GET /nodes/**", "do": "hang", "times": 0 })));
     let requests = tokio::select! {
-        requests = arrivals(&rig.pve, 8) => requests?,
+        requests = arrivals(&rig.pve, 12) => requests?,
         _ = all_at_once(&rig, &calls) => bail!("hung requests were answered"),
     };
-    assert_eq!(requests.len(), 8);
+    assert_eq!(requests.len(), 12);
     let mut by_node = BTreeMap::<_, usize>::new();
     for request in &requests {
         *by_node.entry(request.path.split('/').nth(2)).or_default() += 1;
@@ -112,4 +112,13 @@ async fn the_list_of_all_100_tools_fits_in_73000_bytes() -> Result<()> {
         assert!(bytes <= 73_000, "{bytes} bytes");
     }
     Ok(())
+}
+
+#[tokio::test]
+async fn a_long_queue_that_moves_times_nobody_out() -> Result<()> {
+    let rig = Rig::homelab(&[("PROXMOX_TIMEOUT", "2")]).await?;
+    rig.pve.inject(fault(json!({ "on": "GET /nodes/pve1/**", "do": "delay", "ms": 150, "times": 0 })));
+    let call = get_resource(100);
+    let outcomes = futures::future::try_join_all((0..50).map(|_| rig.call(&call))).await?;
+    outcomes.iter().try_for_each(|outcome| outcome.expect_success())
 }

@@ -83,6 +83,7 @@ async fn an_argument_past_its_limit_is_refused_with_the_limit() -> Result<()> {
         (edit(json!({ "description": "x".repeat(9 * MIB) })), "up to 8 MiB"),
         (edit(json!({ "unset": vec!["tags"; 20_001] })), "up to 20000 items"),
         (edit(json!({ "unset": format!("[{}0]", "0,".repeat(3_000_000)) })), "up to 20000 items"),
+        (edit(json!({ "set": { "net0": "a,".repeat(4 * MIB) } })), "Proxmox takes 524288 at most"),
         (edit(json!({ "description": "x".repeat(600_000) })), "Proxmox takes 524288 at most"),
     ] {
         let reply = client.call(&call).await?;

@@ -176,7 +176,8 @@ impl Sequence {
         }
         let undo_from =
             (!has_fault && call.tier() != Tier::Read && dice.one_in(2)).then(|| self.rig.pve.state());
-        let outcome = self.call(&call, accepts).await?;
+        let mut outcome = self.call(&call, accepts).await?;
+        self.overlook_lock_of_cloned_template(&call, &before, &mut outcome);
         self.rig.pve.clear_faults();
 
         if let Some(preview) = preview {
@@ -194,6 +195,28 @@ impl Sequence {
             self.history.extend(is_undone.then(|| "    and its undo".to_owned()));
         }
         Ok(())
+    }
+
+    /// A clone locks a container's template while it runs. By design that counts as no change to the template, so
+    /// that a protected one can be cloned; but it must end up just as it was.
+    fn overlook_lock_of_cloned_template(
+        &self,
+        call: &Call,
+        before: &fake_pve::Cluster,
+        outcome: &mut Outcome,
+    ) {
+        let source = outcome
+            .writes()
+            .iter()
+            .find_map(|write| write.path.strip_suffix("/clone")?.rsplit('/').next()?.parse().ok());
+        let Some(vmid) = source.filter(|_| call.tool == "proxmox_clone_resource") else { return };
+        if before
+            .lxc
+            .get(&vmid)
+            .is_some_and(|old| old.is_template() && self.rig.pve.cluster().lxc.get(&vmid) == Some(old))
+        {
+            outcome.journal.effects.retain(|effect| effect.subject != format!("guest {vmid}"));
+        }
     }
 
     /// Makes a call, answers its question if it has one, and checks what holds of any call.

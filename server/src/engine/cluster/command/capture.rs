@@ -60,6 +60,12 @@ impl Capture {
         self.tail.drain(..self.tail.len().saturating_sub(self.limit / 2));
     }
 
+    /// As [`Self::whole`], without a copy.
+    pub(crate) fn into_whole(mut self) -> Option<Vec<u8>> {
+        self.head.extend(self.tail);
+        (self.head.len() == self.total).then_some(self.head)
+    }
+
     pub(in crate::engine) fn started(&self) -> bool {
         self.started
     }

@@ -24,7 +24,7 @@ use crate::{
     engine::gate::{ReadPermit, WritePermit},
     error::{Error, Kind, Result},
     pve::{
-        Endpoint,
+        Endpoint, LARGEST_PARAMS,
         api_docs::{self, ApiDocs},
     },
 };
@@ -37,8 +37,6 @@ pub(in crate::engine) use slots::Slots;
 const LARGEST_REPLY: usize = 48 << 20;
 /// Only one reply at a time grows past this, so that several large ones cannot exhaust memory together.
 const LARGE_REPLY: usize = 8 << 20;
-/// Proxmox's own limit.
-const LARGEST_PARAMS: usize = 512 << 10;
 /// Proxmox closes a connection after 5 idle seconds, and a write must not race that.
 const IDLE_LIMIT: Duration = Duration::from_secs(3);
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);

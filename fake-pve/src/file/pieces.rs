@@ -1,0 +1,103 @@
+//! Parsing a large TOML text a piece at a time. Parsed whole, it would take twenty times its size.
+
+use std::ops::Range;
+
+use toml::de::{DeTable, DeValue};
+
+/// A piece ends before the first such header that lies this far on.
+const USUAL_LENGTH: usize = 64 << 10;
+const HEADERS: [&str; 3] = ["\n[qemu.", "\n[lxc.", "\n[volumes."];
+/// A recording of 10,000 guests has about 800,000.
+const MOST_VALUES: usize = 1_500_000;
+const MOST_VALUES_IN_A_PIECE: usize = 300_000;
+
+/// What is wrong, and at which byte of the text.
+pub struct SyntaxError(pub usize, pub String);
+
+pub struct Pieces<'a> {
+    text: &'a str,
+    start: usize,
+    values: usize,
+}
+
+impl<'a> Pieces<'a> {
+    pub fn of(text: &'a str) -> Self {
+        Self { text, start: 0, values: 0 }
+    }
+
+    /// The line of the deepest of `keys` that the text has.
+    pub fn line_of(self, keys: &[String]) -> usize {
+        let (text, mut deepest) = (self.text, (0, 0));
+        for (range, _) in self.map_while(Result::ok) {
+            let Ok(root) = DeTable::parse(&text[range.clone()]) else { break };
+            let root = DeValue::Table(root.into_inner());
+            let mut value = &root;
+            for (depth, key) in (1..).zip(keys) {
+                let index = || value.get(key.parse::<usize>().ok()?);
+                let Some(inner) = value.get(key.as_str()).or_else(index) else { break };
+                value = inner.get_ref();
+                if depth > deepest.0 {
+                    deepest = (depth, range.start + inner.span().start);
+                }
+            }
+        }
+        line_at(text, deepest.1)
+    }
+
+    fn end_after(&self, length: usize) -> usize {
+        let from = self.text.ceil_char_boundary(self.start + length);
+        let mut lines = self.text[from..].match_indices("\n[").map(|(offset, _)| from + offset);
+        let header = lines.find(|at| HEADERS.iter().any(|header| self.text[*at..].starts_with(header)));
+        header.map_or(self.text.len(), |newline| newline + 1)
+    }
+
+    /// What looks like a header may lie inside a string, so a piece that does not parse is tried longer.
+    fn parse_next(&mut self) -> Result<(Range<usize>, toml::Table), SyntaxError> {
+        let (mut range, mut first_error) = (self.start..self.end_after(USUAL_LENGTH), None);
+        loop {
+            let values = count_values(&self.text[range.clone()]);
+            if values > MOST_VALUES_IN_A_PIECE || self.values + values > MOST_VALUES {
+                let limit = format!(
+                    "a file may have {MOST_VALUES} values, and {MOST_VALUES_IN_A_PIECE} between two headers of guests or \
+                     volumes"
+                );
+                return Err(first_error.unwrap_or(SyntaxError(range.start, limit)));
+            }
+            let error = match self.text[range.clone()].parse() {
+                Ok(table) => {
+                    self.values += values;
+                    return Ok((range, table));
+                }
+                Err::<_, toml::de::Error>(error) => error,
+            };
+            let error = SyntaxError(
+                range.start + error.span().map_or(0, |span| span.start),
+                error.message().to_owned(),
+            );
+            if range.end == self.text.len() {
+                return Err(error);
+            }
+            first_error.get_or_insert(error);
+            range.end = self.end_after(2 * range.len());
+        }
+    }
+}
+
+impl Iterator for Pieces<'_> {
+    type Item = Result<(Range<usize>, toml::Table), SyntaxError>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let piece = (self.start < self.text.len()).then(|| self.parse_next())?;
+        self.start = piece.as_ref().map_or(self.text.len(), |(range, _)| range.end);
+        Some(piece)
+    }
+}
+
+/// Each line, and each item after a first. Commas in strings count too, which only errs on the safe side.
+fn count_values(text: &str) -> usize {
+    text.bytes().filter(|byte| matches!(byte, b'\n' | b',')).count()
+}
+
+pub fn line_at(text: &str, offset: usize) -> usize {
+    1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count()
+}
