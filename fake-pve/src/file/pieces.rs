@@ -51,9 +51,9 @@ impl<'a> Pieces<'a> {
         header.map_or(self.text.len(), |newline| newline + 1)
     }
 
-    /// What looks like a header may lie inside a string, so a piece that does not parse is tried longer.
+    /// What looks like a header may lie inside a string, so a piece that fails at its end is tried longer.
     fn parse_next(&mut self) -> Result<(Range<usize>, toml::Table), SyntaxError> {
-        let (mut range, mut first_error) = (self.start..self.end_after(USUAL_LENGTH), None);
+        let mut range = self.start..self.end_after(USUAL_LENGTH);
         loop {
             let values = count_values(&self.text[range.clone()]);
             if values > MOST_VALUES_IN_A_PIECE || self.values + values > MOST_VALUES {
@@ -61,7 +61,7 @@ impl<'a> Pieces<'a> {
                     "a file may have {MOST_VALUES} values, and {MOST_VALUES_IN_A_PIECE} between two headers of guests or \
                      volumes"
                 );
-                return Err(first_error.unwrap_or(SyntaxError(range.start, limit)));
+                return Err(SyntaxError(range.start, limit));
             }
             let error = match self.text[range.clone()].parse() {
                 Ok(table) => {
@@ -74,10 +74,9 @@ impl<'a> Pieces<'a> {
                 range.start + error.span().map_or(0, |span| span.start),
                 error.message().to_owned(),
             );
-            if range.end == self.text.len() {
+            if range.end == self.text.len() || error.0 < range.end {
                 return Err(error);
             }
-            first_error.get_or_insert(error);
             range.end = self.end_after(2 * range.len());
         }
     }

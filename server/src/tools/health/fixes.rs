@@ -4,7 +4,7 @@ use super::survey::Survey;
 use crate::tools::{
     backups::RunBackup,
     common::{Fix, GuestRow, joined, prelude::*},
-    host::{NodeMaintenance, UnlockGuest},
+    host::{NodeMaintenance, SHELL_PRIVILEGE, UnlockGuest},
     power::{ForceStopResource, ResumeResource, StartResource},
     snapshots::DeleteSnapshot,
 };
@@ -59,6 +59,7 @@ pub fn unlock(survey: &Survey, row: &GuestRow) -> Fix {
     nodes()
         .fold(Fix::default(), |fix, node| fix.needs(format!("/nodes/{node}"), "Sys.Audit"))
         .call(UnlockGuest::NAME, json!({ "vmid": row.vmid() }))
+        .needs(format!("/nodes/{}", row.node()), SHELL_PRIVILEGE)
         .changing(row)
         .blocked_by(
             offline
@@ -146,6 +147,7 @@ pub fn arm_ha(node: &str) -> Fix {
 pub fn end_maintenance(node: &str) -> Fix {
     Fix::default()
         .call(NodeMaintenance::NAME, json!({ "node": node, "enable": false, "wait": true }))
+        .needs(format!("/nodes/{node}"), SHELL_PRIVILEGE)
         .or_run(node, &["ha-manager", "crm-command", "node-maintenance", "disable", node])
 }
 
