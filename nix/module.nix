@@ -72,7 +72,7 @@ in
 
     address = lib.mkOption {
       type = lib.types.str;
-      default = "127.0.0.1:8080";
+      default = "127.0.0.1:8765";
       description = "Where to listen. Off loopback it needs `http_cert_file` and `http_key_file`, or `behindProxy`.";
     };
 

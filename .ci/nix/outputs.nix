@@ -39,7 +39,7 @@ let
     "the service is off by default" = evaluate { } == { };
     "working settings are accepted" = refusalsOf { } == [ ];
     "it listens on loopback" =
-      service.ExecStart == "${package}/bin/proxmox-mcp --config %d/config.toml --http 127.0.0.1:8080";
+      service.ExecStart == "${package}/bin/proxmox-mcp --config %d/config.toml --http 127.0.0.1:8765";
     "address and behindProxy become flags" =
       (serviceOf {
         address = "[::]:80";

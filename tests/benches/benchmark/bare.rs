@@ -14,25 +14,29 @@ pub struct BareClient {
     login: String,
 }
 
+#[expect(deprecated, reason = "the provider that the server uses")]
+pub fn client(roots: rustls::RootCertStore) -> Result<reqwest::Client> {
+    let tls = rustls::ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(roots)
+        .with_no_client_auth();
+    // The emulator closes a connection after 5 idle seconds.
+    let idle = Duration::from_secs(3);
+    Ok(reqwest::Client::builder()
+        .tls_backend_preconfigured(tls)
+        .no_proxy()
+        .pool_idle_timeout(idle)
+        .build()?)
+}
+
 impl BareClient {
-    #[expect(deprecated, reason = "the provider that the server uses")]
     pub fn of(emulator: &Emulator) -> Result<Self> {
         let var = |name: &str| &emulator.vars[name];
         let mut roots = rustls::RootCertStore::empty();
         roots.add(CertificateDer::from_pem_file(var("PROXMOX_CA_FILE"))?)?;
-        let tls =
-            rustls::ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
-                .with_safe_default_protocol_versions()?
-                .with_root_certificates(roots)
-                .with_no_client_auth();
         Ok(Self {
             runtime: tokio::runtime::Builder::new_current_thread().enable_all().build()?,
-            http: reqwest::Client::builder()
-                .tls_backend_preconfigured(tls)
-                .no_proxy()
-                // The emulator closes a connection after 5 idle seconds.
-                .pool_idle_timeout(Duration::from_secs(3))
-                .build()?,
+            http: client(roots)?,
             base: format!("{}/api2/json", var("PROXMOX_URL")),
             login: format!("PVEAPIToken={}={}", var("PROXMOX_TOKEN_ID"), var("PROXMOX_TOKEN_SECRET")),
         })

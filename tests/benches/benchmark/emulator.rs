@@ -14,6 +14,10 @@ pub const SERVE: &str = "--serve";
 #[derive(Default, Deserialize, Serialize)]
 pub struct Setting {
     pub cluster: String,
+    /// Added to the cluster, as TOML.
+    pub overlay: String,
+    /// How many files VM 100 has in `/many`.
+    pub files: usize,
     pub latency_ms: u64,
     pub task_ms: u64,
 }
@@ -37,8 +41,12 @@ impl Setting {
             journal: false,
             ..Options::default()
         };
+        let files =
+            (0..self.files).map(|number| format!("qemu.100.os.files.'/many/file-{number}.jpg' = {{}}\n"));
+        let mut cluster = Cluster::load(&self.cluster)?;
+        cluster.merge((files.collect::<String>() + &self.overlay).parse()?)?;
         let runtime = tokio::runtime::Runtime::new()?;
-        let pve = runtime.block_on(FakePve::start(Cluster::load(&self.cluster)?, options))?;
+        let pve = runtime.block_on(FakePve::start(cluster, options))?;
         println!("{}", serde_json::to_string(&pve.env())?);
         Ok(std::io::stdin().read_line(&mut String::new()).map(drop)?)
     }

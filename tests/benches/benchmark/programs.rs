@@ -1,7 +1,7 @@
 //! The release server and its yardstick, each in a process of its own.
 
 use std::{
-    io::{BufRead, BufReader, Write},
+    io::{BufRead, BufReader, Read, Write},
     path::{Path, PathBuf},
     process::{Child, ChildStdin, ChildStdout, Command, Stdio},
 };
@@ -11,6 +11,8 @@ use proxmox_mcp_tests::usage::memory_mib;
 use serde_json::{Value, json};
 
 use crate::emulator::Emulator;
+
+const SERVER: &str = env!("CARGO_BIN_EXE_server-under-test");
 
 pub struct Programs {
     print_a_line: PathBuf,
@@ -30,11 +32,34 @@ impl Programs {
         Process::start(Command::new(&self.print_a_line).env_clear())
     }
 
-    /// Returns as soon as the server has answered `initialize`.
     pub fn server(&self, emulator: &Emulator) -> Result<Server> {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_server-under-test"));
-        let mut server =
-            Server { process: Process::start(command.env_clear().envs(&emulator.vars))?, last_id: 0 };
+        Self::connect(Command::new(SERVER).env_clear().envs(&emulator.vars))
+    }
+
+    pub fn demo(&self, cluster_file: &Path) -> Result<Server> {
+        Self::connect(Command::new(SERVER).env_clear().arg("--demo").arg(cluster_file))
+    }
+
+    /// Gives the server's URL too.
+    pub fn http_server(&self, emulator: &Emulator, config: &Path) -> Result<(Process, String)> {
+        let mut command = Command::new(SERVER);
+        command.env_clear().envs(&emulator.vars).args(["--http", "0", "--config"]).arg(config);
+        let mut process = Process::start(command.stderr(Stdio::piped()))?;
+        let mut line = String::new();
+        BufReader::new(process.child.stderr.as_mut().context("no pipe")?).read_line(&mut line)?;
+        let url = line.trim().strip_prefix("proxmox-mcp: serving ").context(line.clone())?.to_owned();
+        Ok((process, url))
+    }
+
+    pub fn cli(&self, emulator: &Emulator, command: &str) -> Result<Process> {
+        Process::start(
+            Command::new(env!("CARGO_BIN_EXE_cli-under-test")).env_clear().envs(&emulator.vars).arg(command),
+        )
+    }
+
+    /// Returns as soon as the server has answered `initialize`.
+    fn connect(command: &mut Command) -> Result<Server> {
+        let mut server = Server { process: Process::start(command)?, last_id: 0 };
         let client = json!({ "name": "benchmark", "version": "1" });
         server.begin(
             "initialize",
@@ -66,6 +91,16 @@ impl Process {
         let mut line = String::new();
         ensure!(self.stdout.read_line(&mut line)? > 0, "the process ended");
         Ok(line)
+    }
+
+    /// Gives the peak memory in MiB. It is read between chunks of output, since a process that has ended has none.
+    pub fn copy_output(mut self, file: &mut impl Write) -> Result<f64> {
+        let mut peak = None;
+        while std::io::copy(&mut self.stdout.by_ref().take(4096), file)? > 0 {
+            peak = memory_mib(self.child.id(), "VmHWM").ok().or(peak);
+        }
+        ensure!(self.child.wait()?.success(), "the command failed");
+        peak.context("the command ended before its memory was read")
     }
 
     /// Sends a line, and waits for the exit.
@@ -119,10 +154,6 @@ impl Server {
     pub fn tool_list(&mut self) -> Result<String> {
         self.begin("tools/list", json!({}))?;
         self.process.line()
-    }
-
-    pub fn resident_mib(&self) -> Result<f64> {
-        memory_mib(self.process.child.id(), "VmRSS")
     }
 
     pub fn peak_mib(&self) -> Result<f64> {

@@ -90,7 +90,9 @@ impl Pool {
                 }
                 if connections.len() < CONNECTIONS_PER_HOST {
                     let jump = Box::pin(self.jump_host(target)).await?;
-                    connections.push(Arc::new(Connection::open(target, jump, &self.settings).await?));
+                    // Boxed, or every caller above would hold room for a whole login on its stack.
+                    connections
+                        .push(Arc::new(Box::pin(Connection::open(target, jump, &self.settings)).await?));
                 } else {
                     sleep(Duration::from_millis(20)).await;
                 }

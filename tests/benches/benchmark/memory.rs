@@ -1,0 +1,90 @@
+//! The most memory that large clusters and large inputs take.
+
+use anyhow::{Result, ensure};
+use fake_pve::Cluster;
+use serde_json::json;
+
+use crate::{emulator::Setting, medians, programs::Programs, report, time};
+
+fn report_peak(measure: &str, mib: f64, target: f64) {
+    report(measure, format!("{mib:.0} MiB"), &format!("{target} MiB"), mib <= target);
+}
+
+pub fn pipelined_reads(programs: &Programs) -> Result<()> {
+    let emulator = Setting::of("generated:10000").start()?;
+    let cluster = Cluster::load("generated:10000")?;
+    let vmids: Vec<_> = cluster.qemu.keys().chain(cluster.lxc.keys()).collect();
+    let [elapsed, peak] = medians(5, || {
+        let mut server = programs.server(&emulator)?;
+        let elapsed = time(|| {
+            let mut reads = vmids.iter().step_by(20).map(|vmid| json!({ "vmid": vmid }));
+            reads.try_for_each(|arguments| server.begin_call("proxmox_get_resource", &arguments))?;
+            (0..500).try_for_each(|_| server.reply().map(drop))
+        })?;
+        Ok([elapsed, server.peak_mib()?])
+    })?;
+    let result = format!("{peak:.1} MiB peak, {elapsed:.0} ms");
+    report("500 pipelined reads, 10000 guests, cold", result, "25 MiB", peak <= 25.0);
+    Ok(())
+}
+
+pub fn many_guests(programs: &Programs) -> Result<()> {
+    let emulators = [Setting::of("generated:1000").start()?, Setting::of("generated:10000").start()?];
+    for tool in ["proxmox_health", "proxmox_backup_coverage"] {
+        let cold_call = |emulator| {
+            let mut server = programs.server(emulator)?;
+            anyhow::Ok((time(|| server.call(tool, &json!({})))?, server.peak_mib()?))
+        };
+        let [small_ms, small_mib, large_ms, large_mib] = medians(7, || {
+            let (small, large) = (cold_call(&emulators[0])?, cold_call(&emulators[1])?);
+            Ok([small.0, small.1, large.0, large.1])
+        })?;
+        let (slower, larger) = (large_ms / small_ms, large_mib / small_mib);
+        let result = format!(
+            "{small_ms:.0} to {large_ms:.0} ms: {slower:.1}×; {small_mib:.0} to {large_mib:.0} MiB: {larger:.1}×"
+        );
+        report(&format!("`{tool}`, from 1000 to 10000 guests"), result, "12×", slower.max(larger) <= 12.0);
+        report_peak(&format!("`{tool}`, 10000 guests"), large_mib, 50.0);
+    }
+    let [peak] = medians(5, || {
+        let mut server = programs.server(&emulators[1])?;
+        let tools = ["proxmox_health", "proxmox_backup_coverage", "proxmox_health"];
+        tools.iter().try_for_each(|tool| server.begin_call(tool, &json!({})))?;
+        tools.iter().try_for_each(|_| server.reply().map(drop))?;
+        Ok([server.peak_mib()?])
+    })?;
+    report_peak("Three of them at once", peak, 100.0);
+    Ok(())
+}
+
+pub fn recording(programs: &Programs) -> Result<()> {
+    let emulator = Setting::of("generated:10000").start()?;
+    let mut file = tempfile::NamedTempFile::new()?;
+    report_peak("`record`, 10000 guests", programs.cli(&emulator, "record")?.copy_output(&mut file)?, 100.0);
+
+    let mut server = programs.demo(file.path())?;
+    server.call("proxmox_health", &json!({}))?;
+    report_peak("`--demo` on that recording, and `health`", server.peak_mib()?, 256.0);
+    Ok(())
+}
+
+pub fn large_inputs(programs: &Programs) -> Result<()> {
+    const ENTRIES: usize = 300_000;
+    let emulator = Setting { files: ENTRIES, ..Setting::of("homelab") }.start()?;
+    let mut server = programs.server(&emulator)?;
+    let listing =
+        server.ask("proxmox_list_directory", &json!({ "vmid": 100, "path": "/many", "confirm": true }))?;
+    ensure!(listing["total"] == ENTRIES, "the directory has {} entries", listing["total"]);
+    report_peak("`list_directory` of 300000 entries", server.peak_mib()?, 64.0);
+
+    let mut server = programs.server(&emulator)?;
+    let edit = json!({ "vmid": 100, "set": { "net0": "a,".repeat(4 << 20) }, "confirm": true });
+    let elapsed = time(|| {
+        let reply = server.call("proxmox_update_vm_config", &edit);
+        ensure!(reply.is_err_and(|error| error.to_string().contains("TOOL_INPUT_INVALID")), "not refused");
+        Ok(())
+    })?;
+    let peak = server.peak_mib()?;
+    report("A `net0` of 8 MiB", format!("refused in {elapsed:.0} ms, {peak:.0} MiB"), "64 MiB", peak <= 64.0);
+    Ok(())
+}
