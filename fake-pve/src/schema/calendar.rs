@@ -23,7 +23,7 @@ const YEARS: RangeInclusive<i16> = 1970..=2200;
 impl CalendarEvent {
     /// The first time after `now`, both in Unix seconds; `None` if it never comes.
     pub fn next_after(&self, now: i64) -> Option<i64> {
-        let today = Timestamp::from_second(now).ok()?.to_zoned(TimeZone::UTC).date();
+        let today = Timestamp::from_second(now).ok()?.to_zoned_datetime(TimeZone::UTC).date();
         std::iter::successors(Some(today), |date| date.tomorrow().ok())
             .take_while(|date| self.years.iter().any(|&year| year >= date.year()))
             .filter(|date| {
@@ -33,7 +33,7 @@ impl CalendarEvent {
                     && self.years.contains(&date.year())
             })
             .find_map(|date| {
-                let midnight = date.to_zoned(TimeZone::UTC).ok()?.timestamp().as_second();
+                let midnight = date.to_zoned_datetime(TimeZone::UTC).ok()?.timestamp().as_second();
                 let times = self.hours.iter().flat_map(|h| self.minutes.iter().map(move |m| h * 60 + m));
                 times.map(|minute| midnight + i64::from(minute) * 60).filter(|&time| time > now).min()
             })

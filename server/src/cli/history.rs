@@ -7,7 +7,7 @@ use std::{
     path::PathBuf,
 };
 
-use jiff::{Span, Timestamp, Zoned, civil::DateTime, tz::TimeZone};
+use jiff::{Span, Timestamp, ZonedDateTime, civil::DateTime, tz::TimeZone};
 use serde_json::{Value, json};
 
 use super::{
@@ -38,9 +38,10 @@ pub struct History {
 }
 
 fn moment(text: &str) -> Result<Timestamp, &'static str> {
-    let (text, now) = (text.trim(), Zoned::new(Timestamp::now(), TimeZone::UTC));
+    let (text, now) = (text.trim(), ZonedDateTime::new(Timestamp::now(), TimeZone::UTC));
     let ago = text.parse::<Span>().and_then(|span| now.checked_sub(span.abs()));
-    let in_utc = ago.or_else(|_| text.trim_end_matches(" UTC").parse::<DateTime>()?.to_zoned(TimeZone::UTC));
+    let in_utc =
+        ago.or_else(|_| text.trim_end_matches(" UTC").parse::<DateTime>()?.to_zoned_datetime(TimeZone::UTC));
     let moment = text.parse::<Timestamp>().or(in_utc.map(|time| time.timestamp()));
     moment
         .map_err(|_| "expected a span such as 2h or 7d, or a time such as 2026-01-15 or \"2026-01-15 14:00\"")

@@ -44,7 +44,7 @@ impl Watched {
     }
 
     /// `reply` is what the read gave, or will give once the calls before this one are made.
-    pub fn as_in(self, reply: &Value) -> Guard {
+    pub fn expecting(self, reply: &Value) -> Guard {
         let part = |row: &Value| match row.as_object() {
             Some(entries) => {
                 // A digest also changes with whatever else its file holds, so it counts only when it is named.
@@ -102,7 +102,7 @@ impl Reader {
 impl Guard {
     pub(super) async fn check(&self, reader: &Reader) -> Result<()> {
         let Watched { read, keys, .. } = &self.watched;
-        if self.watched.clone().as_in(&reader.get_if_any(read.clone()).await?) == *self {
+        if self.watched.clone().expecting(&reader.get_if_any(read.clone()).await?) == *self {
             return Ok(());
         }
         let keys = if keys.is_empty() || *keys == ["digest"] {
@@ -165,7 +165,7 @@ mod tests {
         let watched = Watched::at(api!["cluster", "resources"].with("type", "vm"))
             .rows("vmid", [100, 101])
             .keys(["vmid", "node"]);
-        let guard = |rows| watched.clone().as_in(&rows);
+        let guard = |rows| watched.clone().expecting(&rows);
         let first = guard(json!([{ "vmid": 100, "node": "a", "cpu": 1 }, { "vmid": 101, "node": "b" }]));
         assert_eq!(first.to_string().parse::<Guard>()?, first);
         assert_eq!(

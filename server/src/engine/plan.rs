@@ -46,10 +46,12 @@ pub struct Step {
     pub(super) fresh_digest: Option<FreshDigest>,
 }
 
+type DigestOf = Box<dyn Fn(&Value) -> Result<String> + Send + Sync>;
+
 /// A read that is made just before a write, and the check that gives the write its `digest`.
 pub(super) struct FreshDigest {
     pub read: Endpoint,
-    pub digest_of: Box<dyn Fn(&Value) -> Result<String> + Send + Sync>,
+    pub digest_of: DigestOf,
 }
 
 pub(super) enum Action {

@@ -31,7 +31,7 @@ pub async fn acl(pve: &Reader, write: &Write) -> Undoable<Subject> {
             .filter(|old| !is_kept(old))
             .map(|old| (old, false))
             .chain(added.map(|new| (new, true)));
-        let mut guard = Some(Watched::at(acl_list()).rows("path", [&path]).as_in(&after));
+        let mut guard = Some(Watched::at(acl_list()).rows("path", [&path]).expecting(&after));
         Ok(changes.map(|(entry, removes)| set_acl(entry, removes, guard.take())).collect())
     }))
 }
@@ -57,7 +57,7 @@ pub async fn pool(pve: &Reader, write: &Write) -> Undoable<Subject> {
     let listed = Watched::at(api!["pools"]).rows("poolid", [&id]);
     if verb == "POST" {
         return Ok(Subject::reading(api!["pools"], move |after, _| {
-            Ok(vec![call::<DeletePool>(json!({ "poolid": id }), listed.as_in(&after))])
+            Ok(vec![call::<DeletePool>(json!({ "poolid": id }), listed.expecting(&after))])
         }));
     }
     let before = state_at(pve, read.clone()).await?[0].clone();
@@ -86,7 +86,7 @@ pub async fn pool(pve: &Reader, write: &Write) -> Undoable<Subject> {
         let guard = Watched::at(inventory.clone())
             .rows("vmid", &vmids)
             .keys(["vmid", "pool"])
-            .as_in(&vmids.iter().map(row).collect());
+            .expecting(&vmids.iter().map(row).collect());
         let vms = crate::tools::common::joined(&vmids, ",");
         let arguments = match old_pool {
             "" => json!({ "poolid": id, "vms": vms, "remove": true }),
@@ -106,7 +106,7 @@ pub async fn pool(pve: &Reader, write: &Write) -> Undoable<Subject> {
     Ok(Subject::reading(api!["pools"], move |after, _| {
         calls.push(call::<UpdatePool>(
             json!({ "poolid": id, "comment": before.text("comment") }),
-            listed.as_in(&after),
+            listed.expecting(&after),
         ));
         Ok(calls)
     }))

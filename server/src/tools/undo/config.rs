@@ -30,7 +30,8 @@ pub async fn edited(pve: &Reader, write: &Write) -> Undoable<Subject> {
 }
 
 fn calls(guest: &Guest, before: &Value, after: &Value) -> Vec<ToolCall> {
-    let watched = |keys: &[&str], state: &Value| Watched::at(guest.at(&["config"])).keys(keys).as_in(state);
+    let watched =
+        |keys: &[&str], state: &Value| Watched::at(guest.at(&["config"])).keys(keys).expecting(state);
     // Attaching a volume takes it off the unused ones, and detaching it puts it there.
     let mut keys = changed_keys(before, after);
     keys.retain(|key| !key.starts_with("unused") && !KEPT_BY_PROXMOX.contains(key));

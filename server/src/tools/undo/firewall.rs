@@ -34,7 +34,7 @@ pub async fn rules(pve: &Reader, writes: &[Write]) -> Undoable<Subject> {
     let before = if verb == "POST" { Value::Null } else { state_before(pve, list.clone()).await? };
     let old = settings_at(&before, pos);
     Ok(Subject::reading(list.clone(), move |after, _| {
-        let guard = Watched::at(list.clone()).as_in(&after);
+        let guard = Watched::at(list.clone()).expecting(&after);
         let last = rows(&after).count().saturating_sub(1);
         let now_at = moved_to.map_or(pos, |to| if to > pos { to - 1 } else { to }.min(last));
         Ok(match verb {

@@ -37,7 +37,7 @@ pub fn created(write: &Write) -> Undoable<Subject> {
             return Err(STILL_RUNNING.to_owned());
         }
         // The digest covers snapshots and pending changes too.
-        let guard = Watched::at(guest.at(&["config"])).keys(["digest"]).as_in(&config);
+        let guard = Watched::at(guest.at(&["config"])).keys(["digest"]).expecting(&config);
         let destroy = json!({ "vmid": guest.vmid, "force": true, "wait": true });
         if !config.flag("protection") {
             return Ok(vec![call::<DestroyResource>(destroy, guard)]);
@@ -110,7 +110,7 @@ pub async fn snapshot(pve: &Reader, write: &Write, is_bulk: bool) -> Undoable<Su
             return Err(STILL_RUNNING.to_owned());
         }
         let guard =
-            Watched::at(guest.at(&["snapshot"])).rows("name", [&name]).keys(["snaptime"]).as_in(&listed);
+            Watched::at(guest.at(&["snapshot"])).rows("name", [&name]).keys(["snaptime"]).expecting(&listed);
         Ok(vec![call::<DeleteSnapshot>(json!({ "vmid": guest.vmid, "snapname": name, "wait": true }), guard)])
     }))
 }
@@ -118,7 +118,7 @@ pub async fn snapshot(pve: &Reader, write: &Write, is_bulk: bool) -> Undoable<Su
 /// Holds while all these guests are on `node`.
 fn while_on(node: &str, vmids: &[Vmid]) -> Guard {
     let there = vmids.iter().map(|vmid| json!({ "vmid": vmid, "node": node })).collect();
-    Watched::at(inventory()).rows("vmid", vmids).keys(["vmid", "node"]).as_in(&there)
+    Watched::at(inventory()).rows("vmid", vmids).keys(["vmid", "node"]).expecting(&there)
 }
 
 fn inventory() -> Endpoint {

@@ -166,7 +166,7 @@ fn created(write: &Write) -> Undoable<Subject> {
         return Ok(Subject::reading(list.clone(), move |after, _| {
             let subnet =
                 rows(&after).find(|row| row["cidr"] == cidr).ok_or("The new subnet is not listed.")?;
-            let guard = Watched::at(list.clone()).rows("subnet", [subnet.text("subnet")]).as_in(&after);
+            let guard = Watched::at(list.clone()).rows("subnet", [subnet.text("subnet")]).expecting(&after);
             Ok(vec![dedicated::delete(&list.join(subnet.text("subnet")), guard)])
         }));
     }
@@ -180,7 +180,7 @@ fn created(write: &Write) -> Undoable<Subject> {
         let settings = keys(&after).filter(|key| !["digest", "next-run"].contains(key));
         let watched = Watched::at(item.clone());
         let watched = if after.get("next-run").is_some() { watched.keys(settings) } else { watched };
-        Ok(vec![dedicated::delete(&item, watched.as_in(&after))])
+        Ok(vec![dedicated::delete(&item, watched.expecting(&after))])
     }))
 }
 
@@ -206,7 +206,7 @@ async fn renamed_list(pve: &Reader, write: &Write) -> Undoable<Subject> {
     let (list, before) = (write.path(), state_before(pve, write.path()).await?);
     let comment = rows(&before).find(|row| row[id] == old).map(|row| row.text("comment").to_owned());
     Ok(Subject::reading(list.clone(), move |after, _| {
-        let guard = Watched::at(list.clone()).rows(id, [&new]).as_in(&after);
+        let guard = Watched::at(list.clone()).rows(id, [&new]).expecting(&after);
         Ok(vec![dedicated::raw("POST", &list, json!({ id: old, "rename": new, "comment": comment }), guard)])
     }))
 }
@@ -214,21 +214,21 @@ async fn renamed_list(pve: &Reader, write: &Write) -> Undoable<Subject> {
 /// How an edit takes a setting away.
 #[derive(PartialEq)]
 enum Unsetting {
-    ByDelete,
-    ByEmptyValue,
+    DeleteParameter,
+    EmptyValue,
     /// The request replaces all settings.
-    ByLeavingOut,
+    LeavingOut,
 }
 
 fn unsetting(path: &[&str]) -> Unsetting {
     match path {
         ["nodes", _, "dns" | "time"] | [.., "aliases", _] | [.., "ipset", _, _] | [.., "ipset", _, _, _] => {
-            Unsetting::ByLeavingOut
+            Unsetting::LeavingOut
         }
         ["access", "users" | "groups" | "roles", ..]
         | [.., "snapshot", _, "config"]
-        | ["nodes", _, "storage", ..] => Unsetting::ByEmptyValue,
-        _ => Unsetting::ByDelete,
+        | ["nodes", _, "storage", ..] => Unsetting::EmptyValue,
+        _ => Unsetting::DeleteParameter,
     }
 }
 
@@ -264,7 +264,7 @@ async fn edited(pve: &Reader, write: &Write) -> Undoable<Subject> {
         }
         let is_needed = |key: &&str| {
             let is_repeated = sent.iter().any(|name| name == key) || always.iter().any(|name| name == key);
-            (how == Unsetting::ByLeavingOut && *key != "name")
+            (how == Unsetting::LeavingOut && *key != "name")
                 || is_repeated
                 || (changed.contains(key) && *key != "name")
         };
@@ -272,8 +272,8 @@ async fn edited(pve: &Reader, write: &Write) -> Undoable<Subject> {
             keys(&before).filter(is_needed).map(|key| (key, before[key].clone())).collect();
         let added: Vec<_> = changed.iter().copied().filter(|key| before.get(key).is_none()).collect();
         match how {
-            Unsetting::ByDelete if !added.is_empty() => params["delete"] = added.join(",").into(),
-            Unsetting::ByEmptyValue => added
+            Unsetting::DeleteParameter if !added.is_empty() => params["delete"] = added.join(",").into(),
+            Unsetting::EmptyValue => added
                 .iter()
                 .for_each(|key| params[*key] = if after[*key].is_string() { json!("") } else { json!(0) }),
             _ => {}
@@ -283,9 +283,9 @@ async fn edited(pve: &Reader, write: &Write) -> Undoable<Subject> {
         }
         check_no_secret(method, &params)?;
         let watched = Watched::at(path.clone());
-        let is_whole = how == Unsetting::ByLeavingOut && !method.path.ends_with("/time")
+        let is_whole = how == Unsetting::LeavingOut && !method.path.ends_with("/time")
             || changed.iter().any(|key| ["privs", "value"].contains(key));
-        let guard = if is_whole { watched } else { watched.keys(&changed) }.as_in(&reply);
+        let guard = if is_whole { watched } else { watched.keys(&changed) }.expecting(&reply);
         Ok(dedicated::edit(&path, params, guard))
     }))
 }
