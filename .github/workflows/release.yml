@@ -30,16 +30,16 @@ jobs:
           node-version: 22
       - if: runner.os == 'macOS'
         run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
-      - run: cargo build --locked --release --package proxmox-mcp --bin proxmox-mcp
+      - run: cargo build --locked --profile dist --package proxmox-mcp --bin proxmox-mcp
       - name: The tag names this version
         if: github.ref_type == 'tag'
-        run: test "$(target/release/proxmox-mcp --version)" = "proxmox-mcp ${GITHUB_REF_NAME#v}"
-      - run: packaging/build archive target/release/proxmox-mcp
-      - run: packaging/build bundle target/release/proxmox-mcp
+        run: test "$(target/dist/proxmox-mcp --version)" = "proxmox-mcp ${GITHUB_REF_NAME#v}"
+      - run: packaging/build archive target/dist/proxmox-mcp
+      - run: packaging/build bundle target/dist/proxmox-mcp
       - if: runner.os == 'Linux'
         run: |
           apt-get update && apt-get install --yes --no-install-recommends debhelper
-          packaging/build deb target/release/proxmox-mcp
+          packaging/build deb target/dist/proxmox-mcp
       - name: The archive serves the demo
         run: |
           tar -xzf dist/*.tar.gz --strip-components 1 -C "$RUNNER_TEMP"

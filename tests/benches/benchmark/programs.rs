@@ -53,7 +53,11 @@ impl Programs {
 
     pub fn cli(&self, emulator: &Emulator, command: &str) -> Result<Process> {
         Process::start(
-            Command::new(env!("CARGO_BIN_EXE_cli-under-test")).env_clear().envs(&emulator.vars).arg(command),
+            Command::new(env!("CARGO_BIN_EXE_cli-under-test"))
+                .env_clear()
+                .envs(&emulator.vars)
+                .arg(command)
+                .stderr(Stdio::null()),
         )
     }
 

@@ -81,8 +81,8 @@ pub fn awaited_task(programs: &Programs) -> Result<()> {
     let mut server = programs.server(&emulator)?;
     let arguments = json!({ "vmid": 100, "confirm": true, "wait": true });
     let [elapsed] = medians(21, || {
-        let mut reboot = || server.ask("proxmox_reboot_resource", &arguments);
-        Ok([time(|| (reboot()?["task"]["ok"] == true).then_some(()).context("the task did not end well"))?])
+        let mut reset = || server.ask("proxmox_reset_resource", &arguments);
+        Ok([time(|| (reset()?["task"]["ok"] == true).then_some(()).context("the task did not end well"))?])
     })?;
     report("A task of 100 ms, sent and awaited", format!("{elapsed:.0} ms"), "250 ms", elapsed <= 250.0);
     Ok(())
@@ -107,10 +107,11 @@ pub fn volume_search(programs: &Programs) -> Result<()> {
     const VOLUME: &str = "99999/vm-99999-disk-0.raw";
     let overlay = format!("volumes.shared.'nas:{VOLUME}' = {{}}");
     let emulator = Setting { latency_ms: 20, overlay, ..Setting::of("generated:1000:16") }.start()?;
-    let erase = json!({ "node": "pve1", "storage": "nas", "volume": VOLUME, "dry_run": true });
+    let erase = json!({ "node": "pve1", "storage": "nas", "volume": VOLUME });
+    let preview = json!({ "tool": "proxmox_delete_volume", "arguments": erase });
     let [elapsed] = medians(3, || {
         let mut server = programs.server(&emulator)?;
-        Ok([time(|| server.call("proxmox_delete_volume", &erase))? / 1e3])
+        Ok([time(|| server.call("proxmox_preview", &preview))? / 1e3])
     })?;
     let measure = "Who uses a shared volume: 1000 guests, 16 nodes, 20 ms a request";
     report(measure, format!("{elapsed:.1} s"), "3 s", elapsed <= 3.0);
