@@ -122,6 +122,7 @@ mod tests {
             (" Passwd", "x", "***"),
             ("keyring", "x", "***"),
             ("description", "password=x https://a:b@c", "password=x https://a:b@c"),
+            ("description", "https://a:b@c", "https://a:b@c"),
             ("url", "https://me:p@ss@a.example/x?sig=1", "https://me:***@a.example/x?sig=1"),
             ("url", "https://a.example:8/x:y@b.example", "https://a.example:8/x:y@b.example"),
             ("http_proxy", "http://me:x@a.example", "http://me:***@a.example"),

@@ -210,3 +210,17 @@ async fn five_open_questions_keep_five_new_ids() -> Result<()> {
     assert_eq!(ids.len(), 5);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_guest_that_comes_to_match_after_the_question_is_left_alone() -> Result<()> {
+    let rig = Rig::homelab(&[FOR_WRITES]).await?;
+    let call =
+        Call::new("proxmox_bulk_action", json!({ "action": "shutdown", "pool": "prod", "confirm": true }));
+    let question = ask(&rig, &call).await?;
+    rig.pve.merge("qemu.104.pool = 'prod'".parse()?)?;
+    let outcome = answer(&rig, &call, &question, true).await?;
+    outcome.expect_success()?;
+    let state = rig.pve.state();
+    assert_eq!([&state["qemu"]["100"]["status"], &state["qemu"]["104"]["status"]], ["stopped", "running"]);
+    Ok(())
+}

@@ -94,6 +94,7 @@ async fn a_call_whose_intent_cannot_be_written_sends_no_write() -> Result<()> {
     log.folder.close()?;
     for_each(gated_examples(), async |call| {
         let outcome = rig.call(call).await?;
+        ensure!(outcome.body["error"].to_string().contains("the write was not sent"), "{outcome}");
         outcome.expect_error("AUDIT_LOG_FAILED").and_then(|()| only_read(&outcome))
     })
     .await
@@ -318,4 +319,31 @@ async fn a_log_that_another_process_has_locked_fails_a_write_and_holds_up_no_ref
     let create = Call::new("proxmox_create_pool", json!({ "poolid": "new", "confirm": true }));
     let outcome = tokio::time::timeout(PATIENCE, rig.call(&create)).await??;
     outcome.expect_error("AUDIT_LOG_FAILED").and_then(|()| only_read(&outcome))
+}
+
+#[tokio::test]
+async fn typed_arguments_are_kept_whole_up_to_128_kib() -> Result<()> {
+    let log = Log::new()?;
+    let rig = Rig::homelab(&[log.var()]).await?;
+    // Its quotes count.
+    let longest = "x".repeat((128 << 10) - 2);
+    for (tool, args) in [
+        ("proxmox_read_file", json!({ "vmid": 200, "path": "/tmp/what?a=b" })),
+        ("proxmox_send_keys", json!({ "vmid": 100, "text": "ls" })),
+        ("proxmox_exec", json!({ "vmid": 200, "command": longest })),
+    ] {
+        rig.call(&Call::new(tool, args.clone())).await?;
+        assert!(log.take()?[0]["arguments"] == args, "{tool}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_log_that_others_can_read_is_made_private() -> Result<()> {
+    let log = Log::new()?;
+    fs::write(&log.path, "")?;
+    fs::set_permissions(&log.path, fs::Permissions::from_mode(0o644))?;
+    Rig::homelab(&[log.var()]).await?;
+    assert_eq!(fs::metadata(&log.path)?.permissions().mode() & 0o777, 0o600);
+    Ok(())
 }

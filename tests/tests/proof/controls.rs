@@ -184,3 +184,26 @@ async fn a_token_that_cannot_see_membership_is_refused() -> Result<()> {
     assert!(outcome.says("Pool.Audit"), "{outcome}");
     outcome.expect_error("GUEST_PROTECTED").and_then(|()| only_read(&outcome))
 }
+
+#[tokio::test]
+async fn a_tool_that_is_left_out_does_not_stop_another_from_doing_its_own_job() -> Result<()> {
+    let create = json!({ "name": "new", "cipassword": "set by a second request" });
+    let stop =
+        json!({ "method": "PUT", "path": "/cluster/ha/resources/vm:103", "params": { "state": "stopped" } });
+    for (control, call) in [
+        (("PROXMOX_DISABLE_TOOLS", "proxmox_update_vm_config"), Call::new("proxmox_create_vm", create)),
+        (("PROXMOX_TOOLSETS", "api_write"), Call::new("proxmox_api_write", stop)),
+    ] {
+        Rig::homelab(&[control]).await?.call(&call.confirmed()).await?.expect_success()?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn protection_reads_nothing_for_a_call_that_touches_no_guest() -> Result<()> {
+    let rig = Rig::homelab(&[("PROXMOX_PROTECT", "tag:prod")]).await?;
+    let outcome = rig.call(&Call::example("proxmox_create_pool").confirmed()).await?;
+    outcome.expect_success()?;
+    assert!(outcome.journal.requests.iter().all(|request| request.path.starts_with("/pools")), "{outcome}");
+    Ok(())
+}

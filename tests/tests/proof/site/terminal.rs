@@ -67,6 +67,7 @@ async fn a_late_approval_serves_once_for_that_call_plan_and_client() -> Result<(
     let code = pending("a", &start(102)).await?;
     assert!(printed(&site.cli("approve", "").await?).contains("Left open"));
     assert_eq!(pending("a", &start(102)).await?, code);
+    assert_eq!(site.audit_log()?.iter().filter(|record| record["event"] == "question").count(), 1);
     let forged = answering(&start(102), &json!({ "requestState": code }));
     assert_eq!(body(&service.request("a", "tools/call", forged).await?)?["code"], "APPROVAL_PENDING");
 
