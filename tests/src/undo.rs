@@ -83,6 +83,14 @@ fn without_history(mut state: Value) -> Value {
     each(&mut state["volumes"]).flat_map(each).for_each(|volume| remove(volume, &["ctime"]));
     // The size of the disk or share behind a storage is no part of its definition, and Proxmox does not keep it.
     each(&mut state["storage"]).for_each(|storage| remove(storage, &["total"]));
+    // Unless it is stored, a job's source is the node of its guest.
+    let guests = [state["qemu"].clone(), state["lxc"].clone()];
+    for (id, job) in state["replication"].as_object_mut().into_iter().flatten() {
+        let vmid = id.split('-').next().unwrap_or_default();
+        if guests.iter().any(|guests| guests[vmid]["node"] == job["options"]["source"]) {
+            remove(&mut job["options"], &["source"]);
+        }
+    }
     for job in each(&mut state["backup_jobs"]) {
         remove(job, &["next-run"]);
     }
@@ -129,6 +137,10 @@ fn compare(before: &Value, after: &Value, path: &str, found: &mut Vec<String>) {
                 .for_each(|(index, (old, new))| compare(old, new, &format!("{path}.{index}"), found));
         }
         _ if text(before) == text(after) => {}
+        // Whenever it attaches a disk, Proxmox notes its size.
+        _ if text(after)
+            .rsplit_once(",size=")
+            .is_some_and(|(disk, size)| disk == text(before) && !size.contains(',')) => {}
         _ => found.push(format!("{path} is {:.200} and was {:.200}", after.to_string(), before.to_string())),
     }
 }

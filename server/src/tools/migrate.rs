@@ -74,7 +74,12 @@ impl Change for MigrateResource {
 }
 
 /// Why the HA manager would drop the request, or undo the move. This is advice, so a failed read gives none.
-async fn ha_objection(pve: &Reader, guest: &Guest, status: &Value, target: &NodeName) -> Option<String> {
+pub(super) async fn ha_objection(
+    pve: &Reader,
+    guest: &Guest,
+    status: &Value,
+    target: &NodeName,
+) -> Option<String> {
     if !status["ha"].flag("managed") {
         return None;
     }

@@ -109,7 +109,7 @@ impl NodePreferences {
 /// How to get HA's guests off a node against their rules. No API call does it.
 pub fn maintenance_advice(node: &NodeName) -> String {
     format!(
-        "To empty {node} of HA guests, put it in maintenance mode: run `ha-manager crm-command node-maintenance \
-         enable {node}` on a node."
+        "To empty {node} of HA guests, put it in maintenance mode: call proxmox_node_maintenance, or run \
+         `ha-manager crm-command node-maintenance enable {node}` on a node."
     )
 }

@@ -3,11 +3,16 @@
 use super::{Subject, Undoable, Write, call, rows, state_before};
 use crate::{
     engine::{Endpoint, Guard, ToolCall, Watched},
-    pve::ha::is_managed,
+    pve::{
+        attached_volumes,
+        ha::{is_managed, vmid_of},
+    },
     tools::{
         bulk::BulkAction,
         common::prelude::*,
-        migrate::MigrateResource,
+        ha::rules::why_unusable,
+        migrate::{MigrateResource, ha_objection},
+        nodes::is_quorate,
         power::{ResumeResource, StartResource, StopResource, SuspendResource},
         provision::DestroyResource,
         snapshots::DeleteSnapshot,
@@ -73,12 +78,58 @@ pub async fn power(pve: &Reader, write: &Write, action: &str, is_bulk: bool) -> 
             Some(call::<SuspendResource>(merged(arguments, json!({ "todisk": true })), None))
         }
         ("start" | "resume", "stopped") => Some(call::<StopResource>(arguments, None)),
+        ("resume", "paused") if !status.text("lock").is_empty() => {
+            return Err(format!("{guest} is locked, so it cannot be paused again."));
+        }
         ("resume", "paused") => Some(call::<SuspendResource>(arguments, None)),
-        ("shutdown" | "stop", "running") => Some(call::<StartResource>(arguments, None)),
+        ("shutdown" | "stop", "running") => Some(start_again(pve, &guest).await?),
         ("suspend", "running") => Some(call::<ResumeResource>(arguments, None)),
         _ => return Err(format!("No call puts {guest} back in the state `{was}`.")),
     };
     Ok(Subject::known(Vec::from_iter(undo)))
+}
+
+/// A guest runs on through outages that would stop its start. What cannot be read counts as sound.
+async fn start_again(pve: &Reader, guest: &Guest) -> Undoable<ToolCall> {
+    let read = async |endpoint| state_before(pve, endpoint).await.unwrap_or_default();
+    let (members, storages) = tokio::join!(
+        read(api!["cluster", "status"]),
+        read(api!["cluster", "resources"].with("type", "storage"))
+    );
+    let cannot_start = |why: &str| Err(format!("{guest} cannot be started again while {why}."));
+    if !members.as_array().is_none_or(|members| is_quorate(members)) {
+        return cannot_start("the cluster has no quorum");
+    }
+    for down in rows(&storages).filter(|row| row["node"] == *guest.node && row["status"] != "available") {
+        let volumes = attached_volumes(&read(guest.at(&["config"])).await);
+        if volumes
+            .iter()
+            .any(|volume| !volume.key.starts_with("unused") && down["storage"] == *volume.volid.storage())
+        {
+            return cannot_start(&format!("storage {} is not available", down.text("storage")));
+        }
+    }
+    Ok(call::<StartResource>(json!({ "vmid": guest.vmid, "wait": true }), None))
+}
+
+/// HA starts or stops a guest that it takes on, and leaves it so when it lets go.
+pub async fn put_under_ha(pve: &Reader, write: &Write) -> Undoable<Subject> {
+    let vmid = write.param("sid").and_then(vmid_of).ok_or("The guest is unknown.")?;
+    let ((guest, status), nodes) =
+        tokio::try_join!(pve.guest(vmid), pve.nodes()).map_err(super::unreadable)?;
+    if let Some(reason) = nodes.iter().find(|node| node.name == guest.node).and_then(why_unusable) {
+        return Err(format!("{reason} So HA moves {guest} to a node of its choice."));
+    }
+    let power = match (write.param("state").unwrap_or("started"), status.text("status")) {
+        ("started" | "enabled", "stopped") => {
+            Some(call::<StopResource>(json!({ "vmid": vmid, "wait": true }), None))
+        }
+        ("stopped" | "disabled", "running") => Some(start_again(pve, &guest).await?),
+        _ => None,
+    };
+    let Subject { after, calls } = super::settings::changed(pve, write).await?;
+    let calls = Box::new(|state, progress| Ok(calls(state, progress)?.into_iter().chain(power).collect()));
+    Ok(Subject { after, calls })
 }
 
 /// Bulk shutdown refuses a VM under HA, so those keep their own calls.
@@ -131,7 +182,13 @@ pub async fn migrated(pve: &Reader, write: &Write) -> Undoable<Subject> {
         return Err("It moves disks to other storages. Migrate it back with a `targetstorage` of your own."
             .to_owned());
     }
-    let runs = state_before(pve, guest.at(&["status", "current"])).await?["status"] == "running";
+    let status = state_before(pve, guest.at(&["status", "current"])).await?;
+    if let Ok(target) = target.parse()
+        && ha_objection(pve, &guest, &status, &target).await.is_some()
+    {
+        return Err(format!("HA does not leave {guest} on {target}."));
+    }
+    let runs = status["status"] == "running";
     let arguments = json!({
         "vmid": guest.vmid, "target": guest.node, "online": runs.then_some(true),
         "with_local_disks": write.param("with-local-disks").map(|_| true), "wait": true,

@@ -119,6 +119,7 @@ async fn subject_of(pve: &Reader, writes: Vec<PlannedWrite>, is_bulk: bool) -> U
             | ["cluster", "firewall", "groups", _, _],
         )
         | ("POST", ["cluster", "firewall", "groups", _]) => firewall::rules(pve, &writes).await,
+        ("POST", ["cluster", "ha", "resources"]) => guests::put_under_ha(pve, write).await,
         (_, ["access", "acl"]) => access::acl(pve, write).await,
         (_, ["pools", ..]) => access::pool(pve, write).await,
         _ => settings::changed(pve, write).await,
