@@ -1,6 +1,9 @@
 //! What a gated tool wants done, as data. Preview, protection, approval and the audit log all read it.
 
-use std::collections::BTreeSet;
+use std::{
+    collections::BTreeSet,
+    panic::{RefUnwindSafe, UnwindSafe},
+};
 
 use futures::{FutureExt, future::BoxFuture};
 use serde::Serialize;
@@ -46,7 +49,8 @@ pub struct Step {
     pub(super) fresh_digest: Option<FreshDigest>,
 }
 
-type DigestOf = Box<dyn Fn(&Value) -> Result<String> + Send + Sync>;
+/// A [`Step`] is unwind safe, and that is part of the released API.
+type DigestOf = Box<dyn Fn(&Value) -> Result<String> + Send + Sync + UnwindSafe + RefUnwindSafe>;
 
 /// A read that is made just before a write, and the check that gives the write its `digest`.
 pub(super) struct FreshDigest {
@@ -301,7 +305,7 @@ impl Step {
     pub(crate) fn with_fresh_digest(
         self,
         read: Endpoint,
-        digest_of: impl Fn(&Value) -> Result<String> + Send + Sync + 'static,
+        digest_of: impl Fn(&Value) -> Result<String> + Send + Sync + UnwindSafe + RefUnwindSafe + 'static,
     ) -> Self {
         Self { fresh_digest: Some(FreshDigest { read, digest_of: Box::new(digest_of) }), ..self }
     }

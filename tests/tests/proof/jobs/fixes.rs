@@ -56,7 +56,8 @@ async fn halted_vms_and_disarmed_ha_are_healthy_after_their_fixes() -> Result<()
     let troubles = "qemu.100.status = 'io-error'\nqemu.104.status = 'internal-error'\nha.disarmed = 'freeze'";
     rig.pve.merge(troubles.parse()?)?;
     let before = health(&rig).await?;
-    assert_eq!(items(&before["findings"]).len(), 3, "{before}");
+    // The fourth is the stale lock that the tests' homelab has.
+    assert_eq!(items(&before["findings"]).len(), 4, "{before}");
     make_fixes(&rig, &before).await?;
     let after = health(&rig).await?;
     assert_eq!(after["status"], "healthy", "{after}");
