@@ -21,6 +21,16 @@ pub async fn edited(pve: &Reader, write: &Write) -> Undoable<Subject> {
     if let Some(secret) = write.sent_secret().filter(|name| before.get(name).is_some()) {
         return Err(needs_secret(secret));
     }
+    let is_deleted = |key: &str| {
+        write.request.items("delete").chain(write.request.items("idlist")).any(|named| named == key)
+    };
+    let mut drives = attached_volumes(&before).into_iter();
+    if let Some(drive) = drives.find(|drive| drive.volid.contains("-cloudinit") && is_deleted(&drive.key)) {
+        let (key, storage) = (&drive.key, drive.volid.storage());
+        return Err(format!(
+            "Proxmox erases a cloud-init drive. Setting `{key}` to {storage}:cloudinit makes a new one."
+        ));
+    }
     Ok(Subject::reading(guest.at(&["config"]), move |after, progress| {
         if after.is_null() || (progress == Progress::Submitted && changed_keys(&before, &after).is_empty()) {
             return Err(guests::STILL_RUNNING.to_owned());

@@ -83,7 +83,13 @@ pub async fn power(pve: &Reader, write: &Write, action: &str, is_bulk: bool) -> 
         }
         ("resume", "paused") => Some(call::<SuspendResource>(arguments, None)),
         ("shutdown" | "stop", "running") => Some(start_again(pve, &guest).await?),
-        ("suspend", "running") => Some(call::<ResumeResource>(arguments, None)),
+        ("suspend", "running") => {
+            // A hibernated VM resumes by starting.
+            if write.param("todisk").is_some() {
+                start_again(pve, &guest).await?;
+            }
+            Some(call::<ResumeResource>(arguments, None))
+        }
         _ => return Err(format!("No call puts {guest} back in the state `{was}`.")),
     };
     Ok(Subject::known(Vec::from_iter(undo)))
