@@ -7,7 +7,7 @@ use toml::de::{DeTable, DeValue};
 /// A piece ends before the first such header that lies this far on.
 const USUAL_LENGTH: usize = 64 << 10;
 const HEADERS: [&str; 3] = ["\n[qemu.", "\n[lxc.", "\n[volumes."];
-/// A recording of 10,000 guests has about 800,000.
+/// Enough for a recording of 10,000 guests, which the benchmark loads.
 const MOST_VALUES: usize = 1_500_000;
 const MOST_VALUES_IN_A_PIECE: usize = 300_000;
 
