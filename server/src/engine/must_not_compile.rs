@@ -2,7 +2,7 @@
 
 use super::{
     Endpoint,
-    cluster::http::{Api, Method},
+    cluster::http::{Api, Method, Sender},
     gate,
 };
 
@@ -11,7 +11,12 @@ fn a_permit_is_forged() {
     let _ = gate::ReadPermit(()); // error: constructor `ReadPermit` is private
 }
 
-async fn a_read_permit_is_spent_on_a_write(api: &Api, permit: &gate::ReadPermit, endpoint: &Endpoint) {
-    let (echoes, never) = (&Default::default(), &Default::default());
-    let _ = api.write(permit, Method::POST, endpoint, echoes, never).await; // error: expected `&WritePermit`
+async fn a_read_permit_is_spent_on_a_write(
+    api: &Api,
+    permit: &gate::ReadPermit,
+    endpoint: &Endpoint,
+    sender: Sender<'_>,
+) {
+    let never = &Default::default();
+    let _ = api.write(permit, Method::POST, endpoint, sender, never).await; // error: expected `&WritePermit`
 }
