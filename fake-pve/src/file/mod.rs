@@ -2,6 +2,7 @@
 
 mod complete;
 mod generated;
+mod memory;
 mod overlay;
 mod pieces;
 
@@ -17,7 +18,8 @@ use pieces::{Pieces, SyntaxError, line_at};
 /// The version of the file format.
 const FORMAT: u32 = 1;
 
-const LARGEST_FILE: usize = 32 << 20;
+/// A recording of 10,000 guests has about 10 MiB.
+const LARGEST_FILE: usize = 256 << 20;
 
 const BUILT_IN: &[(&str, &str)] = &[
     ("homelab", include_str!("../../clusters/homelab.toml")),
@@ -58,7 +60,10 @@ impl Cluster {
             Error::Cluster(format!("{origin}:{line}: {problem}, in {excerpt:?}"))
         };
         let wrong = |mistake: Mistake| {
-            Error::Cluster(format!("{origin}:{}: {mistake}", Pieces::of(text).line_of(&mistake.keys)))
+            Error::Cluster(match &mistake.keys[..] {
+                [] => format!("{origin}: {mistake}"),
+                keys => format!("{origin}:{}: {mistake}", Pieces::of(text).line_of(keys)),
+            })
         };
         let mut tables = Pieces::of(text).map(|piece| piece.map(|(_, table)| table).map_err(misspelt));
         let mut first = tables.next().transpose()?.unwrap_or_default();
@@ -136,6 +141,9 @@ impl Mistake {
 
 impl std::fmt::Display for Mistake {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}: {}", self.keys.join("."), self.problem)
+        match &self.keys[..] {
+            [] => f.write_str(&self.problem),
+            keys => write!(f, "{}: {}", keys.join("."), self.problem),
+        }
     }
 }

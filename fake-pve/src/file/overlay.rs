@@ -7,14 +7,13 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use serde_path_to_error::Segment;
 
-use super::{Mistake, drop_nulls};
+use super::{Mistake, drop_nulls, memory};
 use crate::state::Cluster;
 use crate::state::guest::{Guest, Kind, Vmid};
 use crate::state::volumes::Volume;
 
 /// In an overlay, this value takes its key away.
 const REMOVE: &str = "<remove>";
-const MOST_GUESTS: usize = 20_000;
 
 /// A cluster while tables are laid over it. Its guests and volumes stay typed, which takes far less memory.
 pub struct Draft<'a> {
@@ -43,12 +42,6 @@ impl<'a> Draft<'a> {
                     Mistake::new(&keys, "a guest's key is its id, from 100 to 999999999".into())
                 })?;
                 merge_entry(guests, vmid, entry, &keys)?;
-                if guests.len() > MOST_GUESTS {
-                    return Err(Mistake::new(
-                        &keys,
-                        format!("a file may have {MOST_GUESTS} guests of each kind"),
-                    ));
-                }
             }
         }
         for (place, table) in entries(overlay.remove("volumes"), &mut self.volumes, &["volumes"])? {
@@ -66,10 +59,13 @@ impl<'a> Draft<'a> {
     }
 
     pub fn finish(self) -> Result<Cluster, Mistake> {
+        memory::check(memory::for_structs(&self.rest))?;
         let mut cluster: Cluster = typed(self.rest, &[])?;
         (*cluster.qemu.untracked(), *cluster.lxc.untracked()) = (self.qemu, self.lxc);
         *cluster.volumes.untracked() = self.volumes;
+        memory::check(memory::for_completing(&cluster))?;
         cluster.complete(self.base)?;
+        memory::check(memory::for_serving(&cluster))?;
         Ok(cluster)
     }
 }
@@ -95,6 +91,10 @@ fn merge_entry<K: Ord, V: Serialize + DeserializeOwned>(
     overlay: toml::Value,
     keys: &[&str],
 ) -> Result<(), Mistake> {
+    // Each piece of a file can add to the same entry.
+    if let Some(old) = section.get(&key) {
+        memory::check(memory::for_text(&serde_json::to_vec(old).unwrap_or_default()))?;
+    }
     let mut value = serde_json::to_value(section.remove(&key)).unwrap_or_default();
     if overlay.as_str() != Some(REMOVE) {
         drop_nulls(&mut value);

@@ -4,12 +4,11 @@ use std::ops::Range;
 
 use toml::de::{DeTable, DeValue};
 
+use super::memory;
+
 /// A piece ends before the first such header that lies this far on.
 const USUAL_LENGTH: usize = 64 << 10;
 const HEADERS: [&str; 3] = ["\n[qemu.", "\n[lxc.", "\n[volumes."];
-/// Enough for a recording of 10,000 guests, which the benchmark loads.
-const MOST_VALUES: usize = 1_500_000;
-const MOST_VALUES_IN_A_PIECE: usize = 300_000;
 
 /// What is wrong, and at which byte of the text.
 pub struct SyntaxError(pub usize, pub String);
@@ -17,12 +16,11 @@ pub struct SyntaxError(pub usize, pub String);
 pub struct Pieces<'a> {
     text: &'a str,
     start: usize,
-    values: usize,
 }
 
 impl<'a> Pieces<'a> {
     pub fn of(text: &'a str) -> Self {
-        Self { text, start: 0, values: 0 }
+        Self { text, start: 0 }
     }
 
     /// The line of the deepest of `keys` that the text has.
@@ -55,19 +53,10 @@ impl<'a> Pieces<'a> {
     fn parse_next(&mut self) -> Result<(Range<usize>, toml::Table), SyntaxError> {
         let mut range = self.start..self.end_after(USUAL_LENGTH);
         loop {
-            let values = count_values(&self.text[range.clone()]);
-            if values > MOST_VALUES_IN_A_PIECE || self.values + values > MOST_VALUES {
-                let limit = format!(
-                    "a file may have {MOST_VALUES} values, and {MOST_VALUES_IN_A_PIECE} between two headers of guests or \
-                     volumes"
-                );
-                return Err(SyntaxError(range.start, limit));
-            }
+            memory::check(memory::for_text(self.text[range.clone()].as_bytes()))
+                .map_err(|lack| SyntaxError(range.start, lack.problem))?;
             let error = match self.text[range.clone()].parse() {
-                Ok(table) => {
-                    self.values += values;
-                    return Ok((range, table));
-                }
+                Ok(table) => return Ok((range, table)),
                 Err::<_, toml::de::Error>(error) => error,
             };
             let error = SyntaxError(
@@ -90,11 +79,6 @@ impl Iterator for Pieces<'_> {
         self.start = piece.as_ref().map_or(self.text.len(), |(range, _)| range.end);
         Some(piece)
     }
-}
-
-/// Each line, and each item after a first. Commas in strings count too, which only errs on the safe side.
-fn count_values(text: &str) -> usize {
-    text.bytes().filter(|byte| matches!(byte, b'\n' | b',')).count()
 }
 
 pub fn line_at(text: &str, offset: usize) -> usize {

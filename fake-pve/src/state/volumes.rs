@@ -67,6 +67,11 @@ impl Volumes {
         self.places.get(place)?.get(volid)
     }
 
+    /// Those of each place.
+    pub(crate) fn by_place(&self) -> impl Iterator<Item = &BTreeMap<String, Volume>> {
+        self.places.values()
+    }
+
     /// The volumes of one storage.
     pub fn on(&self, place: &str, storage: &str) -> impl Iterator<Item = (&String, &Volume)> + use<'_> {
         self.starting_with(place, format!("{storage}:"))

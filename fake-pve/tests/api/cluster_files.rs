@@ -138,9 +138,5 @@ fn a_large_file_reads_as_a_small_one_and_has_its_limits() {
         mistake("[lxc.2000]\nnode = 'absent'").starts_with("large:6004: lxc.2000.node: there is no node")
     );
     assert!(mistake("[lxc.2000]\nnode =").starts_with("large:6004: "));
-    assert!(
-        mistake(&format!("[lxc.2000]\nx = [{}]", "0,".repeat(400_000)))
-            .contains("300000 between two headers")
-    );
-    assert!(mistake(&" ".repeat(32 << 20)).contains("may have 32 MiB"));
+    assert!(mistake(&" ".repeat(256 << 20)).contains("may have 256 MiB"));
 }
