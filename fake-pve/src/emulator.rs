@@ -6,6 +6,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use futures::future::BoxFuture;
 use tempfile::NamedTempFile;
 use tokio::net::TcpListener;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -63,6 +64,16 @@ impl Default for Options {
 
 impl FakePve {
     pub async fn start(cluster: Cluster, options: Options) -> Result<Self, Error> {
+        Self::starting(cluster, options).await
+    }
+
+    /// An `async fn` is compiled in each crate that awaits it, and this one would bring both servers along.
+    #[inline(never)]
+    fn starting(cluster: Cluster, options: Options) -> BoxFuture<'static, Result<Self, Error>> {
+        Box::pin(Self::listen(cluster, options))
+    }
+
+    async fn listen(cluster: Cluster, options: Options) -> Result<Self, Error> {
         let listening = format!("listen on {}", options.listen);
         let listener = TcpListener::bind(options.listen).await.map_err(Error::while_trying(&listening))?;
         let address = listener.local_addr().map_err(Error::while_trying(&listening))?;

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::sync::OnceLock;
 
-use fancy_regex::Regex;
+use regex_lite::Regex;
 use serde::Deserialize;
 
 /// A Perl pattern that must match a whole value.
@@ -21,13 +21,12 @@ impl Pattern {
 
     /// Fails when the pattern cannot be applied, so that a value never passes unchecked.
     pub fn matches(&self, text: &str) -> Result<bool, String> {
-        let unusable = |cause: &dyn ToString| {
-            format!("fake-pve cannot apply the pattern {}: {}", self.perl, cause.to_string())
-        };
         // Perl's `$` also matches before a final newline.
-        let compile =
-            || Regex::new(&format!(r"^(?:{})\n?$", translate(&self.perl))).map_err(|e| unusable(&e));
-        self.compiled.get_or_init(compile).as_ref()?.is_match(text).map_err(|error| unusable(&error))
+        let compile = || {
+            Regex::new(&format!(r"^(?:{})\n?$", translate(&self.perl)))
+                .map_err(|cause| format!("fake-pve cannot apply the pattern {}: {cause}", self.perl))
+        };
+        Ok(self.compiled.get_or_init(compile).as_ref()?.is_match(text))
     }
 }
 
@@ -37,11 +36,9 @@ impl From<String> for Pattern {
     }
 }
 
-/// Perl's spelling beside ours. The ASCII classes also compile far faster than Unicode's.
+/// Perl's spelling beside ours.
 const SPELLINGS: &[(&str, &str)] = &[
     (r"\\", r"\\"),
-    (r"\d", "[0-9]"),
-    (r"\w", "[0-9A-Za-z_]"),
     (r"\0", r"\x00"),
     (r"\_", "_"),
     (r"\@", "@"),
@@ -50,6 +47,8 @@ const SPELLINGS: &[(&str, &str)] = &[
     ("(?^u:", "(?-i:"),
     ("(?^i:", "(?i:"),
     ("(?^ui:", "(?i:"),
+    // Proxmox has one atomic group, which only spares Perl some backtracking.
+    ("(?>", "(?:"),
     ("{,", "{0,"),
 ];
 

@@ -288,7 +288,7 @@ const MOUNT: &[Param] = &[
     formatted("volume", "pve-lxc-mp-string").default_key().required(),
     flag("acl"),
     text("idmap").pattern(r"passthrough|[ug]:\d+:\d+:[1-9]\d*(;[ug]:\d+:\d+:[1-9]\d*)*").only(V9),
-    text("mountoptions").pattern("((discard|lazytime|noatime|nodev|noexec|nosuid)(;(?!$)|$))+"),
+    text("mountoptions").pattern(r"((discard|lazytime|noatime|nodev|noexec|nosuid)(;\b|$))+"),
     flag("quota"),
     flag("replicate"),
     flag("ro"),

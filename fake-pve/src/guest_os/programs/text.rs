@@ -1,6 +1,6 @@
 //! Programs that make and filter text.
 
-use fancy_regex::Regex;
+use regex_lite::Regex;
 
 use super::{Failure, Printed, line, number, options};
 use crate::guest_os::shell::Shell;
@@ -113,10 +113,8 @@ pub(super) fn grep(words: &[&str], input: &[u8]) -> Printed {
     let flags = if letters.contains('i') { "(?i)" } else { "" };
     let pattern = Regex::new(&format!("{flags}{pattern}")).map_err(|_| Failure::NotSimulated)?;
     let text = String::from_utf8_lossy(input);
-    let found: Vec<&str> = text
-        .lines()
-        .filter(|line| pattern.is_match(line).unwrap_or(false) != letters.contains('v'))
-        .collect();
+    let found: Vec<&str> =
+        text.lines().filter(|line| pattern.is_match(line) != letters.contains('v')).collect();
     let stdout = match () {
         () if letters.contains('q') => String::new(),
         () if letters.contains('c') => format!("{}\n", found.len()),

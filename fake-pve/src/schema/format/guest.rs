@@ -12,10 +12,7 @@ use crate::state::values::{Props, split_list};
 pub(super) const FORMATS: &[(&str, Rule)] = &[
     ("pve-vmid", Matches(r"[1-9]\d{2,8}", "value does not look like a valid VM ID")),
     ("pve-tag", Matches(r"\w[\w+.-]*", "invalid characters in tag")),
-    (
-        "pve-startup-order",
-        Matches(r"(?!0?$)(((order=|up=|down=)?\d+|\s*)(,|$))+", "unable to parse startup options"),
-    ),
+    ("pve-startup-order", Passes(is_startup_order, "unable to parse startup options")),
     ("pve-cpuset", Passes(is_cpu_set, "unable to parse cpuset option")),
     ("pve-hotplug-features", Function(hotplug_features)),
     (
@@ -122,7 +119,7 @@ const CPU: &[Param] = &[
 ];
 
 const PCI_DEVICE: &[Param] = &[
-    text("host").default_key().pattern(r"(([a-f0-9]{4,}:)?[a-f0-9]{2}:[a-f0-9]{2}(\.[a-f0-9])?(;(?!$)|$))+"),
+    text("host").default_key().pattern(r"(([a-f0-9]{4,}:)?[a-f0-9]{2}:[a-f0-9]{2}(\.[a-f0-9])?(;\b|$))+"),
     formatted("mapping", "pve-configid"),
     choice("driver", "vfio keep").only(V9),
     flag("legacy-igd"),
@@ -161,6 +158,15 @@ fn is_key(keys: &str, key: &str) -> bool {
 }
 
 /// Such as `0,4-7`.
+fn is_startup_order(text: &str) -> bool {
+    let is_item = |item: &str| {
+        let number = ["order=", "up=", "down="].iter().find_map(|key| item.strip_prefix(key)).unwrap_or(item);
+        item.trim().is_empty() || digits(number).is_some()
+    };
+    // Perl takes these two for false.
+    !matches!(text, "" | "0") && text.split(',').all(is_item)
+}
+
 fn is_cpu_set(set: &str) -> bool {
     set.split_terminator(',').map(str::trim).all(|part| {
         let (first, last) = part.split_once('-').unwrap_or((part, part));

@@ -14,12 +14,12 @@ use futures::future::join_all;
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::{
-    io::{AsyncRead, AsyncWrite},
-    net::TcpListener,
+    net::{TcpListener, TcpStream},
     sync::Semaphore,
     time::{sleep, timeout},
 };
-use tokio_rustls::TlsAcceptor;
+use tokio_rustls::{TlsAcceptor, server::TlsStream};
+use tokio_util::either::Either;
 
 use crate::{
     config::{self, ConfigError, Vars},
@@ -95,10 +95,10 @@ async fn accept(listener: TcpListener, tls: Option<TlsAcceptor>, routes: Arc<Rou
         tokio::spawn(async move {
             let _place = place;
             match tls {
-                None => converse(socket, routes).await,
+                None => converse(Either::Left(socket), routes).await,
                 Some(tls) => {
                     if let Ok(Ok(stream)) = timeout(TIME_FOR_HEADERS, tls.accept(socket)).await {
-                        converse(stream, routes).await;
+                        converse(Either::Right(stream), routes).await;
                     }
                 }
             }
@@ -107,7 +107,7 @@ async fn accept(listener: TcpListener, tls: Option<TlsAcceptor>, routes: Arc<Rou
 }
 
 /// A failure is the client's to notice: it sees the connection close.
-async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, routes: Arc<Routes>) {
+async fn converse(stream: Either<TcpStream, TlsStream<TcpStream>>, routes: Arc<Routes>) {
     let answer = service_fn(|request| async { Ok::<_, Infallible>(routes.answer(request).await) });
     let _ = http1::Builder::new()
         .timer(TokioTimer::new())
