@@ -87,7 +87,7 @@ impl<'a> Call<'a> {
             terminal.ask(&call, question)?;
             self.trail.close_unapplied(&planned).await;
         }
-        let answer = self.engine.unless_cancelled(&self.caller, terminal.answer(&call)).await?;
+        let answer = self.engine.unless_cancelled(&self.caller, Box::pin(terminal.answer(&call))).await?;
         self.run_with(self.open_gate()?, answer).await
     }
 
@@ -109,7 +109,7 @@ impl<'a> Call<'a> {
     async fn answer_or_apply(&self, reader: &Arc<Reader>, permit: Option<&Arc<WritePermit>>) -> Result<Done> {
         let mut id_choices = 1;
         loop {
-            let mut body = match reader.unless_cancelled(self.arguments.prepare(reader)).await? {
+            let mut body = match reader.unless_cancelled(Box::pin(self.arguments.prepare(reader))).await? {
                 Prepared::Answer(body) => body,
                 Prepared::Plan(plan) => {
                     let chose_id = plan.free_vmid.is_some();
@@ -137,7 +137,9 @@ impl<'a> Call<'a> {
         reader: &Arc<Reader>,
         permit: Option<&Arc<WritePermit>>,
     ) -> Result<Done> {
-        reader.unless_cancelled(checks::run(reader, &mut plan, self.tool, self.arguments.need.tier)).await?;
+        reader
+            .unless_cancelled(Box::pin(checks::run(reader, &mut plan, self.tool, self.arguments.need.tier)))
+            .await?;
         self.trail.note_plan(&plan);
         if let Some(blocker) = plan.blockers.first() {
             return Err(blocker.clone());
@@ -150,7 +152,9 @@ impl<'a> Call<'a> {
             return Ok(Done::Answered(reply));
         }
         let permit = permit.ok_or_else(|| Error::new(Kind::Internal, "A tier 1 call planned a write."))?;
-        let undo = reader.unless_cancelled(async { Ok(plan.prepare_undo(reader, self.tool).await) }).await?;
+        let undo = reader
+            .unless_cancelled(Box::pin(async { Ok(plan.prepare_undo(reader, self.tool).await) }))
+            .await?;
         if self.engine.policy.needs_approval(self.arguments.need.tier) {
             let Some(approved) = &reader.choices.approved else {
                 return self.ask(plan, undo, reader).map(Done::Asks);

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 use super::{FreeVmid, Reader, api, cluster::hints::Fetch};
@@ -15,10 +15,15 @@ use crate::{
 /// The keys of an inventory row that are always there. Skipping the rest keeps a large cluster cheap.
 #[derive(Deserialize)]
 struct Placement {
-    vmid: Value,
+    #[serde(deserialize_with = "any_vmid")]
+    vmid: Option<Vmid>,
     node: NodeName,
     #[serde(rename = "type")]
     kind: GuestKind,
+}
+
+fn any_vmid<'de, D: Deserializer<'de>>(value: D) -> Result<Option<Vmid>, D::Error> {
+    Ok(vmid_of(&Value::deserialize(value)?))
 }
 
 fn vmid_of(value: &Value) -> Option<Vmid> {
@@ -64,8 +69,7 @@ impl Reader {
         }
         let began = Instant::now();
         let inventory = self.answer::<Vec<Placement>>(api!["cluster", "resources"].with("type", "vm")).await;
-        let guest =
-            |row: Placement| Some(Guest { vmid: vmid_of(&row.vmid)?, node: row.node, kind: row.kind });
+        let guest = |row: Placement| Some(Guest { vmid: row.vmid?, node: row.node, kind: row.kind });
         let result = inventory.map(|rows| hints.remember(rows.data.into_iter().filter_map(guest)));
         *last_fetch = Some(Fetch { began, ended: Instant::now(), result: result.clone() });
         result.map(|()| hints.hint(vmid))

@@ -45,7 +45,7 @@ use std::{
     time::Duration,
 };
 
-use futures::FutureExt;
+use futures::{FutureExt, future::BoxFuture};
 use serde_json::{Map, Value};
 use tokio::sync::mpsc;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -241,10 +241,11 @@ impl Engine {
         }
     }
 
+    /// The work is boxed, or each call in flight would hold room for it twice.
     async fn unless_cancelled<T>(
         &self,
         caller: &Caller,
-        work: impl Future<Output = Result<T, Error>>,
+        work: BoxFuture<'_, Result<T, Error>>,
     ) -> Result<T, Error> {
         tokio::select! {
             biased;

@@ -6,7 +6,7 @@ use std::{
     time::{SystemTime, UNIX_EPOCH},
 };
 
-use futures::future::join_all;
+use futures::future::{BoxFuture, join_all};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
@@ -334,7 +334,7 @@ impl Reader {
         self.engine.abandoned(&self.caller).await;
     }
 
-    pub(super) async fn unless_cancelled<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+    pub(super) async fn unless_cancelled<T>(&self, work: BoxFuture<'_, Result<T>>) -> Result<T> {
         self.engine.unless_cancelled(&self.caller, work).await
     }
 }

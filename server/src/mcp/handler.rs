@@ -171,7 +171,7 @@ impl Handler {
                 let _ = context.peer.notify_progress(notification).await;
             }
         };
-        tokio::join!(self.0.call(name, arguments, caller), pass_on).0
+        tokio::join!(self.0.call(name, arguments, caller), Box::pin(pass_on)).0
     }
 }
 

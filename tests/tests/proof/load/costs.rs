@@ -44,17 +44,17 @@ async fn pipelined_reads_share_one_inventory_and_a_warm_read_is_one_request() ->
 }
 
 #[tokio::test]
-async fn at_most_eight_requests_are_in_flight_and_two_to_a_node() -> Result<()> {
+async fn at_most_sixteen_requests_are_in_flight_and_two_to_a_node() -> Result<()> {
     let cluster = Cluster::load("generated:160:16")?;
     let calls = reads(&cluster, 1);
     let rig = Rig::start(cluster, &[NO_TIMEOUT]).await?;
     rig.call(&calls[0]).await?.expect_success()?;
     rig.pve.inject(fault(json!({ "on": "GET /nodes/**", "do": "hang", "times": 0 })));
     let requests = tokio::select! {
-        requests = arrivals(&rig.pve, 12) => requests?,
+        requests = arrivals(&rig.pve, 16) => requests?,
         _ = all_at_once(&rig, &calls) => bail!("hung requests were answered"),
     };
-    assert_eq!(requests.len(), 12);
+    assert_eq!(requests.len(), 16);
     let mut by_node = BTreeMap::<_, usize>::new();
     for request in &requests {
         *by_node.entry(request.path.split('/').nth(2)).or_default() += 1;

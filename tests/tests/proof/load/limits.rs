@@ -20,18 +20,21 @@ use crate::{
 
 const MIB: usize = 1 << 20;
 
-async fn capped_server(vars: &BTreeMap<String, String>) -> Result<Client> {
+fn capped_command() -> Command {
     let mut command = Command::new("/bin/sh");
     command
-        .args(["-c", r#"ulimit -d 262144 && exec "$0""#, env!("CARGO_BIN_EXE_server-under-test")])
+        .args(["-c", r#"ulimit -d 262144 && exec "$0" "$@""#, env!("CARGO_BIN_EXE_server-under-test")])
         .env_clear()
-        .envs(vars)
         .envs([NO_TIMEOUT])
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .stderr(Stdio::null())
         .kill_on_drop(true);
-    Client::connect(&mut command, Generation::Handshake).await
+    command
+}
+
+async fn capped_server(vars: &BTreeMap<String, String>) -> Result<Client> {
+    Client::connect(capped_command().envs(vars), Generation::Handshake).await
 }
 
 /// The id comes last, where a reader that stops at the limit would miss it.
@@ -153,12 +156,33 @@ async fn replies_that_unpack_past_the_limit_are_refused() -> Result<()> {
         }
     });
     let mut client = capped_server(&vars).await?;
-    // Eight at the limit would not fit under the cap together.
-    for _ in 0..8 {
+    // As many as can be in flight. At the limit they would not fit under the cap together.
+    for _ in 0..16 {
         client.begin("tools/call", params(&Call::new("proxmox_list_pools", json!({})))).await?;
     }
-    for _ in 0..8 {
+    for _ in 0..16 {
         expect_text(&body(&client.receive().await?["result"])?["error"], "over the limit of 48 MiB")?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_cluster_file_that_would_not_fit_is_refused() -> Result<()> {
+    let lines =
+        |count, line: &dyn Fn(usize) -> String| (0..count).map(|n| line(n) + "\n").collect::<String>();
+    let guest = format!("[qemu.900]\nnode = 'pve'\nconfig.description = '{}'\n", "x".repeat(MIB));
+    let backup = |n| format!("'local:backup/vzdump-qemu-900-{}_01_01-00_00_00.vma' = {{}}", 2000 + n);
+    for (kind, text) in [
+        ("snapshots", guest.clone() + &lines(300, &|n| format!("snapshots.s{n} = {{}}"))),
+        ("backups", guest + "[volumes.pve]\n" + &lines(300, &backup)),
+        ("dotted keys", lines(30_000, &|n| format!("x{n}{} = 1", ".a".repeat(50)))),
+        ("nodes", lines(120_000, &|n| format!("[nodes.n{n}]\n[volumes.n{n}]"))),
+    ] {
+        let mut file = tempfile::NamedTempFile::new()?;
+        write!(file, "format = 1\nextends = 'single'\n{text}")?;
+        let ended = capped_command().arg("--demo").arg(file.path()).stderr(Stdio::piped()).output().await?;
+        let said = String::from_utf8_lossy(&ended.stderr);
+        ensure!(ended.status.code() == Some(2) && said.contains("more memory"), "{kind}: {said}");
     }
     Ok(())
 }

@@ -1,6 +1,7 @@
 //! Requests to the API: each with a deadline, reads retried briefly, and writes sent at most once.
 
 mod addresses;
+mod body;
 mod failure;
 mod slots;
 mod tls;
@@ -8,6 +9,7 @@ mod websocket;
 
 use std::time::{Duration, SystemTime};
 
+use futures::future::BoxFuture;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use reqwest::header::{self, HeaderMap, HeaderValue};
 use secrecy::ExposeSecret;
@@ -29,14 +31,11 @@ use crate::{
     },
 };
 use addresses::Addresses;
+use body::Body;
 use failure::Failure;
 pub use reqwest::Method;
 pub(in crate::engine) use slots::Slots;
 
-/// After decompression. The inventory of 10,000 guests has about 4 MiB.
-const LARGEST_REPLY: usize = 48 << 20;
-/// Only one reply at a time grows past this, so that several large ones cannot exhaust memory together.
-const LARGE_REPLY: usize = 8 << 20;
 /// Proxmox closes a connection after 5 idle seconds, and a write must not race that.
 const IDLE_LIMIT: Duration = Duration::from_secs(3);
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);
@@ -131,13 +130,10 @@ impl Api {
         let fetch = || async {
             let client = self.client().await?;
             let file = api_docs::PATH.split('/').skip(1).fold(Endpoint::default(), Endpoint::join);
-            let decode =
-                |text: &str| ApiDocs::parse(text).map(|data| Answer { data, total: Value::Null, date: None });
-            let fetch = |base: &str| {
-                exchange(client.get(format!("{base}{}", api_docs::PATH)), &self.large_reply, decode)
-            };
-            match self.at_any_address(fetch).await {
-                Ok(answer) => Ok(Ok(answer.data)),
+            let fetch =
+                |base: &str| Body::fetch(client.get(format!("{base}{}", api_docs::PATH)), &self.large_reply);
+            match self.at_any_address(fetch).await.and_then(|body| body.decode(ApiDocs::parse)) {
+                Ok(docs) => Ok(Ok(docs)),
                 Err(failure) => {
                     let will_last =
                         matches!(failure, Failure::Status { code: ..=501, .. } | Failure::Unreadable(_));
@@ -169,46 +165,15 @@ impl Api {
         write: Option<&Cancellation>,
     ) -> Result<Answer<T>> {
         let once = write.is_some();
-        let (path, params) = Self::check(endpoint)?;
-        let client = self.client().await?;
-        let request = |url: String| match method {
-            Method::POST | Method::PUT => client
-                .request(method.clone(), url)
-                .header(header::CONTENT_TYPE, "application/x-www-form-urlencoded")
-                .header(header::CONTENT_LENGTH, params.len())
-                .body(params.clone()),
-            _ if params.is_empty() => client.request(method.clone(), url),
-            _ => client.request(method.clone(), format!("{url}?{params}")),
-        };
-        let attempt = |base: &str| {
-            exchange(request(format!("{base}/api2/json{path}")), &self.large_reply, |text| {
-                serde_json::from_str(text)
-            })
-        };
         let retry_until = Instant::now() + self.timeout / 2;
         let mut pauses = RETRY_PAUSES.iter();
         loop {
-            // Time in the queue is bounded apart, so that a write never starts with its deadline nearly spent.
-            let slot = Slots::take([sender.slots, &self.slots], endpoint.node(), self.timeout);
-            let slot = match write {
-                Some(cancellation) => cancellation.queue(slot).await?,
-                None => slot.await,
-            };
-            let result = match slot {
-                Some(slot) => {
-                    let result = self.at_any_address(attempt).await;
-                    if result.is_ok() {
-                        slot.note_reply();
-                    }
-                    result
-                }
-                None => Err(Failure::Queued(self.timeout)),
-            };
-            let failure = match result {
+            // Boxed, so that the futures of the many callers stay small, and quick to compile.
+            let attempt: BoxFuture<_> = Box::pin(self.attempt(&method, endpoint, sender.slots, write));
+            let failure = match attempt.await?.and_then(Body::into_answer) {
                 Ok(answer) => return Ok(answer),
                 Err(failure) => failure,
             };
-            tracing::debug!("{method} {endpoint} failed");
             let may_resend = failure.is_transient() && !(once && failure.may_have_arrived());
             match pauses.next() {
                 Some(pause) if may_resend && Instant::now() < retry_until => sleep(*pause).await,
@@ -217,13 +182,51 @@ impl Api {
         }
     }
 
+    /// The outer error is one that no further attempt could mend.
+    async fn attempt(
+        &self,
+        method: &Method,
+        endpoint: &Endpoint,
+        slots_of_client: &Slots,
+        write: Option<&Cancellation>,
+    ) -> Result<Result<Body<'_>, Failure>> {
+        let (path, params) = Self::check(endpoint)?;
+        let client = self.client().await?;
+        let request = |base: &str| {
+            let url = format!("{base}/api2/json{path}");
+            match *method {
+                Method::POST | Method::PUT => client
+                    .request(method.clone(), url)
+                    .header(header::CONTENT_TYPE, "application/x-www-form-urlencoded")
+                    .header(header::CONTENT_LENGTH, params.len())
+                    .body(params.clone()),
+                _ if params.is_empty() => client.request(method.clone(), url),
+                _ => client.request(method.clone(), format!("{url}?{params}")),
+            }
+        };
+        // Time in the queue is bounded apart, so that a write never starts with its deadline nearly spent.
+        let slot = Slots::take([slots_of_client, &self.slots], endpoint.node(), self.timeout);
+        let slot = match write {
+            Some(cancellation) => cancellation.queue(slot).await?,
+            None => slot.await,
+        };
+        let Some(slot) = slot else { return Ok(Err(Failure::Queued(self.timeout))) };
+        let result = self.at_any_address(|base| Body::fetch(request(base), &self.large_reply)).await;
+        match result {
+            Ok(_) => slot.note_reply(),
+            Err(_) => tracing::debug!("{method} {endpoint} failed"),
+        }
+        Ok(result)
+    }
+
     /// Each address gets the whole deadline, so that a dead one leaves no write in doubt.
     async fn at_any_address<T, F>(&self, attempt: impl Fn(&str) -> F) -> Result<T, Failure>
     where
         F: Future<Output = Result<T, Failure>>,
     {
         let in_time = |base: &str| {
-            let timed = timeout(self.timeout, attempt(base));
+            // Boxed, or every request in the queue would hold room for it.
+            let timed = Box::pin(timeout(self.timeout, attempt(base)));
             async { timed.await.unwrap_or(Err(Failure::TimedOut(self.timeout))) }
         };
         self.addresses.try_in_turn(in_time).await
@@ -266,40 +269,4 @@ impl Api {
             .build()
             .map_err(|cause| internal(&cause))
     }
-}
-
-type Decode<T> = fn(&str) -> serde_json::Result<Answer<T>>;
-
-async fn exchange<T>(
-    request: reqwest::RequestBuilder,
-    large_reply: &Semaphore,
-    decode: Decode<T>,
-) -> Result<Answer<T>, Failure> {
-    let mut response = request.send().await.map_err(Failure::from_transport)?;
-    let mut body = Vec::new();
-    let mut turn = None;
-    let complete = loop {
-        if turn.is_none() && body.len() > LARGE_REPLY {
-            turn = large_reply.acquire().await.ok();
-        }
-        match response.chunk().await {
-            Ok(Some(chunk)) if body.len() + chunk.len() > LARGEST_REPLY => {
-                break Err(Failure::TooLarge(LARGEST_REPLY));
-            }
-            Ok(Some(chunk)) => body.extend_from_slice(&chunk),
-            Ok(None) => break Ok(()),
-            Err(cause) => break Err(Failure::from_transport(cause)),
-        }
-    };
-    // The status alone settles a refusal, and some have no proper end to their body.
-    if !response.status().is_success() {
-        return Err(Failure::from_status(&response, &body));
-    }
-    complete?;
-    // Proxmox passes on whatever bytes a config file holds.
-    let text = String::from_utf8_lossy(&body);
-    let mut answer: Answer<T> = decode(&text).map_err(|cause| Failure::unreadable(&cause, &body))?;
-    let date = response.headers().get(header::DATE);
-    answer.date = date.and_then(|date| httpdate::parse_http_date(date.to_str().ok()?).ok());
-    Ok(answer)
 }

@@ -29,12 +29,12 @@ pub(super) struct Slot(Vec<(Arc<Queue>, OwnedSemaphorePermit)>);
 impl Slots {
     /// A node has three workers. This leaves one to its other users, and most slots to other nodes when it hangs.
     pub fn of_client() -> Self {
-        Self::new(12, 2)
+        Self::new(16, 2)
     }
 
     /// More than any one client can take, so that a busy client never keeps a second one waiting.
     pub(super) fn of_cluster() -> Self {
-        Self::new(16, 3)
+        Self::new(20, 3)
     }
 
     fn new(overall: usize, per_node: usize) -> Self {

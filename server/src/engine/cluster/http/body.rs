@@ -1,0 +1,65 @@
+//! Receiving the body of a successful reply, within bounds on memory.
+
+use std::time::SystemTime;
+
+use reqwest::{RequestBuilder, header};
+use serde::de::DeserializeOwned;
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+use super::{Answer, failure::Failure};
+
+/// After decompression. The inventory of 10,000 guests has about 4 MiB.
+const LARGEST_REPLY: usize = 48 << 20;
+/// Only one reply at a time grows past this, so that several large ones cannot exhaust memory together.
+const LARGE_REPLY: usize = 4 << 20;
+
+pub(super) struct Body<'a> {
+    bytes: Vec<u8>,
+    date: Option<SystemTime>,
+    /// A large one keeps its turn until it is decoded.
+    _turn: Option<SemaphorePermit<'a>>,
+}
+
+impl<'a> Body<'a> {
+    pub async fn fetch(request: RequestBuilder, large_reply: &'a Semaphore) -> Result<Self, Failure> {
+        let mut response = request.send().await.map_err(Failure::from_transport)?;
+        let (mut bytes, mut turn) = (Vec::new(), None);
+        let complete = loop {
+            if turn.is_none() && bytes.len() > LARGE_REPLY {
+                turn = large_reply.acquire().await.ok();
+            }
+            match response.chunk().await {
+                Ok(Some(chunk)) if bytes.len() + chunk.len() > LARGEST_REPLY => {
+                    break Err(Failure::TooLarge(LARGEST_REPLY));
+                }
+                Ok(Some(chunk)) => {
+                    // Left to itself the vector would double, and so take twice the memory that the limits allow.
+                    if bytes.capacity() - bytes.len() < chunk.len() {
+                        bytes.reserve_exact(chunk.len() + bytes.len() / 4);
+                    }
+                    bytes.extend_from_slice(&chunk);
+                }
+                Ok(None) => break Ok(()),
+                Err(cause) => break Err(Failure::from_transport(cause)),
+            }
+        };
+        // The status alone settles a refusal, and some have no proper end to their body.
+        if !response.status().is_success() {
+            return Err(Failure::from_status(&response, &bytes));
+        }
+        complete?;
+        let date = response.headers().get(header::DATE);
+        let date = date.and_then(|date| httpdate::parse_http_date(date.to_str().ok()?).ok());
+        Ok(Self { bytes, date, _turn: turn })
+    }
+
+    pub fn decode<T>(self, parse: fn(&str) -> serde_json::Result<T>) -> Result<T, Failure> {
+        // Proxmox passes on whatever bytes a config file holds.
+        parse(&String::from_utf8_lossy(&self.bytes)).map_err(|cause| Failure::unreadable(&cause, &self.bytes))
+    }
+
+    pub fn into_answer<T: DeserializeOwned>(self) -> Result<Answer<T>, Failure> {
+        let date = self.date;
+        Ok(Answer { date, ..self.decode(|text| serde_json::from_str(text))? })
+    }
+}
