@@ -71,11 +71,13 @@ impl Cluster {
         let guest = self.guest_mut(at)?;
         let held =
             disks(&guest.config).chain(disks(&guest.pending)).any(|(_, own)| own.volume == disk.volume);
-        if held || !disk.belongs_to(at.vmid) {
+        if disk.is_cloud_init() && !held {
+            // Proxmox asks for no owner here, and only warns if it fails.
+            let _ = self.erase_volume(&at.node, &disk.volume);
             return Ok(());
         }
-        if disk.is_cloud_init() {
-            return self.erase_volume(&at.node, &disk.volume);
+        if held || !disk.belongs_to(at.vmid) {
+            return Ok(());
         }
         let mut slots = (0..=guest.config.len()).map(|index| format!("unused{index}"));
         let free = slots.find(|key| !guest.config.contains_key(key)).unwrap_or_default();

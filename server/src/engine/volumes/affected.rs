@@ -138,6 +138,7 @@ impl Resolver<'_> {
                 Disks::OwnAt(keys) => {
                     keys.contains(&reference.key) && self.pve.is_own_disk(guest, volid).await
                 }
+                Disks::CloudInitAt(keys) => keys.contains(&reference.key) && volid.is_cloud_init(),
                 Disks::Own => self.pve.is_own_disk(guest, volid).await,
                 Disks::OwnAndAttached => !reference.is_unused() && self.pve.is_own_disk(guest, volid).await,
                 Disks::Attached => !reference.is_unused() && !volid.is_cloud_init(),

@@ -45,6 +45,8 @@ pub(crate) enum Disks {
     /// Those at these keys that the guest owns. Of the others Proxmox drops only the key.
     OwnAt(Vec<String>),
     Own,
+    /// The cloud-init drives at these keys, whoever owns them.
+    CloudInitAt(Vec<String>),
     /// A restore over a VM keeps the unused ones.
     OwnAndAttached,
     /// Whatever a storage of its node lists as the guest's.
@@ -166,6 +168,12 @@ impl Request<'_> {
         if !erased.is_empty() {
             let keys = erased.into_iter().map(str::to_owned).collect();
             effects.push(Effect::OnDisks(Action::Erase, Disks::OwnAt(keys), guest.clone()));
+        }
+        // Proxmox erases a cloud-init drive that leaves its key, and makes it anew at a start that needs it.
+        let drives: Vec<_> =
+            removed().chain(set()).filter(|key| is_volume_key(key)).map(str::to_owned).collect();
+        if !drives.is_empty() {
+            effects.push(Effect::OnDisks(Action::Write, Disks::CloudInitAt(drives), guest.clone()));
         }
         let replaced = removed().chain(set()).chain(self.list("revert")).map(str::to_owned).collect();
         effects.push(Effect::AppliesPending { to: guest.clone(), when: When::Always, replaced });
