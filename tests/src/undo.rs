@@ -47,13 +47,18 @@ pub async fn undo_restores(rig: &Rig, before: &Value, outcome: &Outcome) -> Resu
         bail!("property 12: an undo call fails: {error}");
     }
     let mut found = Vec::new();
-    compare(&without_history(before.clone()), &without_history(rig.pve.state()), "", &mut found);
+    let writes = outcome.writes();
+    let storage = writes
+        .iter()
+        .find_map(|write| write.path.strip_prefix("/storage/").filter(|_| write.method == "DELETE"));
+    let [before, after] = [before.clone(), rig.pve.state()].map(|state| without_history(state, storage));
+    compare(&before, &after, "", &mut found);
     ensure!(found.is_empty(), "property 12: after the undo, {}", found.join("; "));
     Ok(true)
 }
 
 /// Leaves out what only tells that something happened, and spells each default one way.
-fn without_history(mut state: Value) -> Value {
+fn without_history(mut state: Value, deleted_storage: Option<&str>) -> Value {
     let remove = |object: &mut Value, keys: &[&str]| {
         object
             .as_object_mut()
@@ -76,13 +81,22 @@ fn without_history(mut state: Value) -> Value {
             }
             let deleted = guest["pending_delete"].take();
             remove(&mut guest["config"], &crate::strings_in(&deleted));
+            // The number of an unused disk only tells in which order it was detached.
+            for (key, volid) in guest["config"].clone().as_object().into_iter().flatten() {
+                if key.starts_with("unused") {
+                    remove(&mut guest["config"], &[key]);
+                    guest["config"][format!("unused {volid}")] = true.into();
+                }
+            }
             // The emulator lays out a guest's files under `os` when it is first entered.
             remove(guest, &["started", "cpu", "mem", "os"]);
         }
     }
     each(&mut state["volumes"]).flat_map(each).for_each(|volume| remove(volume, &["ctime"]));
-    // The size of the disk or share behind a storage is no part of its definition, and Proxmox does not keep it.
-    each(&mut state["storage"]).for_each(|storage| remove(storage, &["total"]));
+    // The size and fill of the disk behind a storage are no part of its definition, and go with it in the emulator.
+    if let Some(storage) = deleted_storage.and_then(|id| state["storage"].get_mut(id)) {
+        remove(storage, &["total", "used", "on"]);
+    }
     // Unless it is stored, a job's source is the node of its guest.
     let guests = [state["qemu"].clone(), state["lxc"].clone()];
     for (id, job) in state["replication"].as_object_mut().into_iter().flatten() {

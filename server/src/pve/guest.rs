@@ -112,3 +112,15 @@ pub fn attached_volumes(config: &Value) -> Vec<AttachedVolume> {
     volumes.sort_by(|a, b| a.key.cmp(&b.key));
     volumes
 }
+
+/// Those that the guest needs for a start: all but its unused disks.
+pub(crate) fn volumes_in_use(config: &Value) -> Vec<AttachedVolume> {
+    attached_volumes(config).into_iter().filter(|volume| !volume.key.starts_with("unused")).collect()
+}
+
+/// The key and the bridge of each NIC in a config.
+pub(crate) fn bridges_in(config: &Value) -> Vec<(&String, String)> {
+    let nics = config.as_object().into_iter().flatten().filter(|(key, _)| key.starts_with("net"));
+    nics.filter_map(|(key, nic)| Some((key, PropertyString::parse(nic.as_str()?).get("bridge")?.to_owned())))
+        .collect()
+}

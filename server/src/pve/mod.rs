@@ -19,8 +19,8 @@ pub use crate::ids::GuestKind;
 pub(crate) use cause::{advice_on, cause_of};
 pub use endpoint::Endpoint;
 pub(crate) use endpoint::{LARGEST_PARAMS, api};
-pub(crate) use guest::nic_with_mac;
 pub use guest::{AttachedVolume, Guest, attached_volumes};
+pub(crate) use guest::{bridges_in, nic_with_mac, volumes_in_use};
 #[doc(hidden)]
 pub use methods::tier_by_table;
 pub use property_string::PropertyString;

@@ -60,4 +60,9 @@ impl Rights {
         let token = &self.token_id;
         format!("The token {token} lacks {privilege} on {path}. {}", grant_advice(token, path, privilege))
     }
+
+    /// A node's list of bridges leaves out those that the token may not see.
+    pub(crate) fn sees_bridges(&self) -> bool {
+        ["SDN.Audit", "SDN.Use"].iter().any(|privilege| self.holds_below("/sdn", privilege))
+    }
 }

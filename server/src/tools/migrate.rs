@@ -52,7 +52,7 @@ impl Change for MigrateResource {
             .with("bwlimit", self.bwlimit);
         let obstacle = if guest.node == target {
             Some(format!("{guest} is already there."))
-        } else if let Some(objection) = ha_objection(pve, &guest, &status, &target).await {
+        } else if let Ok(Some(objection)) = ha_objection(pve, &guest, &status, &target).await {
             Some(objection)
         } else if status["status"] != "running" {
             None
@@ -73,24 +73,27 @@ impl Change for MigrateResource {
     }
 }
 
-/// Why the HA manager would drop the request, or undo the move. This is advice, so a failed read gives none.
+/// Why the HA manager would drop the request, or undo the move.
 pub(super) async fn ha_objection(
     pve: &Reader,
     guest: &Guest,
     status: &Value,
     target: &NodeName,
-) -> Option<String> {
+) -> Result<Option<String>> {
     if !status["ha"].flag("managed") {
-        return None;
+        return Ok(None);
     }
-    let nodes = pve.nodes().await.ok()?;
-    if let Some(reason) = why_unusable(nodes.iter().find(|node| node.name == *target)?) {
-        return Some(format!("{reason} The HA manager drops a request to move a guest there."));
+    let nodes = pve.nodes().await?;
+    let Some(node) = nodes.iter().find(|node| node.name == *target) else { return Ok(None) };
+    if let Some(reason) = why_unusable(node) {
+        return Ok(Some(format!("{reason} The HA manager drops a request to move a guest there.")));
     }
-    let preferences =
-        NodePreferences::read(pve, &nodes).await.ok().filter(|_| status["ha"]["state"] == "started")?;
-    let objection = preferences.objection(guest.vmid, target)?;
-    Some(format!("{guest} will not stay on {target}: {objection}. {}", maintenance_advice(&guest.node)))
+    if status["ha"]["state"] != "started" {
+        return Ok(None);
+    }
+    let objection = NodePreferences::read(pve, &nodes).await?.objection(guest.vmid, target);
+    let advice = maintenance_advice(&guest.node);
+    Ok(objection.map(|objection| format!("{guest} will not stay on {target}: {objection}. {advice}")))
 }
 
 /// Proxmox would accept the request, and only its task would fail. This is advice, so a failed read gives none.

@@ -23,10 +23,18 @@ fn members(rule: &Value) -> impl Iterator<Item = Vmid> {
     split_list(rule.text("resources")).filter_map(ha::vmid_of)
 }
 
+/// The rules that name this guest. PVE 8 has none.
+pub async fn rules_of(pve: &Reader, vmid: Vmid) -> Result<Vec<Value>> {
+    let mut rules = if pve.is_before_pve_9().await? { Vec::new() } else { read_rules(pve).await? };
+    rules.retain(|rule| members(rule).any(|member| member == vmid));
+    Ok(rules)
+}
+
 /// The rules that Proxmox deletes along with this guest's HA resource, because it is their only member.
 pub async fn rules_only_of(pve: &Reader, vmid: Vmid) -> Vec<String> {
-    let read = async { if pve.is_before_pve_9().await? { Ok(Vec::new()) } else { read_rules(pve).await } };
-    let rules = pve.or_warn("The HA rules, of which one may go with it,", read.await).unwrap_or_default();
+    let rules = pve
+        .or_warn("The HA rules, of which one may go with it,", rules_of(pve, vmid).await)
+        .unwrap_or_default();
     let only_its = rules.iter().filter(|rule| members(rule).eq([vmid]));
     only_its.map(|rule| rule.text("rule").to_owned()).collect()
 }

@@ -2,10 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use super::{Subject, Undoable, Write, call, changed_keys, guests, needs_secret, state_before};
+use super::{
+    Outages, Subject, Undoable, Write, call, changed_keys, guests, keys, needs_secret, outages, state_before,
+    unreadable,
+};
 use crate::{
     engine::{Guard, Progress, ToolCall, Watched},
-    pve::{attached_volumes, secrets::is_secret_name},
+    pve::{AttachedVolume, attached_volumes, secrets::is_secret_name, volumes::is_volume_key},
     tools::{
         common::prelude::*,
         config::{UpdateContainerConfig, UpdateVmConfig},
@@ -15,28 +18,64 @@ use crate::{
 /// Proxmox keeps these by itself, and takes them from no token.
 const KEPT_BY_PROXMOX: [&str; 4] = ["lock", "lxc", "meta", "parent"];
 
-pub async fn edited(pve: &Reader, write: &Write) -> Undoable<Subject> {
+pub async fn edited(pve: &Reader, write: &Write, outages: &Outages) -> Undoable<Subject> {
     let guest = guests::guest_of(write, "vmid")?;
     let before = state_before(pve, guest.at(&["config"])).await?;
     if let Some(secret) = write.sent_secret().filter(|name| before.get(name).is_some()) {
         return Err(needs_secret(secret));
     }
-    let is_deleted = |key: &str| {
-        write.request.items("delete").chain(write.request.items("idlist")).any(|named| named == key)
-    };
-    let mut drives = attached_volumes(&before).into_iter();
-    if let Some(drive) = drives.find(|drive| drive.volid.contains("-cloudinit") && is_deleted(&drive.key)) {
-        let (key, storage) = (&drive.key, drive.volid.storage());
-        return Err(format!(
-            "Proxmox erases a cloud-init drive. Setting `{key}` to {storage}:cloudinit makes a new one."
-        ));
-    }
+    check_drives(pve, write, &guest, &before, outages).await?;
     Ok(Subject::reading(guest.at(&["config"]), move |after, progress| {
         if after.is_null() || (progress == Progress::Submitted && changed_keys(&before, &after).is_empty()) {
             return Err(guests::STILL_RUNNING.to_owned());
         }
         Ok(calls(&guest, &before, &after))
     }))
+}
+
+/// The edits of drives that Proxmox would not let a second edit take back.
+async fn check_drives(
+    pve: &Reader,
+    write: &Write,
+    guest: &Guest,
+    before: &Value,
+    outages: &Outages,
+) -> Undoable<()> {
+    let sent: Value = write.endpoint.params().iter().cloned().collect();
+    let lists = |param, key: &str| write.request.items(param).any(|named| named == key);
+    let is_edited = |key: &str| {
+        sent.get(key).is_some() || ["delete", "idlist", "revert"].iter().any(|param| lists(param, key))
+    };
+    let [old, new] = [before, &sent].map(attached_volumes);
+    let is_in = |drive: &AttachedVolume, drives: &[AttachedVolume]| {
+        drives.iter().any(|other| other.key == drive.key && other.volid == drive.volid)
+    };
+    if let Some(drive) =
+        old.iter().find(|drive| drive.volid.is_cloud_init() && is_edited(&drive.key) && !is_in(drive, &new))
+    {
+        let (key, storage) = (&drive.key, drive.volid.storage());
+        return Err(format!(
+            "Proxmox erases a cloud-init drive. Setting `{key}` to {storage}:cloudinit makes a new one."
+        ));
+    }
+    if let Some(drive) = new.iter().find(|drive| drive.volid.contains("-cloudinit") && !is_in(drive, &old)) {
+        return Err(format!("Detaching {} again would erase it, as it is a cloud-init drive.", drive.volid));
+    }
+    let added = keys(&sent).find(|key| is_volume_key(key) && before.get(key).is_none());
+    if let Some(key) = added.filter(|_| before.flag("protection") || sent.flag("protection")) {
+        return Err(format!("Proxmox does not remove {key} again while the guest has `protection`."));
+    }
+    for drive in old.iter().filter(|drive| is_edited(&drive.key)) {
+        let consequence = format!("{} cannot be set back", drive.key);
+        outages.check_storage(pve, &drive.volid.storage(), Some(&guest.node), &consequence).await?;
+    }
+    if guest.kind == GuestKind::Qemu {
+        let config = pve.config_of(guest).await.map_err(unreadable)?;
+        if let Some(key) = config.forced_deletions.iter().find(|key| is_edited(key)) {
+            return Err(format!("It withdraws the forced deletion of {key}, which no tool queues again."));
+        }
+    }
+    outages::check_new_disks(pve, Some(write.storages_of_new_disks())).await
 }
 
 fn calls(guest: &Guest, before: &Value, after: &Value) -> Vec<ToolCall> {

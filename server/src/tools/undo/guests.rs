@@ -1,18 +1,17 @@
 //! Undoing a guest's creation, a change of power, a snapshot and a move.
 
-use super::{Subject, Undoable, Write, call, rows, state_before};
+use super::{Outages, Subject, Undoable, Write, call, outages, rows, state_before};
 use crate::{
-    engine::{Endpoint, Guard, ToolCall, Watched},
+    engine::{Endpoint, Guard, Progress, ToolCall, Watched},
     pve::{
-        attached_volumes,
         ha::{is_managed, vmid_of},
+        volumes_in_use,
     },
     tools::{
         bulk::BulkAction,
         common::prelude::*,
-        ha::rules::why_unusable,
+        ha::rules::rules_of,
         migrate::{MigrateResource, ha_objection},
-        nodes::is_quorate,
         power::{ResumeResource, StartResource, StopResource, SuspendResource},
         provision::DestroyResource,
         snapshots::DeleteSnapshot,
@@ -32,11 +31,12 @@ pub fn guest_of(write: &Write, id_param: &str) -> Undoable<Guest> {
     Guest::from_row(&row).ok_or_else(|| "The request names no guest.".to_owned())
 }
 
-pub fn created(write: &Write) -> Undoable<Subject> {
+pub async fn created(pve: &Reader, write: &Write) -> Undoable<Subject> {
     if write.request.raised_by().is_some() {
         return Err("It may replace a guest.".to_owned());
     }
     let guest = guest_of(write, if write.param("newid").is_some() { "newid" } else { "vmid" })?;
+    outages::check_new_disks(pve, storages_of_new_guest(pve, write).await?).await?;
     Ok(Subject::reading(guest.at(&["config"]), move |config, _| {
         if config.is_null() || config.get("lock").is_some() {
             return Err(STILL_RUNNING.to_owned());
@@ -52,8 +52,31 @@ pub fn created(write: &Write) -> Undoable<Subject> {
     }))
 }
 
+/// `None` for a restore that leaves the choice to its backup.
+async fn storages_of_new_guest(pve: &Reader, write: &Write) -> Undoable<Option<Vec<StorageId>>> {
+    let mut storages = write.storages_of_new_disks();
+    match write.param("storage") {
+        Some(storage) => storages.extend(storage.parse().ok()),
+        None if write.param("newid").is_some() => {
+            let source = state_before(pve, guest_of(write, "vmid")?.at(&["config"])).await?;
+            let disks =
+                volumes_in_use(&source).into_iter().filter(|volume| volume.volid.file_content().is_none());
+            storages.extend(disks.map(|disk| disk.volid.storage()));
+        }
+        None if write.param("archive").or(write.param("restore")).is_some() => return Ok(None),
+        None => {}
+    }
+    Ok(Some(storages))
+}
+
 /// A bulk action has left out the guests that were in the state already, so it needs no read for each.
-pub async fn power(pve: &Reader, write: &Write, action: &str, is_bulk: bool) -> Undoable<Subject> {
+pub async fn power(
+    pve: &Reader,
+    write: &Write,
+    action: &str,
+    is_bulk: bool,
+    outages: &Outages,
+) -> Undoable<Subject> {
     let guest = guest_of(write, "vmid")?;
     let status = match (action, is_bulk) {
         ("reboot" | "reset", _) => return Err(REBOOT.to_owned()),
@@ -82,11 +105,14 @@ pub async fn power(pve: &Reader, write: &Write, action: &str, is_bulk: bool) -> 
             return Err(format!("{guest} is locked, so it cannot be paused again."));
         }
         ("resume", "paused") => Some(call::<SuspendResource>(arguments, None)),
-        ("shutdown" | "stop", "running") => Some(start_again(pve, &guest).await?),
+        ("shutdown" | "stop", "running") => Some(start_again(pve, &guest, outages).await?),
+        ("suspend", "running") if guest.kind == GuestKind::Lxc && status["ha"].flag("managed") => {
+            return Err(format!("HA takes {guest} for stopped, and starts it again by itself."));
+        }
         ("suspend", "running") => {
-            // A hibernated VM resumes by starting.
-            if write.param("todisk").is_some() {
-                start_again(pve, &guest).await?;
+            // A container and a hibernated VM resume by starting.
+            if guest.kind == GuestKind::Lxc || write.param("todisk").is_some() {
+                outages.check_start(pve, &guest).await?;
             }
             Some(call::<ResumeResource>(arguments, None))
         }
@@ -95,47 +121,49 @@ pub async fn power(pve: &Reader, write: &Write, action: &str, is_bulk: bool) -> 
     Ok(Subject::known(Vec::from_iter(undo)))
 }
 
-/// A guest runs on through outages that would stop its start. What cannot be read counts as sound.
-async fn start_again(pve: &Reader, guest: &Guest) -> Undoable<ToolCall> {
-    let read = async |endpoint| state_before(pve, endpoint).await.unwrap_or_default();
-    let (members, storages) = tokio::join!(
-        read(api!["cluster", "status"]),
-        read(api!["cluster", "resources"].with("type", "storage"))
-    );
-    let cannot_start = |why: &str| Err(format!("{guest} cannot be started again while {why}."));
-    if !members.as_array().is_none_or(|members| is_quorate(members)) {
-        return cannot_start("the cluster has no quorum");
-    }
-    for down in rows(&storages).filter(|row| row["node"] == *guest.node && row["status"] != "available") {
-        let volumes = attached_volumes(&read(guest.at(&["config"])).await);
-        if volumes
-            .iter()
-            .any(|volume| !volume.key.starts_with("unused") && down["storage"] == *volume.volid.storage())
-        {
-            return cannot_start(&format!("storage {} is not available", down.text("storage")));
-        }
-    }
+async fn start_again(pve: &Reader, guest: &Guest, outages: &Outages) -> Undoable<ToolCall> {
+    outages.check_start(pve, guest).await?;
     Ok(call::<StartResource>(json!({ "vmid": guest.vmid, "wait": true }), None))
 }
 
 /// HA starts or stops a guest that it takes on, and leaves it so when it lets go.
-pub async fn put_under_ha(pve: &Reader, write: &Write) -> Undoable<Subject> {
+pub async fn put_under_ha(pve: &Reader, write: &Write, outages: &Outages) -> Undoable<Subject> {
     let vmid = write.param("sid").and_then(vmid_of).ok_or("The guest is unknown.")?;
-    let ((guest, status), nodes) =
-        tokio::try_join!(pve.guest(vmid), pve.nodes()).map_err(super::unreadable)?;
-    if let Some(reason) = nodes.iter().find(|node| node.name == guest.node).and_then(why_unusable) {
-        return Err(format!("{reason} So HA moves {guest} to a node of its choice."));
-    }
+    outages::check_node_for_ha(pve, vmid).await?;
+    let (guest, status) = pve.guest(vmid).await.map_err(super::unreadable)?;
     let power = match (write.param("state").unwrap_or("started"), status.text("status")) {
         ("started" | "enabled", "stopped") => {
             Some(call::<StopResource>(json!({ "vmid": vmid, "wait": true }), None))
         }
-        ("stopped" | "disabled", "running") => Some(start_again(pve, &guest).await?),
+        ("stopped" | "disabled", "running") => Some(start_again(pve, &guest, outages).await?),
         _ => None,
     };
     let Subject { after, calls } = super::settings::changed(pve, write).await?;
     let calls = Box::new(|state, progress| Ok(calls(state, progress)?.into_iter().chain(power).collect()));
     Ok(Subject { after, calls })
+}
+
+/// Whether a guest that leaves HA would be as it was when it is added again.
+pub async fn check_return_to_ha(pve: &Reader, sid: &str) -> Undoable<()> {
+    let vmid = vmid_of(sid).ok_or("The guest is unknown.")?;
+    outages::check_node_for_ha(pve, vmid).await?;
+    let ((guest, status), rules, nodes) =
+        tokio::try_join!(pve.guest(vmid), rules_of(pve, vmid), pve.nodes()).map_err(super::unreadable)?;
+    if let Some(rule) = rules.first() {
+        return Err(format!("Proxmox also takes it out of the HA rule {}.", rule.text("rule")));
+    }
+    if let Some(node) = nodes.iter().find(|node| node.row["hastate"] == "maintenance") {
+        return Err(format!(
+            "HA forgets whether {guest} is to return to {} after its maintenance.",
+            node.name
+        ));
+    }
+    match (status["ha"].text("state"), status.text("status")) {
+        ("" | "ignored", _) | ("started", "running") | ("stopped" | "disabled", "stopped") => Ok(()),
+        (state, power) => {
+            Err(format!("{guest} is {power} in the HA state `{state}`, and HA would begin afresh."))
+        }
+    }
 }
 
 /// Bulk shutdown refuses a VM under HA, so those keep their own calls.
@@ -189,8 +217,9 @@ pub async fn migrated(pve: &Reader, write: &Write) -> Undoable<Subject> {
             .to_owned());
     }
     let status = state_before(pve, guest.at(&["status", "current"])).await?;
+    let unknown = |error| format!("It is not known where HA will leave {guest}: {error}");
     if let Ok(target) = target.parse()
-        && ha_objection(pve, &guest, &status, &target).await.is_some()
+        && ha_objection(pve, &guest, &status, &target).await.map_err(unknown)?.is_some()
     {
         return Err(format!("HA does not leave {guest} on {target}."));
     }
@@ -199,7 +228,14 @@ pub async fn migrated(pve: &Reader, write: &Write) -> Undoable<Subject> {
         "vmid": guest.vmid, "target": guest.node, "online": runs.then_some(true),
         "with_local_disks": write.param("with-local-disks").map(|_| true), "wait": true,
     });
-    Ok(Subject::known(vec![call::<MigrateResource>(arguments, while_on(target, &[guest.vmid]))]))
+    let back = call::<MigrateResource>(arguments, while_on(target, &[guest.vmid]));
+    // Under HA the task only passes the request on, and succeeds even if the guest never moves.
+    let is_under_ha = status["ha"].flag("managed");
+    let calls = move |_, progress| match progress {
+        Progress::Submitted if is_under_ha => Err(STILL_RUNNING.to_owned()),
+        _ => Ok(vec![back]),
+    };
+    Ok(Subject { after: None, calls: Box::new(calls) })
 }
 
 /// One task moves many guests and can fail for some, so only those that have arrived are moved back.

@@ -8,11 +8,13 @@ mod config;
 mod dedicated;
 mod firewall;
 mod guests;
+mod outages;
 mod settings;
 
 use futures::{FutureExt, future::BoxFuture};
 
-use super::common::{a_few_at_once, prelude::*};
+use self::outages::Outages;
+use super::common::{a_few_at_once, new_disk, prelude::*};
 use crate::{
     engine::{Endpoint, GUARD_ARGUMENT, Guard, PlannedWrite, Progress, ToolCall, Undo},
     pve::{
@@ -70,6 +72,10 @@ impl Write {
         self.path_up_to(usize::MAX)
     }
 
+    fn storages_of_new_disks(&self) -> Vec<StorageId> {
+        self.endpoint.params().iter().filter_map(|(key, value)| Some(new_disk(key, value)?.0)).collect()
+    }
+
     fn sent_secret(&self) -> Option<&str> {
         let names = self.endpoint.params().iter().map(|(name, _)| name.as_str());
         names
@@ -80,10 +86,11 @@ impl Write {
 
 pub fn prepare(pve: &Reader, sequences: Vec<Vec<PlannedWrite>>) -> BoxFuture<'_, Undoable<Undo>> {
     async move {
-        let is_bulk = sequences.len() > 1;
-        let subjects =
-            a_few_at_once(sequences.into_iter().map(|writes| subject_of(pve, writes, is_bulk)).collect())
-                .await;
+        let (is_bulk, outages) = (sequences.len() > 1, Outages::default());
+        let subjects = a_few_at_once(
+            sequences.into_iter().map(|writes| subject_of(pve, writes, is_bulk, &outages)).collect(),
+        )
+        .await;
         let subjects = subjects.into_iter().collect::<Undoable<Vec<_>>>()?;
         let undo: Undo = Box::new(|pve, progress| calls_for(pve, subjects, progress).boxed());
         Ok(undo)
@@ -91,7 +98,12 @@ pub fn prepare(pve: &Reader, sequences: Vec<Vec<PlannedWrite>>) -> BoxFuture<'_,
     .boxed()
 }
 
-async fn subject_of(pve: &Reader, writes: Vec<PlannedWrite>, is_bulk: bool) -> Undoable<Subject> {
+async fn subject_of(
+    pve: &Reader,
+    writes: Vec<PlannedWrite>,
+    is_bulk: bool,
+    outages: &Outages,
+) -> Undoable<Subject> {
     let find =
         |PlannedWrite { verb, endpoint }| Some(Write { request: methods::find(&verb, &endpoint)?, endpoint });
     let writes: Vec<_> =
@@ -103,15 +115,17 @@ async fn subject_of(pve: &Reader, writes: Vec<PlannedWrite>, is_bulk: bool) -> U
             Err(guests::REBOOT.to_owned())
         }
         ("POST", ["nodes", _, "qemu" | "lxc"] | ["nodes", _, "qemu" | "lxc", _, "clone"]) => {
-            guests::created(write)
+            guests::created(pve, write).await
         }
         ("POST", ["nodes", _, "qemu" | "lxc", _, "status", action]) => {
-            guests::power(pve, write, action, is_bulk).await
+            guests::power(pve, write, action, is_bulk, outages).await
         }
         ("POST", ["nodes", _, "qemu" | "lxc", _, "snapshot"]) => guests::snapshot(pve, write, is_bulk).await,
         ("POST", ["nodes", _, "qemu" | "lxc", _, "migrate"]) => guests::migrated(pve, write).await,
         ("POST", ["nodes", _, "migrateall"]) => guests::drained(write),
-        (_, ["nodes", _, "qemu" | "lxc", _, "config" | "unlink"]) => config::edited(pve, write).await,
+        (_, ["nodes", _, "qemu" | "lxc", _, "config" | "unlink"]) => {
+            config::edited(pve, write, outages).await
+        }
         (
             _,
             [.., "firewall", "rules"]
@@ -119,7 +133,16 @@ async fn subject_of(pve: &Reader, writes: Vec<PlannedWrite>, is_bulk: bool) -> U
             | ["cluster", "firewall", "groups", _, _],
         )
         | ("POST", ["cluster", "firewall", "groups", _]) => firewall::rules(pve, &writes).await,
-        ("POST", ["cluster", "ha", "resources"]) => guests::put_under_ha(pve, write).await,
+        ("POST", ["cluster", "ha", "resources"]) => guests::put_under_ha(pve, write, outages).await,
+        ("POST", ["cluster", "replication"]) => {
+            let [job, target] = ["id", "target"].map(|name| write.param(name).unwrap_or_default());
+            outages::check_replication(pve, job, target).await?;
+            settings::changed(pve, write).await
+        }
+        ("DELETE", ["storage", id]) => {
+            outages.check_storage(pve, id, None, "Proxmox may refuse to define it again").await?;
+            settings::changed(pve, write).await
+        }
         (_, ["access", "acl"]) => access::acl(pve, write).await,
         (_, ["pools", ..]) => access::pool(pve, write).await,
         _ => settings::changed(pve, write).await,

@@ -348,14 +348,7 @@ async fn deleted(pve: &Reader, write: &Write) -> Undoable<Subject> {
             }));
         }
         ["cluster", "ha", "resources", _] => {
-            let rules = match pve.is_before_pve_9().await {
-                Ok(true) => Value::Null,
-                _ => state_at(pve, api!["cluster", "ha", "rules"]).await.unwrap_or_default(),
-            };
-            let sid = params.text("sid").to_owned();
-            if let Some(rule) = rows(&rules).find(|rule| rule.lists("resources", &sid)) {
-                return Err(format!("Proxmox also takes it out of the HA rule {}.", rule.text("rule")));
-            }
+            super::guests::check_return_to_ha(pve, id).await?;
         }
         [.., "subnets", _] => params = dedicated::subnet(params),
         // Proxmox gives none of these back, so it cannot be known that there was none.

@@ -73,7 +73,7 @@ pub fn hidden_tie(cluster: &Cluster, dice: &mut Dice) -> String {
         4 | 5 => queued_deletion(cluster, first),
         6 => affinity(cluster, first, second),
         _ => Some(format!(
-            "storage.san = {{ type = 'iscsi', content = 'images', shared = true }}\nvolumes.shared.'{LUN}' = {{}}"
+            "storage.san = {{ type = 'iscsi', content = 'images', shared = true, options = {{ portal = '127.0.0.1', target = 'iqn.2026-01.example:san' }} }}\nvolumes.shared.'{LUN}' = {{}}"
         )),
     };
     tie.unwrap_or_default()

@@ -2,7 +2,7 @@
 
 use super::{check_pressure, describe_storages, journal, share, start};
 use crate::{
-    pve::{PropertyString, is_on},
+    pve::{PropertyString, is_on, volumes_in_use},
     tools::{
         common::{GuestRow, joined, prelude::*, span},
         health::{
@@ -45,7 +45,7 @@ pub async fn read_config(survey: &mut Survey<'_>) -> Value {
         let read = survey.pve.get(row.guest.at(&["config"]));
         config = survey.read(Check::Start, &row.label(), read).await.unwrap_or_default();
     }
-    let volumes = start::volumes_in_use(&config);
+    let volumes = volumes_in_use(&config);
     survey.storages.retain(|row| volumes.iter().any(|volume| row["storage"] == *volume.volid.storage()));
     config
 }
@@ -59,7 +59,7 @@ pub async fn check(survey: &Survey<'_>, config: &Value) {
         return;
     }
     describe_storages(survey);
-    for volume in start::volumes_in_use(config) {
+    for volume in volumes_in_use(config) {
         // A container's mount points are left out unless they ask to be in, and all other disks the other way round.
         if !volume.options.get("backup").map_or(!volume.key.starts_with("mp"), is_on) {
             survey.found(LEFT_OUT, &volume.key, volume.volid.to_string());

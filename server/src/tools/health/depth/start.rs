@@ -1,7 +1,7 @@
 //! What would keep a guest from its next start.
 
 use crate::{
-    pve::{AttachedVolume, PropertyString, attached_volumes},
+    pve::{AttachedVolume, bridges_in, volumes_in_use},
     tools::{
         common::{ContentFilter, GuestRow, in_units, prelude::*},
         health::{
@@ -35,10 +35,6 @@ pub async fn check(survey: &Survey<'_>, row: &GuestRow, config: &Value) {
             format!("it has {}, and {} is free", in_units(row.load.maxmem), in_units(free.max(0.0)));
         survey.found(NO_MEMORY, row.label(), evidence);
     }
-}
-
-pub fn volumes_in_use(config: &Value) -> Vec<AttachedVolume> {
-    attached_volumes(config).into_iter().filter(|volume| !volume.key.starts_with("unused")).collect()
 }
 
 async fn check_volume(survey: &Survey<'_>, row: &GuestRow, volume: &AttachedVolume) {
@@ -77,15 +73,11 @@ async fn check_volume(survey: &Survey<'_>, row: &GuestRow, volume: &AttachedVolu
 }
 
 async fn check_bridges(survey: &Survey<'_>, row: &GuestRow, config: &Value) {
-    let nics = config.as_object().into_iter().flatten().filter(|(key, _)| key.starts_with("net"));
-    let bridges: Vec<_> = nics
-        .filter_map(|(key, nic)| Some((key, PropertyString::parse(nic.as_str()?).get("bridge")?.to_owned())))
-        .collect();
+    let bridges = bridges_in(config);
     if bridges.is_empty() {
         return;
     }
-    // The list leaves out the bridges that the token may not see.
-    if !["SDN.Audit", "SDN.Use"].iter().any(|privilege| survey.rights.holds_below("/sdn", privilege)) {
+    if !survey.rights.sees_bridges() {
         return survey.missed(Check::Start, "its bridges", survey.rights.lack("/sdn", "SDN.Audit"));
     }
     let list = survey.pve.rows(api!["nodes", row.node(), "network"].with("type", "any_bridge"), &[]);
