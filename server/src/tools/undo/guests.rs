@@ -89,6 +89,14 @@ pub async fn power(
         _ if status["lock"] == "suspended" => "hibernated",
         state => state,
     };
+    if status["ha"].flag("managed") {
+        outages::check_node_for_ha(pve, guest.vmid).await?;
+        if guest.kind == GuestKind::Lxc && ["suspend", "resume"].contains(&action) {
+            return Err(format!(
+                "HA knows nothing of suspended containers, and starts or stops {guest} by itself."
+            ));
+        }
+    }
     let undo = match (action, was) {
         ("start" | "resume", "running")
         | ("shutdown" | "stop" | "suspend", "stopped")
@@ -106,9 +114,6 @@ pub async fn power(
         }
         ("resume", "paused") => Some(call::<SuspendResource>(arguments, None)),
         ("shutdown" | "stop", "running") => Some(start_again(pve, &guest, outages).await?),
-        ("suspend", "running") if guest.kind == GuestKind::Lxc && status["ha"].flag("managed") => {
-            return Err(format!("HA takes {guest} for stopped, and starts it again by itself."));
-        }
         ("suspend", "running") => {
             // A container and a hibernated VM resume by starting.
             if guest.kind == GuestKind::Lxc || write.param("todisk").is_some() {

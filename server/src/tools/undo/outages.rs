@@ -6,7 +6,7 @@ use tokio::sync::{Mutex, OnceCell};
 
 use super::{Undoable, state_before, unreadable};
 use crate::{
-    pve::{Rights, bridges_in, volumes_in_use},
+    pve::{Rights, attached_volumes, bridges_in, volumes_in_use},
     tools::{common::prelude::*, ha::rules::why_unusable, nodes::is_quorate},
 };
 
@@ -84,16 +84,22 @@ async fn check_quorum(pve: &Reader) -> Undoable<()> {
     }
 }
 
-/// Replicas are erased only when every guest of their node has been read, and by the node that runs the job.
+/// Replicas are erased by the node that runs the job, and only once it is known that no other guest uses them.
 pub async fn check_replication(pve: &Reader, job: &str, target: &str) -> Undoable<()> {
-    let vmid = job.split('-').next().and_then(|vmid| vmid.parse().ok());
+    let refusal = |why: String| {
+        Err(format!(
+            "The job cannot be removed with its replicas while {why}. proxmox_delete_replication keeps them."
+        ))
+    };
     let inventory = pve.guest_list().await.map_err(unreadable)?;
-    let source = vmid.and_then(|vmid| inventory.guests.get(&vmid)).map(|(guest, _)| &guest.node);
-    match inventory.offline.iter().find(|node| ***node == *target || Some(*node) == source) {
-        Some(node) => Err(format!(
-            "The job cannot be removed with its replicas while {node} is offline. proxmox_delete_replication with \
-             `force` drops the job alone."
-        )),
+    let vmid = job.split('-').next().and_then(|vmid| vmid.parse().ok());
+    let Some((guest, _)) = vmid.and_then(|vmid| inventory.guests.get(&vmid)) else { return Ok(()) };
+    if let Some(node) = inventory.offline.iter().find(|node| ***node == *target || **node == guest.node) {
+        return refusal(format!("{node} is offline"));
+    }
+    let volumes = attached_volumes(&state_before(pve, guest.at(&["config"])).await?);
+    match volumes.iter().find(|volume| volume.volid.owner().is_some_and(|owner| owner != guest.vmid)) {
+        Some(borrowed) => refusal(format!("{guest} uses {borrowed} of another guest")),
         None => Ok(()),
     }
 }
@@ -122,7 +128,7 @@ pub async fn check_new_disks(pve: &Reader, on: Option<Vec<StorageId>>) -> Undoab
     Ok(())
 }
 
-/// HA moves a guest that it takes on away from a node that it cannot use.
+/// HA moves its guests away from a node that it cannot use.
 pub async fn check_node_for_ha(pve: &Reader, vmid: Vmid) -> Undoable<()> {
     let nodes = pve.nodes().await.map_err(unreadable)?;
     if nodes.iter().all(|node| why_unusable(node).is_none()) {

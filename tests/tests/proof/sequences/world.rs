@@ -78,7 +78,8 @@ fn cluster_twist(cluster: &Cluster, dice: &mut Dice) -> String {
         if node.is_empty() { String::new() } else { format!("nodes.{node}.status = 'offline'") },
         "settings.report_lag = 14".into(),
         "settings.tasks.'*'.requests = 2".into(),
-        "quorate = false".into(),
+        // A node on its own has no quorum to lose.
+        if cluster.name.is_some() { "quorate = false".into() } else { String::new() },
         "login.grants.'/' = ['PVEVMAdmin', 'PVEDatastoreUser', 'PVESDNUser']".into(),
     ])
 }
