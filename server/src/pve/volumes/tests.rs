@@ -137,7 +137,9 @@ fn requests_that_no_dedicated_tool_sends_have_their_effects_too() {
     let own = |key: &str| Some((Action::Erase, Disks::OwnAt(vec![key.to_owned()])));
     assert_eq!(erases("PUT", vm("unlink").with("idlist", "scsi1").with("force", true)), own("scsi1"));
     assert_eq!(erases("PUT", vm("unlink").with("idlist", "scsi1;unused2")), own("unused2"));
-    assert_eq!(erases("POST", vm("config").with("delete", "scsi1")), None);
+    // A detached disk stays as an unused one, unless it is a cloud-init drive.
+    let only_cloud_init = Some((Action::Write, Disks::CloudInitAt(vec!["scsi1".into()])));
+    assert_eq!(erases("POST", vm("config").with("delete", "scsi1")), only_cloud_init);
     let reassign = vm("move_disk").with("disk", "scsi1").with("target-vmid", 109);
     assert_eq!(erases("POST", reassign), Some((Action::Move, Disks::At("scsi1".into()))));
     let relocate = api!["cluster", "ha", "resources", "vm:102", "relocate"];
