@@ -5,13 +5,16 @@ use std::sync::Arc;
 
 use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
-    KeyUsagePurpose,
+    KeyUsagePurpose, SignatureAlgorithm,
 };
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use tokio_rustls::TlsAcceptor;
 
 use crate::error::Error;
 use crate::state::node::{Certificate, ServedCertificates};
+
+/// Like a real node's RSA signatures, these are quick to verify. The default, P-384, adds milliseconds to each handshake.
+static SIGNATURES: &SignatureAlgorithm = &rcgen::PKCS_ECDSA_P256_SHA256;
 
 pub struct Identity {
     pub acceptor: TlsAcceptor,
@@ -30,7 +33,7 @@ fn generate(node: &str, ip: IpAddr) -> Result<Identity, Box<dyn std::error::Erro
     ca.distinguished_name.push(DnType::CommonName, "fake-pve cluster CA");
     ca.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     ca.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
-    let ca_key = KeyPair::generate()?;
+    let ca_key = KeyPair::generate_for(SIGNATURES)?;
     let ca_certificate = ca.self_signed(&ca_key)?;
 
     let mut leaf =
@@ -39,7 +42,7 @@ fn generate(node: &str, ip: IpAddr) -> Result<Identity, Box<dyn std::error::Erro
     leaf.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
     // Python's strict verification asks for it.
     leaf.use_authority_key_identifier_extension = true;
-    let key = KeyPair::generate()?;
+    let key = KeyPair::generate_for(SIGNATURES)?;
     let certificate = leaf.signed_by(&key, &Issuer::new(ca, ca_key))?;
 
     #[allow(deprecated, reason = "a test server on loopback has no use for post-quantum key exchange")]
