@@ -1,11 +1,14 @@
 //! All that a token holds, from one read of `/access/permissions`.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, fmt};
 
-use serde::Deserialize;
+use serde::{
+    Deserialize, Deserializer,
+    de::{MapAccess, Visitor},
+};
 use serde_json::Value;
 
-use super::{Row, grant_advice};
+use super::{grant_advice, row::is_true};
 
 /// Proxmox lists the top paths, each path with an ACL and each pool's members; the rest inherit.
 pub struct Rights {
@@ -15,15 +18,32 @@ pub struct Rights {
 
 /// The privileges on one path, as one word each; a `*` ends those that propagate. With 10,000 guests in pools there
 /// are some 400,000 of them, which as JSON values would take 50 MiB.
-#[derive(Deserialize)]
-#[serde(from = "Value")]
+#[derive(Default)]
 pub(crate) struct Held(Box<str>);
 
-impl From<Value> for Held {
-    fn from(privileges: Value) -> Self {
-        let names = privileges.as_object().into_iter().flat_map(|held| held.keys());
-        let words = names.flat_map(|name| [name.as_str(), if privileges.flag(name) { "* " } else { " " }]);
-        Self(words.collect::<String>().into())
+/// Builds no map for a path on the way, which would be most of the work of reading the reply.
+impl<'de> Deserialize<'de> for Held {
+    fn deserialize<D: Deserializer<'de>>(privileges: D) -> Result<Self, D::Error> {
+        privileges.deserialize_map(HeldVisitor)
+    }
+}
+
+struct HeldVisitor;
+
+impl<'de> Visitor<'de> for HeldVisitor {
+    type Value = Held;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("the privileges on a path")
+    }
+
+    fn visit_map<M: MapAccess<'de>>(self, mut privileges: M) -> Result<Held, M::Error> {
+        let mut words = String::new();
+        while let Some((name, propagates)) = privileges.next_entry::<String, Value>()? {
+            words += &name;
+            words += if is_true(&propagates) { "* " } else { " " };
+        }
+        Ok(Held(words.into()))
     }
 }
 
@@ -36,7 +56,9 @@ impl Held {
 
 impl Rights {
     pub fn new(token_id: &str, by_path: Value) -> Self {
-        Self::from_held(token_id, serde_json::from_value(by_path).unwrap_or_default())
+        let paths = by_path.as_object().into_iter().flatten();
+        let held = paths.map(|(path, held)| (path.clone(), Held::deserialize(held).unwrap_or_default()));
+        Self::from_held(token_id, held.collect())
     }
 
     pub(crate) fn from_held(token_id: &str, by_path: HashMap<String, Held>) -> Self {
@@ -64,5 +86,25 @@ impl Rights {
     /// A node's list of bridges leaves out those that the token may not see.
     pub(crate) fn sees_bridges(&self) -> bool {
         ["SDN.Audit", "SDN.Use"].iter().any(|privilege| self.holds_below("/sdn", privilege))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_a_privilege_that_propagates_is_held_below_its_path() {
+        let on_vms = json!({ "VM.Audit": 1, "VM.Backup": 0, "VM.Clone": "1", "VM.Console": "0" });
+        let rights = Rights::new("ci@pve!mcp", json!({ "/vms": on_vms, "/vms/101": {}, "/vms/102": null }));
+        let held_on = |path| {
+            ["VM.Audit", "VM.Backup", "VM.Clone", "VM.Console", "VM"].map(|name| rights.holds(path, name))
+        };
+        assert_eq!(held_on("/vms"), [true, true, true, true, false]);
+        assert_eq!(held_on("/vms/100"), [true, false, true, false, false]);
+        assert_eq!(held_on("/vms/101"), [false; 5]);
+        assert_eq!(held_on("/vms/102"), [false; 5]);
     }
 }

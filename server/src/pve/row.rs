@@ -22,7 +22,7 @@ impl Row for Value {
     }
 
     fn number(&self, key: &str) -> Option<f64> {
-        self[key].as_f64().or_else(|| self.text(key).parse().ok())
+        to_number(&self[key])
     }
 
     fn integer(&self, key: &str) -> Option<i64> {
@@ -30,9 +30,7 @@ impl Row for Value {
     }
 
     fn flag(&self, key: &str) -> bool {
-        self[key]
-            .as_bool()
-            .unwrap_or_else(|| is_on(self.text(key)) || self.integer(key).is_some_and(|n| n != 0))
+        is_true(&self[key])
     }
 
     fn vmid(&self) -> Option<Vmid> {
@@ -45,6 +43,15 @@ impl Row for Value {
             _ => split_list(self.text(key)).any(|listed| listed.eq_ignore_ascii_case(item)),
         }
     }
+}
+
+fn to_number(value: &Value) -> Option<f64> {
+    value.as_f64().or_else(|| value.as_str()?.parse().ok())
+}
+
+/// A flag may be a boolean, a number or a word.
+pub(super) fn is_true(value: &Value) -> bool {
+    *value == true || value.as_str().is_some_and(is_on) || to_number(value).is_some_and(|n| n as i64 != 0)
 }
 
 /// Whether Proxmox reads this text as true.

@@ -44,9 +44,7 @@ impl Query for BackupCoverage {
 
     async fn answer(self, pve: &Reader) -> Result<Value> {
         let deadline = Instant::now() + PATIENCE;
-        // In turn, as both replies take megabytes on a large cluster.
-        let (rights, now) = tokio::try_join!(pve.rights(), pve.now())?;
-        let rows = self.filter.guests(pve).await?;
+        let (rows, rights, now) = tokio::try_join!(self.filter.guests(pve), pve.rights(), pve.now())?;
         let most_configs = self.max_guests.unwrap_or(DEFAULT_MAX_GUESTS);
         let bounds = Bounds { now, max_age_days: self.max_age_days, most_configs, deadline };
         let (coverage, jobs) =
