@@ -12,9 +12,8 @@ use serde_json::{Value, json};
 
 use crate::emulator::Emulator;
 
-const SERVER: &str = env!("CARGO_BIN_EXE_server-under-test");
-
 pub struct Programs {
+    server: PathBuf,
     print_a_line: PathBuf,
 }
 
@@ -25,7 +24,13 @@ impl Programs {
         std::fs::write(&source, r#"fn main() { println!("a line") }"#)?;
         let built = Command::new("rustc").arg("-O").arg(&source).arg("-o").arg(&print_a_line).status()?;
         ensure!(built.success(), "rustc failed");
-        Ok(Self { print_a_line })
+        let server = match std::env::var_os("BENCHMARK_SERVER") {
+            Some(path) => {
+                std::fs::canonicalize(&path).with_context(|| format!("BENCHMARK_SERVER={path:?}"))?
+            }
+            None => env!("CARGO_BIN_EXE_server-under-test").into(),
+        };
+        Ok(Self { server, print_a_line })
     }
 
     pub fn print_a_line(&self) -> Result<Process> {
@@ -33,16 +38,16 @@ impl Programs {
     }
 
     pub fn server(&self, emulator: &Emulator) -> Result<Server> {
-        Self::connect(Command::new(SERVER).env_clear().envs(&emulator.vars))
+        Self::connect(Command::new(&self.server).env_clear().envs(&emulator.vars))
     }
 
     pub fn demo(&self, cluster_file: &Path) -> Result<Server> {
-        Self::connect(Command::new(SERVER).env_clear().arg("--demo").arg(cluster_file))
+        Self::connect(Command::new(&self.server).env_clear().arg("--demo").arg(cluster_file))
     }
 
     /// Gives the server's URL too.
     pub fn http_server(&self, emulator: &Emulator, config: &Path) -> Result<(Process, String)> {
-        let mut command = Command::new(SERVER);
+        let mut command = Command::new(&self.server);
         command.env_clear().envs(&emulator.vars).args(["--http", "0", "--config"]).arg(config);
         let mut process = Process::start(command.stderr(Stdio::piped()))?;
         let mut line = String::new();
