@@ -76,10 +76,3 @@ need_ansible() {
   fi
   export ANSIBLE_COLLECTIONS_PATH=$folder
 }
-
-# Puts cargo-semver-checks on the PATH. Nobody packages it, and optimising it takes far longer than it saves.
-need_semver_checks() {
-  CARGO_PROFILE_DEV_DEBUG=false env -u CARGO_TARGET_DIR cargo install --locked --quiet --debug \
-    --config 'profile.dev.package."*".opt-level=0' --root "$cache/semver" cargo-semver-checks@0.51.0
-  PATH=$cache/semver/bin:$PATH
-}

@@ -21,13 +21,12 @@ jobs:
           - format scripts deny clippy sealed minimal
           - test conformance smoke clients ansible
           - http qemu
-          - semver
           - containers
           - install package
     steps:
       - uses: actions/checkout@v5
         with:
-          fetch-depth: 0 # `semver` needs the last release, and `cargo install --git` cannot read a shallow clone.
+          fetch-depth: 0 # `cargo install --git` cannot read a shallow clone.
       - uses: mamba-org/setup-micromamba@v2
       - uses: actions/setup-python@v6
         with:

@@ -10,7 +10,7 @@ mod fault;
 mod file;
 mod guest_os;
 mod journal;
-pub mod schema;
+mod schema;
 mod ssh;
 pub mod state;
 mod wire;

@@ -7,10 +7,10 @@ use fake_pve::{Cluster, FakePve, Options};
 use crate::{config::ConfigError, error::quoted};
 
 /// Serves until it is dropped.
-pub struct Demo(FakePve);
+pub(crate) struct Demo(FakePve);
 
 impl Demo {
-    pub async fn start(cluster: &str) -> Result<Self, ConfigError> {
+    pub(crate) async fn start(cluster: &str) -> Result<Self, ConfigError> {
         let failed = |cause: &dyn std::fmt::Display| ConfigError::new("--demo", cause.to_string());
         let cluster = Cluster::load(cluster).map_err(|cause| failed(&cause))?;
         FakePve::start(cluster, Options { journal: false, ..Options::default() })
@@ -19,13 +19,13 @@ impl Demo {
             .map_err(|cause| failed(&cause))
     }
 
-    pub fn vars(&self) -> BTreeMap<String, String> {
+    pub(crate) fn vars(&self) -> BTreeMap<String, String> {
         self.0.env()
     }
 }
 
 /// The clusters of `--demo`, each after its name: that of a built-in one, or a file's without its extension.
-pub fn clusters_in(list: &str) -> Result<Vec<(String, &str)>, ConfigError> {
+pub(crate) fn clusters_in(list: &str) -> Result<Vec<(String, &str)>, ConfigError> {
     let sources =
         if Path::new(list).exists() { vec![list] } else { list.split(',').map(str::trim).collect() };
     let mut named: Vec<(String, _)> = Vec::new();
@@ -40,16 +40,16 @@ pub fn clusters_in(list: &str) -> Result<Vec<(String, &str)>, ConfigError> {
 }
 
 /// Whether `--demo` could load this text.
-pub fn check_file(text: &str) -> Result<(), impl std::fmt::Display> {
+pub(crate) fn check_file(text: &str) -> Result<(), impl std::fmt::Display> {
     Cluster::parse(text, "the recording").map(drop)
 }
 
 /// Whether the emulator has this role without a cluster file's defining it.
-pub fn has_role(name: &str) -> bool {
+pub(crate) fn has_role(name: &str) -> bool {
     fake_pve::state::roles::BUILT_IN_ROLES.contains(&name)
 }
 
 /// The token that the emulator hands out unless a cluster file names another.
-pub fn usual_token() -> String {
+pub(crate) fn usual_token() -> String {
     Cluster::default().login.token
 }

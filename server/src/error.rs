@@ -130,7 +130,7 @@ impl Error {
         Self { kind, message: message.into(), cause: None, details: Box::default() }
     }
 
-    pub fn input(message: impl Into<String>) -> Self {
+    pub(crate) fn input(message: impl Into<String>) -> Self {
         Self::new(Kind::Input, message)
     }
 
@@ -158,13 +158,13 @@ impl Error {
     }
 
     /// Adds a sentence to the message.
-    pub fn adding(mut self, sentence: impl AsRef<str>) -> Self {
+    pub(crate) fn adding(mut self, sentence: impl AsRef<str>) -> Self {
         let stop = if self.message.ends_with(['.', '?', '!']) { "" } else { "." };
         self.message = format!("{}{stop} {}", self.message, sentence.as_ref());
         self
     }
 
-    pub fn to_json(&self) -> Value {
+    pub(crate) fn to_json(&self) -> Value {
         let mut body =
             json!({ "error": self.message, "code": self.kind.code(), "name": self.kind.labels().1 });
         if let Kind::Http(status) = self.kind {

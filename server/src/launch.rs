@@ -4,8 +4,6 @@ mod environment;
 
 use std::{collections::BTreeMap, process::ExitCode, sync::Arc};
 
-#[allow(deprecated)]
-pub use crate::deprecated::Surroundings;
 use crate::{
     Config, Engine,
     config::{self, ConfigError, Settings},
@@ -13,7 +11,7 @@ use crate::{
     tools,
 };
 pub(crate) use environment::ClusterSettings;
-pub use environment::Environment;
+pub(crate) use environment::Environment;
 
 fn tool_names() -> Vec<&'static str> {
     tools::ALL.iter().map(|tool| tool.name).collect()
@@ -34,7 +32,7 @@ impl Engine {
 
 /// The flags that every binary takes. Each control overrides its variable.
 #[derive(Clone, Debug, Default, clap::Args)]
-pub struct Options {
+pub(crate) struct Options {
     /// Use an embedded emulator of Proxmox: built-in clusters or cluster files, with commas between. Never reaches a real cluster
     #[cfg(feature = "demo")]
     #[arg(long, value_name = "NAME|FILE", num_args = 0..=1, default_missing_value = "homelab")]
@@ -78,16 +76,14 @@ fn not_blank(text: &str) -> Result<String, &'static str> {
 }
 
 /// An engine, and the emulator that it talks to under `--demo`.
-pub struct Launched {
-    /// That of the first cluster.
-    pub engine: Arc<Engine>,
+pub(crate) struct Launched {
     pub(crate) engines: Engines,
     _environment: Environment,
 }
 
 impl Options {
     /// No flag but `--demo`.
-    pub fn with_demo(
+    pub(crate) fn with_demo(
         #[allow(unused_variables, reason = "without the emulator")] demo: Option<String>,
     ) -> Self {
         Self {
@@ -105,7 +101,7 @@ impl Options {
     }
 
     /// The environment, with the flags laid over it.
-    pub fn vars(&self) -> BTreeMap<String, String> {
+    pub(crate) fn vars(&self) -> BTreeMap<String, String> {
         let mut vars = config::environment();
         let list = |items: &[String]| (!items.is_empty()).then(|| items.join(",") + ",");
         let flags = [
@@ -128,14 +124,14 @@ impl Options {
         vars
     }
 
-    pub async fn launch(&self) -> Result<Launched, ConfigError> {
+    pub(crate) async fn launch(&self) -> Result<Launched, ConfigError> {
         let environment = self.environment().await?;
         let engines = environment.engines()?;
-        Ok(Launched { engine: engines.first().clone(), engines, _environment: environment })
+        Ok(Launched { engines, _environment: environment })
     }
 
     /// Also starts the log.
-    pub async fn environment(&self) -> Result<Environment, ConfigError> {
+    pub(crate) async fn environment(&self) -> Result<Environment, ConfigError> {
         let settings = self.settings()?;
         crate::log::start(
             config::log_level(&settings.vars(None))
@@ -152,7 +148,7 @@ impl Options {
 }
 
 /// Runs a binary's work on one thread, which is all that waiting for Proxmox needs.
-pub fn block_on(work: impl Future<Output = ExitCode>) -> ExitCode {
+pub(crate) fn block_on(work: impl Future<Output = ExitCode>) -> ExitCode {
     match tokio::runtime::Builder::new_current_thread().enable_all().build() {
         Ok(runtime) => {
             let code = runtime.block_on(work);

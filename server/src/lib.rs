@@ -7,11 +7,10 @@ pub mod cli;
 pub mod config;
 #[cfg(feature = "demo")]
 mod demo;
-mod deprecated;
 pub mod engine;
 pub mod error;
 pub mod ids;
-pub mod launch;
+mod launch;
 mod log;
 pub mod mcp;
 mod outline;

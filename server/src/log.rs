@@ -17,7 +17,7 @@ const TIME_TO_FLUSH: Duration = Duration::from_millis(250);
 
 static LINES_WAITING: AtomicUsize = AtomicUsize::new(0);
 
-pub fn start(level: tracing::Level) {
+pub(crate) fn start(level: tracing::Level) {
     let logger = tracing_subscriber::fmt().with_writer(|| Queue).with_target(false);
     let logger = logger.with_max_level(tracing::Level::DEBUG).finish();
     // Only our own events: at its lower levels the MCP library logs whole calls, passwords and all.
@@ -27,7 +27,7 @@ pub fn start(level: tracing::Level) {
 }
 
 /// Gives the last lines a moment to get out before the process exits.
-pub fn flush() {
+pub(crate) fn flush() {
     let began = Instant::now();
     while LINES_WAITING.load(SeqCst) > 0 && began.elapsed() < TIME_TO_FLUSH {
         std::thread::sleep(Duration::from_millis(1));

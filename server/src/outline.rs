@@ -4,12 +4,12 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 /// A parsed value takes a hundred times the two bytes that it can have as text.
-pub const MOST_VALUES: usize = 100_000;
+pub(crate) const MOST_VALUES: usize = 100_000;
 /// The top level of a real message has some 60 bytes.
 const LONGEST_TOP_LEVEL: usize = 4096;
 
 #[derive(Default)]
-pub struct Outline {
+pub(crate) struct Outline {
     pub bytes: usize,
     /// Array items and object members, at any depth.
     pub values: usize,
@@ -22,7 +22,7 @@ pub struct Outline {
 }
 
 impl Outline {
-    pub fn feed(&mut self, chunk: &[u8]) {
+    pub(crate) fn feed(&mut self, chunk: &[u8]) {
         self.bytes = self.bytes.saturating_add(chunk.len());
         for &byte in chunk {
             let depth_before = self.depth;
@@ -46,13 +46,13 @@ impl Outline {
         }
     }
 
-    pub fn top_level<T: DeserializeOwned>(&self) -> Option<T> {
+    pub(crate) fn top_level<T: DeserializeOwned>(&self) -> Option<T> {
         serde_json::from_slice(&self.top_level).ok()
     }
 }
 
 /// The JSON inside a string argument, held to the same limit as the message around it.
-pub fn json_in(text: &str) -> Option<Value> {
+pub(crate) fn json_in(text: &str) -> Option<Value> {
     let mut outline = Outline::default();
     outline.feed(text.as_bytes());
     (outline.values <= MOST_VALUES).then(|| serde_json::from_str(text).ok())?

@@ -17,11 +17,11 @@ async fn main() -> Result<()> {
     let creates = Vars(&vars).restriction("PROXMOX_SMOKE_CREATE")?;
     let config = Config::from_vars(&vars)?;
     ensure!(
-        !creates || config.controls.destructive_enabled,
+        !creates || config.is_destructive_enabled(),
         "PROXMOX_SMOKE_CREATE needs PROXMOX_ENABLE_DESTRUCTIVE=1, to remove the container again"
     );
     ensure!(
-        !creates || config.controls.approval_from.is_none(),
+        !creates || !config.asks_for_approval(),
         "PROXMOX_SMOKE_CREATE cannot answer questions; unset PROXMOX_APPROVAL"
     );
     let engine = Engine::new(config)?;

@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::{Result, bail, ensure};
-use fake_pve::{Cluster, FakePve, Journal, Options, Request, Version, schema::ApiSchema};
+use fake_pve::{ApiSchema, Cluster, FakePve, Journal, Options, Request, Version};
 use proxmox_mcp::{Approval, Caller, Config, Engine, Response};
 use serde_json::{Map, Value};
 

@@ -9,9 +9,9 @@ use super::descriptions::describe;
 use super::{Route, routes, row};
 use crate::state::values::Version;
 
-pub const PATH: &str = "/pve-docs/api-viewer/apidoc.js";
+pub(crate) const PATH: &str = "/pve-docs/api-viewer/apidoc.js";
 
-pub fn script(version: Version) -> &'static str {
+pub(crate) fn script(version: Version) -> &'static str {
     static OF_8: LazyLock<String> = LazyLock::new(|| render(Version::V8));
     static OF_9: LazyLock<String> = LazyLock::new(|| render(Version::V9));
     if version == Version::V8 { &OF_8 } else { &OF_9 }

@@ -27,7 +27,7 @@ const START: Param = group(&[
     formatted("dow", "pve-day-of-week-list").requires("starttime"),
 ]);
 
-pub const ROUTES: &[Route] = &[
+pub(super) const ROUTES: &[Route] = &[
     Route::get("/cluster/backup", list).needs("/", "Sys.Audit"),
     Route::get("/cluster/backup/{id}", read).needs("/", "Sys.Audit"),
     Route::post("/cluster/backup", create).needs("/", "Sys.Modify").params(&[

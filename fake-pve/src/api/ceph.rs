@@ -15,7 +15,7 @@ const FLAGS: &str =
 const FLAG: Param = choice("flag", FLAGS).required();
 const VERSION: &str = "19.2.3";
 
-pub const ROUTES: &[Route] = &[
+pub(super) const ROUTES: &[Route] = &[
     Route::get("/cluster/ceph/status", status).needs("/", MAY_SEE),
     Route::get("/cluster/ceph/metadata", metadata)
         .needs("/", MAY_SEE)

@@ -11,14 +11,14 @@ use crate::state::guest::{Guest, Kind, Vmid};
 use crate::state::node::Node;
 use crate::state::values::{Props, Version, sha1_hex};
 
-pub const ROUTES: &[Route] = &[
+pub(super) const ROUTES: &[Route] = &[
     Route::get("/version", version),
     Route::get("/nodes", nodes),
     Route::get("/cluster/resources", resources).params(&[choice("type", "vm storage node sdn")]),
     Route::get("/cluster/nextid", next_id).params(&[vmid("vmid")]),
 ];
 
-pub fn version(state: &mut State, _: &Call) -> ApiResult {
+pub(super) fn version(state: &mut State, _: &Call) -> ApiResult {
     let version = state.version;
     Ok(
         row! { "version": version.full(), "release": version.release(), "repoid": sha1_hex(version.full()).get(..16) },
@@ -98,7 +98,7 @@ fn pool_row(state: &State, pool: &str) -> Value {
 }
 
 /// A guest as pools list it, and as `/cluster/resources` does before adding the live fields.
-pub fn guest_row(state: &State, kind: Kind, vmid: Vmid, guest: &Guest) -> Value {
+pub(super) fn guest_row(state: &State, kind: Kind, vmid: Vmid, guest: &Guest) -> Value {
     let identity = row! {
         "id": format!("{}/{vmid}", kind.name()), "vmid": vmid, "type": kind.name(), "node": guest.node,
         "status": "unknown",
@@ -131,7 +131,7 @@ fn node_row(state: &State, who: &str, name: &str, node: &Node) -> Value {
 }
 
 /// `None` where the node does not have the storage.
-pub fn storage_row(state: &State, node: &str, id: &str) -> Option<Value> {
+pub(super) fn storage_row(state: &State, node: &str, id: &str) -> Option<Value> {
     let storage = state.storage.get(id).filter(|storage| storage.is_enabled_on(node))?;
     let usage = (storage.is_active_on(node) && state.has_report_of(node)).then(|| state.usage(node, id));
     Some(row! {

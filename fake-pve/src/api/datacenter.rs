@@ -10,7 +10,7 @@ use crate::error::ApiResult;
 use crate::state::State;
 use crate::state::tasks::Upid;
 
-pub const ROUTES: &[Route] = &[
+pub(super) const ROUTES: &[Route] = &[
     Route::get("/cluster/status", status).needs("/", "Sys.Audit"),
     Route::get("/cluster/config/qdevice", qdevice).needs("/", "Sys.Audit"),
     Route::get("/cluster/log", log).params(&[int("max").min(1)]),

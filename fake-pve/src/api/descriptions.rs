@@ -3,7 +3,7 @@
 use super::Route;
 
 /// Says what the route does. `has_entries` is whether a path with an id lies directly below it.
-pub fn describe(route: &Route, has_entries: bool) -> String {
+pub(super) fn describe(route: &Route, has_entries: bool) -> String {
     let guest = if route.path.contains("/lxc") { "container" } else { "VM" };
     let path = route.path.replace("/nodes/{node}", "N").replace("/cluster", "C");
     let path = path.replace("N/qemu/{vmid}", "G").replace("N/lxc/{vmid}", "G").replace("N/lxc", "N/qemu");

@@ -12,7 +12,7 @@ use crate::state::State;
 use crate::state::values::Version;
 
 /// What a request brings besides its method and path.
-pub struct Asked<'a> {
+pub(crate) struct Asked<'a> {
     pub who: &'a str,
     pub params: &'a Map<String, Value>,
     pub schema_refusal: Option<&'a Refusal>,
@@ -20,7 +20,7 @@ pub struct Asked<'a> {
     pub upload: Option<&'a Upload>,
 }
 
-pub struct Matched {
+pub(crate) struct Matched {
     pub route: &'static Route,
     entry: &'static Entry,
     path_params: Vec<(&'static str, String)>,
@@ -53,7 +53,7 @@ fn segments(path: &str) -> Vec<&str> {
 }
 
 /// The route of either version for a decoded path.
-pub fn find(method: &str, path: &str) -> Option<Matched> {
+pub(crate) fn find(method: &str, path: &str) -> Option<Matched> {
     let given = segments(path);
     let entry = INDEX.iter().find(|Entry { route, segments, .. }| {
         let spans = given.len() > segments.len() && matches!(segments.last(), Some(&"{volume}" | &"{cidr}"));
@@ -71,7 +71,7 @@ pub fn find(method: &str, path: &str) -> Option<Matched> {
 
 impl Matched {
     /// Gives the whole body of the reply.
-    pub fn answer(self, state: &mut State, asked: Asked<'_>) -> ApiResult {
+    pub(crate) fn answer(self, state: &mut State, asked: Asked<'_>) -> ApiResult {
         let values = self.all_params(state, asked.params)?;
         let mut call = Call::new(self.route, asked.who, asked.fingerprint, &values);
         call.upload = asked.upload.cloned();

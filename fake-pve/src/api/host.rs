@@ -13,7 +13,7 @@ use crate::state::values::{Props, Size, Version, sha1_hex};
 
 const NODE: &str = "/nodes/{node}";
 
-pub const ROUTES: &[Route] = &[
+pub(super) const ROUTES: &[Route] = &[
     Route::get("/nodes/{node}/status", status).needs(NODE, "Sys.Audit"),
     Route::post("/nodes/{node}/status", power).needs(NODE, "Sys.PowerMgmt").params(&[choice(
         "command",

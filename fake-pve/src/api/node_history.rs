@@ -7,7 +7,7 @@ use crate::error::ApiResult;
 use crate::state::State;
 use crate::state::values::{Size, Version};
 
-pub const ROUTES: &[Route] = &[Route::get("/nodes/{node}/rrddata", metrics)
+pub(super) const ROUTES: &[Route] = &[Route::get("/nodes/{node}/rrddata", metrics)
     .needs("/nodes/{node}", "Sys.Audit")
     .unproxied()
     .params(&[

@@ -16,7 +16,7 @@ const MAC_PREFIX: &str = "BC:24:11";
 
 const CHANNEL: &[Param] =
     &[choice("type", "secure insecure").default_key().required(), formatted("network", "CIDR")];
-pub const BANDWIDTH_LIMITS: Param = properties(
+pub(super) const BANDWIDTH_LIMITS: Param = properties(
     "bwlimit",
     &[number("clone"), number("default"), number("migration"), number("move"), number("restore")],
 );
@@ -103,7 +103,7 @@ const PARSED: &[(&str, &str)] = &[
     ("webauthn", ""),
 ];
 
-pub const ROUTES: &[Route] = &[
+pub(super) const ROUTES: &[Route] = &[
     Route::get("/cluster/options", read),
     Route::put("/cluster/options", update).needs("/", "Sys.Modify").params(&[group(OPTIONS), DELETE]),
 ];

@@ -25,7 +25,7 @@ const UPDATE: Route = Route::put("/pools", update).needs("/pool/{poolid}", "Pool
 const DELETE: Route =
     Route::delete("/pools", delete).needs("/pool/{poolid}", "Pool.Allocate").params(&[POOLID.required()]);
 
-pub const ROUTES: &[Route] = &[
+pub(super) const ROUTES: &[Route] = &[
     Route::get("/pools", list).params(&[POOLID, TYPE]),
     Route::get("/pools/{poolid}", read)
         .needs("/pool/{poolid}", "Pool.Audit")

@@ -28,7 +28,7 @@ const LOCAL: SectionType =
 /// Requests that pass before the scheduler takes up a new job, or one marked for removal.
 const SCHEDULER_DELAY: u32 = 3;
 
-pub const ROUTES: &[Route] = &[
+pub(super) const ROUTES: &[Route] = &[
     Route::get("/cluster/replication", list),
     Route::get("/cluster/replication/{id}", read).params(&[ID]),
     Route::post("/cluster/replication", create).params(&[

@@ -7,7 +7,7 @@ use crate::state::State;
 use crate::state::values::Version;
 
 /// Gives the reply's `data`.
-pub type Handler = fn(&mut State, &Call) -> ApiResult;
+pub(super) type Handler = fn(&mut State, &Call) -> ApiResult;
 
 #[derive(Clone, Copy)]
 pub struct Route {

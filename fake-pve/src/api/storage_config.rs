@@ -15,7 +15,7 @@ use crate::state::volumes::SHARED;
 const ID: Param = storage("storage").required();
 const ALL_OPTIONS: &[Param] = &[group(ON_CREATE), group(OPTIONS)];
 
-pub const ROUTES: &[Route] = &[
+pub(super) const ROUTES: &[Route] = &[
     Route::get("/storage", list).params(&[TYPE]),
     Route::get("/storage/{storage}", read).needs("/storage/{storage}", "Datastore.Allocate").params(&[ID]),
     Route::post("/storage", create).needs("/storage", "Datastore.Allocate").params(&[ID, group(ALL_OPTIONS)]),

@@ -18,10 +18,10 @@ macro_rules! types {
     };
 }
 
-pub const TYPE: Param = group(&[types!("glusterfs").only(V8), types!("").only(V9)]);
+pub(super) const TYPE: Param = group(&[types!("glusterfs").only(V8), types!("").only(V9)]);
 
 /// What only a new storage may set, whatever its type.
-pub const ON_CREATE: &[Param] = &[
+pub(super) const ON_CREATE: &[Param] = &[
     types!("glusterfs").required().only(V8),
     types!("").required().only(V9),
     formatted("path", "pve-storage-path"),
@@ -38,7 +38,7 @@ pub const ON_CREATE: &[Param] = &[
     text("volume").only(V8),
 ];
 
-pub const OPTIONS: &[Param] = &[
+pub(super) const OPTIONS: &[Param] = &[
     formatted("content", "pve-storage-content-list"),
     formatted("nodes", "pve-node-list"),
     formatted("subdir", "pve-storage-path"),
@@ -92,7 +92,7 @@ pub const OPTIONS: &[Param] = &[
     flag("tagged_only"),
 ];
 
-pub struct Plugin {
+pub(super) struct Plugin {
     pub options: SectionType,
     pub always_shared: bool,
     /// Proxmox mounts it, under `/mnt/pve` unless it has a `path`.
@@ -101,7 +101,7 @@ pub struct Plugin {
     pub content: (&'static str, &'static str),
 }
 
-pub fn plugin(name: &str) -> ApiResult<&'static Plugin> {
+pub(super) fn plugin(name: &str) -> ApiResult<&'static Plugin> {
     let plugin = PLUGINS.iter().find(|plugin| plugin.options.name == name);
     plugin.ok_or_else(|| ApiError::failed(format!("unknown section type '{name}'")))
 }

@@ -9,7 +9,7 @@ use crate::state::State;
 use crate::state::tasks::{Task, Upid};
 use crate::state::values::Version;
 
-pub const ROUTES: &[Route] = &[
+pub(super) const ROUTES: &[Route] = &[
     Route::get("/cluster/tasks", recent),
     Route::get("/nodes/{node}/tasks", history).params(&[
         flag("errors"),

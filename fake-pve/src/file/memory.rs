@@ -20,7 +20,7 @@ const TOKEN: usize = 60;
 const GUEST_ROW: usize = 6000;
 
 /// The memory is given back untouched, so asking costs nothing.
-pub fn check(bytes: usize) -> Result<(), Mistake> {
+pub(super) fn check(bytes: usize) -> Result<(), Mistake> {
     let (wanted, mut trial) = (bytes.saturating_add(SPARE), Vec::<u8>::new());
     let result = trial.try_reserve_exact(wanted);
     black_box(trial);
@@ -30,7 +30,7 @@ pub fn check(bytes: usize) -> Result<(), Mistake> {
 }
 
 /// To parse this TOML or JSON, and to hold its tables.
-pub fn for_text(text: &[u8]) -> usize {
+pub(super) fn for_text(text: &[u8]) -> usize {
     let of_byte = |byte: &u8| match byte {
         b'[' | b'{' | b'.' => TABLE,
         b'=' | b',' => ENTRY + TOKEN,
@@ -41,7 +41,7 @@ pub fn for_text(text: &[u8]) -> usize {
 }
 
 /// To turn each table into a struct with all its defaults.
-pub fn for_structs(value: &Value) -> usize {
+pub(super) fn for_structs(value: &Value) -> usize {
     match value {
         Value::Object(entries) => 3 * TABLE + entries.values().map(for_structs).sum::<usize>(),
         Value::Array(items) => items.iter().map(for_structs).sum(),
@@ -50,7 +50,7 @@ pub fn for_structs(value: &Value) -> usize {
 }
 
 /// For the disks that configs name, and the copies of a config that its snapshots and backups get.
-pub fn for_completing(cluster: &Cluster) -> usize {
+pub(super) fn for_completing(cluster: &Cluster) -> usize {
     let copy = |config: &Props| {
         TABLE + config.iter().map(|(key, value)| ENTRY + key.len() + value.len()).sum::<usize>()
     };
@@ -67,7 +67,7 @@ pub fn for_completing(cluster: &Cluster) -> usize {
 }
 
 /// For the longest list that the cluster answers with.
-pub fn for_serving(cluster: &Cluster) -> usize {
+pub(super) fn for_serving(cluster: &Cluster) -> usize {
     let volumes = cluster.volumes.by_place().map(|volumes| volumes.len()).max().unwrap_or(0);
     let rows = cluster.qemu.len() + cluster.lxc.len() + cluster.nodes.len() * (1 + cluster.storage.len());
     (rows * GUEST_ROW).max(volumes * 2 * TABLE)

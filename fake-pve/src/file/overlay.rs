@@ -16,7 +16,7 @@ use crate::state::volumes::Volume;
 const REMOVE: &str = "<remove>";
 
 /// A cluster while tables are laid over it. Its guests and volumes stay typed, which takes far less memory.
-pub struct Draft<'a> {
+pub(super) struct Draft<'a> {
     base: &'a Cluster,
     qemu: BTreeMap<Vmid, Guest>,
     lxc: BTreeMap<Vmid, Guest>,
@@ -25,14 +25,14 @@ pub struct Draft<'a> {
 }
 
 impl<'a> Draft<'a> {
-    pub fn of(base: &'a Cluster) -> Self {
+    pub(super) fn of(base: &'a Cluster) -> Self {
         let mut copy = base.clone();
         let (qemu, lxc, volumes) =
             (take(copy.qemu.untracked()), take(copy.lxc.untracked()), take(copy.volumes.untracked()));
         Self { base, qemu, lxc, volumes, rest: copy.to_value() }
     }
 
-    pub fn add(&mut self, mut overlay: toml::Table) -> Result<(), Mistake> {
+    pub(super) fn add(&mut self, mut overlay: toml::Table) -> Result<(), Mistake> {
         for kind in Kind::BOTH {
             let guests = kind.pick(&mut self.qemu, &mut self.lxc);
             for (key, entry) in entries(overlay.remove(kind.name()), guests, &[kind.name()])? {
@@ -58,7 +58,7 @@ impl<'a> Draft<'a> {
         Ok(())
     }
 
-    pub fn finish(self) -> Result<Cluster, Mistake> {
+    pub(super) fn finish(self) -> Result<Cluster, Mistake> {
         memory::check(memory::for_structs(&self.rest))?;
         let mut cluster: Cluster = typed(self.rest, &[])?;
         (*cluster.qemu.untracked(), *cluster.lxc.untracked()) = (self.qemu, self.lxc);

@@ -11,20 +11,20 @@ const USUAL_LENGTH: usize = 64 << 10;
 const HEADERS: [&str; 3] = ["\n[qemu.", "\n[lxc.", "\n[volumes."];
 
 /// What is wrong, and at which byte of the text.
-pub struct SyntaxError(pub usize, pub String);
+pub(super) struct SyntaxError(pub usize, pub String);
 
-pub struct Pieces<'a> {
+pub(super) struct Pieces<'a> {
     text: &'a str,
     start: usize,
 }
 
 impl<'a> Pieces<'a> {
-    pub fn of(text: &'a str) -> Self {
+    pub(super) fn of(text: &'a str) -> Self {
         Self { text, start: 0 }
     }
 
     /// The line of the deepest of `keys` that the text has.
-    pub fn line_of(self, keys: &[String]) -> usize {
+    pub(super) fn line_of(self, keys: &[String]) -> usize {
         let (text, mut deepest) = (self.text, (0, 0));
         for (range, _) in self.map_while(Result::ok) {
             let Ok(root) = DeTable::parse(&text[range.clone()]) else { break };
@@ -81,6 +81,6 @@ impl Iterator for Pieces<'_> {
     }
 }
 
-pub fn line_at(text: &str, offset: usize) -> usize {
+pub(super) fn line_at(text: &str, offset: usize) -> usize {
     1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count()
 }

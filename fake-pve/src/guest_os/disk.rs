@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Facts;
 
-pub const MISSING: &str = "No such file or directory";
+pub(super) const MISSING: &str = "No such file or directory";
 const FULL: &str = "No space left on device";
-pub const MAX_FILE_BYTES: usize = 64 << 20;
+pub(super) const MAX_FILE_BYTES: usize = 64 << 20;
 const MAX_LINK_HOPS: u32 = 40;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -227,14 +227,14 @@ mod text_or_bytes {
         Bytes(Vec<u8>),
     }
 
-    pub fn serialize<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
+    pub(super) fn serialize<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
         match std::str::from_utf8(bytes) {
             Ok(text) => serializer.serialize_str(text),
             Err(_) => serializer.collect_seq(bytes),
         }
     }
 
-    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u8>, D::Error> {
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u8>, D::Error> {
         Ok(match Content::deserialize(deserializer)? {
             Content::Text(text) => text.into_bytes(),
             Content::Bytes(bytes) => bytes,

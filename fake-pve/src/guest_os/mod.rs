@@ -8,8 +8,9 @@ mod stream;
 #[cfg(test)]
 mod tests;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
@@ -58,24 +59,24 @@ pub(crate) struct Running {
 
 impl GuestOs {
     pub(crate) fn enter(&self, mut facts: Facts) -> Machine {
-        let mut disk = lock(&self.disk);
+        let mut disk = self.disk.lock();
         facts.system = disk.system.unwrap_or(facts.system);
         disk.install(&facts);
         Machine { facts: Arc::new(facts), disk: self.disk.clone(), processes: self.processes.clone() }
     }
 
     pub(crate) fn is_stock(&self) -> bool {
-        *lock(&self.disk) == Disk::default()
+        *self.disk.lock() == Disk::default()
     }
 }
 
 impl Machine {
-    pub fn has_program(&self, name: &str) -> bool {
+    pub(crate) fn has_program(&self, name: &str) -> bool {
         programs::find(name, self.facts.system).is_some()
     }
 
     /// Starts `argv` in the session of whoever asked, as lxc-attach and the guest agent do.
-    pub fn start(&self, argv: Vec<String>, environment: &[(&str, &str)]) -> Running {
+    pub(crate) fn start(&self, argv: Vec<String>, environment: &[(&str, &str)]) -> Running {
         let (stdin, input) = stream::pipe();
         let (output, stdout) = stream::pipe();
         let (errors, stderr) = stream::pipe();
@@ -84,23 +85,19 @@ impl Machine {
         Running { stdin, stdout, stderr, exit }
     }
 
-    pub fn read_file(&self, path: &str) -> Result<Vec<u8>, &'static str> {
+    pub(crate) fn read_file(&self, path: &str) -> Result<Vec<u8>, &'static str> {
         self.disk().read(path)
     }
 
-    pub fn write_file(&self, path: &str, content: &[u8]) -> Result<(), &'static str> {
+    pub(crate) fn write_file(&self, path: &str, content: &[u8]) -> Result<(), &'static str> {
         let mut disk = self.disk();
         let path = disk.open(path, true, self.facts.now)?;
         disk.append(&path, content)
     }
 
     fn disk(&self) -> MutexGuard<'_, Disk> {
-        lock(&self.disk)
+        self.disk.lock()
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl From<Disk> for GuestOs {
@@ -112,19 +109,19 @@ impl From<Disk> for GuestOs {
 /// A copy has its own disk, and no processes.
 impl Clone for GuestOs {
     fn clone(&self) -> Self {
-        lock(&self.disk).clone().into()
+        self.disk.lock().clone().into()
     }
 }
 
 impl PartialEq for GuestOs {
     fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.disk, &other.disk) || *lock(&self.disk) == *lock(&other.disk)
+        Arc::ptr_eq(&self.disk, &other.disk) || *self.disk.lock() == *other.disk.lock()
     }
 }
 
 impl Serialize for GuestOs {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        lock(&self.disk).serialize(serializer)
+        self.disk.lock().serialize(serializer)
     }
 }
 

@@ -1,27 +1,25 @@
 //! A guest's process table, and signals. A session is also its only process group.
 
 use std::collections::BTreeMap;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use super::lock;
-
-pub const KILL: u8 = 9;
-pub const TERM: u8 = 15;
+pub(super) const KILL: u8 = 9;
+pub(super) const TERM: u8 = 15;
 /// The session of whatever starts programs in the guest, such as its agent.
-pub const OUTER_SESSION: u32 = 1;
+pub(super) const OUTER_SESSION: u32 = 1;
 const MAX_PROCESSES: usize = 2048;
 
 #[derive(Debug, Default)]
-pub struct Processes {
+pub(super) struct Processes {
     table: Mutex<BTreeMap<u32, Process>>,
     started: AtomicU32,
 }
 
 #[derive(Debug)]
-pub struct Process {
+pub(super) struct Process {
     pub command: String,
     pub session: u32,
     pub on_term: OnTerm,
@@ -29,7 +27,7 @@ pub struct Process {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum OnTerm {
+pub(super) enum OnTerm {
     Die,
     Ignore,
     Trap { pending: bool },
@@ -37,8 +35,8 @@ pub enum OnTerm {
 
 impl Processes {
     /// Enters a child of `parent`. The receiver gets the signal that kills it.
-    pub fn fork(&self, parent: u32) -> Option<(u32, oneshot::Receiver<u8>)> {
-        let mut table = lock(&self.table);
+    pub(super) fn fork(&self, parent: u32) -> Option<(u32, oneshot::Receiver<u8>)> {
+        let mut table = self.table.lock();
         if table.len() >= MAX_PROCESSES {
             return None;
         }
@@ -58,19 +56,19 @@ impl Processes {
         Some((pid, killed))
     }
 
-    pub fn remove(&self, pid: u32) {
-        lock(&self.table).remove(&pid);
+    pub(super) fn remove(&self, pid: u32) {
+        self.table.lock().remove(&pid);
     }
 
-    pub fn with<T>(&self, pid: u32, look: impl FnOnce(&mut Process) -> T) -> Option<T> {
-        lock(&self.table).get_mut(&pid).map(look)
+    pub(super) fn with<T>(&self, pid: u32, look: impl FnOnce(&mut Process) -> T) -> Option<T> {
+        self.table.lock().get_mut(&pid).map(look)
     }
 
     /// Signals the processes that `chosen` picks by pid and session, and says whether there were any.
-    pub fn signal(&self, signal: u8, chosen: impl Fn(u32, u32) -> bool) -> bool {
+    pub(super) fn signal(&self, signal: u8, chosen: impl Fn(u32, u32) -> bool) -> bool {
         let mut any = false;
         for (_, process) in
-            lock(&self.table).iter_mut().filter(|(pid, process)| chosen(**pid, process.session))
+            self.table.lock().iter_mut().filter(|(pid, process)| chosen(**pid, process.session))
         {
             any = true;
             match (signal, &mut process.on_term) {
@@ -82,7 +80,7 @@ impl Processes {
         any
     }
 
-    pub fn list(&self) -> Vec<(u32, String)> {
-        lock(&self.table).iter().map(|(pid, process)| (*pid, process.command.clone())).collect()
+    pub(super) fn list(&self) -> Vec<(u32, String)> {
+        self.table.lock().iter().map(|(pid, process)| (*pid, process.command.clone())).collect()
     }
 }

@@ -6,11 +6,11 @@ use tokio::sync::{Mutex, mpsc};
 
 use super::Machine;
 
-pub const BROKEN_PIPE: &str = "Broken pipe";
+pub(super) const BROKEN_PIPE: &str = "Broken pipe";
 const BAD_DESCRIPTOR: &str = "Bad file descriptor";
 
 #[derive(Clone)]
-pub enum Stream {
+pub(super) enum Stream {
     Null,
     Closed,
     Read(Arc<Mutex<Source>>),
@@ -19,26 +19,26 @@ pub enum Stream {
     File(String),
 }
 
-pub struct Source {
+pub(super) struct Source {
     unread: Vec<u8>,
     more: mpsc::Receiver<Vec<u8>>,
 }
 
-pub fn pipe() -> (mpsc::Sender<Vec<u8>>, mpsc::Receiver<Vec<u8>>) {
+pub(super) fn pipe() -> (mpsc::Sender<Vec<u8>>, mpsc::Receiver<Vec<u8>>) {
     mpsc::channel(8)
 }
 
 impl Stream {
-    pub fn reading(more: mpsc::Receiver<Vec<u8>>) -> Self {
+    pub(super) fn reading(more: mpsc::Receiver<Vec<u8>>) -> Self {
         Self::Read(Arc::new(Mutex::new(Source { unread: Vec::new(), more })))
     }
 
-    pub fn holding(unread: Vec<u8>) -> Self {
+    pub(super) fn holding(unread: Vec<u8>) -> Self {
         Self::Read(Arc::new(Mutex::new(Source { unread, more: pipe().1 })))
     }
 
     /// The next bytes, through the first `until` at most; `None` at the end.
-    pub async fn read(&self, until: Option<u8>) -> Option<Vec<u8>> {
+    pub(super) async fn read(&self, until: Option<u8>) -> Option<Vec<u8>> {
         let Self::Read(source) = self else { return None };
         let mut source = source.lock().await;
         while source.unread.is_empty() {
@@ -50,7 +50,7 @@ impl Stream {
     }
 
     /// Reads to the end, or until it has at least `enough`.
-    pub async fn read_up_to(&self, enough: usize) -> Vec<u8> {
+    pub(super) async fn read_up_to(&self, enough: usize) -> Vec<u8> {
         let mut all = Vec::new();
         while all.len() < enough
             && let Some(bytes) = self.read(None).await
@@ -60,7 +60,7 @@ impl Stream {
         all
     }
 
-    pub async fn write(&self, machine: &Machine, bytes: Vec<u8>) -> Result<(), &'static str> {
+    pub(super) async fn write(&self, machine: &Machine, bytes: Vec<u8>) -> Result<(), &'static str> {
         match self {
             _ if bytes.is_empty() => Ok(()),
             Self::Null => Ok(()),

@@ -8,7 +8,7 @@ use jiff::tz::TimeZone;
 
 /// `[weekdays] [[years-]months-days] [[hours:]minutes[:seconds]]`, read in UTC and to the minute.
 #[derive(Debug)]
-pub struct CalendarEvent {
+pub(crate) struct CalendarEvent {
     weekdays: Vec<i16>,
     years: Vec<i16>,
     months: Vec<i16>,
@@ -22,7 +22,7 @@ const YEARS: RangeInclusive<i16> = 1970..=2200;
 
 impl CalendarEvent {
     /// The first time after `now`, both in Unix seconds; `None` if it never comes.
-    pub fn next_after(&self, now: i64) -> Option<i64> {
+    pub(crate) fn next_after(&self, now: i64) -> Option<i64> {
         let today = Timestamp::from_second(now).ok()?.to_zoned_datetime(TimeZone::UTC).date();
         std::iter::successors(Some(today), |date| date.tomorrow().ok())
             .take_while(|date| self.years.iter().any(|&year| year >= date.year()))

@@ -17,8 +17,8 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-pub use calendar::CalendarEvent;
-pub use format::check_format;
+pub(crate) use calendar::CalendarEvent;
+pub(crate) use format::check_format;
 use property::{Errors, Flag};
 pub(crate) use property::{Properties, indexed_keys, scalar};
 

@@ -15,12 +15,12 @@ pub(super) struct Pattern {
 }
 
 impl Pattern {
-    pub const fn new(perl: &'static str) -> Self {
+    pub(super) const fn new(perl: &'static str) -> Self {
         Self { perl: Cow::Borrowed(perl), compiled: OnceLock::new() }
     }
 
     /// Fails when the pattern cannot be applied, so that a value never passes unchecked.
-    pub fn matches(&self, text: &str) -> Result<bool, String> {
+    pub(super) fn matches(&self, text: &str) -> Result<bool, String> {
         // Perl's `$` also matches before a final newline.
         let compile = || {
             Regex::new(&format!(r"^(?:{})\n?$", translate(&self.perl)))

@@ -82,12 +82,18 @@ pub(crate) fn indexed_keys(keys: &str) -> impl Iterator<Item = String> {
 
 impl Properties {
     /// From the schema that a list of `Param` writes.
-    pub fn declared(schema: Value) -> Self {
+    pub(crate) fn declared(schema: Value) -> Self {
         serde_json::from_value(schema).expect("`Param` writes only what `Properties` reads")
     }
 
     /// All that is wrong with `values`. An `open` object allows unknown keys.
-    pub fn check(&self, prefix: &str, values: &Map<String, Value>, open: bool, version: Version) -> Errors {
+    pub(crate) fn check(
+        &self,
+        prefix: &str,
+        values: &Map<String, Value>,
+        open: bool,
+        version: Version,
+    ) -> Errors {
         let mut errors = Errors::new();
         let path = |key: &str| if prefix.is_empty() { key.to_owned() } else { format!("{prefix}.{key}") };
         let given = |key: &str| values.get(key).is_some_and(|value| !value.is_null());
@@ -116,7 +122,7 @@ impl Properties {
     }
 
     /// Checks a value such as `virtio,bridge=vmbr0`, and gives its members.
-    pub fn check_string(&self, path: &str, text: &str, version: Version) -> Result<Props, String> {
+    pub(crate) fn check_string(&self, path: &str, text: &str, version: Version) -> Result<Props, String> {
         let members = self.split(text)?;
         let errors = self.check(path, &members, false, version);
         if errors.is_empty() {
@@ -126,7 +132,7 @@ impl Properties {
         Err(format!("format error\n{}", lines.join("\n")))
     }
 
-    pub fn names(&self) -> impl Iterator<Item = &str> {
+    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
         self.0.keys().map(String::as_str)
     }
 
@@ -178,11 +184,11 @@ impl Properties {
 }
 
 impl Property {
-    pub fn choices(&self) -> Option<Vec<Cow<'_, str>>> {
+    pub(super) fn choices(&self) -> Option<Vec<Cow<'_, str>>> {
         Some(self.choices.as_ref()?.iter().filter_map(scalar).collect())
     }
 
-    pub fn is_required(&self) -> bool {
+    pub(super) fn is_required(&self) -> bool {
         !self.optional.0 && self.alias.is_none() && self.type_property.is_none()
     }
 

@@ -12,7 +12,7 @@ use super::Host;
 
 static CLIENT: LazyLock<PrivateKey> = LazyLock::new(|| derive("the client"));
 
-pub fn write_client_key(path: &Path) -> io::Result<()> {
+pub(super) fn write_client_key(path: &Path) -> io::Result<()> {
     let text = CLIENT.to_openssh(LineEnding::LF).map_err(io::Error::other)?;
     // A temporary file is private to its owner, as ssh demands of a key.
     let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
@@ -20,7 +20,7 @@ pub fn write_client_key(path: &Path) -> io::Result<()> {
     file.persist(path).map(drop).map_err(io::Error::from)
 }
 
-pub fn is_client_key(key: &PublicKey) -> bool {
+pub(super) fn is_client_key(key: &PublicKey) -> bool {
     key.key_data() == CLIENT.public_key().key_data()
 }
 

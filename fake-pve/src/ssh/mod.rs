@@ -7,9 +7,10 @@ mod keys;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tempfile::TempDir;
 use tokio::net::TcpListener;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -28,14 +29,18 @@ const PENDING_LOGINS: usize = 10;
 const KEY_FILE: &str = "id_ed25519";
 
 /// What a client needs in order to use the listener.
-pub struct Access {
+pub(crate) struct Access {
     port: u16,
     folder: TempDir,
 }
 
 impl Access {
     /// Listens on a free port of the address that the API has.
-    pub async fn open(api: SocketAddr, shared: Arc<Shared>, stop: CancellationToken) -> Result<Self, Error> {
+    pub(crate) async fn open(
+        api: SocketAddr,
+        shared: Arc<Shared>,
+        stop: CancellationToken,
+    ) -> Result<Self, Error> {
         let listener =
             TcpListener::bind((api.ip(), 0)).await.map_err(Error::while_trying("listen for SSH"))?;
         let port = listener.local_addr().map_err(Error::while_trying("listen for SSH"))?.port();
@@ -49,7 +54,7 @@ impl Access {
     }
 
     /// An empty value unsets a variable of the user's that would lead elsewhere.
-    pub fn env(&self, api: SocketAddr) -> [(&'static str, String); 11] {
+    pub(crate) fn env(&self, api: SocketAddr) -> [(&'static str, String); 11] {
         let file = |name| self.folder.path().join(name).display().to_string();
         [
             ("PROXMOX_SSH_HOST", api.ip().to_string()),
@@ -86,7 +91,7 @@ struct Network {
 
 impl Network {
     fn begin_login(&self, host: &Host) -> Option<OwnedSemaphorePermit> {
-        let mut hosts = self.pending_logins.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut hosts = self.pending_logins.lock();
         let room = hosts.entry(host.clone()).or_insert_with(|| Arc::new(Semaphore::new(PENDING_LOGINS)));
         room.clone().try_acquire_owned().ok()
     }

@@ -36,7 +36,7 @@ pub(crate) struct Proxy {
 }
 
 impl Consoles {
-    pub fn next_port(&mut self) -> u16 {
+    pub(crate) fn next_port(&mut self) -> u16 {
         self.opened += 1;
         PORTS.start() + ((self.opened - 1) % PORTS.len()) as u16
     }
@@ -52,7 +52,7 @@ const KEY_CAPS: &str = "`~1!2@3#4$5%6^7&8*9(0)-_=+[{]}\\|;:'\",<.>/?";
 
 impl Keyboard {
     /// What the event types: a character, or a name such as `<ctrl-alt-delete>`.
-    pub fn event(&mut self, keysym: u32, is_down: bool) -> Option<String> {
+    pub(crate) fn event(&mut self, keysym: u32, is_down: bool) -> Option<String> {
         let modifier = match keysym {
             0xffe1 | 0xffe2 => Some("shift"),
             0xffe3 | 0xffe4 => Some("ctrl"),

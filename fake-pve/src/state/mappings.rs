@@ -12,12 +12,12 @@ pub(crate) struct MappedDevice<'a> {
 }
 
 impl MappedDevice<'_> {
-    pub fn is_on(&self, node: &str) -> bool {
+    pub(crate) fn is_on(&self, node: &str) -> bool {
         let map = self.mapping.and_then(|mapping| mapping.text("map")).unwrap_or_default();
         map.lines().any(|line| Props::parse(line, "").text("node") == Some(node))
     }
 
-    pub fn moves_live(&self) -> bool {
+    pub(crate) fn moves_live(&self) -> bool {
         self.mapping.is_some_and(|mapping| mapping.flag("live-migration-capable"))
     }
 }

@@ -3,7 +3,7 @@
 use super::node::Node;
 use super::values::{Entries, Props};
 
-pub fn is_bridge(interface: &Props) -> bool {
+pub(crate) fn is_bridge(interface: &Props) -> bool {
     matches!(interface.text("type"), Some("bridge" | "OVSBridge"))
 }
 

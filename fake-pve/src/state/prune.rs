@@ -13,7 +13,7 @@ use crate::error::{ApiError, ApiResult, ensure};
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Mark {
+pub(crate) enum Mark {
     Keep,
     Remove,
     Protected,
@@ -22,7 +22,7 @@ pub enum Mark {
 }
 
 #[derive(Serialize)]
-pub struct MarkedBackup {
+pub(crate) struct MarkedBackup {
     pub volid: String,
     pub vmid: Vmid,
     #[serde(rename = "type")]

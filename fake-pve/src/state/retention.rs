@@ -14,22 +14,22 @@ const RULES: [(&str, &str); 6] = [
     ("keep-yearly", "%Y"),
 ];
 
-pub struct Retention(Props);
+pub(super) struct Retention(Props);
 
 impl Retention {
     /// `None` if the setting keeps everything.
-    pub fn parse(setting: &str) -> Option<Self> {
+    pub(super) fn parse(setting: &str) -> Option<Self> {
         let rules = Self(Props::parse(setting, ""));
         (!rules.0.flag("keep-all") && rules.limit() > 0).then_some(rules)
     }
 
     /// The most backups that it can keep.
-    pub fn limit(&self) -> usize {
+    pub(super) fn limit(&self) -> usize {
         RULES.iter().map(|(rule, _)| self.count(rule)).fold(0, usize::saturating_add)
     }
 
     /// Of one guest's backups, those that go. A rule passes over the periods that an earlier rule has covered.
-    pub fn surplus(&self, mut backups: Vec<(Time, String)>) -> Vec<String> {
+    pub(super) fn surplus(&self, mut backups: Vec<(Time, String)>) -> Vec<String> {
         backups.sort_by(|a, b| b.cmp(a));
         let (mut kept, mut superseded) = (BTreeSet::new(), BTreeSet::new());
         for (rule, pattern) in RULES {

@@ -13,39 +13,39 @@ const ROOT_PASSWORD: &str = "fake-pve";
 const LIFETIME: i64 = 2 * 3600;
 
 /// Signs and checks tickets with a key that is new on every run.
-pub struct Signer<'a>(pub &'a str);
+pub(crate) struct Signer<'a>(pub &'a str);
 
 impl Signer<'_> {
-    pub fn ticket(&self, user: &str) -> String {
+    pub(crate) fn ticket(&self, user: &str) -> String {
         let claim = format!("PVE:{user}:{:08X}", Timestamp::now().as_second());
         format!("{claim}::{}", self.sign(&claim))
     }
 
     /// The user of a ticket that is genuine and has not expired.
-    pub fn user_of<'a>(&self, ticket: &'a str) -> Option<&'a str> {
+    pub(crate) fn user_of<'a>(&self, ticket: &'a str) -> Option<&'a str> {
         let (claim, signature) = ticket.rsplit_once("::")?;
         let (user, issued) = claim.strip_prefix("PVE:")?.rsplit_once(':')?;
         (signature == self.sign(claim) && is_recent(issued)).then_some(user)
     }
 
-    pub fn csrf_token(&self, user: &str) -> String {
+    pub(crate) fn csrf_token(&self, user: &str) -> String {
         let issued = format!("{:08X}", Timestamp::now().as_second());
         format!("{issued}:{}", self.sign(&format!("{issued}:{user}")))
     }
 
-    pub fn accepts_csrf_token(&self, user: &str, token: &str) -> bool {
+    pub(crate) fn accepts_csrf_token(&self, user: &str, token: &str) -> bool {
         token.split_once(':').is_some_and(|(issued, signature)| {
             signature == self.sign(&format!("{issued}:{user}")) && is_recent(issued)
         })
     }
 
-    pub fn vnc_ticket(&self, user: &str, vmid: u32, port: u16) -> String {
+    pub(crate) fn vnc_ticket(&self, user: &str, vmid: u32, port: u16) -> String {
         let issued = format!("PVEVNC:{:08X}", Timestamp::now().as_second());
         // Proxmox's signatures are Base64, so a client has to encode these characters.
         format!("{issued}::{}+/==", self.sign(&format!("{issued} {user} {vmid} {port}")))
     }
 
-    pub fn vnc_password(&self, port: u16) -> String {
+    pub(crate) fn vnc_password(&self, port: u16) -> String {
         self.sign(&format!("password {port}")).chars().take(8).collect()
     }
 

@@ -22,7 +22,7 @@ use crate::state::values::Time;
 const FAILED_LOGIN_DELAY: Duration = Duration::from_secs(3);
 
 /// `None` asks to close the connection without a reply.
-pub async fn exchange(shared: &Shared, request: Request) -> Option<Response> {
+pub(super) async fn exchange(shared: &Shared, request: Request) -> Option<Response> {
     let incoming = Incoming::read(request).await?;
     let Outcome { reply, fault, now, delay } = handle(shared, &incoming);
     pause(delay).await;

@@ -12,7 +12,7 @@ use crate::state::tickets::Signer;
 const WITHOUT_LOGIN: [(&str, &str); 3] =
     [("GET", "/access/domains"), ("GET", "/access/ticket"), ("POST", "/access/ticket")];
 
-pub enum Credential {
+pub(super) enum Credential {
     /// `<id>=<secret>`
     Token(String),
     Ticket {
@@ -23,7 +23,7 @@ pub enum Credential {
 
 impl Credential {
     /// A cookie wins over the `Authorization` header, which may hold a ticket too.
-    pub fn read(headers: &HeaderMap) -> Option<Self> {
+    pub(super) fn read(headers: &HeaderMap) -> Option<Self> {
         let text = |name: &str| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
         let decoded = |value: &str| percent_decode_str(value).decode_utf8_lossy().into_owned();
         let authorization = |scheme: &str| {
@@ -41,7 +41,7 @@ impl Credential {
 }
 
 /// Gives the id of the token or user, which is empty where no login is needed.
-pub fn authenticate<'a>(state: &State, signer: &Signer, incoming: &'a Incoming) -> ApiResult<&'a str> {
+pub(super) fn authenticate<'a>(state: &State, signer: &Signer, incoming: &'a Incoming) -> ApiResult<&'a str> {
     if WITHOUT_LOGIN.contains(&(incoming.method.as_str(), incoming.path.as_str())) {
         return Ok("");
     }

@@ -4,7 +4,7 @@ mod exchange;
 mod login;
 mod reply;
 mod request;
-pub mod tls;
+pub(crate) mod tls;
 mod upload;
 mod vnc;
 mod websocket;
@@ -34,7 +34,7 @@ const READ_BUFFER: usize = 520 << 10;
 /// The first byte of a TLS handshake.
 const CLIENT_HELLO: u8 = 0x16;
 
-pub async fn serve(
+pub(crate) async fn serve(
     listener: TcpListener,
     acceptor: TlsAcceptor,
     shared: Arc<Shared>,

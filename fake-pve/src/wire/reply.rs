@@ -14,11 +14,11 @@ use serde_json::{Value, json};
 use crate::error::ApiError;
 use crate::state::values::Time;
 
-pub const JSON: &str = "application/json;charset=UTF-8";
+pub(super) const JSON: &str = "application/json;charset=UTF-8";
 const COMPRESSED_ABOVE: usize = 1024;
 
 #[derive(Clone)]
-pub struct Reply {
+pub(super) struct Reply {
     pub status: u16,
     /// The usual one for the status unless given.
     pub reason: Option<String>,
@@ -30,7 +30,7 @@ pub struct Reply {
 
 impl Reply {
     /// The envelope as JSON, or the file in it if its `data` is from [`crate::api::as_download`].
-    pub fn json(envelope: &Value) -> Self {
+    pub(super) fn json(envelope: &Value) -> Self {
         let (content_type, body) = match envelope["data"]["download"]["text"].as_str() {
             Some(text) => ("text/plain", text.into()),
             None => (JSON, serde_json::to_vec(envelope).unwrap_or_default()),
@@ -38,16 +38,16 @@ impl Reply {
         Self { status: 200, reason: None, content_type: Some(content_type), body, cut: false }
     }
 
-    pub fn script(text: &str) -> Self {
+    pub(super) fn script(text: &str) -> Self {
         Self { content_type: Some("application/javascript"), body: text.into(), ..Self::json(&Value::Null) }
     }
 
     /// An error of the HTTP layer.
-    pub fn plain(status: u16, text: &str) -> Self {
+    pub(super) fn plain(status: u16, text: &str) -> Self {
         Self { status, reason: Some(text.into()), content_type: None, body: text.into(), cut: false }
     }
 
-    pub fn error(error: ApiError) -> Self {
+    pub(super) fn error(error: ApiError) -> Self {
         let ApiError { status, message, errors } = error;
         let reason = message.lines().next().unwrap_or_default();
         // A failed login or hop is told in the status line alone.
@@ -61,7 +61,7 @@ impl Reply {
         Self { status, reason: Some(reason.into()), ..Self::json(&envelope) }
     }
 
-    pub fn into_response(self, now: Time, accepts_gzip: bool) -> Response {
+    pub(super) fn into_response(self, now: Time, accepts_gzip: bool) -> Response {
         let compressed =
             (accepts_gzip && self.body.len() > COMPRESSED_ABOVE).then(|| gzip(&self.body).ok()).flatten();
         let mut response = Response::new(Body::empty());

@@ -15,7 +15,7 @@ const MAX_BODY: usize = 512 << 10;
 /// An oversized body is still read up to here, so that its sender gets to see the refusal.
 const MAX_DRAINED: usize = 16 << 20;
 
-pub struct Incoming {
+pub(super) struct Incoming {
     pub method: String,
     /// Decoded, and without `/api2/json` if `in_api`.
     pub path: String,
@@ -30,7 +30,7 @@ pub struct Incoming {
 
 impl Incoming {
     /// `None` if the client went away before its body was complete.
-    pub async fn read(request: Request) -> Option<Self> {
+    pub(super) async fn read(request: Request) -> Option<Self> {
         let (head, body) = request.into_parts();
         let boundary = multer::parse_boundary(text(&head.headers, header::CONTENT_TYPE)).ok();
         let content = match boundary
@@ -63,7 +63,7 @@ impl Incoming {
     }
 
     /// The parameters as the journal shows them.
-    pub fn pairs(&self) -> Vec<(String, String)> {
+    pub(super) fn pairs(&self) -> Vec<(String, String)> {
         let as_text = |value: &Value| scalar(value).map_or_else(|| value.to_string(), String::from);
         let pairs = self.params.iter().flat_map(|(key, value)| {
             let values = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);

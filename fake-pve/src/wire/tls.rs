@@ -16,14 +16,14 @@ use crate::state::node::{Certificate, ServedCertificates};
 /// Like a real node's RSA signatures, these are quick to verify. The default, P-384, adds milliseconds to each handshake.
 static SIGNATURES: &SignatureAlgorithm = &rcgen::PKCS_ECDSA_P256_SHA256;
 
-pub struct Identity {
+pub(crate) struct Identity {
     pub acceptor: TlsAcceptor,
     pub served: ServedCertificates,
 }
 
 impl Identity {
     /// For the node's name, `localhost`, the loopback addresses and `ip`.
-    pub fn generate(node: &str, ip: IpAddr) -> Result<Self, Error> {
+    pub(crate) fn generate(node: &str, ip: IpAddr) -> Result<Self, Error> {
         generate(node, ip).map_err(Error::while_trying("make a certificate"))
     }
 }

@@ -13,7 +13,7 @@ use crate::api::Upload;
 const MAX_FIELD: u64 = 64 << 10;
 
 /// Gives the form's fields, with the file's name as `filename`. As in Proxmox, those after the file are lost.
-pub async fn read(body: Body, boundary: String) -> Result<(Map<String, Value>, Upload), Reply> {
+pub(super) async fn read(body: Body, boundary: String) -> Result<(Map<String, Value>, Upload), Reply> {
     let broken = |cause: multer::Error| Reply::plain(500, &format!("upload failed: {cause}"));
     let limits = multer::SizeLimit::new().per_field(MAX_FIELD).for_field("filename", u64::MAX);
     let constraints = multer::Constraints::new().size_limit(limits);

@@ -22,7 +22,7 @@ const PIXEL_FORMAT: [u8; 16] = [32, 24, 0, 1, 0, 255, 0, 255, 0, 255, 16, 8, 0, 
 /// Grey, which is the same in any order of the colours.
 const INK: u8 = 0xcc;
 
-pub async fn serve(mut client: DuplexStream, proxy: &Proxy, shared: &Shared) -> io::Result<()> {
+pub(super) async fn serve(mut client: DuplexStream, proxy: &Proxy, shared: &Shared) -> io::Result<()> {
     let real = {
         let state = shared.state();
         let guest =

@@ -23,7 +23,7 @@ const KEY_SUFFIX: &[u8] = b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11";
 /// The most that Proxmox puts in a frame.
 const LARGEST_FRAME: usize = 128 << 10;
 
-pub struct Upgrade {
+pub(super) struct Upgrade {
     socket: OnUpgrade,
     accept: String,
     protocol: Option<header::HeaderValue>,
@@ -31,7 +31,7 @@ pub struct Upgrade {
 }
 
 impl Upgrade {
-    pub fn asked_by(request: &mut Request) -> Option<Self> {
+    pub(super) fn asked_by(request: &mut Request) -> Option<Self> {
         let headers = request.headers();
         let is_asked = request.uri().path().ends_with("websocket")
             && headers.get(header::UPGRADE)? == "websocket"
@@ -48,7 +48,7 @@ impl Upgrade {
         })
     }
 
-    pub fn grant(self, shared: &Arc<Shared>, stop: &CancellationToken) -> Option<Response> {
+    pub(super) fn grant(self, shared: &Arc<Shared>, stop: &CancellationToken) -> Option<Response> {
         let proxy = shared.state().consoles.open.remove(&self.port)?;
         tokio::spawn(stop.clone().run_until_cancelled_owned(relay(self.socket, proxy, shared.clone())));
         let headers = [

@@ -7,9 +7,9 @@ use reqwest::{Certificate, Client, Method, header};
 use serde_json::Value;
 use tokio::runtime::{Builder, Runtime};
 
-pub const VERSIONS: [Version; 2] = [Version::V8, Version::V9];
+pub(crate) const VERSIONS: [Version; 2] = [Version::V8, Version::V9];
 
-pub struct Pve {
+pub(crate) struct Pve {
     emulator: FakePve,
     client: Client,
     /// `<id>=<secret>`
@@ -18,23 +18,23 @@ pub struct Pve {
 }
 
 impl Pve {
-    pub fn homelab() -> Self {
+    pub(crate) fn homelab() -> Self {
         Self::with("")
     }
 
     /// `homelab` on 9.2, with this TOML merged over it.
-    pub fn with(overlay: &str) -> Self {
+    pub(crate) fn with(overlay: &str) -> Self {
         Self::on(Version::V9, overlay)
     }
 
-    pub fn on(version: Version, overlay: &str) -> Self {
+    pub(crate) fn on(version: Version, overlay: &str) -> Self {
         let mut cluster = Cluster::load("homelab").unwrap();
         cluster.version = version;
         cluster.merge(overlay.parse().unwrap()).unwrap();
         Self::serving(cluster)
     }
 
-    pub fn serving(cluster: Cluster) -> Self {
+    pub(crate) fn serving(cluster: Cluster) -> Self {
         let runtime = Builder::new_current_thread().enable_all().build().unwrap();
         let emulator = runtime.block_on(FakePve::start(cluster, Options::default())).unwrap();
         let env = emulator.env();
@@ -43,7 +43,7 @@ impl Pve {
     }
 
     /// The status, and the whole body; `null` if that is not JSON.
-    pub fn send(&self, request: &str) -> (u16, Value) {
+    pub(crate) fn send(&self, request: &str) -> (u16, Value) {
         let words = shlex::split(request).unwrap();
         let method: Method = words[0].parse().unwrap();
         let params = words[2..].iter().map(|word| word.split_once('=').unwrap());
@@ -63,7 +63,13 @@ impl Pve {
     }
 
     /// The status and the body of a request that has only these headers. `path` starts at the server's root.
-    pub fn raw(&self, method: Method, path: &str, headers: &[(&str, &str)], body: String) -> (u16, String) {
+    pub(crate) fn raw(
+        &self,
+        method: Method,
+        path: &str,
+        headers: &[(&str, &str)],
+        body: String,
+    ) -> (u16, String) {
         let request = self.client.request(method, format!("{}{path}", self.url())).body(body);
         let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
         self.runtime.block_on(async {
@@ -74,7 +80,7 @@ impl Pve {
 
     /// The `data` of a request that must succeed.
     #[track_caller]
-    pub fn ok(&self, request: &str) -> Value {
+    pub(crate) fn ok(&self, request: &str) -> Value {
         let (status, mut body) = self.send(request);
         assert_eq!(status, 200, "{request}: {body}");
         body["data"].take()
@@ -82,14 +88,14 @@ impl Pve {
 
     /// The request must fail with this status, and with `text` in its message or its errors.
     #[track_caller]
-    pub fn refused(&self, request: &str, status: u16, text: &str) {
+    pub(crate) fn refused(&self, request: &str, status: u16, text: &str) {
         let (actual, body) = self.send(request);
         assert!(actual == status && body.to_string().contains(text), "{request}: {actual} {body}");
     }
 
     /// Runs the task that the request starts to its end, and gives its exit status.
     #[track_caller]
-    pub fn task(&self, request: &str) -> String {
+    pub(crate) fn task(&self, request: &str) -> String {
         let upid = self.ok(request);
         self.settle();
         let task = &self.state()["tasks"][upid.as_str().expect("a UPID")];
@@ -97,12 +103,12 @@ impl Pve {
     }
 
     /// The value at a path such as `qemu/100/config/lock` in the cluster's state; `null` if there is none.
-    pub fn at(&self, path: &str) -> Value {
+    pub(crate) fn at(&self, path: &str) -> Value {
         self.state().pointer(&format!("/{path}")).cloned().unwrap_or_default()
     }
 
     /// What was lost since the journal was last taken.
-    pub fn lost(&self) -> Vec<String> {
+    pub(crate) fn lost(&self) -> Vec<String> {
         self.take_journal().lost().map(ToString::to_string).collect()
     }
 }
@@ -116,7 +122,7 @@ impl Deref for Pve {
 }
 
 /// A client that trusts this CA alone.
-pub fn trusting(ca_file: &str) -> Client {
+pub(crate) fn trusting(ca_file: &str) -> Client {
     // It fails only when another test has already installed it.
     #[allow(deprecated, reason = "ring is the one crypto provider")]
     let _ = rustls::crypto::ring::default_provider().install_default();
@@ -126,13 +132,13 @@ pub fn trusting(ca_file: &str) -> Client {
 
 /// One key of every row, as an array.
 #[track_caller]
-pub fn column(rows: &Value, key: &str) -> Value {
+pub(crate) fn column(rows: &Value, key: &str) -> Value {
     rows.as_array().expect("a list").iter().map(|row| row[key].clone()).collect()
 }
 
 /// The first row in which `key` has this value.
 #[track_caller]
-pub fn row(rows: &Value, key: &str, value: impl Into<Value>) -> Value {
+pub(crate) fn row(rows: &Value, key: &str, value: impl Into<Value>) -> Value {
     let value = value.into();
     let found = rows.as_array().expect("a list").iter().find(|row| row[key] == value);
     found.unwrap_or_else(|| panic!("no row has {key} = {value}: {rows}")).clone()

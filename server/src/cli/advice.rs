@@ -10,7 +10,7 @@ use crate::engine::{Tier, Tool};
 
 /// Each tool that reads becomes its command, and the arguments named after it become flags. A gated tool has no
 /// command here, and keeps its name.
-pub fn in_commands(advice: &str) -> String {
+pub(super) fn in_commands(advice: &str) -> String {
     static NAMES: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"\b(proxmox_\w+)|`(\w+)(?:: ([^`]+))?`").expect("a valid literal"));
     let mut last: Option<&Tool> = None;

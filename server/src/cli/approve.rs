@@ -14,7 +14,7 @@ use crate::{
 
 /// Show each call that awaits your approval, and ask
 #[derive(clap::Args)]
-pub struct Approve {
+pub(super) struct Approve {
     /// Only the call with this code
     #[arg(value_name = "CODE")]
     code: Option<String>,
@@ -22,7 +22,7 @@ pub struct Approve {
 
 impl Approve {
     /// With `as_json` it only lists them.
-    pub fn run(self, options: &Options, as_json: bool) -> Result<(), Failure> {
+    pub(super) fn run(self, options: &Options, as_json: bool) -> Result<(), Failure> {
         let requests = Requests(TerminalApproval::folder(&[Vars(&options.settings()?.vars(None))])?);
         let folder = requests.0.display();
         let mut waiting = requests.waiting().map_err(|cause| {

@@ -17,7 +17,7 @@ const USUAL_SECRET_FILE: &str = "~/.config/proxmox-mcp/secret";
 
 /// Print an MCP client's config from the present settings, without the secret
 #[derive(clap::Args)]
-pub struct ClientConfig {
+pub(super) struct ClientConfig {
     #[arg(value_name = "CLIENT", ignore_case = true)]
     client: Client,
     /// For n8n and open-webui: where they reach the server of --http
@@ -46,7 +46,7 @@ struct Start {
 }
 
 impl ClientConfig {
-    pub async fn print(self, options: &Options) -> Result<(), Failure> {
+    pub(super) async fn print(self, options: &Options) -> Result<(), Failure> {
         let start = async || Start::read(options).await;
         let entry = |Start { command, args, env }| json!({ "command": command, "args": args, "env": env });
         let pretty = |config: Value| format!("{config:#}");

@@ -14,7 +14,7 @@ use crate::{
 
 /// Make a key for an HTTP client, and print its section of the config file
 #[derive(clap::Args)]
-pub struct ClientKey {
+pub(super) struct ClientKey {
     /// What the audit log calls the client
     #[arg(value_name = "NAME", value_parser = name)]
     name: String,
@@ -25,7 +25,7 @@ fn name(text: &str) -> Result<String, &'static str> {
 }
 
 impl ClientKey {
-    pub fn print(self, as_json: bool) -> Result<(), Failure> {
+    pub(super) fn print(self, as_json: bool) -> Result<(), Failure> {
         let random = generate::<[u8; 32]>(&SystemRandom::new());
         let random = random.map_err(|_| Error::new(Kind::Internal, "The system gives no random bytes."))?;
         let key = format!("pmcp_{}", hex::encode(random.expose()));

@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 use crate::{engine::Tool, pve::Row};
 
 /// Each flag's id is its argument's name.
-pub fn of(tool: &Tool) -> Vec<Arg> {
+pub(super) fn of(tool: &Tool) -> Vec<Arg> {
     let schema = tool.input_schema();
     let required = schema.get("required").and_then(Value::as_array);
     let is_required = |name: &str| required.is_some_and(|names| names.iter().any(|listed| listed == name));
@@ -20,7 +20,7 @@ pub fn of(tool: &Tool) -> Vec<Arg> {
     flags.map(adapt).collect()
 }
 
-pub fn arguments(tool: &Tool, given: &ArgMatches) -> Map<String, Value> {
+pub(super) fn arguments(tool: &Tool, given: &ArgMatches) -> Map<String, Value> {
     let schema = tool.input_schema();
     let values = properties(&schema).filter_map(|(name, _)| {
         let mut texts: Vec<String> = given.try_get_many(name).ok()??.cloned().collect();

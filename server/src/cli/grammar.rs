@@ -31,7 +31,7 @@ Start with `doctor`, or try `--demo status`. `COMMAND --help` lists a command's 
 
 Exit codes: 0 fine; 1 a failed call, or trouble found by status, health or doctor; 2 wrong usage.";
 
-pub fn command(name: &'static str) -> Command {
+pub(super) fn command(name: &'static str) -> Command {
     let root = Command::new(name)
         .about("Reads a Proxmox VE cluster. No command here can change it.")
         .after_help(AFTER_HELP)
@@ -111,7 +111,7 @@ fn completions() -> Command {
 }
 
 /// A command that is only the first word of others.
-pub fn group(name: &'static str) -> Command {
+pub(super) fn group(name: &'static str) -> Command {
     Command::new(name)
         .subcommand_required(true)
         .arg_required_else_help(true)
@@ -120,7 +120,7 @@ pub fn group(name: &'static str) -> Command {
 }
 
 /// The words of the command that was given, and its flags, global ones included.
-pub fn innermost(mut matches: &ArgMatches) -> (Vec<&str>, &ArgMatches) {
+pub(super) fn innermost(mut matches: &ArgMatches) -> (Vec<&str>, &ArgMatches) {
     let mut words = Vec::new();
     while let Some((word, inner)) = matches.subcommand() {
         words.push(word);
@@ -130,14 +130,14 @@ pub fn innermost(mut matches: &ArgMatches) -> (Vec<&str>, &ArgMatches) {
 }
 
 /// In `--demo stauts`, the mistyped command is taken for a cluster's name.
-pub fn check_nothing_swallowed(matches: &ArgMatches) -> Result<(), Failure> {
+pub(super) fn check_nothing_swallowed(matches: &ArgMatches) -> Result<(), Failure> {
     session::demo(matches).map_or(Ok(()), |cluster| {
         Err(Failure::usage(&format!("--demo {} needs a command after it, such as status", quoted(cluster))))
     })
 }
 
 /// Prints the help or the version that was asked for, or else says what is wrong.
-pub fn explain(stop: &clap::Error) -> Result<ExitCode, Failure> {
+pub(super) fn explain(stop: &clap::Error) -> Result<ExitCode, Failure> {
     let unknown = stop.get(ContextKind::InvalidSubcommand).map(ToString::to_string).unwrap_or_default();
     match (stop.kind(), tool_named(&unknown)) {
         // Bare, since scripts compare it.

@@ -10,12 +10,12 @@ use crate::{
 };
 
 /// The argument `vmid`, if it is a name. Digits alone are always an id.
-pub fn name_in(arguments: &Map<String, Value>) -> Option<DnsName> {
+pub(super) fn name_in(arguments: &Map<String, Value>) -> Option<DnsName> {
     let text = arguments.get("vmid")?.as_str()?;
     text.parse().ok().filter(|_| text.contains(|c: char| c.is_ascii_alphabetic()))
 }
 
-pub async fn vmid_of(session: &Session, name: &str) -> Result<Vmid, Failure> {
+pub(super) async fn vmid_of(session: &Session, name: &str) -> Result<Vmid, Failure> {
     let rows = session.reader()?.guest_rows().await?;
     let named = rows.iter().filter(|row| row.text("name").eq_ignore_ascii_case(name));
     match named.filter_map(Row::vmid).collect::<Vec<_>>()[..] {

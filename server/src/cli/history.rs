@@ -25,7 +25,7 @@ use crate::{
 
 /// What was changed, how it ended, and how to undo it
 #[derive(clap::Args)]
-pub struct History {
+pub(super) struct History {
     /// Only from then on: a span such as 2h or 7d, or a time in UTC such as 2026-01-15 or "2026-01-15 14:00"
     #[arg(long, value_name = "WHEN", value_parser = moment)]
     since: Option<Timestamp>,
@@ -48,7 +48,7 @@ fn moment(text: &str) -> Result<Timestamp, &'static str> {
 }
 
 impl History {
-    pub async fn print(self, options: &Options, as_json: bool) -> Result<(), Failure> {
+    pub(super) async fn print(self, options: &Options, as_json: bool) -> Result<(), Failure> {
         const VARIABLE: &str = "PROXMOX_AUDIT_LOG";
         let settings = options.settings()?;
         let cluster =

@@ -16,14 +16,14 @@ use crate::{
     pve::Row,
 };
 
-pub enum Failure {
+pub(super) enum Failure {
     Usage(String),
     /// An error in the shape that a tool gives it.
     Reply(Value),
 }
 
 impl Failure {
-    pub fn usage(mistake: &dyn Display) -> Self {
+    pub(super) fn usage(mistake: &dyn Display) -> Self {
         Self::Usage(format!("error: {mistake}"))
     }
 
@@ -31,7 +31,7 @@ impl Failure {
         Self::Reply(serde_json::json!({ "error": message, "code": code, "name": "Error" }))
     }
 
-    pub fn report(self, as_json: bool) -> ExitCode {
+    pub(super) fn report(self, as_json: bool) -> ExitCode {
         match &self {
             Self::Usage(text) => note(text),
             Self::Reply(error) if as_json => note(&json_text(error)),
@@ -58,16 +58,16 @@ impl From<ConfigError> for Failure {
     }
 }
 
-pub fn exit_code(is_fine: bool) -> ExitCode {
+pub(super) fn exit_code(is_fine: bool) -> ExitCode {
     if is_fine { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-pub fn print(text: &str) -> Result<(), Failure> {
+pub(super) fn print(text: &str) -> Result<(), Failure> {
     print_escaped(&escaped_lines(text))
 }
 
 /// On a terminal, colours the severity with which a line starts. Text from the cluster never starts one of these lines.
-pub fn print_findings(text: &str) -> Result<(), Failure> {
+pub(super) fn print_findings(text: &str) -> Result<(), Failure> {
     let vars = config::environment();
     let vars = config::Vars(&vars);
     let is_wanted =
@@ -99,11 +99,11 @@ fn print_escaped(text: &str) -> Result<(), Failure> {
     }
 }
 
-pub fn print_json(value: &Value) -> Result<(), Failure> {
+pub(super) fn print_json(value: &Value) -> Result<(), Failure> {
     print(&json_text(value))
 }
 
-pub fn note(text: &str) {
+pub(super) fn note(text: &str) {
     // There is nowhere left to report that stderr failed.
     let _ = write(io::stderr().lock(), &escaped_lines(text));
 }
@@ -117,7 +117,7 @@ fn escaped_lines(text: &str) -> String {
 }
 
 /// The text with every control character spelt out, so that it can neither break its line nor forge another.
-pub fn one_line(text: &str) -> String {
+pub(super) fn one_line(text: &str) -> String {
     escaped(text, &[])
 }
 
@@ -129,17 +129,17 @@ fn escaped(text: &str, kept: &[char]) -> String {
 }
 
 /// JSON may leave some control characters bare. Escaped, they read back the same.
-pub fn json_text(value: &Value) -> String {
+pub(super) fn json_text(value: &Value) -> String {
     with_unicode_escapes(&value.to_string())
 }
 
 /// Control characters as JSON and TOML spell them.
-pub fn with_unicode_escapes(text: &str) -> String {
+pub(super) fn with_unicode_escapes(text: &str) -> String {
     replacing_controls(text, |c| if c == '\t' { c.into() } else { format!("\\u{:04x}", u32::from(c)) })
 }
 
 /// A command that a shell splits back into these words.
-pub fn shell_line(words: &[&str]) -> String {
+pub(super) fn shell_line(words: &[&str]) -> String {
     shlex::Quoter::new().allow_nul(true).join(words.iter().copied()).unwrap_or_default()
 }
 

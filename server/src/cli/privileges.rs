@@ -15,7 +15,7 @@ use Level::{Admin, Operate, Read};
 
 /// Each includes those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
-pub enum Level {
+pub(super) enum Level {
     /// Look, and change nothing
     Read,
     /// Also power, configure, snapshot, back up and migrate existing guests
@@ -26,7 +26,7 @@ pub enum Level {
 
 /// The major versions of Proxmox VE, whose privileges differ.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub enum Major {
+pub(super) enum Major {
     #[value(name = "8")]
     V8 = 8,
     #[value(name = "9")]
@@ -34,7 +34,7 @@ pub enum Major {
 }
 
 /// Something that a toolset does.
-pub struct Ability {
+pub(super) struct Ability {
     pub toolset: Toolset,
     /// The lowest that grants it.
     pub level: Level,
@@ -124,26 +124,26 @@ impl Ability {
         Self { only: Some(major), ..self }
     }
 
-    pub fn privileges(&self) -> impl Iterator<Item = &'static str> + use<> {
+    pub(super) fn privileges(&self) -> impl Iterator<Item = &'static str> + use<> {
         self.privileges.iter().copied()
     }
 }
 
 impl Major {
     /// From the reply to `/version`: the nearest, and whether it is that very one.
-    pub fn nearest(version: &Value) -> (Self, bool) {
+    pub(super) fn nearest(version: &Value) -> (Self, bool) {
         let number = version.text("version").split('.').next().and_then(|major| major.parse::<u32>().ok());
         let major = if number.is_some_and(|number| number <= 8) { Self::V8 } else { Self::V9 };
         (major, number == Some(major as u32))
     }
 
-    pub fn abilities(self) -> impl Iterator<Item = &'static Ability> {
+    pub(super) fn abilities(self) -> impl Iterator<Item = &'static Ability> {
         ABILITIES.iter().filter(move |ability| ability.only.is_none_or(|only| only == self))
     }
 }
 
 impl Level {
-    pub fn name(self) -> &'static str {
+    pub(super) fn name(self) -> &'static str {
         match self {
             Read => "read",
             Operate => "operate",
@@ -151,13 +151,13 @@ impl Level {
         }
     }
 
-    pub fn privileges(self, major: Major) -> BTreeSet<&'static str> {
+    pub(super) fn privileges(self, major: Major) -> BTreeSet<&'static str> {
         major.abilities().filter(|ability| ability.level <= self).flat_map(Ability::privileges).collect()
     }
 }
 
 /// Those of the table that the token holds on all that they apply to.
-pub async fn held_everywhere(pve: &Reader, major: Major) -> Result<BTreeSet<&'static str>> {
+pub(super) async fn held_everywhere(pve: &Reader, major: Major) -> Result<BTreeSet<&'static str>> {
     let mut held = Admin.privileges(major);
     let roots: BTreeSet<_> = held.iter().map(|privilege| root_of(privilege)).collect();
     let on_roots = try_join_all(roots.iter().map(|root| pve.privileges(root))).await?;

@@ -12,7 +12,7 @@ use crate::{config::connection::is_token_id, engine::api, launch::Options};
 
 /// Print the pveum commands that make a least-privilege token
 #[derive(Args)]
-pub struct Recipe {
+pub(super) struct Recipe {
     /// How much the token may do
     #[arg(ignore_case = true)]
     level: Level,
@@ -32,7 +32,7 @@ fn token_id(text: &str) -> Result<String, &'static str> {
 }
 
 impl Recipe {
-    pub async fn print(self, options: &Options, as_json: bool) -> Result<(), Failure> {
+    pub(super) async fn print(self, options: &Options, as_json: bool) -> Result<(), Failure> {
         let major = match self.pve {
             Some(major) => major,
             None => configured_major(options).await.unwrap_or_else(|| {

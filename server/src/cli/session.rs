@@ -8,7 +8,7 @@ use crate::{
     launch::{Launched, Options},
 };
 
-pub struct Session {
+pub(super) struct Session {
     inspector: Inspector,
     /// Also keeps the emulator of `--demo` serving.
     launched: Launched,
@@ -16,7 +16,7 @@ pub struct Session {
 
 impl Session {
     /// To one cluster.
-    pub async fn open(options: &Options) -> Result<Self, ConfigError> {
+    pub(super) async fn open(options: &Options) -> Result<Self, ConfigError> {
         let session = Self::open_all(options).await?;
         match &session.launched.engines.names()[..] {
             [] => Ok(session),
@@ -26,7 +26,7 @@ impl Session {
         }
     }
 
-    pub async fn open_all(options: &Options) -> Result<Self, ConfigError> {
+    pub(super) async fn open_all(options: &Options) -> Result<Self, ConfigError> {
         let launched = options.for_reading().launch().await?;
         Ok(Self { inspector: Inspector::of_all(launched.engines.clone()), launched })
     }
@@ -41,11 +41,11 @@ impl std::ops::Deref for Session {
 }
 
 /// The cluster that `--demo` names. A build without the emulator has no such flag.
-pub fn demo(given: &ArgMatches) -> Option<&String> {
+pub(super) fn demo(given: &ArgMatches) -> Option<&String> {
     given.try_get_one("demo").ok().flatten()
 }
 
-pub fn options(given: &ArgMatches) -> Options {
+pub(super) fn options(given: &ArgMatches) -> Options {
     let mut options = Options::with_demo(demo(given).cloned());
     [options.config, options.cluster] =
         ["config", "cluster"].map(|flag| given.get_one::<String>(flag).cloned());

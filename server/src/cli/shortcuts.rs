@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 use super::{flags, grammar::group, tool_named};
 use crate::engine::Tool;
 
-pub struct Shortcut {
+pub(super) struct Shortcut {
     words: &'static str,
     pub tool: &'static str,
     about: &'static str,
@@ -68,16 +68,16 @@ fn rows<'a>(result: &'a Value, key: &str) -> impl Iterator<Item = &'a Value> {
     result[key].as_array().into_iter().flatten()
 }
 
-pub fn find(words: &str) -> Option<&'static Shortcut> {
+pub(super) fn find(words: &str) -> Option<&'static Shortcut> {
     ALL.iter().find(|shortcut| shortcut.words == words)
 }
 
 /// The words of the command that stands for this tool, if one does.
-pub fn words_for(tool: &str) -> Option<&'static str> {
+pub(super) fn words_for(tool: &str) -> Option<&'static str> {
     ALL.iter().find(|shortcut| shortcut.tool == tool).map(|shortcut| shortcut.words)
 }
 
-pub fn add_to(root: Command) -> Command {
+pub(super) fn add_to(root: Command) -> Command {
     let first_word = |shortcut: &Shortcut| shortcut.words.split(' ').next().unwrap_or_default();
     root.subcommands(ALL.chunk_by(|a, b| first_word(a) == first_word(b)).flat_map(|family| {
         let commands: Vec<_> = family.iter().filter_map(Shortcut::command).collect();
@@ -123,7 +123,7 @@ impl Shortcut {
         }]
     }
 
-    pub fn arguments(&self, tool: &Tool, given: &ArgMatches) -> Map<String, Value> {
+    pub(super) fn arguments(&self, tool: &Tool, given: &ArgMatches) -> Map<String, Value> {
         let mut arguments = flags::arguments(tool, given);
         if let Some(name) = self.operand {
             arguments.extend(given.get_one::<String>(OPERAND).map(|text| (name.into(), text.clone().into())));

@@ -12,7 +12,7 @@ use url::Url;
 use super::{ConfigError, Vars};
 
 #[derive(Debug)]
-pub struct Connection {
+pub(crate) struct Connection {
     /// What comes before `/api2/json`, with no query or fragment.
     pub url: Url,
     /// Other addresses of the same cluster, for when `url` takes no connection.
@@ -24,18 +24,17 @@ pub struct Connection {
 }
 
 #[derive(Clone, Debug)]
-pub enum Trust {
+pub(crate) enum Trust {
     SystemRoots,
     OwnCa(RootCertStore),
-    Pinned(Fingerprint),
+    /// Any one of these certificates, since each node has its own.
+    Pinned(Vec<Fingerprint>),
     Anything,
-    /// Each node has a certificate of its own.
-    PinnedToAny(Vec<Fingerprint>),
 }
 
 /// The SHA-256 of a certificate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Fingerprint(pub [u8; 32]);
+pub(crate) struct Fingerprint(pub [u8; 32]);
 
 impl fmt::Display for Fingerprint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -66,7 +65,7 @@ const URL: &str = "PROXMOX_URL";
 const EXPECTED_URL: &str = "the address of a node, such as https://pve.example:8006";
 
 /// The first of the list.
-pub fn url(vars: Vars) -> Result<Url, ConfigError> {
+pub(crate) fn url(vars: Vars) -> Result<Url, ConfigError> {
     Ok(urls(vars)?.0)
 }
 
@@ -105,7 +104,7 @@ fn parse_url(value: &str) -> Result<Url, ConfigError> {
     Ok(url)
 }
 
-pub fn token_id(vars: Vars) -> Result<String, ConfigError> {
+pub(crate) fn token_id(vars: Vars) -> Result<String, ConfigError> {
     const NAME: &str = "PROXMOX_TOKEN_ID";
     const EXPECTED: &str = "user@realm!name, such as root@pam!mcp";
     let value = vars.required(NAME, EXPECTED)?;
@@ -116,7 +115,7 @@ pub fn token_id(vars: Vars) -> Result<String, ConfigError> {
     Ok(value.to_owned())
 }
 
-pub fn is_token_id(text: &str) -> bool {
+pub(crate) fn is_token_id(text: &str) -> bool {
     let is_word =
         |word: &str| !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
     text.rsplit_once('!').is_some_and(|(user, token)| {
@@ -129,7 +128,7 @@ pub fn is_token_id(text: &str) -> bool {
     })
 }
 
-pub fn secret(vars: Vars) -> Result<SecretString, ConfigError> {
+pub(crate) fn secret(vars: Vars) -> Result<SecretString, ConfigError> {
     const NAME: &str = "PROXMOX_TOKEN_SECRET";
     const FILE: &str = "PROXMOX_TOKEN_SECRET_FILE";
     const EXPECTED: &str = "the token's secret, a UUID that Proxmox shows once";
@@ -148,11 +147,10 @@ pub fn secret(vars: Vars) -> Result<SecretString, ConfigError> {
 }
 
 /// The strictest setting wins, so that a leftover `PROXMOX_TLS_INSECURE` cannot undo a pin.
-pub fn trust(vars: Vars) -> Result<Trust, ConfigError> {
+pub(crate) fn trust(vars: Vars) -> Result<Trust, ConfigError> {
     let insecure = vars.permission("PROXMOX_TLS_INSECURE");
     Ok(match (&fingerprints(vars)?[..], own_ca(vars)?) {
-        ([pin], _) => Trust::Pinned(*pin),
-        (pins @ [_, ..], _) => Trust::PinnedToAny(pins.to_vec()),
+        (pins @ [_, ..], _) => Trust::Pinned(pins.to_vec()),
         ([], Some(roots)) => Trust::OwnCa(roots),
         ([], None) if insecure => Trust::Anything,
         ([], None) => Trust::SystemRoots,

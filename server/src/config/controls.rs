@@ -17,7 +17,7 @@ pub enum Tier {
 }
 
 #[derive(Debug)]
-pub struct Controls {
+pub(crate) struct Controls {
     pub destructive_enabled: bool,
     pub read_only: bool,
     /// A tool must be in a toolset of each list.
@@ -41,7 +41,7 @@ pub(crate) struct TerminalApproval {
 pub(crate) const ENABLE_DESTRUCTIVE: &str = "PROXMOX_ENABLE_DESTRUCTIVE";
 
 #[derive(Clone, Debug)]
-pub enum ProtectRule {
+pub(crate) enum ProtectRule {
     Ids(RangeInclusive<Vmid>),
     Tag(Tag),
     /// Nested pools too.
@@ -114,7 +114,7 @@ impl TerminalApproval {
         Ok(Some(Self { folder: Self::folder(layers)?, wait: Duration::from_secs(seconds) }))
     }
 
-    pub fn folder(layers: &[Vars]) -> Result<PathBuf, ConfigError> {
+    pub(crate) fn folder(layers: &[Vars]) -> Result<PathBuf, ConfigError> {
         const NAME: &str = "PROXMOX_STATE_DIR";
         let named = layers.iter().rev().find_map(|vars| vars.path(NAME));
         let state = named.or_else(|| layers.first()?.state_folder());
@@ -125,7 +125,7 @@ impl TerminalApproval {
 }
 
 /// A misspelt name would leave its control off, with nothing to show for it.
-pub fn check_names(vars: Vars) -> Result<(), ConfigError> {
+pub(crate) fn check_names(vars: Vars) -> Result<(), ConfigError> {
     const CONTROLS: [&str; 7] =
         ["READ_ONLY", "TOOLSETS", "DISABLE_TOOLS", "PROTECT", "APPROVAL", "APPROVAL_VIA", "AUDIT_LOG"];
     let is_unknown = |name: &&String| !super::keys::is_variable(name) && vars.get(name).is_some();

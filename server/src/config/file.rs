@@ -40,12 +40,12 @@ pub(crate) struct Section {
 
 impl Section {
     /// The mistake with its file, line and key, unless it is about a variable that this section does not set.
-    pub fn locate(&self, mistake: &ConfigError) -> Option<ConfigError> {
+    pub(crate) fn locate(&self, mistake: &ConfigError) -> Option<ConfigError> {
         Some(Self::at(self.places.get(&mistake.variable)?, mistake))
     }
 
     /// As [`Self::locate`], and with the line of the heading for a key that is missing.
-    pub fn blame(&self, mistake: ConfigError) -> ConfigError {
+    pub(crate) fn blame(&self, mistake: ConfigError) -> ConfigError {
         self.locate(&mistake).unwrap_or_else(|| Self::at(&self.place, &mistake))
     }
 
@@ -63,7 +63,7 @@ struct Source<'a> {
 }
 
 impl File {
-    pub fn read(path: &Path, environment: Vars) -> Result<Self, ConfigError> {
+    pub(super) fn read(path: &Path, environment: Vars) -> Result<Self, ConfigError> {
         let unreadable =
             |cause| ConfigError::new("PROXMOX_CONFIG", format!("cannot read {}: {cause}", path.display()));
         let text = read_text(path).map_err(unreadable)?;

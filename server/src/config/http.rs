@@ -21,7 +21,7 @@ pub(crate) struct HttpClient {
 
 impl HttpClient {
     /// `clusters` are the names that a client may list.
-    pub fn read_all(sections: &[Section], clusters: &[&str]) -> Result<Vec<Self>, ConfigError> {
+    pub(crate) fn read_all(sections: &[Section], clusters: &[&str]) -> Result<Vec<Self>, ConfigError> {
         let mut clients: Vec<Self> = Vec::new();
         for section in sections {
             clients.push(Self::read(section, clusters, &clients).map_err(|mistake| section.blame(mistake))?);

@@ -17,7 +17,7 @@ pub(crate) struct Settings {
 }
 
 impl Settings {
-    pub fn read(
+    pub(crate) fn read(
         environment: BTreeMap<String, String>,
         tool_names: Vec<&'static str>,
     ) -> Result<Self, ConfigError> {
@@ -40,17 +40,17 @@ impl Settings {
         Ok(settings)
     }
 
-    pub fn clusters(&self) -> &[Section] {
+    pub(crate) fn clusters(&self) -> &[Section] {
         &self.file.clusters
     }
 
-    pub fn clients(&self) -> &[Section] {
+    pub(crate) fn clients(&self) -> &[Section] {
         &self.file.clients
     }
 
     /// The variables for `cluster`, or without one for the server as a whole. The innermost value wins, so the
     /// controls are not to be read from these.
-    pub fn vars(&self, cluster: Option<&Section>) -> BTreeMap<String, String> {
+    pub(crate) fn vars(&self, cluster: Option<&Section>) -> BTreeMap<String, String> {
         let is_inherited = |name: &str| {
             cluster.is_none()
                 || !keys::is_variable(name)
@@ -62,7 +62,7 @@ impl Settings {
     }
 
     /// `vars` are those of [`Self::vars`], or the demo's in their place.
-    pub fn config(
+    pub(crate) fn config(
         &self,
         vars: &BTreeMap<String, String>,
         cluster: Option<&Section>,
@@ -89,7 +89,7 @@ impl Settings {
     }
 
     /// Gives a mistake the file, line and key of the value that counts, if that is in the file.
-    pub fn locate(
+    pub(crate) fn locate(
         &self,
         mistake: ConfigError,
         cluster: Option<&Section>,

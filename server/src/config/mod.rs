@@ -1,6 +1,6 @@
 //! The server's settings. This module is the only reader of the environment.
 
-pub mod connection;
+pub(crate) mod connection;
 mod controls;
 mod file;
 pub(crate) mod http;
@@ -12,27 +12,38 @@ mod vars;
 
 use std::{collections::BTreeMap, time::Duration};
 
-pub use connection::{Connection, Fingerprint, Trust};
-pub(crate) use controls::TerminalApproval;
-pub use controls::{Controls, ProtectRule, Tier, check_names};
+pub(crate) use connection::{Connection, Fingerprint, Trust};
+pub use controls::Tier;
+pub(crate) use controls::{Controls, ProtectRule, TerminalApproval, check_names};
 pub(crate) use file::{NAME_RULE, Section, is_name};
 pub(crate) use layers::Settings;
-pub use ssh::{HostKeyFiles, SSH_PORT, Ssh, SshAddress, SshLogin, VmLogin};
+pub(crate) use ssh::{HostKeyFiles, SSH_PORT, Ssh, SshAddress, SshLogin};
 pub use toolset::Toolset;
-pub use vars::{ConfigError, Vars, read_text};
+pub(crate) use vars::read_text;
+pub use vars::{ConfigError, Vars};
 
 #[derive(Debug)]
 pub struct Config {
-    pub connection: Connection,
-    pub controls: Controls,
-    pub ssh: Ssh,
+    pub(crate) connection: Connection,
+    pub(crate) controls: Controls,
+    pub(crate) ssh: Ssh,
     /// The deadline of one request.
-    pub timeout: Duration,
+    pub(crate) timeout: Duration,
     /// The most characters in one result.
-    pub result_budget: usize,
+    pub(crate) result_budget: usize,
 }
 
 impl Config {
+    /// Whether some calls need a person's approval.
+    pub fn asks_for_approval(&self) -> bool {
+        self.controls.approval_from.is_some()
+    }
+
+    /// Whether the operator has allowed tier 3.
+    pub fn is_destructive_enabled(&self) -> bool {
+        self.controls.destructive_enabled
+    }
+
     /// `tool_names` are those that `PROXMOX_DISABLE_TOOLS` may name.
     pub(crate) fn read(vars: Vars, tool_names: &[&'static str]) -> Result<Self, ConfigError> {
         Self::with_controls(vars, Controls::read(&[vars], tool_names)?)
@@ -55,9 +66,9 @@ impl Config {
     }
 }
 
-pub const USUAL_TIMEOUT: Duration = Duration::from_secs(35);
+pub(crate) const USUAL_TIMEOUT: Duration = Duration::from_secs(35);
 
-pub fn timeout(vars: Vars) -> Result<Duration, ConfigError> {
+pub(crate) fn timeout(vars: Vars) -> Result<Duration, ConfigError> {
     let seconds = vars.number("PROXMOX_TIMEOUT", "seconds", 0.1..=3600.0, USUAL_TIMEOUT.as_secs_f64())?;
     Ok(Duration::from_secs_f64(seconds))
 }
@@ -71,7 +82,7 @@ pub fn environment() -> BTreeMap<String, String> {
 }
 
 /// The variables that cannot lead to a real host, which are all that the demo keeps.
-pub fn without_connection(vars: &BTreeMap<String, String>) -> BTreeMap<String, String> {
+pub(crate) fn without_connection(vars: &BTreeMap<String, String>) -> BTreeMap<String, String> {
     const ALSO_KEPT: [&str; 3] = ["timeout", "exec_backend", "ssh_max_output_bytes"];
     let names = keys::all().filter(|(key, scope)| *scope == keys::Scope::Anywhere || ALSO_KEPT.contains(key));
     let kept = names
@@ -97,7 +108,7 @@ pub(crate) fn portable(vars: Vars) -> BTreeMap<String, String> {
 }
 
 /// How much goes to stderr.
-pub fn log_level(vars: &BTreeMap<String, String>) -> Result<tracing::Level, ConfigError> {
+pub(crate) fn log_level(vars: &BTreeMap<String, String>) -> Result<tracing::Level, ConfigError> {
     use tracing::Level;
     let levels =
         [("error", Level::ERROR), ("warn", Level::WARN), ("info", Level::INFO), ("debug", Level::DEBUG)];

@@ -7,10 +7,10 @@ use url::{Host, Url};
 use super::{ConfigError, Vars};
 use crate::{error::quoted, ids::Vmid};
 
-pub const SSH_PORT: u16 = 22;
+pub(crate) const SSH_PORT: u16 = 22;
 
 #[derive(Clone, Debug)]
-pub struct Ssh {
+pub(crate) struct Ssh {
     /// `PROXMOX_SSH_HOST`: a node, and the way to the others.
     pub entry: SshLogin,
     /// Nodes that are dialled directly, by lower-case name.
@@ -27,14 +27,14 @@ pub struct Ssh {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct SshLogin {
+pub(crate) struct SshLogin {
     pub address: SshAddress,
     pub user: String,
     pub key: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct SshAddress {
+pub(crate) struct SshAddress {
     /// In lower case, and without brackets.
     pub host: String,
     pub port: u16,
@@ -42,7 +42,7 @@ pub struct SshAddress {
 
 /// What is set for a VM. Without a host, its agent is asked for one.
 #[derive(Clone, Debug)]
-pub struct VmLogin {
+pub(crate) struct VmLogin {
     pub host: Option<String>,
     pub port: u16,
     pub user: String,
@@ -50,7 +50,7 @@ pub struct VmLogin {
 }
 
 #[derive(Clone, Debug)]
-pub struct HostKeyFiles {
+pub(crate) struct HostKeyFiles {
     /// The user's own list, which is never written.
     pub known: Option<PathBuf>,
     pub remembered: Option<PathBuf>,
@@ -98,13 +98,13 @@ impl Ssh {
         entry
     }
 
-    pub fn vm(&self, vmid: Vmid) -> &VmLogin {
+    pub(crate) fn vm(&self, vmid: Vmid) -> &VmLogin {
         self.vms.get(&vmid).unwrap_or(&self.any_vm)
     }
 }
 
 impl VmLogin {
-    pub fn at(&self, host: String) -> SshLogin {
+    pub(crate) fn at(&self, host: String) -> SshLogin {
         SshLogin {
             address: SshAddress { host, port: self.port },
             user: self.user.clone(),

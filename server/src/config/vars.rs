@@ -118,7 +118,7 @@ impl<'a> Vars<'a> {
     }
 }
 
-pub fn choose<T: Copy>(name: &str, value: &str, choices: &[(&str, T)]) -> Result<T, ConfigError> {
+pub(super) fn choose<T: Copy>(name: &str, value: &str, choices: &[(&str, T)]) -> Result<T, ConfigError> {
     let chosen = choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(value));
     chosen.map(|(_, meaning)| *meaning).ok_or_else(|| {
         let words: Vec<_> = choices.iter().map(|(word, _)| *word).collect();
@@ -133,7 +133,7 @@ pub fn choose<T: Copy>(name: &str, value: &str, choices: &[(&str, T)]) -> Result
 }
 
 /// A text file of the user's, in whichever form their editor saved it.
-pub fn read_text(path: &Path) -> std::io::Result<String> {
+pub(crate) fn read_text(path: &Path) -> std::io::Result<String> {
     const LARGEST: u64 = 64 << 20;
     let (file, mut text) = (std::fs::File::open(path)?.take(LARGEST), String::new());
     let mut decoder = encoding_rs_io::DecodeReaderBytesBuilder::new();

@@ -21,7 +21,7 @@ pub enum Gate<T> {
 
 /// A [`Gate`] without its test: the tier of every call, and the condition that makes one destructive.
 #[derive(Clone, Copy, Debug)]
-pub struct Need {
+pub(super) struct Need {
     pub tier: Tier,
     pub when: Option<&'static str>,
 }
@@ -109,7 +109,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::{engine::arguments::Arguments, tools};
+    use crate::{engine::tool::arguments::Arguments, tools};
 
     /// Whether a write permit is given, or the refusal.
     fn verdict(tier: Tier, [confirm, destructive]: [Value; 2], is_enabled: bool) -> Result<bool> {

@@ -1,9 +1,11 @@
 //! What the rest of the engine must not be able to do without the gate. See `tools/must_not_compile.rs`.
 
-use super::{
-    Endpoint,
-    cluster::http::{Api, Method, Sender},
-    gate,
+use crate::{
+    engine::{
+        cluster::http::{Api, Method, Sender},
+        gate,
+    },
+    pve::Endpoint,
 };
 
 fn a_permit_is_forged() {

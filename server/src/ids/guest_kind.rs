@@ -12,11 +12,11 @@ pub enum GuestKind {
 
 impl GuestKind {
     /// Its name in paths and replies.
-    pub fn api_name(self) -> &'static str {
+    pub(crate) fn api_name(self) -> &'static str {
         self.pick("qemu", "lxc")
     }
 
-    pub fn noun(self) -> &'static str {
+    pub(crate) fn noun(self) -> &'static str {
         self.pick("VM", "container")
     }
 

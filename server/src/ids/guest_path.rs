@@ -12,7 +12,7 @@ const LONGEST_PATH: usize = 4095;
 
 /// Absolute, so that no program takes it for an option, and never trimmed, since a name may end in a blank.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct GuestPath(String);
+pub(crate) struct GuestPath(String);
 
 impl FromStr for GuestPath {
     type Err = Error;

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result, quoted};
 pub use guest_kind::GuestKind;
-pub use guest_path::GuestPath;
+pub(crate) use guest_path::GuestPath;
 pub use param::Param;
 pub use upid::Upid;
 pub use volid::Volid;
@@ -23,6 +23,7 @@ pub use volid::Volid;
 macro_rules! text_id {
     ($name:ident, about: $about:literal, expected: $expected:literal, pattern: $pattern:literal) => {
         #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]
+        #[allow(unreachable_pub, reason = "the macro makes both public and private types")]
         pub struct $name(String);
 
         impl std::str::FromStr for $name {

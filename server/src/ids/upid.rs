@@ -2,13 +2,13 @@
 
 use std::{fmt, str::FromStr};
 
-use serde::{Serialize, Serializer};
+use serde_with::SerializeDisplay;
 
 use super::{NodeName, Vmid};
 use crate::error::{Error, Kind, Result, quoted};
 
 /// `UPID:<node>:<pid>:<pstart>:<starttime>:<type>:<id>:<user>:`
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, SerializeDisplay)]
 pub struct Upid {
     text: String,
     /// The only node that knows the task, wherever its guest is by now.
@@ -47,7 +47,7 @@ impl Upid {
     }
 
     /// Such a task only hands a request to the HA manager, which acts on it later.
-    pub fn is_ha_request(&self) -> bool {
+    pub(crate) fn is_ha_request(&self) -> bool {
         matches!(self.task_type.as_str(), "hastart" | "hastop" | "hashutdown" | "hamigrate")
     }
 }
@@ -67,11 +67,5 @@ impl FromStr for Upid {
 impl fmt::Display for Upid {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.text)
-    }
-}
-
-impl Serialize for Upid {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(&self.text)
     }
 }

@@ -50,7 +50,7 @@ impl Volid {
     }
 
     /// The content type of a file, which its name starts with. A guest's disk has none.
-    pub fn file_content(&self) -> Option<&'static str> {
+    pub(crate) fn file_content(&self) -> Option<&'static str> {
         let (folder, _) = self.name().split_once('/')?;
         ["backup", "iso", "vztmpl", "snippets", "import"].into_iter().find(|content| *content == folder)
     }

@@ -12,9 +12,7 @@ use crate::{
 };
 
 /// The variables that count, and the emulators that they lead to under `--demo`.
-pub struct Environment {
-    /// Those of the first cluster.
-    pub vars: BTreeMap<String, String>,
+pub(crate) struct Environment {
     pub(crate) settings: Arc<Settings>,
     /// Never empty.
     pub(crate) clusters: Vec<ClusterSettings>,
@@ -45,11 +43,11 @@ impl Environment {
             format!("only {}", names.join(", "))
         };
         clusters.retain(|cluster| options.cluster.is_none() || cluster.name == options.cluster);
-        let Some(first) = clusters.first() else {
+        if clusters.is_empty() {
             let name = quoted(options.cluster.as_deref().unwrap_or_default());
             return Err(ConfigError::new("--cluster", format!("there is no cluster {name}; {known}")));
-        };
-        Ok(Self { vars: first.vars.clone(), settings, clusters, clients })
+        }
+        Ok(Self { settings, clusters, clients })
     }
 
     /// For the one client on stdio.
@@ -151,11 +149,11 @@ impl ClusterSettings {
         Ok(clusters)
     }
 
-    pub fn config(&self, client: Option<&Section>) -> Result<Config, ConfigError> {
+    pub(crate) fn config(&self, client: Option<&Section>) -> Result<Config, ConfigError> {
         self.settings.config(&self.vars, self.section.as_ref(), client)
     }
 
-    pub fn locate(&self, mistake: ConfigError) -> ConfigError {
+    pub(crate) fn locate(&self, mistake: ConfigError) -> ConfigError {
         self.settings.locate(mistake, self.section.as_ref(), None)
     }
 }

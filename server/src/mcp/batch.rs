@@ -6,7 +6,7 @@ use rmcp::model::RequestId;
 use serde_json::Value;
 
 #[derive(Default)]
-pub struct Batches(Vec<Batch>);
+pub(super) struct Batches(Vec<Batch>);
 
 struct Batch {
     awaited: HashSet<RequestId>,
@@ -15,17 +15,17 @@ struct Batch {
 
 impl Batches {
     /// Gives the whole answer if there is no request to wait for.
-    pub fn open(&mut self, awaited: HashSet<RequestId>, refusals: Vec<Value>) -> Option<Value> {
+    pub(super) fn open(&mut self, awaited: HashSet<RequestId>, refusals: Vec<Value>) -> Option<Value> {
         self.0.push(Batch { awaited, replies: refusals });
         self.close_if_whole(self.0.len() - 1)
     }
 
-    pub fn awaits(&self, id: &RequestId) -> bool {
+    pub(super) fn awaits(&self, id: &RequestId) -> bool {
         self.0.iter().any(|batch| batch.awaited.contains(id))
     }
 
     /// Takes a request's reply, or none if it was cancelled. Gives the whole answer after a batch's last.
-    pub fn settle(&mut self, id: &RequestId, reply: Option<Value>) -> Option<Value> {
+    pub(super) fn settle(&mut self, id: &RequestId, reply: Option<Value>) -> Option<Value> {
         let index = self.0.iter_mut().position(|batch| batch.awaited.remove(id))?;
         self.0[index].replies.extend(reply);
         self.close_if_whole(index)

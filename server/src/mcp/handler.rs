@@ -51,7 +51,7 @@ const APPROVAL: &str = "approval";
 /// The one field of its form.
 const APPROVE: &str = "approve";
 
-pub struct Handler(pub Engines);
+pub(super) struct Handler(pub Engines);
 
 type Context = RequestContext<RoleServer>;
 

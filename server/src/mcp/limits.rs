@@ -4,14 +4,14 @@ use rmcp::ErrorData;
 
 use crate::outline::{MOST_VALUES, Outline};
 
-pub const LARGEST_MESSAGE: usize = 16 << 20;
+pub(super) const LARGEST_MESSAGE: usize = 16 << 20;
 /// Ours nest five deep.
 const DEEPEST_NESTING: usize = 64;
-pub const BYTES_PER_VALUE: usize = 64;
+pub(super) const BYTES_PER_VALUE: usize = 64;
 /// All unanswered requests of one client together.
-pub const MOST_BYTES_IN_FLIGHT: usize = 24 << 20;
+pub(super) const MOST_BYTES_IN_FLIGHT: usize = 24 << 20;
 
-pub fn check_limits(&Outline { bytes, values, deepest, .. }: &Outline) -> Result<(), ErrorData> {
+pub(super) fn check_limits(&Outline { bytes, values, deepest, .. }: &Outline) -> Result<(), ErrorData> {
     if bytes > LARGEST_MESSAGE {
         return Err(invalid(&format!("has {bytes} bytes; the limit is {} MiB", LARGEST_MESSAGE >> 20)));
     }
@@ -24,10 +24,10 @@ pub fn check_limits(&Outline { bytes, values, deepest, .. }: &Outline) -> Result
     Ok(())
 }
 
-pub fn invalid(why: &str) -> ErrorData {
+pub(super) fn invalid(why: &str) -> ErrorData {
     ErrorData::invalid_request(format!("Not run: this request {why}."), None)
 }
 
-pub fn no_room() -> ErrorData {
+pub(super) fn no_room() -> ErrorData {
     invalid(&format!("would put over {} MiB of calls in flight; try again", MOST_BYTES_IN_FLIGHT >> 20))
 }

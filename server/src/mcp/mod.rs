@@ -41,7 +41,7 @@ pub fn main() -> ExitCode {
     launch::block_on(serve(&CommandLine::parse().options))
 }
 
-pub async fn serve(options: &Options) -> ExitCode {
+pub(crate) async fn serve(options: &Options) -> ExitCode {
     let served = match &options.http {
         Some(address) => http::serve(address, options).await.map(|()| ExitCode::SUCCESS),
         None => async { Ok(serve_stdio(options.launch().await?).await) }.await,

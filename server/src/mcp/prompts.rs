@@ -17,12 +17,12 @@ const PROMPTS: [(&str, &str, &str); 3] = [
     ),
 ];
 
-pub fn list() -> Vec<Prompt> {
+pub(super) fn list() -> Vec<Prompt> {
     PROMPTS.iter().map(|(name, description, _)| Prompt::new(*name, Some(*description), None)).collect()
 }
 
 /// `is_listed` tells whether the client has a tool, so that the model learns of a gap before it begins.
-pub fn get(name: &str, is_listed: impl Fn(&str) -> bool) -> Option<GetPromptResult> {
+pub(super) fn get(name: &str, is_listed: impl Fn(&str) -> bool) -> Option<GetPromptResult> {
     let (_, description, text) = PROMPTS.iter().find(|(known, ..)| *known == name)?;
     let missing: Vec<_> = tools_in(text).into_iter().filter(|tool| !is_listed(tool)).collect();
     let mut text = (*text).to_owned();

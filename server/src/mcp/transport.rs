@@ -31,7 +31,7 @@ use crate::outline::Outline;
 /// Reading pauses while the client leaves this many replies unread.
 const MOST_UNSENT: usize = 1024;
 
-pub struct Stdio {
+pub(super) struct Stdio {
     input: BufReader<StdioReader>,
     /// `receive` can be dropped at any await, so the line so far lives here.
     line: Vec<u8>,
@@ -50,7 +50,7 @@ pub struct Stdio {
 }
 
 impl Stdio {
-    pub fn new(input_ended: CancellationToken) -> Self {
+    pub(super) fn new(input_ended: CancellationToken) -> Self {
         let (input, output) = stdio_pipes();
         Self {
             input: BufReader::with_capacity(64 << 10, input),

@@ -53,7 +53,7 @@ pub(crate) struct ParamDoc {
 
 impl ApiDocs {
     /// The file is a script: a declaration, the JSON array, then the viewer's code.
-    pub fn parse(script: &str) -> serde_json::Result<Self> {
+    pub(crate) fn parse(script: &str) -> serde_json::Result<Self> {
         let json = script.trim_start_matches(|c| c != '[');
         let mut unread = Vec::<Branch>::deserialize(&mut serde_json::Deserializer::from_str(json))?;
         let mut paths = HashMap::new();
@@ -64,33 +64,33 @@ impl ApiDocs {
         Ok(Self(paths))
     }
 
-    pub fn of(&self, method: &Method) -> Option<&MethodDoc> {
+    pub(crate) fn of(&self, method: &Method) -> Option<&MethodDoc> {
         self.0.get(method.path)?.get(method.verb)
     }
 }
 
 impl MethodDoc {
     /// The parameters that the path does not hold. `net[n]` stands for `net0`, `net1` and so on.
-    pub fn params<'a>(&'a self, method: &'a Method) -> impl Iterator<Item = (&'a str, &'a ParamDoc)> {
+    pub(crate) fn params<'a>(&'a self, method: &'a Method) -> impl Iterator<Item = (&'a str, &'a ParamDoc)> {
         let all = self.parameters.properties.iter().map(|(name, param)| (name.as_str(), param));
         all.filter(|(name, _)| !method.path.contains(&format!("{{{name}}}")))
     }
 
-    pub fn takes(&self, name: &str) -> bool {
+    pub(crate) fn takes(&self, name: &str) -> bool {
         let numbered = format!("{}[n]", super::key_stem(name));
         let known = &self.parameters.properties;
         known.contains_key(name)
             || (name.ends_with(|c: char| c.is_ascii_digit()) && known.contains_key(&numbered))
     }
 
-    pub fn summary(&self) -> &str {
+    pub(crate) fn summary(&self) -> &str {
         let text = self.description.as_deref().unwrap_or_default();
         text.split_inclusive(". ").next().unwrap_or_default().trim()
     }
 }
 
 impl ParamDoc {
-    pub fn is_required(&self) -> bool {
+    pub(crate) fn is_required(&self) -> bool {
         self.optional != 1 && self.optional != "1" && self.optional != true
     }
 }

@@ -35,7 +35,7 @@ impl Endpoint {
     }
 
     /// A volume id is the only value that may span segments.
-    pub fn join_volume(self, volid: &Volid) -> Self {
+    pub(crate) fn join_volume(self, volid: &Volid) -> Self {
         volid.split('/').fold(self, Self::join)
     }
 
@@ -46,11 +46,11 @@ impl Endpoint {
     }
 
     /// Adds `name=1` if `on`, and otherwise leaves it to Proxmox's default.
-    pub fn with_flag(self, name: &str, on: bool) -> Self {
+    pub(crate) fn with_flag(self, name: &str, on: bool) -> Self {
         self.with(name, on.then_some(true))
     }
 
-    pub fn segments(&self) -> Vec<&str> {
+    pub(crate) fn segments(&self) -> Vec<&str> {
         self.segments.iter().map(String::as_str).collect()
     }
 

@@ -20,7 +20,7 @@ pub struct Guest {
 
 impl Guest {
     /// From a row of `/cluster/resources` or a pool's member.
-    pub fn from_row(row: &Value) -> Option<Self> {
+    pub(crate) fn from_row(row: &Value) -> Option<Self> {
         let kind = GuestKind::deserialize(&row["type"]).ok()?;
         Some(Self { vmid: row.vmid()?, node: row.text("node").parse().ok()?, kind })
     }

@@ -63,7 +63,7 @@ pub(crate) struct Keys {
 
 impl Keys {
     /// `layout` is the VM's option `keyboard`, by which QEMU finds the key of a keysym.
-    pub fn of_text(text: &str, layout: &str) -> Result<Self> {
+    pub(crate) fn of_text(text: &str, layout: &str) -> Result<Self> {
         let stroke = |c: char| {
             let is_on_any_layout = c.is_ascii_alphabetic() || matches!(c, ' ' | '\n' | '\t');
             if !is_on_any_layout && !matches!(layout, "" | "en-us") {
@@ -81,7 +81,7 @@ impl Keys {
     }
 
     /// Each item is a key, or several joined by `-` or `+`.
-    pub fn of_names(items: &[String]) -> Result<Self> {
+    pub(crate) fn of_names(items: &[String]) -> Result<Self> {
         let stroke = |item: &String| {
             let item = item.trim();
             let names: Vec<_> =
@@ -115,11 +115,11 @@ impl Keys {
         Ok(Self { written, strokes })
     }
 
-    pub fn written(&self) -> &[String] {
+    pub(crate) fn written(&self) -> &[String] {
         &self.written
     }
 
-    pub fn strokes(&self) -> &[Vec<u32>] {
+    pub(crate) fn strokes(&self) -> &[Vec<u32>] {
         &self.strokes
     }
 }

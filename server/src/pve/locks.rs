@@ -5,14 +5,14 @@ use serde_json::Value;
 use super::{Endpoint, Guest, Row, api};
 
 /// The types of task that only show a console, however long they run.
-pub const CONSOLES: [&str; 5] = ["vncproxy", "vncshell", "termproxy", "spiceproxy", "spiceshell"];
+pub(crate) const CONSOLES: [&str; 5] = ["vncproxy", "vncshell", "termproxy", "spiceproxy", "spiceshell"];
 
-pub fn active_tasks(node: &str) -> Endpoint {
+pub(crate) fn active_tasks(node: &str) -> Endpoint {
     api!["nodes", node, "tasks"].with("source", "active").with("limit", 10_000_usize)
 }
 
 /// `task` is a row of [`active_tasks`], of any node.
-pub fn may_hold(task: &Value, guest: &Guest, lock: &str) -> bool {
+pub(crate) fn may_hold(task: &Value, guest: &Guest, lock: &str) -> bool {
     let kind = task.text("type");
     // Moving a disk to another guest has an id such as `100-scsi0>101-scsi1`.
     let names_guest =

@@ -12,7 +12,7 @@ mod property_string;
 mod rights;
 mod row;
 pub(crate) mod secrets;
-pub mod task_log;
+pub(crate) mod task_log;
 pub(crate) mod volumes;
 
 pub use crate::ids::GuestKind;
@@ -24,12 +24,12 @@ pub(crate) use guest::{bridges_in, nic_with_mac, volumes_in_use};
 #[doc(hidden)]
 pub use methods::tier_by_table;
 pub use property_string::PropertyString;
-pub use rights::Rights;
-pub(crate) use row::key_stem;
-pub use row::{Row, is_on, sort_rows, split_list};
+pub(crate) use rights::Rights;
+pub use row::{Row, is_on, split_list};
+pub(crate) use row::{key_stem, sort_rows};
 
 /// The commands that give a token one privilege. Its user gets it too, since a token never holds more than its user.
-pub fn grant_advice(token_id: &str, path: &str, privilege: &str) -> String {
+pub(crate) fn grant_advice(token_id: &str, path: &str, privilege: &str) -> String {
     let quote = |word| shlex::try_quote(word).unwrap_or_default();
     let role = format!("Mcp.{privilege}");
     let user = token_id.split('!').next().unwrap_or_default();

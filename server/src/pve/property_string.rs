@@ -18,7 +18,7 @@ impl PropertyString {
         Self { items: items.map(split).collect() }
     }
 
-    pub fn items(&self) -> impl Iterator<Item = (Option<&str>, &str)> {
+    pub(crate) fn items(&self) -> impl Iterator<Item = (Option<&str>, &str)> {
         self.items.iter().map(|(key, value)| (key.as_deref(), value.as_str()))
     }
 

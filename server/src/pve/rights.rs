@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::{grant_advice, row::is_true};
 
 /// Proxmox lists the top paths, each path with an ACL and each pool's members; the rest inherit.
-pub struct Rights {
+pub(crate) struct Rights {
     token_id: String,
     by_path: HashMap<String, Held>,
 }
@@ -55,30 +55,24 @@ impl Held {
 }
 
 impl Rights {
-    pub fn new(token_id: &str, by_path: Value) -> Self {
-        let paths = by_path.as_object().into_iter().flatten();
-        let held = paths.map(|(path, held)| (path.clone(), Held::deserialize(held).unwrap_or_default()));
-        Self::from_held(token_id, held.collect())
-    }
-
-    pub(crate) fn from_held(token_id: &str, by_path: HashMap<String, Held>) -> Self {
+    pub(crate) fn new(token_id: &str, by_path: HashMap<String, Held>) -> Self {
         Self { token_id: token_id.to_owned(), by_path }
     }
 
     /// For a top path, such as `/vms`, or one just below it.
-    pub fn holds(&self, path: &str, privilege: &str) -> bool {
+    pub(crate) fn holds(&self, path: &str, privilege: &str) -> bool {
         match self.by_path.get(path) {
             Some(held) => held.propagates(privilege).is_some(),
             None => path.rsplit_once('/').is_some_and(|(parent, _)| self.holds_below(parent, privilege)),
         }
     }
 
-    pub fn holds_below(&self, path: &str, privilege: &str) -> bool {
+    pub(crate) fn holds_below(&self, path: &str, privilege: &str) -> bool {
         self.by_path.get(path).and_then(|held| held.propagates(privilege)) == Some(true)
     }
 
     /// Says that the privilege is missing, and how to grant it.
-    pub fn lack(&self, path: &str, privilege: &str) -> String {
+    pub(crate) fn lack(&self, path: &str, privilege: &str) -> String {
         let token = &self.token_id;
         format!("The token {token} lacks {privilege} on {path}. {}", grant_advice(token, path, privilege))
     }
@@ -98,7 +92,8 @@ mod tests {
     #[test]
     fn only_a_privilege_that_propagates_is_held_below_its_path() {
         let on_vms = json!({ "VM.Audit": 1, "VM.Backup": 0, "VM.Clone": "1", "VM.Console": "0" });
-        let rights = Rights::new("ci@pve!mcp", json!({ "/vms": on_vms, "/vms/101": {}, "/vms/102": null }));
+        let held = json!({ "/vms": on_vms, "/vms/101": {}, "/vms/102": null });
+        let rights = Rights::new("ci@pve!mcp", serde_json::from_value(held).unwrap());
         let held_on = |path| {
             ["VM.Audit", "VM.Backup", "VM.Clone", "VM.Console", "VM"].map(|name| rights.holds(path, name))
         };

@@ -70,7 +70,7 @@ pub fn split_list(list: &str) -> impl Iterator<Item = &str> {
 }
 
 /// Proxmox's order changes from call to call, and pages need one that does not.
-pub fn sort_rows(rows: &mut [Value], keys: &[&str]) {
+pub(crate) fn sort_rows(rows: &mut [Value], keys: &[&str]) {
     rows.sort_by_cached_key(|row| {
         keys.iter().map(|key| (row.integer(key), row.text(key).to_owned())).collect::<Vec<_>>()
     });

@@ -11,18 +11,18 @@ const MOST_LINES: usize = 12;
 const LONGEST_LINE: usize = 400;
 
 /// A task that ends with warnings has done its work.
-pub fn is_success(exit_status: &str) -> bool {
+pub(crate) fn is_success(exit_status: &str) -> bool {
     exit_status == "OK" || exit_status.starts_with("WARNINGS:")
 }
 
 /// For a row of a task list, where `status` is the exit status, and is absent or `RUNNING` until the task ends.
-pub fn has_failed(task: &Value) -> bool {
+pub(crate) fn has_failed(task: &Value) -> bool {
     let status = task.text("status");
     !status.is_empty() && !status.eq_ignore_ascii_case("running") && !is_success(status)
 }
 
 /// The guests that a backup's log reports as failed, each with the reason.
-pub fn failed_backups(log: &[String]) -> BTreeMap<Vmid, String> {
+pub(crate) fn failed_backups(log: &[String]) -> BTreeMap<Vmid, String> {
     let failure = |line: &String| {
         let (vmid, reason) = line.split_once("ERROR: Backup of VM ")?.1.split_once(" failed")?;
         Some((vmid.parse().ok()?, reason.trim_start_matches([' ', '-']).to_owned()))
@@ -31,7 +31,7 @@ pub fn failed_backups(log: &[String]) -> BTreeMap<Vmid, String> {
 }
 
 /// The lines that explain a failure: its errors, or the end of the log when only the closing line is one.
-pub fn causes(log: &[String]) -> Vec<String> {
+pub(crate) fn causes(log: &[String]) -> Vec<String> {
     let is_error = |line: &&String| {
         let line = line.to_ascii_lowercase();
         let is_summary = line.starts_with("task error")
@@ -44,7 +44,7 @@ pub fn causes(log: &[String]) -> Vec<String> {
 }
 
 /// The one of `causes` that adds most to the exit status.
-pub fn main_cause<'a>(causes: &'a [String], exit_status: &str) -> Option<&'a String> {
+pub(crate) fn main_cause<'a>(causes: &'a [String], exit_status: &str) -> Option<&'a String> {
     let mut errors = causes.iter().filter(|line| line.contains("ERROR") && !line.ends_with(exit_status));
     let error = errors.next()?;
     // A migration logs what is wrong with a disk as a plain line, and its error only points there.
@@ -52,7 +52,7 @@ pub fn main_cause<'a>(causes: &'a [String], exit_status: &str) -> Option<&'a Str
     error.ends_with("check log").then(pointed_to).flatten().or(Some(error))
 }
 
-pub fn warnings(log: &[String]) -> Vec<String> {
+pub(crate) fn warnings(log: &[String]) -> Vec<String> {
     shortened(log.iter().filter(|line| line.contains("WARN:")))
 }
 

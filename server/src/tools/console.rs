@@ -8,7 +8,7 @@ use crate::{
 
 /// A picture of a running VM's screen, as for one that does not boot or is at an installer.
 #[derive(Deserialize, JsonSchema)]
-pub struct Screenshot {
+pub(super) struct Screenshot {
     vmid: Vmid,
 }
 
@@ -31,7 +31,7 @@ impl Change for Screenshot {
 
 /// Types `text` or presses `keys` at a running VM's console. It has no way to know what has the focus: look first.
 #[derive(Deserialize, JsonSchema)]
-pub struct SendKeys {
+pub(super) struct SendKeys {
     vmid: Vmid,
     /// As on a US keyboard. A newline is Enter.
     text: Option<String>,

@@ -8,22 +8,17 @@ mod cluster;
 mod common;
 mod config;
 mod console;
-mod coverage;
-mod disks;
 mod firewall;
+mod guest;
 mod ha;
 mod health;
 mod host;
-mod inside;
 mod inventory;
-mod migrate;
 #[cfg(must_not_compile)]
 mod must_not_compile;
-mod network;
 mod nodes;
 mod pools;
 mod power;
-mod preview;
 mod provision;
 mod replication;
 mod sdn;
@@ -32,7 +27,6 @@ mod snapshots;
 mod storage;
 mod tasks;
 mod undo;
-mod usage;
 
 use crate::engine::{Catalogue, Tool};
 
@@ -42,7 +36,7 @@ pub static ALL: &[Tool] = &[
     // cluster
     Tool::query::<cluster::Status>().on_all_clusters().core(),
     Tool::query::<health::Health>().on_all_clusters().core(),
-    Tool::query::<preview::Preview>().core(),
+    Tool::query::<cluster::preview::Preview>().core(),
     Tool::query::<cluster::ClusterStatus>(),
     Tool::query::<cluster::ClusterLog>(),
     Tool::query::<cluster::GetClusterOptions>(),
@@ -53,8 +47,8 @@ pub static ALL: &[Tool] = &[
     Tool::query::<inventory::GetResource>().core(),
     Tool::query::<inventory::GetVmConfig>().core(),
     Tool::query::<inventory::GetContainerConfig>().core(),
-    Tool::query::<usage::ResourceUsage>().core(),
-    Tool::query::<network::GuestNetwork>().core(),
+    Tool::query::<inventory::usage::ResourceUsage>().core(),
+    Tool::query::<inventory::network::GuestNetwork>().core(),
     // tasks
     Tool::query::<tasks::RecentTasks>().core(),
     Tool::query::<tasks::GetTaskStatus>(),
@@ -77,22 +71,22 @@ pub static ALL: &[Tool] = &[
     Tool::change::<provision::CloneResource>().core(),
     Tool::change::<provision::ConvertToTemplate>(),
     Tool::change::<provision::DestroyResource>().guarded(),
-    Tool::change::<migrate::MigrateResource>().guarded().core(),
+    Tool::change::<provision::migrate::MigrateResource>().guarded().core(),
     // config
     Tool::change::<config::UpdateVmConfig>().guarded().core(),
     Tool::change::<config::UpdateContainerConfig>().guarded().core(),
-    Tool::change::<disks::ResizeDisk>().core(),
-    Tool::change::<disks::MoveDisk>(),
+    Tool::change::<config::disks::ResizeDisk>().core(),
+    Tool::change::<config::disks::MoveDisk>(),
     // guest
-    Tool::change::<inside::Exec>().core(),
-    Tool::change::<inside::ReadFile>().changing_nothing(),
-    Tool::change::<inside::WriteFile>(),
-    Tool::change::<inside::StatPath>().changing_nothing(),
-    Tool::change::<inside::ListDirectory>().changing_nothing(),
-    Tool::change::<inside::ServiceStatus>().changing_nothing(),
-    Tool::change::<inside::ServiceStart>(),
-    Tool::change::<inside::ServiceStop>(),
-    Tool::change::<inside::ServiceRestart>(),
+    Tool::change::<guest::Exec>().core(),
+    Tool::change::<guest::ReadFile>().changing_nothing(),
+    Tool::change::<guest::WriteFile>(),
+    Tool::change::<guest::StatPath>().changing_nothing(),
+    Tool::change::<guest::ListDirectory>().changing_nothing(),
+    Tool::change::<guest::ServiceStatus>().changing_nothing(),
+    Tool::change::<guest::ServiceStart>(),
+    Tool::change::<guest::ServiceStop>(),
+    Tool::change::<guest::ServiceRestart>(),
     // snapshots
     Tool::query::<snapshots::ListSnapshots>().core(),
     Tool::change::<snapshots::SnapshotResource>().core(),
@@ -100,7 +94,7 @@ pub static ALL: &[Tool] = &[
     Tool::change::<snapshots::DeleteSnapshot>().guarded().core(),
     // backups
     Tool::query::<backups::ListBackups>().core(),
-    Tool::query::<coverage::BackupCoverage>().on_all_clusters().core(),
+    Tool::query::<backups::coverage::BackupCoverage>().on_all_clusters().core(),
     Tool::change::<backups::RunBackup>().core(),
     Tool::query::<backups::ListBackupJobs>(),
     Tool::change::<backups::CreateBackupJob>(),

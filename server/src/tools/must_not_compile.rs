@@ -18,7 +18,7 @@ mod refused_by_the_compiler {
     }
 
     fn a_tool_reaches_the_engine_behind_its_reader(pve: &Reader) {
-        let _ = &pve.engine; // error: field `engine` of struct
+        let _ = &pve.context; // error: field `context` of struct
     }
 
     fn a_tool_makes_a_client_or_a_reader() {

@@ -7,14 +7,14 @@ fn pool_at(id: &PoolId) -> Endpoint {
     api!["pools"].with("poolid", id)
 }
 
-pub struct Pool {
+pub(super) struct Pool {
     pub comment: Value,
     /// Guests by VMID, then storages.
     pub members: Vec<Value>,
 }
 
 impl Pool {
-    pub async fn read(pve: &Reader, id: &PoolId) -> Result<Self> {
+    pub(super) async fn read(pve: &Reader, id: &PoolId) -> Result<Self> {
         let pool = pve.rows(pool_at(id), &[]).await?.pop().unwrap_or_default();
         let mut members = pool["members"].as_array().cloned().unwrap_or_default();
         sort_rows(&mut members, &["storage", "vmid"]);
@@ -23,13 +23,13 @@ impl Pool {
 }
 
 /// Where smoke tests keep their guests.
-pub fn smoke_pool() -> PoolId {
+pub(super) fn smoke_pool() -> PoolId {
     "mcp-smoke".parse().expect("the id is a literal")
 }
 
 /// Lists resource pools.
 #[derive(Deserialize, JsonSchema)]
-pub struct ListPools {}
+pub(super) struct ListPools {}
 
 impl Query for ListPools {
     const NAME: &str = "proxmox_list_pools";
@@ -45,7 +45,7 @@ impl Query for ListPools {
 
 /// Lists the guests and storages in a pool.
 #[derive(Deserialize, JsonSchema)]
-pub struct ListPoolResources {
+pub(super) struct ListPoolResources {
     #[serde(default = "smoke_pool")]
     pool: PoolId,
 }
@@ -66,7 +66,7 @@ impl Query for ListPoolResources {
 
 /// Creates a pool. A nested one, such as lab/dev, needs its parent.
 #[derive(Deserialize, JsonSchema)]
-pub struct CreatePool {
+pub(super) struct CreatePool {
     poolid: PoolId,
     comment: Option<Comment>,
 }
@@ -86,7 +86,7 @@ impl Change for CreatePool {
 
 /// Adds guests or storages to a pool, removes them, or sets its comment.
 #[derive(Deserialize, JsonSchema)]
-pub struct UpdatePool {
+pub(super) struct UpdatePool {
     poolid: PoolId,
     /// Such as 100,101.
     #[serde(default)]
@@ -143,7 +143,7 @@ impl Change for UpdatePool {
 
 /// Deletes an empty pool and its ACLs.
 #[derive(Deserialize, JsonSchema)]
-pub struct DeletePool {
+pub(super) struct DeletePool {
     poolid: PoolId,
 }
 

@@ -5,7 +5,7 @@ use crate::pve::ha;
 
 /// Starts a VM or container.
 #[derive(Deserialize, JsonSchema)]
-pub struct StartResource {
+pub(super) struct StartResource {
     vmid: Vmid,
 }
 
@@ -34,7 +34,7 @@ impl Change for StartResource {
 /// Asks a guest to shut down cleanly; the task fails if it does not. proxmox_force_stop_resource cuts the power.
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct StopResource {
+pub(super) struct StopResource {
     vmid: Vmid,
     /// How long the guest may take.
     #[schemars(range(min = 1))]
@@ -64,7 +64,7 @@ impl Change for StopResource {
 /// Restarts a guest cleanly, which applies pending config changes. A container that is slow to
 /// stop is killed.
 #[derive(Deserialize, JsonSchema)]
-pub struct RebootResource {
+pub(super) struct RebootResource {
     vmid: Vmid,
 }
 
@@ -86,7 +86,7 @@ impl Change for RebootResource {
 
 /// Cuts a guest's power, even behind a hanging shutdown. Unsaved data is lost; prefer proxmox_stop_resource.
 #[derive(Deserialize, JsonSchema)]
-pub struct ForceStopResource {
+pub(super) struct ForceStopResource {
     vmid: Vmid,
 }
 
@@ -105,7 +105,7 @@ impl Change for ForceStopResource {
 
 /// Presses a VM's reset button, with no clean shutdown. Not for containers.
 #[derive(Deserialize, JsonSchema)]
-pub struct ResetResource {
+pub(super) struct ResetResource {
     vmid: Vmid,
 }
 
@@ -125,7 +125,7 @@ impl Change for ResetResource {
 
 /// Pauses or hibernates a VM. A container is checkpointed and stops, which is experimental.
 #[derive(Deserialize, JsonSchema)]
-pub struct SuspendResource {
+pub(super) struct SuspendResource {
     vmid: Vmid,
     /// Hibernate (VMs only).
     todisk: Option<bool>,
@@ -152,7 +152,7 @@ impl Change for SuspendResource {
 
 /// Resumes a paused, hibernated or checkpointed guest.
 #[derive(Deserialize, JsonSchema)]
-pub struct ResumeResource {
+pub(super) struct ResumeResource {
     vmid: Vmid,
 }
 
@@ -177,13 +177,13 @@ fn on_running(guest: &Guest, status: &Value, step: Step) -> Plan {
 }
 
 /// Proxmox would accept a request to stop or move the guest, and nothing would come of it.
-pub fn dropped_by_ha(guest: &Guest, status: &Value) -> Option<Error> {
+pub(super) fn dropped_by_ha(guest: &Guest, status: &Value) -> Option<Error> {
     let reason = ha::drops_requests(status["ha"].text("state"))?;
     Some(Error::blocked(format!("Nothing was sent for {guest}: {reason}. proxmox_ha_status has its state.")))
 }
 
 /// A reboot that kills nothing: for a container, a shutdown and a start.
-pub fn reboot_cleanly(guest: &Guest, timeout_seconds: Option<u32>) -> Vec<Step> {
+pub(super) fn reboot_cleanly(guest: &Guest, timeout_seconds: Option<u32>) -> Vec<Step> {
     match guest.kind {
         GuestKind::Qemu => vec![reboot(guest, timeout_seconds)],
         GuestKind::Lxc => [shut_down(guest, timeout_seconds), start(guest)]
@@ -197,11 +197,11 @@ fn reboot(guest: &Guest, timeout_seconds: Option<u32>) -> Step {
     Step::post(guest.at(&["status", "reboot"]).with("timeout", timeout_seconds), words)
 }
 
-pub fn start(guest: &Guest) -> Step {
+pub(super) fn start(guest: &Guest) -> Step {
     Step::post(guest.at(&["status", "start"]), format!("Start {guest}"))
 }
 
-pub fn shut_down(guest: &Guest, timeout_seconds: Option<u32>) -> Step {
+pub(super) fn shut_down(guest: &Guest, timeout_seconds: Option<u32>) -> Step {
     Step::post(
         guest.at(&["status", "shutdown"]).with("timeout", timeout_seconds),
         format!("Shut down {guest}"),
@@ -209,7 +209,7 @@ pub fn shut_down(guest: &Guest, timeout_seconds: Option<u32>) -> Step {
 }
 
 /// `status` is the guest's current status.
-pub fn hard_stop(guest: &Guest, status: &Value) -> Step {
+pub(super) fn hard_stop(guest: &Guest, status: &Value) -> Step {
     // A hanging shutdown holds the lock that a stop needs. Proxmox refuses the option for a guest under HA.
     let endpoint =
         guest.at(&["status", "stop"]).with_flag("overrule-shutdown", !status["ha"].flag("managed"));

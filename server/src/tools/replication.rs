@@ -11,7 +11,7 @@ text_id!(JobId, about: "Such as 100-0.",
 
 /// Lists replication jobs, with each one's last sync and error.
 #[derive(Deserialize, JsonSchema)]
-pub struct ListReplication {}
+pub(super) struct ListReplication {}
 
 impl Query for ListReplication {
     const NAME: &str = "proxmox_list_replication";
@@ -40,7 +40,7 @@ impl Query for ListReplication {
 
 /// Replicates a guest's ZFS disks to another node on a schedule.
 #[derive(Deserialize, JsonSchema)]
-pub struct CreateReplication {
+pub(super) struct CreateReplication {
     vmid: Vmid,
     target: NodeName,
     #[serde(default)]
@@ -128,7 +128,7 @@ async fn warn_of_old_replicas(pve: &Reader, guest: &Guest, config: &Value, targe
 
 /// Removes a replication job. The replicas stay on the target unless `erase_replicas`.
 #[derive(Deserialize, JsonSchema)]
-pub struct DeleteReplication {
+pub(super) struct DeleteReplication {
     id: JobId,
     /// Drop it at once, with no cleanup.
     force: Option<bool>,

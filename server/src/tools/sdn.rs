@@ -7,7 +7,7 @@ const NETWORKS: Filtered =
 
 /// Lists SDN zones.
 #[derive(Deserialize, JsonSchema)]
-pub struct ListSdnZones {}
+pub(super) struct ListSdnZones {}
 
 impl Query for ListSdnZones {
     const NAME: &str = "proxmox_list_sdn_zones";
@@ -22,7 +22,7 @@ impl Query for ListSdnZones {
 
 /// Lists SDN vnets, which a guest's NIC can use as its bridge.
 #[derive(Deserialize, JsonSchema)]
-pub struct ListSdnVnets {}
+pub(super) struct ListSdnVnets {}
 
 impl Query for ListSdnVnets {
     const NAME: &str = "proxmox_list_sdn_vnets";

@@ -8,7 +8,7 @@ pub(crate) const OLD_SNAPSHOT_AGE: i64 = 30 * 86_400;
 
 /// A guest's snapshots, oldest first.
 #[derive(Deserialize, JsonSchema)]
-pub struct ListSnapshots {
+pub(super) struct ListSnapshots {
     vmid: Vmid,
 }
 
@@ -34,7 +34,7 @@ impl Query for ListSnapshots {
 
 /// Snapshots a guest's disks and config. It shares their storage, so it is no backup.
 #[derive(Deserialize, JsonSchema)]
-pub struct SnapshotResource {
+pub(super) struct SnapshotResource {
     vmid: Vmid,
     /// A letter, then letters, digits, - or _.
     snapname: SnapshotName,
@@ -71,7 +71,7 @@ impl Change for SnapshotResource {
 
 /// Returns a guest to a snapshot, erasing everything written since. A running guest is stopped hard.
 #[derive(Deserialize, JsonSchema)]
-pub struct RollbackSnapshot {
+pub(super) struct RollbackSnapshot {
     vmid: Vmid,
     snapname: SnapshotName,
     /// Start it afterwards.
@@ -100,7 +100,7 @@ impl Change for RollbackSnapshot {
 
 /// Deletes a snapshot. The guest's present state stays.
 #[derive(Deserialize, JsonSchema)]
-pub struct DeleteSnapshot {
+pub(super) struct DeleteSnapshot {
     vmid: Vmid,
     snapname: SnapshotName,
 }
@@ -123,7 +123,7 @@ impl Change for DeleteSnapshot {
     }
 }
 
-pub fn take(guest: &Guest, name: &SnapshotName, description: Option<&str>, with_memory: bool) -> Step {
+pub(super) fn take(guest: &Guest, name: &SnapshotName, description: Option<&str>, with_memory: bool) -> Step {
     let endpoint = guest.at(&["snapshot"]).with("snapname", name).with("description", description);
     let words =
         format!("Take snapshot {name} of {guest}{}", if with_memory { ", with its memory" } else { "" });
@@ -131,14 +131,14 @@ pub fn take(guest: &Guest, name: &SnapshotName, description: Option<&str>, with_
 }
 
 /// Proxmox's list is unordered and ends in a pseudo entry.
-pub fn real_snapshots(listed: &Value) -> Vec<Value> {
+pub(super) fn real_snapshots(listed: &Value) -> Vec<Value> {
     let mut rows: Vec<_> =
         listed.as_array().into_iter().flatten().filter(|row| row["name"] != "current").cloned().collect();
     crate::pve::sort_rows(&mut rows, &["snaptime", "name"]);
     rows
 }
 
-pub async fn snapshot_names(pve: &Reader, guest: &Guest) -> Result<Vec<String>> {
+pub(super) async fn snapshot_names(pve: &Reader, guest: &Guest) -> Result<Vec<String>> {
     let listed = pve.get(guest.at(&["snapshot"])).await?;
     Ok(real_snapshots(&listed).iter().map(|row| row.text("name").to_owned()).collect())
 }

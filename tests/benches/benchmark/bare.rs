@@ -7,7 +7,7 @@ use rustls::pki_types::{CertificateDer, pem::PemObject};
 
 use crate::emulator::Emulator;
 
-pub struct BareClient {
+pub(crate) struct BareClient {
     runtime: tokio::runtime::Runtime,
     http: reqwest::Client,
     base: String,
@@ -15,7 +15,7 @@ pub struct BareClient {
 }
 
 #[expect(deprecated, reason = "the provider that the server uses")]
-pub fn client(roots: rustls::RootCertStore) -> Result<reqwest::Client> {
+pub(crate) fn client(roots: rustls::RootCertStore) -> Result<reqwest::Client> {
     let tls = rustls::ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
         .with_safe_default_protocol_versions()?
         .with_root_certificates(roots)
@@ -30,7 +30,7 @@ pub fn client(roots: rustls::RootCertStore) -> Result<reqwest::Client> {
 }
 
 impl BareClient {
-    pub fn of(emulator: &Emulator) -> Result<Self> {
+    pub(crate) fn of(emulator: &Emulator) -> Result<Self> {
         let var = |name: &str| &emulator.vars[name];
         let mut roots = rustls::RootCertStore::empty();
         roots.add(CertificateDer::from_pem_file(var("PROXMOX_CA_FILE"))?)?;
@@ -42,7 +42,7 @@ impl BareClient {
         })
     }
 
-    pub fn get(&self, path: &str, params: &[(String, String)]) -> Result<reqwest::StatusCode> {
+    pub(crate) fn get(&self, path: &str, params: &[(String, String)]) -> Result<reqwest::StatusCode> {
         let mut url = reqwest::Url::parse(&format!("{}{path}", self.base))?;
         if !params.is_empty() {
             url.query_pairs_mut().extend_pairs(params);

@@ -9,10 +9,10 @@ use serde::{Deserialize, Serialize};
 use crate::programs::Process;
 
 /// Followed by a [`Setting`] as JSON.
-pub const SERVE: &str = "--serve";
+pub(crate) const SERVE: &str = "--serve";
 
 #[derive(Default, Deserialize, Serialize)]
-pub struct Setting {
+pub(crate) struct Setting {
     pub cluster: String,
     /// Added to the cluster, as TOML.
     pub overlay: String,
@@ -23,18 +23,18 @@ pub struct Setting {
 }
 
 impl Setting {
-    pub fn of(cluster: &str) -> Self {
+    pub(crate) fn of(cluster: &str) -> Self {
         Self { cluster: cluster.to_owned(), ..Self::default() }
     }
 
-    pub fn start(&self) -> Result<Emulator> {
+    pub(crate) fn start(&self) -> Result<Emulator> {
         let mut command = Command::new(std::env::current_exe()?);
         let mut process = Process::start(command.arg(SERVE).arg(serde_json::to_string(self)?))?;
         Ok(Emulator { vars: serde_json::from_str(&process.line()?)?, process })
     }
 
     /// Prints the server's variables, and serves until a line or the end of stdin.
-    pub fn serve(&self) -> Result<()> {
+    pub(crate) fn serve(&self) -> Result<()> {
         let options = Options {
             latency: Duration::from_millis(self.latency_ms),
             task_time: Duration::from_millis(self.task_ms),
@@ -52,7 +52,7 @@ impl Setting {
     }
 }
 
-pub struct Emulator {
+pub(crate) struct Emulator {
     pub vars: BTreeMap<String, String>,
     process: Process,
 }

@@ -75,7 +75,7 @@ impl Service {
     }
 }
 
-pub fn warm_read(programs: &Programs) -> Result<()> {
+pub(crate) fn warm_read(programs: &Programs) -> Result<()> {
     let emulator = Setting::of("generated:30").start()?;
     let (service, mut server) = (Service::start(programs, &emulator)?, programs.server(&emulator)?);
     let [http, stdio] = medians(2001, || {
@@ -89,7 +89,7 @@ pub fn warm_read(programs: &Programs) -> Result<()> {
     Ok(())
 }
 
-pub fn many_clients(programs: &Programs) -> Result<()> {
+pub(crate) fn many_clients(programs: &Programs) -> Result<()> {
     let emulator = Setting::of("generated:1000").start()?;
     let service = &Service::start(programs, &emulator)?;
     let replies = Cell::new(0);
@@ -106,7 +106,7 @@ pub fn many_clients(programs: &Programs) -> Result<()> {
     Ok(())
 }
 
-pub fn flood(programs: &Programs) -> Result<()> {
+pub(crate) fn flood(programs: &Programs) -> Result<()> {
     let emulator = Setting { latency_ms: 20, ..Setting::of("generated:64:1") }.start()?;
     let service = &Service::start(programs, &emulator)?;
     let keep_reading = async |vmid| while service.read(1, vmid).await.is_ok() {};

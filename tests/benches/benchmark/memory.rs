@@ -10,7 +10,7 @@ fn report_peak(measure: &str, mib: f64, target: f64) {
     report(measure, format!("{mib:.0} MiB"), &format!("{target} MiB"), mib <= target);
 }
 
-pub fn pipelined_reads(programs: &Programs) -> Result<()> {
+pub(crate) fn pipelined_reads(programs: &Programs) -> Result<()> {
     let emulator = Setting::of("generated:10000").start()?;
     let cluster = Cluster::load("generated:10000")?;
     let vmids: Vec<_> = cluster.qemu.keys().chain(cluster.lxc.keys()).collect();
@@ -28,7 +28,7 @@ pub fn pipelined_reads(programs: &Programs) -> Result<()> {
     Ok(())
 }
 
-pub fn many_guests(programs: &Programs) -> Result<()> {
+pub(crate) fn many_guests(programs: &Programs) -> Result<()> {
     let emulators = [Setting::of("generated:1000").start()?, Setting::of("generated:10000").start()?];
     for tool in ["proxmox_health", "proxmox_backup_coverage"] {
         let cold_call = |emulator| {
@@ -57,7 +57,7 @@ pub fn many_guests(programs: &Programs) -> Result<()> {
     Ok(())
 }
 
-pub fn recording(programs: &Programs) -> Result<()> {
+pub(crate) fn recording(programs: &Programs) -> Result<()> {
     let emulator = Setting::of("generated:10000").start()?;
     let mut file = tempfile::NamedTempFile::new()?;
     report_peak("`record`, 10000 guests", programs.cli(&emulator, "record")?.copy_output(&mut file)?, 100.0);
@@ -68,7 +68,7 @@ pub fn recording(programs: &Programs) -> Result<()> {
     Ok(())
 }
 
-pub fn large_inputs(programs: &Programs) -> Result<()> {
+pub(crate) fn large_inputs(programs: &Programs) -> Result<()> {
     const ENTRIES: usize = 300_000;
     let emulator = Setting { files: ENTRIES, ..Setting::of("homelab") }.start()?;
     let mut server = programs.server(&emulator)?;

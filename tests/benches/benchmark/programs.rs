@@ -12,13 +12,13 @@ use serde_json::{Value, json};
 
 use crate::emulator::Emulator;
 
-pub struct Programs {
+pub(crate) struct Programs {
     server: PathBuf,
     print_a_line: PathBuf,
 }
 
 impl Programs {
-    pub fn build() -> Result<Self> {
+    pub(crate) fn build() -> Result<Self> {
         let print_a_line = Path::new(env!("CARGO_TARGET_TMPDIR")).join("print_a_line");
         let source = print_a_line.with_extension("rs");
         std::fs::write(&source, r#"fn main() { println!("a line") }"#)?;
@@ -33,20 +33,20 @@ impl Programs {
         Ok(Self { server, print_a_line })
     }
 
-    pub fn print_a_line(&self) -> Result<Process> {
+    pub(crate) fn print_a_line(&self) -> Result<Process> {
         Process::start(Command::new(&self.print_a_line).env_clear())
     }
 
-    pub fn server(&self, emulator: &Emulator) -> Result<Server> {
+    pub(crate) fn server(&self, emulator: &Emulator) -> Result<Server> {
         Self::connect(Command::new(&self.server).env_clear().envs(&emulator.vars))
     }
 
-    pub fn demo(&self, cluster_file: &Path) -> Result<Server> {
+    pub(crate) fn demo(&self, cluster_file: &Path) -> Result<Server> {
         Self::connect(Command::new(&self.server).env_clear().arg("--demo").arg(cluster_file))
     }
 
     /// Gives the server's URL too.
-    pub fn http_server(&self, emulator: &Emulator, config: &Path) -> Result<(Process, String)> {
+    pub(crate) fn http_server(&self, emulator: &Emulator, config: &Path) -> Result<(Process, String)> {
         let mut command = Command::new(&self.server);
         command.env_clear().envs(&emulator.vars).args(["--http", "0", "--config"]).arg(config);
         let mut process = Process::start(command.stderr(Stdio::piped()))?;
@@ -56,7 +56,7 @@ impl Programs {
         Ok((process, url))
     }
 
-    pub fn cli(&self, emulator: &Emulator, command: &str) -> Result<Process> {
+    pub(crate) fn cli(&self, emulator: &Emulator, command: &str) -> Result<Process> {
         Process::start(
             Command::new(env!("CARGO_BIN_EXE_cli-under-test"))
                 .env_clear()
@@ -83,27 +83,27 @@ impl Programs {
     }
 }
 
-pub struct Process {
+pub(crate) struct Process {
     child: Child,
     stdin: ChildStdin,
     stdout: BufReader<ChildStdout>,
 }
 
 impl Process {
-    pub fn start(command: &mut Command) -> Result<Self> {
+    pub(crate) fn start(command: &mut Command) -> Result<Self> {
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
         let (stdin, stdout) = child.stdin.take().zip(child.stdout.take()).context("no pipes")?;
         Ok(Self { child, stdin, stdout: BufReader::new(stdout) })
     }
 
-    pub fn line(&mut self) -> Result<String> {
+    pub(crate) fn line(&mut self) -> Result<String> {
         let mut line = String::new();
         ensure!(self.stdout.read_line(&mut line)? > 0, "the process ended");
         Ok(line)
     }
 
     /// Gives the peak memory in MiB. It is read between chunks of output, since a process that has ended has none.
-    pub fn copy_output(mut self, file: &mut impl Write) -> Result<f64> {
+    pub(crate) fn copy_output(mut self, file: &mut impl Write) -> Result<f64> {
         let mut peak = None;
         while std::io::copy(&mut self.stdout.by_ref().take(4096), file)? > 0 {
             peak = memory_mib(self.child.id(), "VmHWM").ok().or(peak);
@@ -113,7 +113,7 @@ impl Process {
     }
 
     /// Sends a line, and waits for the exit.
-    pub fn ask_to_end(&mut self) -> Result<()> {
+    pub(crate) fn ask_to_end(&mut self) -> Result<()> {
         self.stdin.write_all(b"\n")?;
         Ok(self.child.wait().map(drop)?)
     }
@@ -126,7 +126,7 @@ impl Drop for Process {
     }
 }
 
-pub struct Server {
+pub(crate) struct Server {
     process: Process,
     last_id: u64,
 }
@@ -138,34 +138,34 @@ impl Server {
         Ok(self.process.stdin.write_all(format!("{request}\n").as_bytes())?)
     }
 
-    pub fn begin_call(&mut self, tool: &str, arguments: &Value) -> Result<()> {
+    pub(crate) fn begin_call(&mut self, tool: &str, arguments: &Value) -> Result<()> {
         self.begin("tools/call", json!({ "name": tool, "arguments": arguments }))
     }
 
     /// The next reply, which must be a success. It is not parsed, so that the client's own cost stays out.
-    pub fn reply(&mut self) -> Result<String> {
+    pub(crate) fn reply(&mut self) -> Result<String> {
         let reply = self.process.line()?;
         ensure!(reply.contains(r#""isError":false"#), "a call failed: {reply}");
         Ok(reply)
     }
 
-    pub fn call(&mut self, tool: &str, arguments: &Value) -> Result<String> {
+    pub(crate) fn call(&mut self, tool: &str, arguments: &Value) -> Result<String> {
         self.begin_call(tool, arguments)?;
         self.reply()
     }
 
     /// The JSON in the reply's text block.
-    pub fn ask(&mut self, tool: &str, arguments: &Value) -> Result<Value> {
+    pub(crate) fn ask(&mut self, tool: &str, arguments: &Value) -> Result<Value> {
         let reply: Value = serde_json::from_str(&self.call(tool, arguments)?)?;
         Ok(serde_json::from_str(reply["result"]["content"][0]["text"].as_str().context("no text")?)?)
     }
 
-    pub fn tool_list(&mut self) -> Result<String> {
+    pub(crate) fn tool_list(&mut self) -> Result<String> {
         self.begin("tools/list", json!({}))?;
         self.process.line()
     }
 
-    pub fn peak_mib(&self) -> Result<f64> {
+    pub(crate) fn peak_mib(&self) -> Result<f64> {
         memory_mib(self.process.child.id(), "VmHWM")
     }
 }

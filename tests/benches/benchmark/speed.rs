@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::{bare::BareClient, emulator::Setting, medians, programs::Programs, report, time};
 
-pub fn start_up(programs: &Programs) -> Result<()> {
+pub(crate) fn start_up(programs: &Programs) -> Result<()> {
     let emulator = Setting::of("generated:30").start()?;
     let print = || programs.print_a_line().and_then(|mut process| Ok((process.line()?, process)));
     let [ours, bare] = medians(201, || Ok([time(|| programs.server(&emulator))?, time(print)?]))?;
@@ -25,7 +25,7 @@ pub fn start_up(programs: &Programs) -> Result<()> {
     Ok(())
 }
 
-pub fn warm_read(programs: &Programs) -> Result<()> {
+pub(crate) fn warm_read(programs: &Programs) -> Result<()> {
     const SIZES: [usize; 3] = [30, 1_000, 10_000];
     let mut peers = Vec::new();
     for guests in SIZES {
@@ -55,7 +55,7 @@ pub fn warm_read(programs: &Programs) -> Result<()> {
     Ok(())
 }
 
-pub fn many_nodes(programs: &Programs) -> Result<()> {
+pub(crate) fn many_nodes(programs: &Programs) -> Result<()> {
     const CLUSTER: &str = "generated:160:16";
     let emulator = Setting { latency_ms: 20, ..Setting::of(CLUSTER) }.start()?;
     let (bare, mut server) = (BareClient::of(&emulator)?, programs.server(&emulator)?);
@@ -76,7 +76,7 @@ pub fn many_nodes(programs: &Programs) -> Result<()> {
     Ok(())
 }
 
-pub fn awaited_task(programs: &Programs) -> Result<()> {
+pub(crate) fn awaited_task(programs: &Programs) -> Result<()> {
     let emulator = Setting { task_ms: 100, ..Setting::of("homelab") }.start()?;
     let mut server = programs.server(&emulator)?;
     let arguments = json!({ "vmid": 100, "confirm": true, "wait": true });
@@ -88,7 +88,7 @@ pub fn awaited_task(programs: &Programs) -> Result<()> {
     Ok(())
 }
 
-pub fn slow_node(programs: &Programs) -> Result<()> {
+pub(crate) fn slow_node(programs: &Programs) -> Result<()> {
     let emulator = Setting { latency_ms: 2000, ..Setting::of("generated:50:1") }.start()?;
     let mut server = programs.server(&emulator)?;
     let mut failed = 0;
@@ -103,7 +103,7 @@ pub fn slow_node(programs: &Programs) -> Result<()> {
     Ok(())
 }
 
-pub fn volume_search(programs: &Programs) -> Result<()> {
+pub(crate) fn volume_search(programs: &Programs) -> Result<()> {
     const VOLUME: &str = "99999/vm-99999-disk-0.raw";
     let overlay = format!("volumes.shared.'nas:{VOLUME}' = {{}}");
     let emulator = Setting { latency_ms: 20, overlay, ..Setting::of("generated:1000:16") }.start()?;

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::Outcome;
 
-pub struct Observed<'a> {
+pub(super) struct Observed<'a> {
     pub outcome: &'a Outcome,
     pub state: &'a Value,
     pub unfired: Vec<Fault>,
@@ -21,13 +21,13 @@ pub struct Observed<'a> {
 }
 
 /// The key of a step whose expectation, written or implied, was not met.
-pub struct Unmet {
+pub(super) struct Unmet {
     pub key: &'static str,
     pub problem: String,
 }
 
 impl Unmet {
-    pub fn new(key: &'static str, problem: impl std::fmt::Display) -> Self {
+    pub(super) fn new(key: &'static str, problem: impl std::fmt::Display) -> Self {
         Self { key, problem: format!("{problem:#}") }
     }
 }
@@ -37,7 +37,7 @@ fn unless(key: &'static str, problem: Option<impl std::fmt::Display>) -> Result<
     problem.map_or(Ok(()), |problem| Err(Unmet::new(key, problem)))
 }
 
-pub fn check(step: &Step, seen: &Observed) -> Result<(), Unmet> {
+pub(super) fn check(step: &Step, seen: &Observed) -> Result<(), Unmet> {
     check_acceptance(step, seen)?;
     check_code(step, seen.outcome)?;
     check_requests(step, seen)?;

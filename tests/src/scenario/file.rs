@@ -12,7 +12,7 @@ use super::request::RequestPattern;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Scenario {
+pub(super) struct Scenario {
     format: Spanned<u32>,
     pub about: String,
     pub cluster: Option<String>,
@@ -29,7 +29,7 @@ pub struct Scenario {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Step {
+pub(super) struct Step {
     pub call: String,
     #[serde(default, deserialize_with = "table_or_json_text")]
     pub args: Map<String, Value>,
@@ -68,7 +68,7 @@ pub struct Step {
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Answer {
+pub(super) enum Answer {
     Accept,
     Decline,
 }
@@ -80,7 +80,7 @@ struct Source {
 }
 
 impl Scenario {
-    pub fn read(path: &Path, name: &str) -> Result<Self> {
+    pub(super) fn read(path: &Path, name: &str) -> Result<Self> {
         let mut text = String::new();
         let mut decoder = encoding_rs_io::DecodeReaderBytesBuilder::new();
         File::open(path)
@@ -125,12 +125,12 @@ impl Scenario {
     }
 
     /// `file:line` of a value.
-    pub fn place<T>(&self, value: &Spanned<T>) -> String {
+    pub(super) fn place<T>(&self, value: &Spanned<T>) -> String {
         self.source.place(value.span().start)
     }
 
     /// `file:line` of a key of a step, or of the step where it lacks that key.
-    pub fn place_of_key(&self, step: &Spanned<Step>, key: &str) -> String {
+    pub(super) fn place_of_key(&self, step: &Spanned<Step>, key: &str) -> String {
         let start = step.span().start;
         let next_step = self.steps.iter().map(|other| other.span().start).find(|other| *other > start);
         let text = &self.source.text[start..next_step.unwrap_or(self.source.text.len())];

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 /// In a string, any text. As an array's last item, any other items.
-pub const MORE: &str = "...";
+pub(super) const MORE: &str = "...";
 
 /// Where and how `actual` first departs from `pattern`, if it does. `None` stands for a missing key.
 pub fn mismatch(pattern: &Value, actual: Option<&Value>, at: &str) -> Option<String> {
@@ -39,7 +39,7 @@ pub fn mismatch(pattern: &Value, actual: Option<&Value>, at: &str) -> Option<Str
     }
 }
 
-pub fn text_matches(pattern: &str, text: &str) -> bool {
+pub(super) fn text_matches(pattern: &str, text: &str) -> bool {
     let Some((start, pattern)) = pattern.split_once(MORE) else { return pattern == text };
     let (middle, end) = pattern.rsplit_once(MORE).unwrap_or(("", pattern));
     let between = text.strip_prefix(start).and_then(|rest| rest.strip_suffix(end));
@@ -49,7 +49,7 @@ pub fn text_matches(pattern: &str, text: &str) -> bool {
 }
 
 /// Gives each pattern the first item that it matches and that is still free, and returns the first to get none.
-pub fn first_unpaired<'a, P, T>(
+pub(super) fn first_unpaired<'a, P, T>(
     patterns: &'a [P],
     items: &[T],
     matches: impl Fn(&P, &T) -> bool,
@@ -60,7 +60,7 @@ pub fn first_unpaired<'a, P, T>(
     })
 }
 
-pub fn shortened(value: &Value) -> String {
+pub(super) fn shortened(value: &Value) -> String {
     let text = value.to_string();
     text.char_indices().nth(2000).map_or(text.clone(), |(end, _)| format!("{}…", &text[..end]))
 }

@@ -9,7 +9,7 @@ use super::pattern::{MORE, text_matches};
 
 #[derive(Deserialize)]
 #[serde(try_from = "String")]
-pub struct RequestPattern {
+pub(super) struct RequestPattern {
     text: String,
     method: String,
     path: String,
@@ -38,7 +38,7 @@ impl TryFrom<String> for RequestPattern {
 }
 
 impl RequestPattern {
-    pub fn matches(&self, request: &Request, task: &str) -> bool {
+    pub(super) fn matches(&self, request: &Request, task: &str) -> bool {
         let value_matches = |pattern: &str, value: &str| pattern == "*" || text_matches(pattern, value);
         let all_match = |patterns: Vec<&str>, values: Vec<&str>| {
             patterns.len() == values.len()

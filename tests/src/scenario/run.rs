@@ -21,7 +21,7 @@ pub struct Proven {
     pub kinds: Vec<Kind>,
 }
 
-pub async fn run(scenario: &Scenario, version: Version) -> Result<Vec<Proven>> {
+pub(super) async fn run(scenario: &Scenario, version: Version) -> Result<Vec<Proven>> {
     // A scenario gets the server as users do, without the toolsets that a rig would switch on.
     let mut vars = vec![("PROXMOX_TOOLSETS", "")];
     vars.extend(scenario.env.iter().map(|(name, value)| (name.as_str(), value.as_str())));

@@ -19,23 +19,23 @@ use crate::{
     fault, for_each, start,
 };
 
-pub struct Log {
+pub(crate) struct Log {
     folder: TempDir,
     pub path: String,
 }
 
 impl Log {
-    pub fn new() -> Result<Self> {
+    pub(crate) fn new() -> Result<Self> {
         let folder = TempDir::new()?;
         Ok(Self { path: folder.path().join("audit.jsonl").display().to_string(), folder })
     }
 
-    pub fn var(&self) -> (&str, &str) {
+    pub(crate) fn var(&self) -> (&str, &str) {
         ("PROXMOX_AUDIT_LOG", &self.path)
     }
 
     /// The records since the last call. It empties the file, as a rotation would.
-    pub fn take(&self) -> Result<Vec<Value>> {
+    pub(crate) fn take(&self) -> Result<Vec<Value>> {
         let text = fs::read_to_string(&self.path)?;
         fs::write(&self.path, "")?;
         text.lines()

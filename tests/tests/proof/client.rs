@@ -16,19 +16,19 @@ use tokio::{
 };
 
 /// Only a bound on a test that would otherwise hang.
-pub const PATIENCE: Duration = Duration::from_secs(90);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(90);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Generation {
+pub(crate) enum Generation {
     /// Opens with `initialize`.
     Handshake,
     /// Revision 2026-07-28: every request says who sends it.
     Stateless,
 }
 
-pub const GENERATIONS: [Generation; 2] = [Generation::Handshake, Generation::Stateless];
+pub(crate) const GENERATIONS: [Generation; 2] = [Generation::Handshake, Generation::Stateless];
 
-pub struct Client {
+pub(crate) struct Client {
     pub server: Child,
     stdin: ChildStdin,
     stdout: Lines<BufReader<ChildStdout>>,
@@ -40,7 +40,7 @@ pub struct Client {
 }
 
 /// The server's binary with exactly these variables.
-pub fn server(vars: &BTreeMap<String, String>) -> Command {
+pub(crate) fn server(vars: &BTreeMap<String, String>) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_server-under-test"));
     command
         .env_clear()
@@ -53,11 +53,11 @@ pub fn server(vars: &BTreeMap<String, String>) -> Command {
 }
 
 impl Client {
-    pub async fn connect(command: &mut Command, generation: Generation) -> Result<Self> {
+    pub(crate) async fn connect(command: &mut Command, generation: Generation) -> Result<Self> {
         Self::connect_with(command, generation, json!({})).await
     }
 
-    pub async fn connect_with(
+    pub(crate) async fn connect_with(
         command: &mut Command,
         generation: Generation,
         capabilities: Value,
@@ -83,22 +83,22 @@ impl Client {
         Ok(client)
     }
 
-    pub async fn tools(&mut self) -> Result<Vec<Value>> {
+    pub(crate) async fn tools(&mut self) -> Result<Vec<Value>> {
         Ok(serde_json::from_value(self.request("tools/list", json!({})).await?["tools"].take())?)
     }
 
     /// The JSON in the result's text block.
-    pub async fn call(&mut self, call: &Call) -> Result<Value> {
+    pub(crate) async fn call(&mut self, call: &Call) -> Result<Value> {
         body(&self.request("tools/call", params(call)).await?)
     }
 
-    pub async fn request(&mut self, method: &str, params: Value) -> Result<Value> {
+    pub(crate) async fn request(&mut self, method: &str, params: Value) -> Result<Value> {
         let id = self.begin(method, params).await?;
         self.result(id).await
     }
 
     /// Sends a request and returns its id.
-    pub async fn begin(&mut self, method: &str, mut params: Value) -> Result<u64> {
+    pub(crate) async fn begin(&mut self, method: &str, mut params: Value) -> Result<u64> {
         for (key, value) in self.meta.as_object().into_iter().flatten() {
             params["_meta"][key] = value.clone();
         }
@@ -108,7 +108,7 @@ impl Client {
     }
 
     /// The result of request `id`, which must be the next message other than a notification.
-    pub async fn result(&mut self, id: u64) -> Result<Value> {
+    pub(crate) async fn result(&mut self, id: u64) -> Result<Value> {
         loop {
             let mut message = self.receive().await?;
             if message.get("id").is_some() {
@@ -121,26 +121,26 @@ impl Client {
         }
     }
 
-    pub async fn notify(&mut self, method: &str, params: Value) -> Result<()> {
+    pub(crate) async fn notify(&mut self, method: &str, params: Value) -> Result<()> {
         self.send(json!({ "method": method, "params": params })).await
     }
 
-    pub async fn send(&mut self, mut message: Value) -> Result<()> {
+    pub(crate) async fn send(&mut self, mut message: Value) -> Result<()> {
         message["jsonrpc"] = "2.0".into();
         self.send_line(&message.to_string()).await
     }
 
-    pub async fn send_line(&mut self, line: &str) -> Result<()> {
+    pub(crate) async fn send_line(&mut self, line: &str) -> Result<()> {
         Ok(self.stdin.write_all(format!("{line}\n").as_bytes()).await?)
     }
 
-    pub async fn receive(&mut self) -> Result<Value> {
+    pub(crate) async fn receive(&mut self) -> Result<Value> {
         let line = timeout(PATIENCE, self.stdout.next_line()).await.context("the server is silent")??;
         protocol_message(&line.context("the server closed its stdout")?)
     }
 
     /// Closes the server's stdin and waits for its exit. All that it still printed must be protocol.
-    pub async fn leave(self) -> Result<Output> {
+    pub(crate) async fn leave(self) -> Result<Output> {
         let Self { server, stdin, mut stdout, .. } = self;
         drop(stdin);
         let drained = async {
@@ -161,12 +161,12 @@ fn protocol_message(line: &str) -> Result<Value> {
     message.with_context(|| format!("not JSON-RPC on stdout: {line}"))
 }
 
-pub fn params(call: &Call) -> Value {
+pub(crate) fn params(call: &Call) -> Value {
     json!({ "name": call.tool, "arguments": call.args })
 }
 
 /// A tool's result is one text block that holds a JSON object, and it is marked as an error just when it is one.
-pub fn body(result: &Value) -> Result<Value> {
+pub(crate) fn body(result: &Value) -> Result<Value> {
     let content = &result["content"];
     ensure!(content[0]["type"] == "text", "no text block: {result}");
     ensure!(result.get("structuredContent").is_none(), "some clients would hide the text of {result}");

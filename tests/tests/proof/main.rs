@@ -20,7 +20,6 @@ mod method_table;
 mod parsers;
 mod readme;
 mod reference;
-mod released_api;
 mod runner;
 mod sequences;
 mod site;

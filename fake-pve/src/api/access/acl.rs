@@ -11,7 +11,7 @@ use crate::error::{ApiError, ApiResult, ensure};
 use crate::schema::check_format;
 use crate::state::State;
 
-pub const ROUTES: &[Route] = &[
+pub(crate) const ROUTES: &[Route] = &[
     Route::get("/access/acl", list_acl),
     Route::put("/access/acl", update_acl).params(&[
         text("path").required(),
@@ -93,7 +93,7 @@ fn permissions(state: &mut State, call: &Call) -> ApiResult {
 }
 
 /// Whoever may allocate a guest, storage or pool may also change who has rights on it.
-pub fn may_grant(state: &State, call: &Call, path: &str) -> ApiResult<()> {
+pub(crate) fn may_grant(state: &State, call: &Call, path: &str) -> ApiResult<()> {
     let privileges = match path.trim_start_matches('/').split_once('/') {
         Some(("vms", _)) => "Permissions.Modify|VM.Allocate",
         Some(("storage", _)) => "Permissions.Modify|Datastore.Allocate",

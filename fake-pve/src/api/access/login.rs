@@ -10,7 +10,7 @@ use crate::state::State;
 use crate::state::access::ROOT;
 use crate::state::tickets::Signer;
 
-pub const ROUTES: &[Route] = &[
+pub(crate) const ROUTES: &[Route] = &[
     Route::get("/access/ticket", |_, _| Ok(Value::Null)),
     Route::post("/access/ticket", log_in).params(&[
         text("username").max_len(64).required(),

@@ -1,10 +1,10 @@
 //! `/access`: who there is, and what they may do.
 
-pub mod acl;
-pub mod login;
-pub mod roles;
-pub mod tokens;
-pub mod users;
+pub(super) mod acl;
+pub(super) mod login;
+pub(super) mod roles;
+pub(super) mod tokens;
+pub(super) mod users;
 
 use super::Call;
 use super::param::{Param, formatted, int};

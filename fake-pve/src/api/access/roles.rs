@@ -14,7 +14,7 @@ use crate::state::roles::{BUILT_IN_ROLES, built_in_role};
 const ID: Param = formatted("roleid", "pve-roleid").required();
 const PRIVILEGES: Param = formatted("privs", "pve-priv-list");
 
-pub const ROUTES: &[Route] = &[
+pub(crate) const ROUTES: &[Route] = &[
     Route::get("/access/roles", list),
     Route::get("/access/roles/{roleid}", read).params(&[ID]),
     Route::post("/access/roles", create).needs("/access", "Sys.Modify").params(&[ID, PRIVILEGES]),
@@ -74,7 +74,7 @@ fn delete(state: &mut State, call: &Call) -> ApiResult {
     Ok(Value::Null)
 }
 
-pub fn role_privileges<'a>(state: &'a State, role: &str) -> Option<Vec<&'a str>> {
+pub(crate) fn role_privileges<'a>(state: &'a State, role: &str) -> Option<Vec<&'a str>> {
     match state.roles.get(role) {
         Some(custom) => Some(custom.iter().map(String::as_str).collect()),
         None => BUILT_IN_ROLES

@@ -16,7 +16,7 @@ const PATH: &str = "/access/users/{userid}/token/{tokenid}";
 const ID: Param = group(&[USERID, text("tokenid").pattern(r"[A-Za-z][A-Za-z0-9.\-_]+").required()]);
 const SETTINGS: Param = group(&[EXPIRE, text("comment"), flag("privsep")]);
 
-pub const ROUTES: &[Route] = &[
+pub(crate) const ROUTES: &[Route] = &[
     Route::get("/access/users/{userid}/token", list).params(&[USERID]),
     Route::get(PATH, read).params(&[ID]),
     Route::post(PATH, create).params(&[ID, SETTINGS]),
@@ -88,11 +88,11 @@ fn owner<'a>(state: &'a mut State, call: &Call) -> ApiResult<&'a mut User> {
     state.users.get_mut(id).filter(|_| permitted).ok_or_else(|| ApiError::new(403, "Permission check failed"))
 }
 
-pub fn token_rows(user: &User) -> Value {
+pub(crate) fn token_rows(user: &User) -> Value {
     user.tokens.iter().map(|(name, token)| joined(row! { "tokenid": name }, token_info(token))).collect()
 }
 
-pub fn token_info(token: &Token) -> Value {
+pub(crate) fn token_info(token: &Token) -> Value {
     row! { "privsep": u8::from(token.privsep), "expire": token.expire.unwrap_or_default(), "comment": token.comment }
 }
 

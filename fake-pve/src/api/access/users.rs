@@ -24,7 +24,7 @@ const USER: Param =
 const GROUPID: Param = formatted("groupid", "pve-groupid").required();
 const GROUPS: &str = "/access/groups";
 
-pub const ROUTES: &[Route] = &[
+pub(crate) const ROUTES: &[Route] = &[
     Route::get("/access/users", list_users).params(&[flag("enabled"), flag("full")]),
     Route::post("/access/users", create_user).params(&[USER, text("password").min_len(8).max_len(64)]),
     Route::get("/access/users/{userid}", read_user).params(&[USERID]),

@@ -26,7 +26,7 @@ macro_rules! providers {
     };
 }
 
-pub const API: Param = group(&[
+pub(super) const API: Param = group(&[
     providers!("").only(V8),
     providers!("beget edgecenter freemyip he_ddns hetznercloud mijnhost openprovider_rest spaceship")
         .only(V9),

@@ -13,7 +13,8 @@ use crate::state::State;
 use crate::state::values::Props;
 use crate::state::values::Version::{V8, V9};
 
-pub const SECTIONS: &[Section] = &[METRIC_SERVERS, DIRECTORIES, PCI_DEVICES, USB_DEVICES, ACME_PLUGINS];
+pub(super) const SECTIONS: &[Section] =
+    &[METRIC_SERVERS, DIRECTORIES, PCI_DEVICES, USB_DEVICES, ACME_PLUGINS];
 
 const ID: Param = formatted("id", "pve-configid");
 

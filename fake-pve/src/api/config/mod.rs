@@ -2,11 +2,11 @@
 
 mod acme_providers;
 mod datacenter;
-pub mod notifications;
+pub(super) mod notifications;
 mod realms;
-pub mod sdn;
-pub mod sdn_checks;
-pub mod sdn_pending;
+pub(super) mod sdn;
+pub(super) mod sdn_checks;
+pub(super) mod sdn_pending;
 
 use std::sync::LazyLock;
 
@@ -20,7 +20,7 @@ use crate::state::State;
 const SECTIONS: &[&[Section]] =
     &[datacenter::SECTIONS, notifications::SECTIONS, realms::SECTIONS, sdn::STAGED, sdn::IMMEDIATE];
 
-pub static ROUTES: LazyLock<Vec<Route>> =
+pub(super) static ROUTES: LazyLock<Vec<Route>> =
     LazyLock::new(|| sections().flat_map(|section| section.routes(serve)).collect());
 
 fn sections() -> impl Iterator<Item = &'static Section> {

@@ -13,10 +13,10 @@ use crate::state::{Cluster, State};
 const ACL: &str = "/mapping/notifications";
 const MAY_LIST: &str = "Mapping.Modify|Mapping.Audit|Mapping.Use";
 
-pub const ROUTES: &[Route] =
+pub(crate) const ROUTES: &[Route] =
     &[Route::get("/cluster/notifications/targets", list_targets).needs(ACL, MAY_LIST)];
 
-pub const SECTIONS: &[Section] = &[GOTIFY, SENDMAIL, SMTP, WEBHOOK, MATCHERS];
+pub(crate) const SECTIONS: &[Section] = &[GOTIFY, SENDMAIL, SMTP, WEBHOOK, MATCHERS];
 const TARGETS: &[Section] = &[GOTIFY, SENDMAIL, SMTP, WEBHOOK];
 
 const COMMON: Param = group(&[text("comment"), flag("disable")]);

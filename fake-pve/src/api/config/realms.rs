@@ -12,7 +12,7 @@ use crate::state::State;
 use crate::state::values::Props;
 use crate::state::values::Version::V9;
 
-pub const SECTIONS: &[Section] = &[REALMS, SYNC_JOBS];
+pub(super) const SECTIONS: &[Section] = &[REALMS, SYNC_JOBS];
 
 const REALM: Param = formatted("realm", "pve-realm").max_len(32);
 const ANY_REALM: &str = "default comment";

@@ -13,10 +13,10 @@ use crate::state::values::{Entries, Props};
 use crate::state::{Cluster, State};
 
 /// Changes to these wait until they are applied.
-pub const STAGED: &[Section] = &[ZONES, VNETS, SUBNETS, CONTROLLERS];
-pub const IMMEDIATE: &[Section] = &[IPAMS, DNS_SERVERS];
+pub(crate) const STAGED: &[Section] = &[ZONES, VNETS, SUBNETS, CONTROLLERS];
+pub(crate) const IMMEDIATE: &[Section] = &[IPAMS, DNS_SERVERS];
 
-pub const MAY_SEE: &str = "SDN.Audit|SDN.Allocate";
+pub(crate) const MAY_SEE: &str = "SDN.Audit|SDN.Allocate";
 const NODES: Param = formatted("nodes", "pve-node-list");
 const PEERS: Param = formatted("peers", "ip-list");
 const FABRIC: Param = formatted("fabric", "pve-sdn-fabric-id").only(V9);

@@ -11,7 +11,7 @@ use crate::state::State;
 use crate::state::values::{Entries, Props};
 
 /// Checks the right to read or change the request's VNet, and gives its zone.
-pub fn require_on_vnet(state: &State, call: &Call) -> ApiResult<String> {
+pub(crate) fn require_on_vnet(state: &State, call: &Call) -> ApiResult<String> {
     let id = call.given("vnet");
     let vnet =
         state.sdn.vnets.get(id).ok_or_else(|| ApiError::failed(format!("sdn vnet '{id}' does not exist")))?;
@@ -22,12 +22,12 @@ pub fn require_on_vnet(state: &State, call: &Call) -> ApiResult<String> {
 }
 
 /// The zone and the network in an id such as `lab-10.0.0.0-24`.
-pub fn parse_subnet_id(id: &str) -> Option<(&str, IpNet)> {
+pub(crate) fn parse_subnet_id(id: &str) -> Option<(&str, IpNet)> {
     let (zone, network) = id.split_once('-')?;
     Some((zone, network.replace('-', "/").parse().ok()?))
 }
 
-pub fn zone(state: &State, _: &Call, _: &str, zone: &mut Props) -> ApiResult<()> {
+pub(crate) fn zone(state: &State, _: &Call, _: &str, zone: &mut Props) -> ApiResult<()> {
     let sdn = &state.sdn;
     for key in ["dns", "reversedns"] {
         if let Some(server) = zone.get(key).filter(|server| !sdn.dns.contains_key(*server)) {
@@ -46,12 +46,12 @@ pub fn zone(state: &State, _: &Call, _: &str, zone: &mut Props) -> ApiResult<()>
     }
 }
 
-pub fn zone_unused(state: &State, id: &str) -> ApiResult<()> {
+pub(crate) fn zone_unused(state: &State, id: &str) -> ApiResult<()> {
     user_of(&state.sdn.vnets, "zone", id)
         .map_or(Ok(()), |vnet| Err(ApiError::failed(format!("zone {id} is used by vnet {vnet}"))))
 }
 
-pub fn vnet(state: &State, _: &Call, id: &str, vnet: &mut Props) -> ApiResult<()> {
+pub(crate) fn vnet(state: &State, _: &Call, id: &str, vnet: &mut Props) -> ApiResult<()> {
     let (sdn, zone) = (&state.sdn, vnet.text("zone").unwrap_or_default());
     if user_of(&sdn.subnets, "vnet", id).is_some() {
         if sdn.vnets.get(id).and_then(|old| old.text("zone")) != Some(zone) {
@@ -77,12 +77,12 @@ pub fn vnet(state: &State, _: &Call, id: &str, vnet: &mut Props) -> ApiResult<()
     }
 }
 
-pub fn vnet_unused(state: &State, id: &str) -> ApiResult<()> {
+pub(crate) fn vnet_unused(state: &State, id: &str) -> ApiResult<()> {
     user_of(&state.sdn.subnets, "vnet", id)
         .map_or(Ok(()), |_| refuse("vnet", "Can't delete vnet if subnets exists"))
 }
 
-pub fn subnet(state: &State, call: &Call, id: &str, subnet: &mut Props) -> ApiResult<()> {
+pub(crate) fn subnet(state: &State, call: &Call, id: &str, subnet: &mut Props) -> ApiResult<()> {
     if state.sdn.vnets.get(call.given("vnet")).is_some_and(|vnet| vnet.flag("vlanaware")) {
         return refuse("vnet", "you can't add a subnet on a vlanaware vnet");
     }
@@ -103,7 +103,7 @@ pub fn subnet(state: &State, call: &Call, id: &str, subnet: &mut Props) -> ApiRe
     Ok(())
 }
 
-pub fn controller_unused(state: &State, id: &str) -> ApiResult<()> {
+pub(crate) fn controller_unused(state: &State, id: &str) -> ApiResult<()> {
     user_of(&state.sdn.zones, "controller", id)
         .map_or(Ok(()), |zone| Err(ApiError::failed(format!("controller {id} is used by {zone}"))))
 }

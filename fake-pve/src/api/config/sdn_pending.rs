@@ -13,10 +13,10 @@ use crate::state::values::Version::V9;
 use crate::state::values::{Entries, Props, split_list};
 use crate::state::worker::Worker;
 
-pub const LOCK_TOKEN: Param = text("lock-token").only(V9);
+pub(crate) const LOCK_TOKEN: Param = text("lock-token").only(V9);
 const FINISHING: &[Param] = &[LOCK_TOKEN, flag("release-lock").only(V9)];
 
-pub const ROUTES: &[Route] = &[
+pub(crate) const ROUTES: &[Route] = &[
     Route::put("/cluster/sdn", apply).needs("/sdn", "SDN.Allocate").params(FINISHING),
     Route::post("/cluster/sdn/rollback", roll_back).needs("/sdn", "SDN.Allocate").params(FINISHING).only(V9),
     Route::post("/cluster/sdn/lock", lock)
@@ -30,14 +30,24 @@ pub const ROUTES: &[Route] = &[
     Route::get("/nodes/{node}/sdn/zones", zones_of_node),
 ];
 
-pub fn serve_locked(section: &Section, operation: Operation, state: &mut State, call: &Call) -> ApiResult {
+pub(crate) fn serve_locked(
+    section: &Section,
+    operation: Operation,
+    state: &mut State,
+    call: &Call,
+) -> ApiResult {
     if call.route.method != "GET" {
         check_lock(state, call)?;
     }
     section.run(operation, state, call)
 }
 
-pub fn serve_staged(section: &Section, operation: Operation, state: &mut State, call: &Call) -> ApiResult {
+pub(crate) fn serve_staged(
+    section: &Section,
+    operation: Operation,
+    state: &mut State,
+    call: &Call,
+) -> ApiResult {
     let (name, config) = (file_name(section), section.load(state));
     let running = state.sdn.running.get(name).unwrap_or(&config).clone();
     if call.flag("pending") {
@@ -152,7 +162,7 @@ fn zones_of_node(state: &mut State, call: &Call) -> ApiResult {
 }
 
 /// Whether the zone is on that node.
-pub fn spans(zone: &Props, node: &str) -> bool {
+pub(crate) fn spans(zone: &Props, node: &str) -> bool {
     zone.text("nodes").is_none_or(|nodes| split_list(nodes).any(|name| name == node))
 }
 

@@ -13,25 +13,25 @@ use crate::state::services::Firewall;
 use crate::state::values::Props;
 
 const ALIAS: &[Param] = &[formatted("cidr", "IPorCIDR").required(), text("comment")];
-pub const CREATE: &[Param] = &[NAME, group(ALIAS)];
-pub const UPDATE: &[Param] = &[NAME, group(ALIAS), name("rename"), DIGEST];
+pub(super) const CREATE: &[Param] = &[NAME, group(ALIAS)];
+pub(super) const UPDATE: &[Param] = &[NAME, group(ALIAS), name("rename"), DIGEST];
 
-pub fn list(state: &mut State, call: &Call) -> ApiResult {
+pub(super) fn list(state: &mut State, call: &Call) -> ApiResult {
     let aliases = load(state, call)?.aliases;
     let digest = row! { "digest": digest(&aliases) };
     Ok(aliases.iter().map(|alias| joined(alias_row(alias), digest.clone())).collect())
 }
 
-pub fn read(state: &mut State, call: &Call) -> ApiResult {
+pub(super) fn read(state: &mut State, call: &Call) -> ApiResult {
     find_alias(&load(state, call)?, call.given("name")).map(alias_row).ok_or_else(no_such_alias)
 }
 
-pub fn create(state: &mut State, call: &Call) -> ApiResult {
+pub(super) fn create(state: &mut State, call: &Call) -> ApiResult {
     change(state, call, |_, firewall| insert(firewall, call.given("name"), call))
 }
 
 /// Replaces the alias, so a comment that is not sent again goes.
-pub fn update(state: &mut State, call: &Call) -> ApiResult {
+pub(super) fn update(state: &mut State, call: &Call) -> ApiResult {
     change(state, call, |_, firewall| {
         check_digest(call, &firewall.aliases)?;
         remove(firewall, call.given("name")).ok_or_else(no_such_alias)?;
@@ -40,7 +40,7 @@ pub fn update(state: &mut State, call: &Call) -> ApiResult {
 }
 
 /// Succeeds also if there is no such alias, or if rules still use it.
-pub fn delete(state: &mut State, call: &Call) -> ApiResult {
+pub(super) fn delete(state: &mut State, call: &Call) -> ApiResult {
     change(state, call, |_, firewall| {
         check_digest(call, &firewall.aliases)?;
         remove(firewall, call.given("name"));
@@ -48,7 +48,7 @@ pub fn delete(state: &mut State, call: &Call) -> ApiResult {
     })
 }
 
-pub fn find_alias<'a>(firewall: &'a Firewall, name: &str) -> Option<(&'a String, &'a Props)> {
+pub(super) fn find_alias<'a>(firewall: &'a Firewall, name: &str) -> Option<(&'a String, &'a Props)> {
     firewall.aliases.iter().find(|(known, _)| known.eq_ignore_ascii_case(name))
 }
 

@@ -106,7 +106,7 @@ macro_rules! address_routes {
     };
 }
 
-pub const TABLES: &[&[Route]] = &[
+pub(super) const TABLES: &[&[Route]] = &[
     rule_routes!(CLUSTER, "/cluster/firewall/rules"),
     rule_routes!(CLUSTER, "/cluster/firewall/groups/{group}"),
     rule_routes!(NODE, "/nodes/{node}/firewall/rules"),

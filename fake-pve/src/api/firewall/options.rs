@@ -11,7 +11,7 @@ const POLICY_IN: Param = choice("policy_in", "ACCEPT REJECT DROP");
 const POLICY_OUT: Param = choice("policy_out", "ACCEPT REJECT DROP");
 const POLICY_FORWARD: Param = choice("policy_forward", "ACCEPT DROP");
 
-pub const CLUSTER: &[Param] = &[
+pub(super) const CLUSTER: &[Param] = &[
     int("enable").min(0),
     flag("ebtables"),
     POLICY_IN,
@@ -26,7 +26,7 @@ pub const CLUSTER: &[Param] = &[
         ],
     ),
 ];
-pub const NODE: &[Param] = &[
+pub(super) const NODE: &[Param] = &[
     flag("enable"),
     flag("ndp"),
     flag("nftables"),
@@ -47,7 +47,7 @@ pub const NODE: &[Param] = &[
     choice("smurf_log_level", LOG_LEVELS),
     choice("tcp_flags_log_level", LOG_LEVELS),
 ];
-pub const GUEST: &[Param] = &[
+pub(super) const GUEST: &[Param] = &[
     flag("enable"),
     flag("dhcp"),
     flag("ipfilter"),
@@ -59,14 +59,14 @@ pub const GUEST: &[Param] = &[
     POLICY_IN,
     POLICY_OUT,
 ];
-pub const VNET: &[Param] = &[flag("enable"), choice("log_level_forward", LOG_LEVELS), POLICY_FORWARD];
+pub(super) const VNET: &[Param] = &[flag("enable"), choice("log_level_forward", LOG_LEVELS), POLICY_FORWARD];
 
-pub fn read(state: &mut State, call: &Call) -> ApiResult {
+pub(super) fn read(state: &mut State, call: &Call) -> ApiResult {
     let options = load(state, call)?.options;
     Ok(joined(typed(&options, &[]), row! { "digest": digest(&options) }))
 }
 
-pub fn update(state: &mut State, call: &Call, known: &[Param]) -> ApiResult {
+pub(super) fn update(state: &mut State, call: &Call, known: &[Param]) -> ApiResult {
     change(state, call, |_, firewall| {
         check_digest(call, &firewall.options)?;
         edit(&mut firewall.options, call, known)

@@ -31,23 +31,23 @@ const RULE: &[Param] = &[
     formatted("icmp-type", "pve-fw-icmp-type-spec"),
     choice("log", LOG_LEVELS),
 ];
-pub const POS: Param = int("pos").min(0);
-pub const CREATE: &[Param] = &[group(RULE), TYPE.required(), ACTION.required(), POS, DIGEST];
-pub const UPDATE: &[Param] = &[group(RULE), POS, int("moveto").min(0), DELETE, DIGEST];
+pub(super) const POS: Param = int("pos").min(0);
+pub(super) const CREATE: &[Param] = &[group(RULE), TYPE.required(), ACTION.required(), POS, DIGEST];
+pub(super) const UPDATE: &[Param] = &[group(RULE), POS, int("moveto").min(0), DELETE, DIGEST];
 
-pub fn list(state: &mut State, call: &Call) -> ApiResult {
+pub(super) fn list(state: &mut State, call: &Call) -> ApiResult {
     Ok(rows(state, call)?.into())
 }
 
 /// Proxmox gives the position back as the text that it was in the path.
-pub fn read(state: &mut State, call: &Call) -> ApiResult {
+pub(super) fn read(state: &mut State, call: &Call) -> ApiResult {
     let mut rows = rows(state, call)?;
     let row = rows.swap_remove(position(&rows, call)?);
     Ok(joined(row, row! { "pos": call.given("pos") }))
 }
 
 /// The rule lands first whatever `pos` says, and is off unless enabled.
-pub fn create(state: &mut State, call: &Call) -> ApiResult {
+pub(super) fn create(state: &mut State, call: &Call) -> ApiResult {
     change(state, call, |state, firewall| {
         let mut rule = chosen(call, RULE);
         rule.entry("enable".into()).or_insert_with(|| "0".into());
@@ -57,7 +57,7 @@ pub fn create(state: &mut State, call: &Call) -> ApiResult {
     })
 }
 
-pub fn update(state: &mut State, call: &Call) -> ApiResult {
+pub(super) fn update(state: &mut State, call: &Call) -> ApiResult {
     change(state, call, |state, firewall| {
         let list = rules(firewall, call)?;
         check_digest(call, list)?;
@@ -75,7 +75,7 @@ pub fn update(state: &mut State, call: &Call) -> ApiResult {
     })
 }
 
-pub fn delete(state: &mut State, call: &Call) -> ApiResult {
+pub(super) fn delete(state: &mut State, call: &Call) -> ApiResult {
     change(state, call, |_, firewall| {
         let list = rules(firewall, call)?;
         check_digest(call, list)?;
@@ -107,7 +107,7 @@ fn rows(state: &State, call: &Call) -> ApiResult<Vec<Value>> {
 }
 
 /// The list that the request's path names.
-pub fn rules<'a>(firewall: &'a mut Firewall, call: &Call) -> ApiResult<&'a mut Vec<Props>> {
+pub(super) fn rules<'a>(firewall: &'a mut Firewall, call: &Call) -> ApiResult<&'a mut Vec<Props>> {
     let Some(name) = call.get("group") else { return Ok(&mut firewall.rules) };
     let group = firewall.groups.get_mut(name).map(|group| &mut group.rules);
     group.ok_or_else(|| ApiError::failed(format!("no such security group '{name}'")))

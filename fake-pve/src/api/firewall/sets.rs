@@ -17,22 +17,22 @@ use crate::state::guest::Vmid;
 use crate::state::services::{Firewall, IpSet, SecurityGroup};
 use crate::state::values::{Entries, Props};
 
-pub const SAVE_IPSET: &[Param] = &[NAME, name("rename"), text("comment"), DIGEST];
-pub const SAVE_GROUP: &[Param] =
+pub(super) const SAVE_IPSET: &[Param] = &[NAME, name("rename"), text("comment"), DIGEST];
+pub(super) const SAVE_GROUP: &[Param] =
     &[name("group").max_len(18).required(), name("rename").max_len(18), text("comment"), DIGEST];
 const ENTRY: &[Param] = &[text("comment"), flag("nomatch")];
-pub const CIDR: Param = formatted("cidr", "IPorCIDRorAlias").required();
-pub const SAVE_ENTRY: &[Param] = &[NAME, CIDR, group(ENTRY)];
+pub(super) const CIDR: Param = formatted("cidr", "IPorCIDRorAlias").required();
+pub(super) const SAVE_ENTRY: &[Param] = &[NAME, CIDR, group(ENTRY)];
 
-pub fn list_ipsets(state: &mut State, call: &Call) -> ApiResult {
+pub(super) fn list_ipsets(state: &mut State, call: &Call) -> ApiResult {
     Ok(list(&load(state, call)?.ipsets, &IPSETS))
 }
 
-pub fn save_ipset(state: &mut State, call: &Call) -> ApiResult {
+pub(super) fn save_ipset(state: &mut State, call: &Call) -> ApiResult {
     change(state, call, |_, firewall| save(&mut firewall.ipsets, &IPSETS, call))
 }
 
-pub fn delete_ipset(state: &mut State, call: &Call) -> ApiResult {
+pub(super) fn delete_ipset(state: &mut State, call: &Call) -> ApiResult {
     let name = call.given("name");
     change(state, call, |_, firewall| {
         ensure!(entries(firewall, call)?.is_empty() || call.flag("force"), "IPSet '{name}' is not empty");
@@ -41,21 +41,21 @@ pub fn delete_ipset(state: &mut State, call: &Call) -> ApiResult {
     })
 }
 
-pub fn list_entries(state: &mut State, call: &Call) -> ApiResult {
+pub(super) fn list_entries(state: &mut State, call: &Call) -> ApiResult {
     let mut firewall = load(state, call)?;
     let entries = entries(&mut firewall, call)?;
     let digest = digest(entries);
     Ok(entries.iter().map(|(cidr, entry)| entry_row(cidr, entry, &digest)).collect())
 }
 
-pub fn read_entry(state: &mut State, call: &Call) -> ApiResult {
+pub(super) fn read_entry(state: &mut State, call: &Call) -> ApiResult {
     let (mut firewall, cidr) = (load(state, call)?, call.given("cidr"));
     let entries = &*entries(&mut firewall, call)?;
     entries.get(cidr).map(|entry| entry_row(cidr, entry, &digest(entries))).ok_or_else(no_such_entry)
 }
 
 /// A network loses its host bits, and a single address its prefix length.
-pub fn add_entry(state: &mut State, call: &Call) -> ApiResult {
+pub(super) fn add_entry(state: &mut State, call: &Call) -> ApiResult {
     let given = call.given("cidr");
     change(state, call, |state, firewall| {
         let cidr = if is_alias(given) {
@@ -75,7 +75,7 @@ pub fn add_entry(state: &mut State, call: &Call) -> ApiResult {
 }
 
 /// Replaces the entry, so what is not sent again goes.
-pub fn update_entry(state: &mut State, call: &Call) -> ApiResult {
+pub(super) fn update_entry(state: &mut State, call: &Call) -> ApiResult {
     change(state, call, |_, firewall| {
         let entries = entries(firewall, call)?;
         check_digest(call, entries)?;
@@ -84,7 +84,7 @@ pub fn update_entry(state: &mut State, call: &Call) -> ApiResult {
     })
 }
 
-pub fn delete_entry(state: &mut State, call: &Call) -> ApiResult {
+pub(super) fn delete_entry(state: &mut State, call: &Call) -> ApiResult {
     change(state, call, |_, firewall| {
         let entries = entries(firewall, call)?;
         check_digest(call, entries)?;
@@ -93,12 +93,12 @@ pub fn delete_entry(state: &mut State, call: &Call) -> ApiResult {
     })
 }
 
-pub fn list_groups(state: &mut State, call: &Call) -> ApiResult {
+pub(super) fn list_groups(state: &mut State, call: &Call) -> ApiResult {
     Ok(list(&load(state, call)?.groups, &GROUPS))
 }
 
 /// Rules follow a group that is renamed. They do not follow an IP set or an alias.
-pub fn save_group(state: &mut State, call: &Call) -> ApiResult {
+pub(super) fn save_group(state: &mut State, call: &Call) -> ApiResult {
     change(state, call, |_, firewall| save(&mut firewall.groups, &GROUPS, call))?;
     let Some(old) = call.text("rename") else { return Ok(Value::Null) };
     let uses = |rule: &Props| rule.text("type") == Some("group") && rule.text("action") == Some(old);
@@ -118,7 +118,7 @@ pub fn save_group(state: &mut State, call: &Call) -> ApiResult {
     Ok(Value::Null)
 }
 
-pub fn delete_group(state: &mut State, call: &Call) -> ApiResult {
+pub(super) fn delete_group(state: &mut State, call: &Call) -> ApiResult {
     let name = call.given("group");
     change(state, call, |_, firewall| {
         ensure!(rules(firewall, call)?.is_empty(), "Security group '{name}' is not empty");

@@ -9,14 +9,14 @@ use crate::state::State;
 use crate::state::services::Firewall;
 use crate::state::values::{Props, key_index};
 
-pub const MACROS: &str = "Amanda Auth BGP BitTorrent BitTorrent32 CVS Ceph Citrix DAAP DCC DHCPfwd DHCPv6 DNS Distcc FTP \
+pub(super) const MACROS: &str = "Amanda Auth BGP BitTorrent BitTorrent32 CVS Ceph Citrix DAAP DCC DHCPfwd DHCPv6 DNS Distcc FTP \
     Finger GNUnet GRE Git HKP HTTP HTTPS ICPV2 ICQ IMAP IMAPS IPIP IPsec IPsecah IPsecnat IRC Jetdirect L2TP LDAP \
     LDAPS MDNS MSNP MSSQL Mail Munin MySQL NNTP NNTPS NTP NeighborDiscovery OSPF OpenVPN PCA PMG POP3 POP3S PPtP \
     Ping PostgreSQL Printer RDP RIP RNDC Razor Rdate Rsync SANE SMB SMBswat SMTP SMTPS SNMP SPAMD SPICEproxy SSH \
     SVN SixXS Squid Submission Syslog TFTP Telnet Telnets Time Trcrt VNC VNCL Web Webcache Webmin Whois";
 
 /// A macro also gets its proper spelling. `own` is the firewall that holds the rule.
-pub fn verify(rule: &mut Props, state: &State, own: &Firewall, call: &Call) -> ApiResult<()> {
+pub(super) fn verify(rule: &mut Props, state: &State, own: &Firewall, call: &Call) -> ApiResult<()> {
     check_place(rule, call)?;
     if let Some(name) = rule.text("macro") {
         match MACROS.split_whitespace().find(|known| known.eq_ignore_ascii_case(name)) {
@@ -51,7 +51,7 @@ pub fn verify(rule: &mut Props, state: &State, own: &Firewall, call: &Call) -> A
 }
 
 /// Each address that names an IP set or an alias that does not exist, with the error for it.
-pub fn missing_references<'a>(
+pub(super) fn missing_references<'a>(
     rule: &'a Props,
     state: &'a State,
     own: &'a Firewall,
@@ -64,7 +64,7 @@ pub fn missing_references<'a>(
 }
 
 /// Each field that ties the rule to IPv4 or IPv6, with 4 or 6.
-pub fn ip_versions<'a>(
+pub(super) fn ip_versions<'a>(
     rule: &'a Props,
     state: &'a State,
     own: &'a Firewall,
@@ -81,16 +81,16 @@ pub fn ip_versions<'a>(
     of_protocol.into_iter().chain(of_addresses)
 }
 
-pub fn ip_version(address: &str) -> Option<u8> {
+pub(super) fn ip_version(address: &str) -> Option<u8> {
     parse_network(address).map(|network| if network.addr().is_ipv4() { 4 } else { 6 })
 }
 
-pub fn is_alias(address: &str) -> bool {
+pub(super) fn is_alias(address: &str) -> bool {
     !address.contains(['.', ':'])
 }
 
 /// The network of an alias such as `gateway` or `dc/gateway`.
-pub fn resolve_alias<'a>(state: &'a State, own: &'a Firewall, name: &str) -> Option<&'a str> {
+pub(super) fn resolve_alias<'a>(state: &'a State, own: &'a Firewall, name: &str) -> Option<&'a str> {
     [own, &state.firewall]
         .into_iter()
         .find_map(|firewall| find_alias(firewall, unscoped(name))?.1.text("cidr"))

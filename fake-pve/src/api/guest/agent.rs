@@ -22,7 +22,7 @@ const RUN: &str = "VM.Monitor|VM.GuestAgent.Unrestricted";
 const LONGEST_OUTPUT: usize = 16 << 20;
 const FILE: Param = text("file").required();
 
-pub const ROUTES: &[Route] = &[
+pub(crate) const ROUTES: &[Route] = &[
     Route::post("/nodes/{node}/qemu/{vmid}/agent/ping", ping).needs_on_guest(QUERY),
     Route::get("/nodes/{node}/qemu/{vmid}/agent/info", info).needs_on_guest(QUERY),
     Route::get("/nodes/{node}/qemu/{vmid}/agent/network-get-interfaces", interfaces).needs_on_guest(QUERY),

@@ -14,7 +14,7 @@ use crate::state::worker::Log;
 const VMS: Param = formatted("vms", "pve-vmid-list");
 const WORKERS: Param = int("max-workers").range(1, 64).only(V9);
 
-pub const ROUTES: &[Route] = &[
+pub(crate) const ROUTES: &[Route] = &[
     Route::post("/nodes/{node}/startall", start_all).params(&[VMS, WORKERS, flag("force")]),
     Route::post("/nodes/{node}/stopall", stop_all).params(&[
         VMS,

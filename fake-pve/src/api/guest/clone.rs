@@ -28,7 +28,7 @@ const CLONE: Route = Route::post("/nodes/{node}/qemu/{vmid}/clone", clone).needs
 const TEMPLATE: Route =
     Route::post("/nodes/{node}/qemu/{vmid}/template", template).needs_on_guest("VM.Allocate");
 
-pub const ROUTES: &[Route] = &[
+pub(crate) const ROUTES: &[Route] = &[
     CLONE.params(&[group(COMMON), int("bwlimit").min(0), FORMAT, formatted("name", "dns-name")]),
     CLONE.at("/nodes/{node}/lxc/{vmid}/clone").params(&[
         group(COMMON),

@@ -9,13 +9,13 @@ use crate::error::ApiResult;
 use crate::state::State;
 use crate::state::values::{Props, key_index, sha1_hex, split_list};
 
-pub const ROUTES: &[Route] = &[Route::get("/nodes/{node}/qemu/{vmid}/cloudinit/dump", dump)
+pub(crate) const ROUTES: &[Route] = &[Route::get("/nodes/{node}/qemu/{vmid}/cloudinit/dump", dump)
     .needs_on_guest("VM.Audit")
     .params(&[choice("type", "user network meta").required()])];
 
 /// Only an update calls this: a create stores the password as it came. Windows needs it in clear.
 /// The result has the form of a SHA-256 crypt hash, but is not one.
-pub fn stored_password(config: &Props, password: &str) -> String {
+pub(crate) fn stored_password(config: &Props, password: &str) -> String {
     let is_hash =
         matches!(password.split('$').collect::<Vec<_>>()[..], ["", "1" | "5" | "6" | "2a" | "2y", _, _, ..]);
     if is_hash || is_windows(config) {

@@ -17,7 +17,7 @@ const CONFIG: Route = Route::get("/nodes/{node}/qemu/{vmid}/config", config)
     .params(&[flag("current"), formatted("snapshot", "pve-configid").max_len(40)]);
 const PENDING: Route = Route::get("/nodes/{node}/qemu/{vmid}/pending", pending).needs_on_guest("VM.Audit");
 
-pub const ROUTES: &[Route] = &[
+pub(crate) const ROUTES: &[Route] = &[
     CONFIG,
     CONFIG.at("/nodes/{node}/lxc/{vmid}/config"),
     PENDING,
@@ -63,7 +63,7 @@ fn pending(state: &mut State, call: &Call) -> ApiResult {
 }
 
 /// Only keys declared as integers or booleans become numbers. Raw `lxc.*` keys become pairs under `lxc`.
-pub fn on_the_wire(kind: Kind, config: &Props) -> Map<String, Value> {
+pub(crate) fn on_the_wire(kind: Kind, config: &Props) -> Map<String, Value> {
     let declared = flatten(kind.pick(keys::QEMU, keys::LXC), Version::V9);
     let (raw, own): (Vec<_>, Vec<_>) = config.iter().partition(|(key, _)| key.starts_with("lxc."));
     let typed = own.into_iter().map(|(key, text)| {

@@ -8,7 +8,7 @@ use crate::state::console::Proxy;
 use crate::state::tickets::Signer;
 use crate::state::values::Version;
 
-pub const ROUTES: &[Route] = &[
+pub(crate) const ROUTES: &[Route] = &[
     Route::post("/nodes/{node}/qemu/{vmid}/vncproxy", open_proxy)
         .needs_on_guest("VM.Console")
         .unproxied()

@@ -12,7 +12,7 @@ use crate::state::values::Version::V9;
 use crate::state::values::{Props, key_stem};
 use crate::state::volumes::Volid;
 
-pub const POOL: Param = formatted("pool", "pve-poolid");
+pub(crate) const POOL: Param = formatted("pool", "pve-poolid");
 const COMMON: &[Param] = &[
     crate::api::param::vmid("vmid").required(),
     POOL,
@@ -21,7 +21,7 @@ const COMMON: &[Param] = &[
     storage("storage"),
 ];
 
-pub const ROUTES: &[Route] = &[
+pub(crate) const ROUTES: &[Route] = &[
     Route::post("/nodes/{node}/qemu", create).params(&[
         group(keys::QEMU),
         group(COMMON),
@@ -77,14 +77,14 @@ fn create(state: &mut State, call: &Call) -> ApiResult {
     Ok(upid.into())
 }
 
-pub fn check_id_is_free(state: &State, at: &GuestRef) -> ApiResult<()> {
+pub(crate) fn check_id_is_free(state: &State, at: &GuestRef) -> ApiResult<()> {
     state.locate(at.vmid).map_or(Ok(()), |taken| {
         Err(ApiError::failed(format!("{taken} already exists on node '{}'", taken.node)))
     })
 }
 
 /// The last steps of a create or restore task. The start is a task of its own, which may fail alone.
-pub fn commission(state: &mut State, call: &Call) -> ApiResult<()> {
+pub(crate) fn commission(state: &mut State, call: &Call) -> ApiResult<()> {
     let at = call.guest();
     let guest = state.guest_mut(&at)?;
     guest.pool = call.get("pool").cloned().or(guest.pool.take());
@@ -170,7 +170,7 @@ fn qemu_version(state: &State) -> &'static str {
 }
 
 /// Windows keeps the machine version that it was installed on.
-pub fn pin_windows_machine(state: &State, at: &GuestRef, config: &mut Props) {
+pub(crate) fn pin_windows_machine(state: &State, at: &GuestRef, config: &mut Props) {
     if !settings::is_windows(config) {
         return;
     }

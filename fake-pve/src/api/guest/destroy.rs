@@ -12,7 +12,7 @@ use crate::state::worker::Log;
 const COMMON: &[Param] = &[flag("purge"), flag("destroy-unreferenced-disks")];
 const DESTROY: Route = Route::delete("/nodes/{node}/qemu/{vmid}", destroy).needs_on_guest("VM.Allocate");
 
-pub const ROUTES: &[Route] = &[
+pub(crate) const ROUTES: &[Route] = &[
     DESTROY.params(&[group(COMMON), flag("skiplock")]),
     DESTROY.at("/nodes/{node}/lxc/{vmid}").params(&[group(COMMON), flag("force")]),
 ];

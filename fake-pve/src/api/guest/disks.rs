@@ -11,7 +11,7 @@ use crate::state::guest::{Disk, Kind, disks};
 use crate::state::values::{Size, key_stem};
 use crate::state::volumes::Volid;
 
-pub const FORMAT: Param = choice("format", "raw qcow2 vmdk");
+pub(crate) const FORMAT: Param = choice("format", "raw qcow2 vmdk");
 const SIZE: Param = text("size").pattern(r"\+?\d+(\.\d+)?[KMGT]?").required();
 const MOVE: &[Param] =
     &[DIGEST, flag("delete"), storage("storage"), vmid("target-vmid"), text("target-digest").max_len(40)];
@@ -22,7 +22,7 @@ const fn route(route: Route, params: &'static [Param]) -> Route {
     route.needs_on_guest("VM.Config.Disk").params(params)
 }
 
-pub const ROUTES: &[Route] = &[
+pub(crate) const ROUTES: &[Route] = &[
     route(
         Route::put("/nodes/{node}/qemu/{vmid}/resize", resize),
         &[choice("disk", DRIVE_KEYS).required(), SIZE, DIGEST, flag("skiplock")],

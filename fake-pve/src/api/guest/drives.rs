@@ -23,7 +23,7 @@ const CONFLICTS: [(&str, &str); 4] =
     [("mbps", "mbps_rd"), ("mbps", "mbps_wr"), ("iops", "iops_rd"), ("iops", "iops_wr")];
 
 /// Gives the drive as it is stored.
-pub fn checked(state: &State, at: &GuestRef, key: &str, value: &str) -> ApiResult<String> {
+pub(super) fn checked(state: &State, at: &GuestRef, key: &str, value: &str) -> ApiResult<String> {
     let refusal = |problem: &str| Err(ApiError::parameter(key, problem));
     let mut disk = Disk::parse(value);
     if !convert_byte_rates(&mut disk) || !is_consistent(key, &disk) {
@@ -77,7 +77,7 @@ fn is_consistent(key: &str, disk: &Disk) -> bool {
 }
 
 /// Also for a container's mount point.
-pub fn check_replication(state: &State, at: &GuestRef, disk: &Disk) -> ApiResult<()> {
+pub(super) fn check_replication(state: &State, at: &GuestRef, disk: &Disk) -> ApiResult<()> {
     let is_left_out = disk.options.contains_key("replicate") && !disk.options.flag("replicate");
     if is_left_out
         || disk.options.text("media") == Some("cdrom")

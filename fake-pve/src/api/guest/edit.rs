@@ -20,7 +20,7 @@ const VM_EDIT: &[Param] =
 const ANY_VM_CONFIG: &str = "VM.Config.Disk|VM.Config.CDROM|VM.Config.CPU|VM.Config.Memory|VM.Config.Network|\
                              VM.Config.HWType|VM.Config.Options|VM.Config.Cloudinit";
 
-pub const ROUTES: &[Route] = &[
+pub(crate) const ROUTES: &[Route] = &[
     Route::put("/nodes/{node}/qemu/{vmid}/config", edit).needs_on_guest(ANY_VM_CONFIG).params(VM_EDIT),
     Route::post("/nodes/{node}/qemu/{vmid}/config", edit_in_task).needs_on_guest(ANY_VM_CONFIG).params(&[
         group(VM_EDIT),
@@ -282,7 +282,7 @@ impl Edit {
 }
 
 /// An edit does not ask for quorum. It finds `/etc/pve` read-only.
-pub fn check_writable(state: &State, at: &GuestRef) -> ApiResult<()> {
+pub(crate) fn check_writable(state: &State, at: &GuestRef) -> ApiResult<()> {
     let (node, folder, vmid) = (&at.node, at.kind.pick("qemu-server", "lxc"), at.vmid);
     ensure!(
         state.is_quorate(),
@@ -305,6 +305,6 @@ fn stage(state: &mut State, at: &GuestRef, key: &str, value: &str) -> ApiResult<
     superseded.map_or(Ok(()), |disk| state.release_disk(at, &Disk::parse(&disk)))
 }
 
-pub fn boot_order(boot: &str) -> Vec<String> {
+pub(crate) fn boot_order(boot: &str) -> Vec<String> {
     split_list(Props::parse(boot, "legacy").text("order").unwrap_or_default()).map(String::from).collect()
 }

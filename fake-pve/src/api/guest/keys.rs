@@ -17,7 +17,7 @@ const COMMON: &[Param] = &[
     flag("template"),
 ];
 
-pub const QEMU: &[Param] = &[
+pub(super) const QEMU: &[Param] = &[
     group(COMMON),
     flag("acpi"),
     formatted("affinity", "pve-cpuset"),
@@ -169,7 +169,7 @@ pub const QEMU: &[Param] = &[
 const IMPORT: Param = formatted("import-from", "pve-volume-id-or-absolute-path");
 const NUMBER_RANGES: &str = r"\d+(-\d+)?(;\d+(-\d+)?)*";
 
-pub const MACHINE: Param = properties(
+pub(super) const MACHINE: Param = properties(
     "machine",
     &[
         text("type").default_key().max_len(40).pattern(
@@ -182,7 +182,7 @@ pub const MACHINE: Param = properties(
     ],
 );
 
-pub const NIC_MODELS: &str = "e1000 e1000-82540em e1000-82544gc e1000-82545em e1000e i82551 i82557b i82559er \
+pub(super) const NIC_MODELS: &str = "e1000 e1000-82540em e1000-82544gc e1000-82545em e1000e i82551 i82557b i82559er \
                               ne2k_isa ne2k_pci pcnet rtl8139 virtio vmxnet3";
 
 /// `virtio=<mac>` gives both the model and the address.
@@ -212,7 +212,7 @@ const QEMU_NIC: &[Param] = &[
     text("trunks").pattern(NUMBER_RANGES),
 ];
 
-pub const LXC: &[Param] = &[
+pub(super) const LXC: &[Param] = &[
     group(COMMON),
     choice("arch", "amd64 i386 arm64 armhf riscv32 riscv64"),
     choice("cmode", "shell console tty"),
@@ -297,7 +297,7 @@ const MOUNT: &[Param] = &[
 ];
 
 /// The declaration of a config key, indexed or not.
-pub fn declaration(keys: &[Param], key: &str) -> Option<Param> {
+pub(super) fn declaration(keys: &[Param], key: &str) -> Option<Param> {
     let stem = key_stem(key);
     let declares =
         |param: &&Param| param.name == key || (stem != key && param.name.strip_suffix("[n]") == Some(stem));

@@ -23,7 +23,7 @@ const PRECONDITIONS: Route = Route::get("/nodes/{node}/qemu/{vmid}/migrate", pre
     .needs_on_guest("VM.Migrate")
     .params(&[node("target")]);
 
-pub const ROUTES: &[Route] = &[
+pub(crate) const ROUTES: &[Route] = &[
     MIGRATE.params(&[
         group(COMMON),
         int("bwlimit").min(0),
@@ -58,7 +58,7 @@ fn migrate(state: &mut State, call: &Call) -> ApiResult {
     Ok(begin(state, &call.who, call.guest(), plan)?.into())
 }
 
-pub fn check_target(state: &State, call: &Call) -> ApiResult<()> {
+pub(crate) fn check_target(state: &State, call: &Call) -> ApiResult<()> {
     let target = call.given("target");
     if target == call.node() {
         return Err(ApiError::parameter("target", "target is local node."));
@@ -69,7 +69,7 @@ pub fn check_target(state: &State, call: &Call) -> ApiResult<()> {
 }
 
 /// Gives the UPID of the migration, or of the request to the HA manager.
-pub fn begin(state: &mut State, who: &str, at: GuestRef, plan: Migration) -> ApiResult<String> {
+pub(crate) fn begin(state: &mut State, who: &str, at: GuestRef, plan: Migration) -> ApiResult<String> {
     let guest = state.guest(&at)?;
     if at.kind == Kind::Qemu {
         guest.check_unlocked(at.kind)?;

@@ -19,7 +19,7 @@ const SKIPLOCK: Param = flag("skiplock");
 const TIMEOUT: Param = int("timeout").min(0);
 const OVERRULE: Param = flag("overrule-shutdown");
 
-pub const ROUTES: &[Route] = &[
+pub(crate) const ROUTES: &[Route] = &[
     action(
         "/nodes/{node}/qemu/{vmid}/status/start",
         start,

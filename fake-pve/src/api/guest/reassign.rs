@@ -18,7 +18,7 @@ struct Reassignment {
 }
 
 /// `key` is the disk's key in the guest of the request.
-pub fn reassign(state: &mut State, call: &Call, key: &str) -> ApiResult {
+pub(super) fn reassign(state: &mut State, call: &Call, key: &str) -> ApiResult {
     let source = call.guest();
     let change = Reassignment {
         target: GuestRef { vmid: call.number("target-vmid").unwrap_or_default(), ..source.clone() },

@@ -12,7 +12,7 @@ use crate::state::values::Version::V8;
 use crate::state::values::{Props, key_stem};
 use crate::state::volumes::Volid;
 
-pub const ROUTES: &[Route] =
+pub(crate) const ROUTES: &[Route] =
     &[Route::get("/nodes/{node}/vzdump/extractconfig", extract_config).params(&[text("volume").required()])];
 
 /// The config in an archive, as the text of its file.
@@ -37,7 +37,7 @@ fn check_is_backup(archive: &str) -> ApiResult<()> {
     Ok(())
 }
 
-pub fn restore(state: &mut State, call: &Call) -> ApiResult {
+pub(crate) fn restore(state: &mut State, call: &Call) -> ApiResult {
     let at = call.guest();
     let context = format!("unable to restore {at}");
     let rights = Rights::new(state, call, &at);

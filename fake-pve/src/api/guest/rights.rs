@@ -10,7 +10,7 @@ use crate::state::values::{Props, key_stem};
 use crate::state::volumes::Volid;
 
 /// What the caller may do to one guest.
-pub struct Rights<'a> {
+pub(super) struct Rights<'a> {
     state: &'a State,
     who: &'a str,
     at: &'a GuestRef,
@@ -19,19 +19,19 @@ pub struct Rights<'a> {
 }
 
 impl<'a> Rights<'a> {
-    pub fn new(state: &'a State, call: &'a Call, at: &'a GuestRef) -> Self {
+    pub(super) fn new(state: &'a State, call: &'a Call, at: &'a GuestRef) -> Self {
         Self { state, who: &call.who, at, pool: call.text("pool") }
     }
 
     /// Whether the caller may make the guest, in a pool that exists.
-    pub fn allocate(&self) -> ApiResult<()> {
+    pub(super) fn allocate(&self) -> ApiResult<()> {
         self.on_guest("VM.Allocate").map_err(|_| ApiError::new(403, "Permission check failed"))?;
         let missing = self.pool.filter(|pool| !self.state.pools.contains_key(*pool));
         missing.map_or(Ok(()), |pool| Err(ApiError::forbidden(&format!("pool '{pool}' does not exist"))))
     }
 
     /// Each setting, what it replaces, and all that it refers to.
-    pub fn set(&self, settings: &Props, unprivileged: bool) -> ApiResult<()> {
+    pub(super) fn set(&self, settings: &Props, unprivileged: bool) -> ApiResult<()> {
         for (key, value) in settings.iter() {
             self.change(key, Some(value), unprivileged)?;
             if is_disk_key(key) {
@@ -44,7 +44,7 @@ impl<'a> Rights<'a> {
     }
 
     /// Giving `key` a `new` value, or deleting it. Most keys need their privilege even if they are not set.
-    pub fn change(&self, key: &str, new: Option<&str>, unprivileged: bool) -> ApiResult<()> {
+    pub(super) fn change(&self, key: &str, new: Option<&str>, unprivileged: bool) -> ApiResult<()> {
         let guest = self.state.guest(self.at).ok();
         let old = guest.and_then(|guest| guest.config.text(key).or(guest.pending.text(key)));
         match self.at.kind {
@@ -111,7 +111,7 @@ impl<'a> Rights<'a> {
         })
     }
 
-    pub fn use_bridges(&self, config: &Props) -> ApiResult<()> {
+    pub(super) fn use_bridges(&self, config: &Props) -> ApiResult<()> {
         for (_, nic) in config.iter().filter(|(key, _)| key_stem(key) == "net") {
             let nic = Props::parse(nic, "model");
             let Some(bridge) = nic.text("bridge") else { continue };
@@ -123,12 +123,12 @@ impl<'a> Rights<'a> {
         Ok(())
     }
 
-    pub fn fill_storage(&self, storage: &str) -> ApiResult<()> {
+    pub(super) fn fill_storage(&self, storage: &str) -> ApiResult<()> {
         self.state.require(self.who, &format!("/storage/{storage}"), "Datastore.AllocateSpace")
     }
 
     /// Also that the storage is meant for such disks.
-    pub fn put_disks_on(&self, storage: &str) -> ApiResult<()> {
+    pub(super) fn put_disks_on(&self, storage: &str) -> ApiResult<()> {
         self.fill_storage(storage)?;
         if self.state.storage_config(storage)?.holds(self.at.kind.content()) {
             return Ok(());
@@ -137,7 +137,7 @@ impl<'a> Rights<'a> {
         Err(ApiError::parameter("storage", format!("storage '{storage}' does not support {what}")))
     }
 
-    pub fn read_volume(&self, volid: &str) -> ApiResult<()> {
+    pub(super) fn read_volume(&self, volid: &str) -> ApiResult<()> {
         self.state.check_volume_access(self.who, volid, Some(self.at.vmid))
     }
 
@@ -176,7 +176,7 @@ impl<'a> Rights<'a> {
         }
     }
 
-    pub fn on_guest(&self, privileges: &str) -> ApiResult<()> {
+    pub(super) fn on_guest(&self, privileges: &str) -> ApiResult<()> {
         let by_pool = |pool| self.state.require(self.who, &format!("/pool/{pool}"), privileges).is_ok();
         if self.pool.is_some_and(by_pool) {
             return Ok(());

@@ -14,12 +14,12 @@ use crate::state::values::{Props, Size, key_stem, sha1_hex};
 use crate::state::volumes::Volid;
 
 /// Whether guests of the route's kind have this config key.
-pub fn is_key(state: &State, call: &Call, key: &str) -> bool {
+pub(super) fn is_key(state: &State, call: &Call, key: &str) -> bool {
     keys::declaration(&flatten(call.kind().pick(keys::QEMU, keys::LXC), state.version), key).is_some()
 }
 
 /// The request's config keys, in the form in which they are stored. New disks are not made yet.
-pub fn requested(state: &State, call: &Call) -> ApiResult<Props> {
+pub(super) fn requested(state: &State, call: &Call) -> ApiResult<Props> {
     let at = call.guest();
     let mut settings: Props = call.iter().filter(|(key, _)| is_key(state, call, key)).collect();
     if let Some(medium) = settings.remove("cdrom") {
@@ -55,12 +55,12 @@ fn check_clipboard(vga: &str) -> ApiResult<()> {
 }
 
 /// The size in `<storage>:<GiB>`, which asks for a new disk.
-pub fn new_disk_size(disk: &Disk) -> Option<Size> {
+pub(super) fn new_disk_size(disk: &Disk) -> Option<Size> {
     Size::parse(&format!("{}G", Volid(&disk.volume).name()))
 }
 
 /// Makes the disks that `settings` ask for, and writes their ids and sizes into it. On failure it makes none.
-pub fn create_disks(state: &mut State, at: &GuestRef, settings: &mut Props) -> ApiResult<()> {
+pub(super) fn create_disks(state: &mut State, at: &GuestRef, settings: &mut Props) -> ApiResult<()> {
     let asked = disks(settings).filter(|(_, disk)| disk.storage().is_some());
     let mut sized = Vec::new();
     for (key, disk) in asked {
@@ -105,7 +105,7 @@ fn size_of(state: &State, at: &GuestRef, key: &str, disk: &Disk) -> ApiResult<Si
     }
 }
 
-pub fn check_machine(value: &str) -> ApiResult<()> {
+pub(super) fn check_machine(value: &str) -> ApiResult<()> {
     let machine = Props::parse(value, "type");
     let is_q35 = machine.text("type").is_some_and(|name| name.contains("q35"));
     ensure!(
@@ -115,12 +115,12 @@ pub fn check_machine(value: &str) -> ApiResult<()> {
     Ok(())
 }
 
-pub fn is_windows(config: &Props) -> bool {
+pub(super) fn is_windows(config: &Props) -> bool {
     config.text("ostype").is_some_and(|ostype| ostype.starts_with('w'))
 }
 
 /// Gives a copy of a guest the MACs and UUIDs that tell it from its source.
-pub fn renew_identity(state: &State, at: &GuestRef, config: &mut Props) {
+pub(super) fn renew_identity(state: &State, at: &GuestRef, config: &mut Props) {
     for (key, value) in config.iter_mut() {
         match key_stem(key) {
             "net" => *value = nic(state, at, key, value, true),
@@ -131,12 +131,12 @@ pub fn renew_identity(state: &State, at: &GuestRef, config: &mut Props) {
     }
 }
 
-pub fn fresh_uuid(state: &State, at: &GuestRef, key: &str) -> String {
+pub(super) fn fresh_uuid(state: &State, at: &GuestRef, key: &str) -> String {
     derived_uuid(&seed(state, at, key))
 }
 
 /// One key a line. Proxmox asks `ssh-keygen`; this checks only the type and the encoding.
-pub fn check_ssh_keys(keys: &str) -> ApiResult<()> {
+pub(super) fn check_ssh_keys(keys: &str) -> ApiResult<()> {
     for line in keys.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#')) {
         let words: Vec<_> = line.split_whitespace().collect();
         let is_key = |pair: &[&str]| {

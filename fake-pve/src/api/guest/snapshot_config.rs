@@ -16,7 +16,7 @@ const READ: Route = Route::get("/nodes/{node}/qemu/{vmid}/snapshot/{snapname}/co
 const DESCRIBE: Route =
     Route::put(READ.path, describe).needs_on_guest("VM.Snapshot").params(&[NAME, text("description")]);
 
-pub const ROUTES: &[Route] = &[READ, READ.at(OF_CONTAINER), DESCRIBE, DESCRIBE.at(OF_CONTAINER)];
+pub(crate) const ROUTES: &[Route] = &[READ, READ.at(OF_CONTAINER), DESCRIBE, DESCRIBE.at(OF_CONTAINER)];
 
 fn read(state: &mut State, call: &Call) -> ApiResult {
     let snapshot = state.guest(&call.guest())?.snapshot(call.given("snapname"))?;

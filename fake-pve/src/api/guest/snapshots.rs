@@ -9,7 +9,7 @@ use crate::state::values::Version::V9;
 use crate::state::values::{Props, key_stem};
 use crate::state::volumes::Volid;
 
-pub const NAME: Param = formatted("snapname", "pve-configid").max_len(40);
+pub(crate) const NAME: Param = formatted("snapname", "pve-configid").max_len(40);
 
 const LIST: Route = Route::get("/nodes/{node}/qemu/{vmid}/snapshot", list).needs_on_guest("VM.Audit");
 const CREATE: Route = Route::post("/nodes/{node}/qemu/{vmid}/snapshot", create).needs_on_guest("VM.Snapshot");
@@ -20,7 +20,7 @@ const DELETE: Route = Route::delete("/nodes/{node}/qemu/{vmid}/snapshot/{snapnam
     .needs_on_guest("VM.Snapshot")
     .params(&[NAME.required(), flag("force")]);
 
-pub const ROUTES: &[Route] = &[
+pub(crate) const ROUTES: &[Route] = &[
     LIST,
     LIST.at("/nodes/{node}/lxc/{vmid}/snapshot"),
     CREATE.params(&[NAME.required(), text("description"), flag("vmstate")]),

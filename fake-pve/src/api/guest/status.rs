@@ -17,10 +17,10 @@ const METRICS: Route = Route::get("/nodes/{node}/qemu/{vmid}/rrddata", metrics)
     .needs_on_guest("VM.Audit")
     .unproxied()
     .params(RRD_PARAMS);
-pub const RRD_PARAMS: &[Param] =
+pub(crate) const RRD_PARAMS: &[Param] =
     &[choice("timeframe", "hour day week month year").required(), choice("cf", "AVERAGE MAX")];
 
-pub const ROUTES: &[Route] = &[
+pub(crate) const ROUTES: &[Route] = &[
     Route::get("/nodes/{node}/qemu", list).params(&[flag("full")]),
     Route::get("/nodes/{node}/lxc", list),
     CURRENT,
@@ -103,7 +103,7 @@ fn perl_number(number: f64) -> Value {
 }
 
 /// A guest's measurements. Those that the cluster file leaves out follow from its id, so that runs repeat.
-pub struct Figures {
+pub(crate) struct Figures {
     cpu: f64,
     mem: u64,
     memhost: Option<u64>,
@@ -116,7 +116,7 @@ pub struct Figures {
 }
 
 impl Figures {
-    pub fn of(state: &State, kind: Kind, vmid: Vmid, guest: &Guest) -> Self {
+    pub(crate) fn of(state: &State, kind: Kind, vmid: Vmid, guest: &Guest) -> Self {
         let (maxmem, maxdisk, spread) = (guest.max_memory(), guest.boot_disk_size(), spread(vmid));
         let if_running = |figure: u64| if guest.is_running() { figure } else { 0 };
         let mem = guest.memory_in_use(vmid);
@@ -136,7 +136,7 @@ impl Figures {
         }
     }
 
-    pub fn row(&self) -> Value {
+    pub(crate) fn row(&self) -> Value {
         let traffic = self.rate * self.uptime;
         row! {
             "cpu": perl_number(self.cpu), "mem": self.mem, "memhost": self.memhost, "maxmem": self.maxmem, "disk": self.disk,
@@ -147,7 +147,7 @@ impl Figures {
 }
 
 /// The times of an RRD's rows, oldest first.
-pub fn sample_times(state: &State, timeframe: &str) -> impl Iterator<Item = i64> + use<> {
+pub(crate) fn sample_times(state: &State, timeframe: &str) -> impl Iterator<Item = i64> + use<> {
     let (step, count) = match (state.version, timeframe) {
         (Version::V9, "hour") => (60, 60),
         (Version::V9, "day") => (60, 1440),
@@ -166,7 +166,7 @@ pub fn sample_times(state: &State, timeframe: &str) -> impl Iterator<Item = i64>
 }
 
 /// The factor by which a sample of an RRD differs from the present load.
-pub fn swing(call: &Call, time: i64) -> f64 {
+pub(crate) fn swing(call: &Call, time: i64) -> f64 {
     if call.text("cf") == Some("MAX") { 1.5 } else { 0.75 + (time / 60 % 11) as f64 / 20.0 }
 }
 

@@ -7,7 +7,7 @@ use crate::state::guest::{Guest, Vmid, disks};
 use crate::state::values::{Props, Size, Version, key_index, key_stem};
 
 /// What follows from the config alone.
-pub fn configured(guest: &Guest) -> Value {
+pub(super) fn configured(guest: &Guest) -> Value {
     let floor = guest.config.number("balloon").filter(|floor| *floor > 0).map(Size::mib);
     row! {
         "balloon_min": floor, "shares": floor.map(|_| guest.config.number("shares").unwrap_or(1000)),
@@ -16,7 +16,7 @@ pub fn configured(guest: &Guest) -> Value {
 }
 
 /// A VM with a `vga` key always has `clipboard`, though it be null.
-pub fn display(guest: &Guest) -> Value {
+pub(super) fn display(guest: &Guest) -> Value {
     let Some(vga) = guest.config.text("vga").map(|vga| Props::parse(vga, "type")) else { return Value::Null };
     let has_spice =
         vga.text("type").is_some_and(|kind| kind.starts_with("qxl") || kind.starts_with("virtio"));
@@ -24,7 +24,7 @@ pub fn display(guest: &Guest) -> Value {
 }
 
 /// For a running VM. `totals` is its row of figures, whose traffic goes to the first NIC and the first drive.
-pub fn devices(version: Version, vmid: Vmid, guest: &Guest, totals: &Value) -> Value {
+pub(super) fn devices(version: Version, vmid: Vmid, guest: &Guest, totals: &Value) -> Value {
     let share = |position: usize, key: &str| if position == 0 { totals[key].clone() } else { 0.into() };
     let nics =
         guest.config.keys().filter_map(|key| key_index(key, "net")).enumerate().map(|(position, index)| {

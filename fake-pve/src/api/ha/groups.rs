@@ -16,7 +16,7 @@ const NODES_8: Param = formatted("nodes", "pve-ha-group-node-list").only(V8);
 const NODES_9: Param = formatted("nodes", "pve-ha-node-list").only(V9);
 const OPTIONS: &[Param] = &[NODES_8, NODES_9, COMMENT, flag("nofailback"), flag("restricted")];
 
-pub const ROUTES: &[Route] = &[
+pub(crate) const ROUTES: &[Route] = &[
     Route::get("/cluster/ha/groups", list).needs("/", "Sys.Audit"),
     Route::get("/cluster/ha/groups/{group}", read).needs("/", "Sys.Audit").params(&[ID]),
     Route::post("/cluster/ha/groups", create).needs("/", "Sys.Console").params(&[

@@ -1,9 +1,9 @@
 //! `/cluster/ha`: managed resources, their placement, and what the manager reports.
 
-pub mod groups;
-pub mod resources;
-pub mod rules;
-pub mod status;
+pub(super) mod groups;
+pub(super) mod resources;
+pub(super) mod rules;
+pub(super) mod status;
 
 use serde_json::Value;
 

@@ -29,7 +29,7 @@ const MOVE: Route = Route::post("/cluster/ha/resources/{sid}/migrate", request_m
     .needs("/", "Sys.Console")
     .params(&[SID, node("node").required()]);
 
-pub const ROUTES: &[Route] = &[
+pub(crate) const ROUTES: &[Route] = &[
     Route::get("/cluster/ha/resources", list).needs("/", "Sys.Audit").params(&[TYPE]),
     Route::get("/cluster/ha/resources/{sid}", read).needs("/", "Sys.Audit").params(&[SID]),
     Route::post("/cluster/ha/resources", create).needs("/", "Sys.Console").params(&[

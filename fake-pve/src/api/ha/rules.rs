@@ -26,7 +26,7 @@ const OPTIONS: &[Param] = &[
     flag("disable"),
 ];
 
-pub const ROUTES: &[Route] = &[
+pub(crate) const ROUTES: &[Route] = &[
     Route::get("/cluster/ha/rules", list).only(V9).needs("/", "Sys.Audit").params(&[TYPE, text("resource")]),
     Route::get("/cluster/ha/rules/{rule}", read).only(V9).needs("/", "Sys.Audit").params(&[ID]),
     Route::post("/cluster/ha/rules", create).only(V9).needs("/", "Sys.Console").params(&[

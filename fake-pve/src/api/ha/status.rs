@@ -11,7 +11,7 @@ use crate::state::jobs::{Disarmed, HaResource};
 use crate::state::node::Node;
 use crate::state::values::Version::V9;
 
-pub const ROUTES: &[Route] = &[
+pub(crate) const ROUTES: &[Route] = &[
     Route::get("/cluster/ha/status/current", current).needs("/", "Sys.Audit"),
     Route::get("/cluster/ha/status/manager_status", manager_status).needs("/", "Sys.Audit"),
     Route::post("/cluster/ha/status/arm-ha", arm).only(V9).needs("/", "Sys.Console"),

@@ -13,7 +13,7 @@ const fn count(name: &'static str) -> Param {
     int(name).min(0)
 }
 
-pub const ROUTES: &[Route] = &[
+pub(crate) const ROUTES: &[Route] = &[
     Route::get("/nodes/{node}/journal", journal).needs(NODE, "Sys.Syslog").params(&[
         count("lastentries"),
         count("since"),

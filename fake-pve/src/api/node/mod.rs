@@ -1,8 +1,8 @@
 //! What an administrator sets on a node: its network, services and settings, and the journal that tells of them.
 
-pub mod journal;
-pub mod network;
-pub mod services;
-pub mod settings;
+pub(super) mod journal;
+pub(super) mod network;
+pub(super) mod services;
+pub(super) mod settings;
 
 const NODE: &str = "/nodes/{node}";

@@ -62,7 +62,7 @@ const SETTINGS: &[Param] = &[
 ];
 const PORT_LISTS: [&str; 4] = ["bridge_ports", "ovs_ports", "slaves", "ovs_bonds"];
 
-pub const ROUTES: &[Route] = &[
+pub(crate) const ROUTES: &[Route] = &[
     Route::get("/nodes/{node}/network", list).params(&[
         kinds!("any_bridge any_local_bridge").only(V8),
         kinds!("any_bridge any_local_bridge fabric include_sdn").only(V9),

@@ -48,7 +48,7 @@ services! {
     "qmeventd" "PVE Qemu Event Daemon"
 }
 
-pub const ROUTES: &[Route] = &[
+pub(crate) const ROUTES: &[Route] = &[
     Route::get("/nodes/{node}/services", list).needs(NODE, "Sys.Audit"),
     Route::get("/nodes/{node}/services/{service}/state", read).needs(NODE, "Sys.Audit").params(SERVICE),
     COMMAND,

@@ -14,7 +14,7 @@ use crate::state::values::Version::{V8, V9};
 
 const DNS: &[Param] =
     &[text("search").required(), formatted("dns1", "ip"), formatted("dns2", "ip"), formatted("dns3", "ip")];
-pub const LOCATION: Param = properties(
+pub(crate) const LOCATION: Param = properties(
     "location",
     &[
         number("latitude").range(-90, 90).required(),
@@ -66,7 +66,7 @@ macro_rules! config_key {
     };
 }
 
-pub const ROUTES: &[Route] = &[
+pub(crate) const ROUTES: &[Route] = &[
     Route::get("/nodes/{node}/dns", read_dns).needs(NODE, "Sys.Audit"),
     Route::put("/nodes/{node}/dns", replace_dns).needs(NODE, "Sys.Modify").params(DNS),
     Route::get("/nodes/{node}/time", read_time).needs(NODE, "Sys.Audit"),

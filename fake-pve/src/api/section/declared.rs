@@ -11,7 +11,7 @@ use crate::error::{ApiError, ApiResult};
 use crate::state::values::{Entries, Props};
 use crate::state::{Cluster, State};
 
-pub struct Section {
+pub(crate) struct Section {
     /// Of the list. An entry is below it, under its id.
     pub path: &'static str,
     pub id: Param,
@@ -47,7 +47,7 @@ pub struct Section {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Operation {
+pub(crate) enum Operation {
     List,
     Read,
     Create,
@@ -59,7 +59,7 @@ pub enum Operation {
 type Need = Option<(&'static str, &'static str)>;
 
 #[derive(Clone, Copy)]
-pub struct Needs {
+pub(crate) struct Needs {
     pub list: Need,
     /// For an entry to be in the list.
     pub listed: Need,
@@ -70,17 +70,17 @@ pub struct Needs {
 }
 
 impl Needs {
-    pub const NOTHING: Self =
+    pub(crate) const NOTHING: Self =
         Self { list: None, listed: None, read: None, create: None, update: None, delete: None };
 
-    pub const fn on(path: &'static str, to_read: &'static str, to_write: &'static str) -> Self {
+    pub(crate) const fn on(path: &'static str, to_read: &'static str, to_write: &'static str) -> Self {
         let (read, write) = (Some((path, to_read)), Some((path, to_write)));
         Self { list: read, listed: None, read, create: write, update: write, delete: write }
     }
 }
 
 #[derive(Clone, Copy)]
-pub struct Errors {
+pub(crate) struct Errors {
     /// What goes before the error of a create, an update and a delete. Without it, an error keeps its status.
     pub context: Option<[&'static str; 3]>,
     pub exists: fn(&str) -> ApiError,
@@ -89,7 +89,11 @@ pub struct Errors {
 }
 
 impl Section {
-    pub const fn new(path: &'static str, id: Param, entries: fn(&mut Cluster) -> &mut Entries) -> Self {
+    pub(crate) const fn new(
+        path: &'static str,
+        id: Param,
+        entries: fn(&mut Cluster) -> &mut Entries,
+    ) -> Self {
         Self {
             path,
             id,
@@ -119,7 +123,7 @@ impl Section {
     }
 
     /// Leaks their paths and parameters, which live as long as the route table: call it once.
-    pub fn routes(&self, handler: Handler) -> [Route; 5] {
+    pub(crate) fn routes(&self, handler: Handler) -> [Route; 5] {
         let entry: &'static str = format!("{}/{{{}}}", self.path, self.id.name).leak();
         let (id, options, on_write) = (self.id.required(), group(self.options), group(self.on_write));
         let declare = |route: Route, need: Need, params: &[Param]| {
@@ -142,7 +146,7 @@ impl Section {
     }
 
     /// What a route does, if it is one of this file's.
-    pub fn operation(&self, route: &Route) -> Option<Operation> {
+    pub(crate) fn operation(&self, route: &Route) -> Option<Operation> {
         let below = route.path.strip_prefix(self.path)?;
         let is_entry = below.strip_prefix('/').and_then(placeholder) == Some(self.id.name);
         (is_entry || below.is_empty()).then_some(match route.method {
@@ -154,7 +158,7 @@ impl Section {
         })
     }
 
-    pub fn run(&self, operation: Operation, state: &mut State, call: &Call) -> ApiResult {
+    pub(crate) fn run(&self, operation: Operation, state: &mut State, call: &Call) -> ApiResult {
         let (id, mut entries) = (call.given(self.id.name), self.load(state));
         if matches!(operation, Operation::List | Operation::Read) {
             return self.show(operation, state, call, &entries);
@@ -176,14 +180,20 @@ impl Section {
     }
 
     /// All entries, the built-in ones included.
-    pub fn load(&self, cluster: &mut Cluster) -> Entries {
+    pub(crate) fn load(&self, cluster: &mut Cluster) -> Entries {
         let mut entries = self.built_in_entries();
         entries.extend((self.entries)(cluster).clone());
         entries
     }
 
     /// Answers a list or a read from `entries`.
-    pub fn show(&self, operation: Operation, state: &State, call: &Call, entries: &Entries) -> ApiResult {
+    pub(crate) fn show(
+        &self,
+        operation: Operation,
+        state: &State,
+        call: &Call,
+        entries: &Entries,
+    ) -> ApiResult {
         let digest = digest(entries);
         let row = |id: &str, entry: &Props| {
             let row = joined(self.row(id, entry), row! { "digest": digest });
@@ -201,7 +211,7 @@ impl Section {
         Ok(listed.map(|(id, entry)| row(id, entry)).collect())
     }
 
-    pub fn row(&self, id: &str, entry: &Props) -> Value {
+    pub(crate) fn row(&self, id: &str, entry: &Props) -> Value {
         let mut shown = entry.clone();
         if let [only] = self.types {
             shown.set("type", only.name);

@@ -5,7 +5,7 @@ use crate::state::values::Props;
 
 /// Spaces separate the names in each list.
 #[derive(Clone, Copy)]
-pub struct SectionType {
+pub(crate) struct SectionType {
     pub name: &'static str,
     required: &'static str,
     optional: &'static [&'static str],
@@ -15,15 +15,19 @@ pub struct SectionType {
 
 impl SectionType {
     /// `optional` is several lists, so that types can share some.
-    pub const fn new(name: &'static str, required: &'static str, optional: &'static [&'static str]) -> Self {
+    pub(crate) const fn new(
+        name: &'static str,
+        required: &'static str,
+        optional: &'static [&'static str],
+    ) -> Self {
         Self { name, required, optional, fixed: "" }
     }
 
-    pub const fn fixed(self, fixed: &'static str) -> Self {
+    pub(crate) const fn fixed(self, fixed: &'static str) -> Self {
         Self { fixed, ..self }
     }
 
-    pub fn check_new(&self, options: &Props) -> ApiResult<()> {
+    pub(crate) fn check_new(&self, options: &Props) -> ApiResult<()> {
         self.check_known(options)?;
         for option in self.required.split_whitespace() {
             ensure!(options.contains_key(option), "missing value for required option '{option}'");
@@ -31,7 +35,11 @@ impl SectionType {
         Ok(())
     }
 
-    pub fn check_update<'a>(&self, changes: &Props, deleted: impl Iterator<Item = &'a str>) -> ApiResult<()> {
+    pub(crate) fn check_update<'a>(
+        &self,
+        changes: &Props,
+        deleted: impl Iterator<Item = &'a str>,
+    ) -> ApiResult<()> {
         for option in changes.keys() {
             ensure!(!lists(self.fixed, option), "can't change value of fixed parameter '{option}'");
         }

@@ -8,7 +8,7 @@ use crate::state::State;
 use crate::state::values::Size;
 use crate::state::volumes::{Volid, Volume};
 
-pub const ROUTES: &[Route] = &[Route::post("/nodes/{node}/storage/{storage}/content", allocate)
+pub(crate) const ROUTES: &[Route] = &[Route::post("/nodes/{node}/storage/{storage}/content", allocate)
     .needs("/storage/{storage}", "Datastore.AllocateSpace")
     .params(&[
         STORAGE,

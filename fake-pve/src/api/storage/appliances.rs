@@ -9,7 +9,7 @@ use crate::error::{ApiError, ApiResult, ensure};
 use crate::state::State;
 use crate::state::values::sha1_hex;
 
-pub const ROUTES: &[Route] = &[
+pub(crate) const ROUTES: &[Route] = &[
     Route::get("/nodes/{node}/aplinfo", list),
     Route::post("/nodes/{node}/aplinfo", download)
         .needs("/storage/{storage}", "Datastore.AllocateTemplate")

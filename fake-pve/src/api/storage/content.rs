@@ -13,7 +13,7 @@ use crate::state::volumes::{Volid, Volume};
 
 const VOLUME: &str = "/nodes/{node}/storage/{storage}/content/{volume}";
 
-pub const ROUTES: &[Route] = &[
+pub(crate) const ROUTES: &[Route] = &[
     Route::get("/nodes/{node}/storage/{storage}/content", list)
         .needs("/storage/{storage}", MAY_SEE)
         .params(&[STORAGE, formatted("content", "pve-storage-content"), vmid("vmid")]),

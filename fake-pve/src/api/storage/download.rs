@@ -9,7 +9,7 @@ use crate::state::values::{Size, Version, sha1_hex};
 use crate::state::volumes::{Volid, Volume};
 use crate::state::worker::Log;
 
-pub const ROUTES: &[Route] = &[Route::post("/nodes/{node}/storage/{storage}/download-url", download)
+pub(crate) const ROUTES: &[Route] = &[Route::post("/nodes/{node}/storage/{storage}/download-url", download)
     .needs("/storage/{storage}", "Datastore.AllocateTemplate")
     .params(&[
         STORAGE,
@@ -39,12 +39,12 @@ fn download(state: &mut State, call: &Call) -> ApiResult {
     Ok(state.spawn(worker, move |state, log| fetch(state, log, &request, &volid)).into())
 }
 
-pub fn normalised(filename: &str) -> String {
+pub(crate) fn normalised(filename: &str) -> String {
     let name = filename.trim_end_matches('\n').rsplit(['/', '\\']).next().unwrap_or_default();
     name.replace(|c: char| !c.is_ascii_alphanumeric() && !"_.-".contains(c), "_")
 }
 
-pub fn check_extension(name: &str, content: &str, version: Version) -> ApiResult<()> {
+pub(crate) fn check_extension(name: &str, content: &str, version: Version) -> ApiResult<()> {
     let lower = name.to_ascii_lowercase();
     let (name, extensions, problem) = match (content, version) {
         ("iso", _) => (lower.as_str(), ".iso .img", "wrong file extension"),

@@ -7,7 +7,7 @@ use crate::api::{Call, Route, row};
 use crate::error::ApiResult;
 use crate::state::State;
 
-pub const ROUTES: &[Route] = &[Route::get("/nodes/{node}/storage/{storage}/rrddata", history)
+pub(crate) const ROUTES: &[Route] = &[Route::get("/nodes/{node}/storage/{storage}/rrddata", history)
     .needs("/storage/{storage}", MAY_SEE)
     .params(&[STORAGE, group(RRD_PARAMS)])];
 

@@ -1,15 +1,15 @@
 //! `/nodes/{node}/storage` and `/nodes/{node}/vzdump`: what storages hold, and the calls that fill them.
 
-pub mod allocate;
-pub mod appliances;
-pub mod content;
-pub mod download;
-pub mod history;
-pub mod pools;
-pub mod prune;
-pub mod status;
-pub mod upload;
-pub mod vzdump;
+pub(super) mod allocate;
+pub(super) mod appliances;
+pub(super) mod content;
+pub(super) mod download;
+pub(super) mod history;
+pub(super) mod pools;
+pub(super) mod prune;
+pub(super) mod status;
+pub(super) mod upload;
+pub(super) mod vzdump;
 
 use super::param::{Param, storage};
 

@@ -10,7 +10,7 @@ use crate::state::node::ZfsPool;
 use crate::state::storage::{Storage, Usage};
 use crate::state::values::Size;
 
-pub const ROUTES: &[Route] = &[
+pub(crate) const ROUTES: &[Route] = &[
     Route::get("/nodes/{node}/disks/zfs", list_zfs).needs("/", "Sys.Audit"),
     Route::get("/nodes/{node}/disks/zfs/{name}", describe_zfs)
         .needs("/", "Sys.Audit")

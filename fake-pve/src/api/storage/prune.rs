@@ -11,7 +11,7 @@ const PATH: &str = "/nodes/{node}/storage/{storage}/prunebackups";
 const PARAMS: &[Param] =
     &[STORAGE, formatted("prune-backups", "prune-backups"), choice("type", "qemu lxc"), vmid("vmid")];
 
-pub const ROUTES: &[Route] = &[
+pub(crate) const ROUTES: &[Route] = &[
     Route::get(PATH, dry_run).needs("/storage/{storage}", MAY_SEE).params(PARAMS),
     Route::delete(PATH, prune).params(PARAMS),
 ];

@@ -10,7 +10,7 @@ use crate::state::State;
 use crate::state::storage::{Storage, Usage};
 use crate::state::values::Version;
 
-pub const ROUTES: &[Route] = &[
+pub(crate) const ROUTES: &[Route] = &[
     Route::get("/nodes/{node}/storage", list).params(&[
         formatted("content", "pve-storage-content-list"),
         flag("enabled"),

@@ -12,13 +12,13 @@ use crate::state::worker::Worker;
 
 /// What is known of a file that came with a request.
 #[derive(Clone)]
-pub struct Upload {
+pub(crate) struct Upload {
     pub size: u64,
     /// By the request's `checksum-algorithm`.
     pub checksum: Option<String>,
 }
 
-pub const ROUTES: &[Route] = &[Route::post("/nodes/{node}/storage/{storage}/upload", upload)
+pub(crate) const ROUTES: &[Route] = &[Route::post("/nodes/{node}/storage/{storage}/upload", upload)
     .needs("/storage/{storage}", "Datastore.AllocateTemplate")
     .params(&[
         STORAGE,

@@ -12,7 +12,7 @@ use crate::state::values::Props;
 use crate::state::values::Version::V8;
 
 /// Of a backup, and of a job that makes them.
-pub const OPTIONS: &[Param] = &[
+pub(crate) const OPTIONS: &[Param] = &[
     formatted("vmid", "pve-vmid-list"),
     flag("all"),
     formatted("exclude", "pve-vmid-list"),
@@ -48,7 +48,7 @@ pub const OPTIONS: &[Param] = &[
     text("script"),
 ];
 
-pub const ROUTES: &[Route] = &[Route::post("/nodes/{node}/vzdump", start).params(&[
+pub(crate) const ROUTES: &[Route] = &[Route::post("/nodes/{node}/vzdump", start).params(&[
     group(OPTIONS),
     flag("stdout"),
     text("job-id").max_len(50).pattern(r"\S+"),

@@ -6,7 +6,7 @@ use super::syntax::{Edit, List, Piece, Word};
 use super::{Pending, Shell};
 
 /// Characters, each with whether it was quoted and so stands for itself.
-pub type Pattern = Vec<(char, bool)>;
+pub(super) type Pattern = Vec<(char, bool)>;
 
 impl Shell {
     pub(super) async fn fields(&mut self, words: &[Word]) -> Vec<String> {
@@ -138,7 +138,7 @@ fn trim(value: &str, edit: Edit, pattern: &Pattern) -> Option<String> {
 }
 
 /// Whether `text` fits a pattern with the wildcards `*` and `?`.
-pub fn fits(pattern: &[(char, bool)], text: &str) -> bool {
+pub(super) fn fits(pattern: &[(char, bool)], text: &str) -> bool {
     let text: Vec<char> = text.chars().collect();
     let (mut in_pattern, mut in_text, mut last_star) = (0, 0, None);
     loop {

@@ -18,20 +18,20 @@ use super::stream::{BROKEN_PIPE, Stream};
 use super::{Machine, programs};
 use syntax::{Command, Form, Piece};
 
-pub type Pending<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
+pub(super) type Pending<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
 /// An exit status, or a jump out of the enclosing commands.
-pub type Outcome = Result<u8, Jump>;
+pub(super) type Outcome = Result<u8, Jump>;
 
 const KILLED_BY_SIGPIPE: u8 = 141;
 
-pub enum Jump {
+pub(super) enum Jump {
     Exit(u8),
     Break,
     Continue,
 }
 
 #[derive(Clone)]
-pub struct Shell {
+pub(super) struct Shell {
     pub machine: Machine,
     pub pid: u32,
     pub environment: BTreeMap<String, String>,
@@ -63,7 +63,7 @@ impl Child {
 }
 
 /// The words of a line that is one command and in which a shell would expand or redirect nothing.
-pub fn plain_words(line: &str) -> Option<Vec<String>> {
+pub(crate) fn plain_words(line: &str) -> Option<Vec<String>> {
     let list = parse::parse(line).ok()?;
     let [chain] = list.as_slice() else { return None };
     let [pipeline] = chain.pipelines.as_slice() else { return None };
@@ -80,7 +80,7 @@ pub fn plain_words(line: &str) -> Option<Vec<String>> {
 }
 
 impl Shell {
-    pub fn first(machine: Machine, streams: [Stream; 3], environment: &[(&str, &str)]) -> Self {
+    pub(super) fn first(machine: Machine, streams: [Stream; 3], environment: &[(&str, &str)]) -> Self {
         Self {
             machine,
             pid: 0,
@@ -103,12 +103,12 @@ impl Shell {
         }
     }
 
-    pub fn start(self, argv: Vec<String>) -> JoinHandle<u8> {
+    pub(super) fn start(self, argv: Vec<String>) -> JoinHandle<u8> {
         tokio::spawn(self.fork(|shell| Box::pin(async move { shell.exec(&argv).await })).wait())
     }
 
     /// Makes this process the program `argv`.
-    pub fn exec<'a>(&'a mut self, argv: &'a [String]) -> Pending<'a, Outcome> {
+    pub(super) fn exec<'a>(&'a mut self, argv: &'a [String]) -> Pending<'a, Outcome> {
         Box::pin(async move {
             self.traps.clear();
             self.machine.processes.with(self.pid, |process| {
@@ -126,7 +126,7 @@ impl Shell {
     }
 
     /// What `sh -c` does.
-    pub async fn interpret(&mut self, script: &str, arguments: &[String]) -> Outcome {
+    pub(super) async fn interpret(&mut self, script: &str, arguments: &[String]) -> Outcome {
         self.variables.clear();
         self.functions.clear();
         self.arguments = arguments.to_vec();
@@ -185,11 +185,11 @@ impl Shell {
         Ok(())
     }
 
-    pub fn stream(&self, descriptor: u32) -> Stream {
+    pub(super) fn stream(&self, descriptor: u32) -> Stream {
         self.streams.get(&descriptor).cloned().unwrap_or(Stream::Closed)
     }
 
-    pub async fn print(&self, bytes: impl Into<Vec<u8>>) -> Outcome {
+    pub(super) async fn print(&self, bytes: impl Into<Vec<u8>>) -> Outcome {
         match self.stream(1).write(&self.machine, bytes.into()).await {
             Ok(()) => Ok(0),
             Err(BROKEN_PIPE) => Err(Jump::Exit(KILLED_BY_SIGPIPE)),
@@ -198,12 +198,12 @@ impl Shell {
     }
 
     /// Prints a line on stderr and returns `status`.
-    pub async fn complain(&self, status: u8, line: String) -> u8 {
+    pub(super) async fn complain(&self, status: u8, line: String) -> u8 {
         let _ = self.stream(2).write(&self.machine, format!("{line}\n").into()).await;
         status
     }
 
-    pub fn absolute(&self, path: &str) -> String {
+    pub(super) fn absolute(&self, path: &str) -> String {
         if path.starts_with('/') { path.into() } else { format!("{}/{path}", self.folder) }
     }
 }

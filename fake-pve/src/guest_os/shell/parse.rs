@@ -10,7 +10,7 @@ const MAX_DEPTH: usize = 24;
 const WORD_ENDS: &str = " \t\n;&|()<>";
 const CLOSERS: [&str; 8] = ["}", "then", "elif", "else", "fi", "do", "done", "esac"];
 
-pub fn parse(text: &str) -> Parsed<List> {
+pub(super) fn parse(text: &str) -> Parsed<List> {
     let mut parser = Parser { rest: text, depth: 0 };
     let list = parser.list()?;
     if parser.rest.is_empty() { Ok(list) } else { Err(parser.unexpected()) }

@@ -2,28 +2,28 @@
 
 use std::sync::Arc;
 
-pub type List = Vec<Arc<Chain>>;
-pub type Word = Vec<Part>;
+pub(super) type List = Vec<Arc<Chain>>;
+pub(super) type Word = Vec<Part>;
 
 /// Pipelines joined by `&&` and `||`.
-pub struct Chain {
+pub(super) struct Chain {
     pub pipelines: Vec<Pipeline>,
     pub background: bool,
 }
 
-pub struct Pipeline {
+pub(super) struct Pipeline {
     /// Whether the one before must have succeeded or failed for this one to run.
     pub after_success: Option<bool>,
     pub negated: bool,
     pub commands: Vec<Arc<Command>>,
 }
 
-pub struct Command {
+pub(super) struct Command {
     pub form: Form,
     pub redirects: Vec<Redirect>,
 }
 
-pub enum Form {
+pub(super) enum Form {
     Simple { assignments: Vec<(String, Word)>, words: Vec<Word> },
     Group(List),
     Subshell(List),
@@ -34,33 +34,33 @@ pub enum Form {
     Function { name: String, body: Arc<Command> },
 }
 
-pub struct Redirect {
+pub(super) struct Redirect {
     pub descriptor: u32,
     pub how: How,
     pub target: Word,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum How {
+pub(super) enum How {
     Read,
     Write,
     Append,
     Duplicate,
 }
 
-pub struct Part {
+pub(super) struct Part {
     pub quoted: bool,
     pub piece: Piece,
 }
 
-pub enum Piece {
+pub(super) enum Piece {
     Text(String),
     Parameter { name: String, edit: Option<(Edit, Word)> },
     Output(List),
 }
 
 #[derive(Clone, Copy)]
-pub enum Edit {
+pub(super) enum Edit {
     Default,
     TrimStart { longest: bool },
     TrimEnd { longest: bool },

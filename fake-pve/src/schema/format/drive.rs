@@ -4,19 +4,19 @@ use crate::api::param::{Param, alias, choice, flag, formatted, group, int, numbe
 use crate::state::values::Version::V8;
 
 /// Every key that can hold a VM's drive.
-pub const DRIVE_KEYS: &str = "ide[n] scsi[n] virtio[n] sata[n] efidisk0 tpmstate0";
+pub(crate) const DRIVE_KEYS: &str = "ide[n] scsi[n] virtio[n] sata[n] efidisk0 tpmstate0";
 
-pub const VOLUME: &[Param] = &[
+pub(crate) const VOLUME: &[Param] = &[
     formatted("file", "pve-volume-id-or-qm-path").default_key().required(),
     alias("volume", "file", None),
     formatted("size", "disk-size"),
 ];
-pub const IMAGE_FORMAT: Param = choice("format", "raw qcow qed qcow2 vmdk cloop");
+pub(crate) const IMAGE_FORMAT: Param = choice("format", "raw qcow qed qcow2 vmdk cloop");
 
-pub const IDE: &[Param] = &[group(SATA), formatted("model", "urlencoded").max_len(120)];
-pub const SATA: &[Param] = &[group(ANY_BUS), flag("ssd"), text("wwn").pattern("0x[0-9a-fA-F]{16}")];
-pub const VIRTIO: &[Param] = &[group(ANY_BUS), flag("iothread"), flag("ro")];
-pub const SCSI: &[Param] = &[
+pub(crate) const IDE: &[Param] = &[group(SATA), formatted("model", "urlencoded").max_len(120)];
+pub(crate) const SATA: &[Param] = &[group(ANY_BUS), flag("ssd"), text("wwn").pattern("0x[0-9a-fA-F]{16}")];
+pub(crate) const VIRTIO: &[Param] = &[group(ANY_BUS), flag("iothread"), flag("ro")];
+pub(crate) const SCSI: &[Param] = &[
     group(SATA),
     flag("iothread"),
     text("product").pattern(r"[\w\s-]{0,16}"),

@@ -53,7 +53,7 @@ static FORMATS: LazyLock<HashMap<&str, Format>> = LazyLock::new(|| {
 
 /// Checks `value` against a named format, and gives Proxmox's reason if neither version takes it.
 /// A format that is not known here accepts everything.
-pub fn check_format(name: &str, value: &str) -> Result<(), String> {
+pub(crate) fn check_format(name: &str, value: &str) -> Result<(), String> {
     check(name, "", value, Version::V9).or_else(|reason| check(name, "", value, Version::V8).or(Err(reason)))
 }
 

@@ -24,7 +24,7 @@ use report::{Check, Finding, Report, Status};
 
 const FIRST_TOKEN: &str = "`proxmoxctl token-recipe read` prints the commands that make a token.";
 
-pub async fn run(options: &Options, as_json: bool) -> Result<ExitCode, Failure> {
+pub(super) async fn run(options: &Options, as_json: bool) -> Result<ExitCode, Failure> {
     let mut reports = Vec::new();
     match options.environment().await {
         Ok(environment) => {
@@ -169,9 +169,7 @@ fn check_trust(urls: &[Url], trust: &Trust) -> Finding {
             .fix("Unset PROXMOX_TLS_INSECURE and run this again, to be shown the fingerprint to pin."),
         Trust::SystemRoots => Finding::ok("The certificate is trusted by the system's roots."),
         Trust::OwnCa(_) => Finding::ok("The certificate is from the CA in PROXMOX_CA_FILE."),
-        Trust::Pinned(_) | Trust::PinnedToAny(_) => {
-            Finding::ok("The certificate has the pinned fingerprint.")
-        }
+        Trust::Pinned(_) => Finding::ok("The certificate has the pinned fingerprint."),
     }
 }
 

@@ -12,7 +12,7 @@ use crate::{
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Status {
+pub(super) enum Status {
     Ok,
     Warning,
     Failed,
@@ -20,7 +20,7 @@ pub enum Status {
 }
 
 #[derive(Serialize)]
-pub struct Finding {
+pub(super) struct Finding {
     status: Status,
     detail: String,
     /// Lines, of which a command has one to itself.
@@ -28,15 +28,15 @@ pub struct Finding {
 }
 
 impl Finding {
-    pub fn new(status: Status, detail: impl Into<String>) -> Self {
+    pub(super) fn new(status: Status, detail: impl Into<String>) -> Self {
         Self { status, detail: detail.into(), fix: Vec::new() }
     }
 
-    pub fn ok(detail: impl Into<String>) -> Self {
+    pub(super) fn ok(detail: impl Into<String>) -> Self {
         Self::new(Status::Ok, detail)
     }
 
-    pub fn fix(mut self, line: impl Into<String>) -> Self {
+    pub(super) fn fix(mut self, line: impl Into<String>) -> Self {
         self.fix.push(line.into());
         self
     }
@@ -62,13 +62,13 @@ impl From<ConfigError> for Finding {
 
 const CHECKS: [&str; 8] = ["URL", "TLS", "Token", "Settings", "Version", "Quorum", "Privileges", "SSH"];
 
-pub struct Report {
+pub(super) struct Report {
     findings: [Finding; CHECKS.len()],
     pub toolsets: Vec<Allowance>,
 }
 
 #[derive(Clone, Copy)]
-pub enum Check {
+pub(super) enum Check {
     Url,
     Tls,
     Token,
@@ -80,26 +80,26 @@ pub enum Check {
 }
 
 impl Report {
-    pub fn new() -> Self {
+    pub(super) fn new() -> Self {
         let skipped = |_| Finding::new(Status::Skipped, "Not checked until the failures are mended.");
         Self { findings: CHECKS.map(skipped), toolsets: Vec::new() }
     }
 
-    pub fn set(&mut self, check: Check, finding: Finding) {
+    pub(super) fn set(&mut self, check: Check, finding: Finding) {
         self.findings[check as usize] = finding;
     }
 
-    pub fn is_fine(&self) -> bool {
+    pub(super) fn is_fine(&self) -> bool {
         self.findings.iter().all(|finding| finding.status != Status::Failed)
     }
 
-    pub fn to_json(&self) -> serde_json::Value {
+    pub(super) fn to_json(&self) -> serde_json::Value {
         let checks =
             CHECKS.iter().zip(&self.findings).map(|(name, finding)| (name.to_lowercase(), json!(finding)));
         json!({ "ok": self.is_fine(), "checks": checks.collect::<serde_json::Map<_, _>>(), "toolsets": self.toolsets })
     }
 
-    pub fn to_text(&self) -> String {
+    pub(super) fn to_text(&self) -> String {
         let checks = CHECKS.iter().zip(&self.findings);
         let mut text = String::new();
         for (name, finding) in checks {

@@ -7,7 +7,7 @@ use crate::{
     engine::guest::Credentials,
 };
 
-pub async fn check(ssh: &Ssh, vars: Vars<'_>) -> Finding {
+pub(super) async fn check(ssh: &Ssh, vars: Vars<'_>) -> Finding {
     let is_ours = |name: &&String| name.starts_with("PROXMOX_") && vars.get(name).is_some();
     let set: Vec<_> = vars.0.keys().filter(is_ours).filter(|name| name.contains("_SSH_")).collect();
     let agent = ssh.agent_socket.as_deref();

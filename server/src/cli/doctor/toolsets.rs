@@ -14,7 +14,7 @@ use crate::{
 };
 
 #[derive(Serialize)]
-pub struct Allowance {
+pub(super) struct Allowance {
     pub toolset: &'static str,
     /// `all`, `part` or `none`.
     allowed: &'static str,
@@ -34,7 +34,7 @@ struct Held {
     somewhere: BTreeSet<String>,
 }
 
-pub async fn check(pve: &Reader, major: Major) -> Result<(Finding, Vec<Allowance>)> {
+pub(super) async fn check(pve: &Reader, major: Major) -> Result<(Finding, Vec<Allowance>)> {
     let held = Held::read(pve, major).await?;
     let allowance = |toolset: Toolset| {
         let abilities: Vec<_> = major.abilities().filter(|ability| ability.toolset == toolset).collect();
@@ -84,11 +84,11 @@ impl Held {
 }
 
 impl Allowance {
-    pub fn is_whole(&self) -> bool {
+    pub(super) fn is_whole(&self) -> bool {
         self.cannot.is_empty()
     }
 
-    pub fn rows(&self) -> Vec<Vec<String>> {
+    pub(super) fn rows(&self) -> Vec<Vec<String>> {
         let mut lacks = self.cannot.iter().map(|lack| {
             let (scope, verb) =
                 if lack.held_on_some_paths { (" everywhere", "only some paths have") } else { ("", "needs") };

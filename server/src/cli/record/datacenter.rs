@@ -19,7 +19,7 @@ impl Source<'_> {
     }
 }
 
-pub async fn add_access(source: &Source<'_>, file: &mut Value) {
+pub(super) async fn add_access(source: &Source<'_>, file: &mut Value) {
     let users = source.list("the users", api!["access", "users"].with("full", true)).await;
     file["users"] = keyed(&users, "userid", |user| {
         let tokens = keyed(user["tokens"].as_array().into_iter().flatten(), "tokenid", |token| {
@@ -49,7 +49,7 @@ pub async fn add_access(source: &Source<'_>, file: &mut Value) {
     }
 }
 
-pub async fn pools(source: &Source<'_>, guests: &[Value]) -> Value {
+pub(super) async fn pools(source: &Source<'_>, guests: &[Value]) -> Value {
     let mut pools = source.list("the pools", api!["pools"]).await;
     for pool in &mut pools {
         let id = pool.text("poolid").to_owned();
@@ -69,7 +69,7 @@ pub async fn pools(source: &Source<'_>, guests: &[Value]) -> Value {
     pools
 }
 
-pub async fn ha(source: &Source<'_>, major: Major, guests: &[Value]) -> Value {
+pub(super) async fn ha(source: &Source<'_>, major: Major, guests: &[Value]) -> Value {
     let resources = source.list("HA", api!["cluster", "ha", "resources"]).await;
     let resources = keyed(&resources, "sid", |resource| {
         let state = resource["state"].as_str().unwrap_or("started");
@@ -82,7 +82,7 @@ pub async fn ha(source: &Source<'_>, major: Major, guests: &[Value]) -> Value {
     json!({ "resources": resources, kind: by_id(&source.list("HA", api!["cluster", "ha", kind]).await, derived) })
 }
 
-pub async fn replication(source: &Source<'_>, nodes: &[Node]) -> Value {
+pub(super) async fn replication(source: &Source<'_>, nodes: &[Node]) -> Value {
     let jobs = source.list("replication", api!["cluster", "replication"]).await;
     let mut runs = Vec::new();
     for Node { name, .. } in nodes.iter().filter(|node| node.online && !jobs.is_empty()) {
@@ -97,7 +97,7 @@ pub async fn replication(source: &Source<'_>, nodes: &[Node]) -> Value {
     })
 }
 
-pub async fn add_services(source: &Source<'_>, file: &mut Value) {
+pub(super) async fn add_services(source: &Source<'_>, file: &mut Value) {
     let jobs = source.list("the backup jobs", api!["cluster", "backup"]).await;
     file["backup_jobs"] = by_id(&jobs, "id type next-run");
     let options = source.get(Part("the options", CLUSTER), api!["cluster", "options"]).await;

@@ -11,7 +11,7 @@ use super::{
 use crate::pve::{Guest, GuestKind, PropertyString, Row, is_on};
 
 /// `row` is the guest's row in `/cluster/resources`.
-pub async fn guest(source: &Source<'_>, guest: &Guest, row: &Value, is_node_online: bool) -> Value {
+pub(super) async fn guest(source: &Source<'_>, guest: &Guest, row: &Value, is_node_online: bool) -> Value {
     // The states of a live guest that the emulator has.
     let known = "running paused io-error internal-error guest-panicked watchdog prelaunch suspended shutdown postmigrate";
     let status = known.split(' ').find(|status| row["status"] == *status);

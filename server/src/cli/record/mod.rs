@@ -38,7 +38,7 @@ const FILTERED: [(&str, &[&[&str]]); 7] = [
     ("the disks that no config names", &[&["VM.Config.Disk"], &["Datastore.Allocate"]]),
 ];
 
-pub async fn run(options: &Options, as_json: bool) -> Result<(), Failure> {
+pub(super) async fn run(options: &Options, as_json: bool) -> Result<(), Failure> {
     let session = Session::open(options).await?;
     let source = Source::new(&session).await?;
     let mut text = record(&source).await?;

@@ -15,7 +15,11 @@ const TASKS_OF_A_NODE: usize = 200;
 const LINES_OF_A_LOG: usize = 5000;
 
 /// `member` is the node's row in `/cluster/status`.
-pub async fn node(source: &Source<'_>, Node { name, online, row }: &Node, member: Option<&Value>) -> Value {
+pub(super) async fn node(
+    source: &Source<'_>,
+    Node { name, online, row }: &Node,
+    member: Option<&Value>,
+) -> Value {
     let mut node = json!({
         "ip": member.map(|member| &member["ip"]), "maxcpu": row.integer("maxcpu"), "cpu": row.number("cpu"),
         "maxmem": row.integer("maxmem"), "mem": row.integer("mem"), "maxdisk": row.integer("maxdisk"),
@@ -61,7 +65,7 @@ async fn last_seen_by_ha(source: &Source<'_>, node: &str) -> Option<i64> {
     )
 }
 
-pub async fn tasks(source: &Source<'_>, nodes: &[Node]) -> Value {
+pub(super) async fn tasks(source: &Source<'_>, nodes: &[Node]) -> Value {
     let mut tasks = Vec::new();
     for Node { name, .. } in nodes.iter().filter(|node| node.online) {
         let newest = api!["nodes", name, "tasks"].with("source", "all").with("limit", TASKS_OF_A_NODE);

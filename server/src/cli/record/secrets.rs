@@ -31,7 +31,7 @@ const PATTERNS: [&str; 4] = [
     r"([?&](?:sig|signature|key|X-Amz-Signature|X-Amz-Credential)=)[^&\s]+",
 ];
 
-pub fn remove(value: &mut Value, key: &str) {
+pub(super) fn remove(value: &mut Value, key: &str) {
     match value {
         Value::Object(entries) => entries.iter_mut().for_each(|(key, entry)| remove(entry, key)),
         Value::Array(items) => items.iter_mut().for_each(|item| remove(item, key)),

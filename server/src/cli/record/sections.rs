@@ -6,7 +6,7 @@ use super::source::{Part, Source};
 use crate::{engine::Endpoint, pve::Row};
 
 /// A row's settings, each as one value: all but the keys in `derived`, which spaces separate.
-pub fn settings(row: &Value, derived: &str) -> Value {
+pub(super) fn settings(row: &Value, derived: &str) -> Value {
     let is_setting = |key: &str| key != "digest" && derived.split(' ').all(|skipped| skipped != key);
     let entries = row.as_object().into_iter().flatten().filter(|(key, _)| is_setting(key));
     let mut entries: Vec<_> = entries.map(|(key, value)| (key.clone(), flat(value))).collect();
@@ -26,7 +26,7 @@ fn flat(value: &Value) -> Value {
     parts.join(",").into()
 }
 
-pub fn text(value: &Value) -> String {
+pub(super) fn text(value: &Value) -> String {
     match flat(value) {
         Value::String(text) => text,
         other => other.to_string(),
@@ -34,7 +34,7 @@ pub fn text(value: &Value) -> String {
 }
 
 /// A table of `entry` for each row, under the row's `id`.
-pub fn keyed<'a>(
+pub(super) fn keyed<'a>(
     rows: impl IntoIterator<Item = &'a Value>,
     id: &str,
     entry: impl Fn(&Value) -> Value,
@@ -45,27 +45,27 @@ pub fn keyed<'a>(
 }
 
 /// A table of each row's settings. The first key of `derived` is the id.
-pub fn by_id(rows: &[Value], derived: &str) -> Value {
+pub(super) fn by_id(rows: &[Value], derived: &str) -> Value {
     keyed(rows, derived.split(' ').next().unwrap_or_default(), |row| settings(row, derived))
 }
 
 /// Proxmox writes 0 for never.
-pub fn moment(row: &Value, key: &str) -> Option<i64> {
+pub(super) fn moment(row: &Value, key: &str) -> Option<i64> {
     row.integer(key).filter(|time| *time > 0)
 }
 
 /// The cluster file has `false` by default, and need not repeat it.
-pub fn if_set(is_set: bool) -> Option<bool> {
+pub(super) fn if_set(is_set: bool) -> Option<bool> {
     is_set.then_some(true)
 }
 
-pub fn list(row: &Value, key: &str) -> Option<Vec<String>> {
+pub(super) fn list(row: &Value, key: &str) -> Option<Vec<String>> {
     let items = row.get(key).filter(|items| !items.is_null())?;
     Some(crate::pve::split_list(&text(items)).map(String::from).collect())
 }
 
 /// Of the cluster, node or guest at `level`.
-pub async fn firewall(source: &Source<'_>, whose: &dyn std::fmt::Display, level: Endpoint) -> Value {
+pub(super) async fn firewall(source: &Source<'_>, whose: &dyn std::fmt::Display, level: Endpoint) -> Value {
     let (part, base) = (Part("the firewall", whose), level.join("firewall"));
     let options = source.get(part, base.clone().join("options")).await;
     let mut rules = source.rows(part, base.join("rules")).await;

@@ -14,7 +14,7 @@ use crate::{
 const AT_ONCE: usize = 6;
 const MOST_NAMED: usize = 10;
 
-pub struct Source<'a> {
+pub(super) struct Source<'a> {
     inspector: &'a Inspector,
     pub reader: Reader,
     /// By Proxmox's clock.
@@ -25,37 +25,37 @@ pub struct Source<'a> {
 
 /// What a read is for, such as the `firewall` of `guest 100`.
 #[derive(Clone, Copy)]
-pub struct Part<'a>(pub &'static str, pub &'a dyn Display);
+pub(super) struct Part<'a>(pub &'static str, pub &'a dyn Display);
 
-pub const CLUSTER: &dyn Display = &"the cluster";
+pub(super) const CLUSTER: &dyn Display = &"the cluster";
 
 impl<'a> Source<'a> {
-    pub async fn new(inspector: &'a Inspector) -> Result<Self> {
+    pub(super) async fn new(inspector: &'a Inspector) -> Result<Self> {
         let reader = inspector.reader()?;
         Ok(Self { inspector, now: reader.now().await?, reader, gaps: RefCell::default() })
     }
 
-    pub async fn try_get(&self, endpoint: Endpoint) -> Result<Value> {
+    pub(super) async fn try_get(&self, endpoint: Endpoint) -> Result<Value> {
         Ok(self.masked(self.reader.get(endpoint).await?))
     }
 
-    pub fn masked(&self, value: Value) -> Value {
+    pub(super) fn masked(&self, value: Value) -> Value {
         self.inspector.masked(value)
     }
 
     /// Null if it cannot be read.
-    pub async fn get(&self, part: Part<'_>, endpoint: Endpoint) -> Value {
+    pub(super) async fn get(&self, part: Part<'_>, endpoint: Endpoint) -> Value {
         self.or_note(part, self.try_get(endpoint).await)
     }
 
-    pub async fn rows(&self, part: Part<'_>, endpoint: Endpoint) -> Vec<Value> {
+    pub(super) async fn rows(&self, part: Part<'_>, endpoint: Endpoint) -> Vec<Value> {
         match self.get(part, endpoint).await {
             Value::Array(rows) => rows.into_iter().filter(Value::is_object).collect(),
             _ => Vec::new(),
         }
     }
 
-    pub fn or_note(&self, part: Part, result: Result<Value>) -> Value {
+    pub(super) fn or_note(&self, part: Part, result: Result<Value>) -> Value {
         result.unwrap_or_else(|error| {
             match error.kind {
                 Kind::Http(403) => self.note(part, "the token lacks the privilege"),
@@ -65,12 +65,12 @@ impl<'a> Source<'a> {
         })
     }
 
-    pub fn note(&self, Part(what, whose): Part, why: &str) {
+    pub(super) fn note(&self, Part(what, whose): Part, why: &str) {
         self.gaps.borrow_mut().entry((what, why.to_owned())).or_default().push(whose.to_string());
     }
 
     /// A line for each kind of gap.
-    pub fn gaps(&self) -> Vec<String> {
+    pub(super) fn gaps(&self) -> Vec<String> {
         let line = |((what, why), mut whose): ((&str, String), Vec<String>)| {
             whose.sort();
             whose.dedup();
@@ -83,6 +83,6 @@ impl<'a> Source<'a> {
 }
 
 /// The results in order, a few reads at a time.
-pub async fn each<T>(reads: impl IntoIterator<Item = impl Future<Output = T>>) -> Vec<T> {
+pub(super) async fn each<T>(reads: impl IntoIterator<Item = impl Future<Output = T>>) -> Vec<T> {
     stream::iter(reads).buffered(AT_ONCE).collect().await
 }

@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// A storage's volumes, as one node lists them.
-pub struct Listing {
+pub(super) struct Listing {
     /// `shared`, or the node.
     place: String,
     node: String,
@@ -20,7 +20,7 @@ pub struct Listing {
 }
 
 /// The table `storage`, and the listings that hold all volumes. `shares` are the storage rows of `/cluster/resources`, one for each node.
-pub async fn storages(source: &Source<'_>, nodes: &[Node], shares: &[Value]) -> (Value, Vec<Listing>) {
+pub(super) async fn storages(source: &Source<'_>, nodes: &[Node], shares: &[Value]) -> (Value, Vec<Listing>) {
     let definitions = source.rows(Part("the storages", CLUSTER), api!["storage"]).await;
     let is_online =
         |share: &&Value| nodes.iter().any(|node| node.online && *node.name == *share.text("node"));
@@ -63,7 +63,7 @@ pub async fn storages(source: &Source<'_>, nodes: &[Node], shares: &[Value]) -> 
 }
 
 /// A table `volumes` for each volume.
-pub async fn volumes(
+pub(super) async fn volumes(
     source: &Source<'_>,
     Listing { place, node, storage }: &Listing,
 ) -> impl Iterator<Item = Value> {

@@ -1,7 +1,7 @@
 //! A tool's result for a person. Any result can be shown; the everyday ones have their columns chosen.
 
 mod sparkline;
-pub mod table;
+pub(super) mod table;
 mod units;
 
 use serde_json::{Value, json};
@@ -50,7 +50,7 @@ const COLUMNS: &[(&str, &str, &str)] = &[
 
 const GUEST: &str = "vmid name node status lock cpu mem maxmem maxdisk uptime pool tags";
 
-pub fn render(tool: &str, result: &Value) -> String {
+pub(super) fn render(tool: &str, result: &Value) -> String {
     match tool {
         "next_vmid" => units::plain(&result["vmid"]),
         "get_task_log" => items(result, "lines").iter().map(|line| format!("{}\n", log_line(line))).collect(),
@@ -66,7 +66,7 @@ pub fn render(tool: &str, result: &Value) -> String {
 }
 
 /// What goes to stderr beside the tables.
-pub fn notes(result: &Value) -> Vec<String> {
+pub(super) fn notes(result: &Value) -> Vec<String> {
     let warnings = items(result, "warnings").iter().chain(items(result, "not_seen"));
     let warnings = warnings.map(|warning| format!("warning: {}", in_commands(&units::plain(warning))));
     let note = result["note"].as_str().map(|note| format!("note: {}", one_line(&in_commands(note))));

@@ -4,7 +4,7 @@ const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█']
 const WIDEST: usize = 60;
 
 /// From zero to the series' peak. A bar that stands for several samples shows their highest, and a gap is a blank.
-pub fn draw(series: &[Option<f64>]) -> String {
+pub(super) fn draw(series: &[Option<f64>]) -> String {
     let highest = |samples: &[Option<f64>]| samples.iter().flatten().copied().reduce(f64::max);
     let peak = highest(series).filter(|peak| *peak > 0.0).unwrap_or(1.0);
     let bar = |value: f64| BARS[((value / peak * 7.0).round() as usize).min(7)];

@@ -12,7 +12,7 @@ use crate::cli::output::one_line;
 const WIDEST: usize = 120;
 
 /// Rows under a heading. Of the `chosen` columns, or else of all keys, those that no row has are left out.
-pub fn rows(rows: &[Value], chosen: Option<&str>) -> String {
+pub(crate) fn rows(rows: &[Value], chosen: Option<&str>) -> String {
     let mut columns: Vec<&str> = match chosen {
         Some(chosen) => chosen.split(' ').collect(),
         None => all_keys(rows),
@@ -43,19 +43,19 @@ fn rank(key: &str) -> usize {
 }
 
 /// An object's entries, one a line.
-pub fn object(value: &Value, show: fn(&str, &Value) -> String) -> String {
+pub(crate) fn object(value: &Value, show: fn(&str, &Value) -> String) -> String {
     let mut entries: Vec<_> = value.as_object().into_iter().flatten().collect();
     entries.retain(|(key, _)| *key != "digest");
     entries.sort_by_key(|(key, _)| (rank(key), *key));
     pairs(entries, show)
 }
 
-pub fn pairs(entries: Vec<(&String, &Value)>, show: fn(&str, &Value) -> String) -> String {
+pub(crate) fn pairs(entries: Vec<(&String, &Value)>, show: fn(&str, &Value) -> String) -> String {
     aligned(entries.into_iter().map(|(key, value)| vec![one_line(key), show(key, value)]))
 }
 
 /// Nothing is wrapped or cut, so that an id can be copied whole.
-pub fn aligned(rows: impl IntoIterator<Item = Vec<String>>) -> String {
+pub(crate) fn aligned(rows: impl IntoIterator<Item = Vec<String>>) -> String {
     let mut table = Table::new();
     table.load_preset(presets::NOTHING).add_rows(rows);
     for column in table.column_iter_mut() {

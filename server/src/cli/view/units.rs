@@ -8,7 +8,7 @@ use crate::{cli::output::one_line, pve::Row};
 const ABSENT: &str = "-";
 
 /// The value as it is, on one line.
-pub fn plain(value: &Value) -> String {
+pub(super) fn plain(value: &Value) -> String {
     match value {
         Value::Null => ABSENT.to_owned(),
         Value::Bool(on) => if *on { "yes" } else { "no" }.to_owned(),
@@ -28,7 +28,7 @@ pub fn plain(value: &Value) -> String {
 }
 
 /// The value in the unit that its key implies.
-pub fn human(key: &str, value: &Value) -> String {
+pub(super) fn human(key: &str, value: &Value) -> String {
     let Some(number) = value.as_f64().or_else(|| value.as_str()?.parse().ok()) else { return plain(value) };
     match key {
         "mem" | "maxmem" | "memhost" | "freemem" | "balloon" | "swap" | "maxswap" | "disk" | "maxdisk"
@@ -47,7 +47,7 @@ pub fn human(key: &str, value: &Value) -> String {
     }
 }
 
-pub fn in_row(row: &Value, key: &str) -> String {
+pub(super) fn in_row(row: &Value, key: &str) -> String {
     match key {
         // Otherwise a template looks like any stopped guest.
         "status" if row.flag("template") => "template".to_owned(),
@@ -59,7 +59,7 @@ pub fn in_row(row: &Value, key: &str) -> String {
     }
 }
 
-pub fn heading(key: &str) -> String {
+pub(super) fn heading(key: &str) -> String {
     one_line(match key {
         "maxcpu" => "cpus",
         "used_fraction" => "use",

@@ -15,7 +15,7 @@ pub(in crate::engine) struct Cancellation {
 
 impl Cancellation {
     /// Waits in a queue, such as for a request slot, unless the call is cancelled first.
-    pub async fn queue<T>(&self, turn: impl Future<Output = T>) -> Result<T> {
+    pub(crate) async fn queue<T>(&self, turn: impl Future<Output = T>) -> Result<T> {
         tokio::select! {
             biased;
             () = self.by_caller.cancelled() => {}
@@ -27,11 +27,11 @@ impl Cancellation {
         Err(Self::error())
     }
 
-    pub fn is_cancelled(&self) -> bool {
+    pub(crate) fn is_cancelled(&self) -> bool {
         [&self.by_caller, &self.by_shutdown, &self.of_waiting].iter().any(|token| token.is_cancelled())
     }
 
-    pub fn error() -> Error {
+    pub(crate) fn error() -> Error {
         Error::new(Kind::Cancelled, "The call was cancelled before this began, so nothing was sent.")
             .caused_by(Cause::NotBegun)
     }

@@ -2,9 +2,11 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
     time::Instant,
 };
+
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::{error::Result, ids::Vmid, pve::Guest};
 
@@ -24,30 +26,30 @@ pub(in crate::engine) struct Fetch {
 }
 
 fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+    mutex.lock()
 }
 
 impl Hints {
-    pub fn remember(&self, guests: impl Iterator<Item = Guest>) {
+    pub(crate) fn remember(&self, guests: impl Iterator<Item = Guest>) {
         *locked(&self.guests) = guests.map(|guest| (guest.vmid, guest)).collect();
     }
 
-    pub fn hint(&self, vmid: Vmid) -> Option<Guest> {
+    pub(crate) fn hint(&self, vmid: Vmid) -> Option<Guest> {
         locked(&self.guests).get(&vmid).cloned()
     }
 
     /// False if another call holds the id.
-    pub fn reserve(&self, vmid: Vmid) -> bool {
+    pub(crate) fn reserve(&self, vmid: Vmid) -> bool {
         locked(&self.reserved).insert(vmid)
     }
 
-    pub fn release(&self, vmid: Vmid) {
+    pub(crate) fn release(&self, vmid: Vmid) {
         locked(&self.reserved).remove(&vmid);
     }
 }
 
 /// An id held until this is dropped. Give it to [`Plan::choosing`](crate::engine::Plan::choosing).
-pub struct FreeVmid {
+pub(crate) struct FreeVmid {
     pub vmid: Vmid,
     pub(in crate::engine) cluster: Arc<super::Cluster>,
 }

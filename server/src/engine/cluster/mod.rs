@@ -2,10 +2,10 @@
 
 mod cancellation;
 pub(super) mod command;
-mod echoes;
 pub(super) mod hints;
 pub(super) mod http;
 mod picture;
+mod redactor;
 pub(super) mod ssh;
 pub(super) mod vnc;
 
@@ -15,7 +15,7 @@ use secrecy::ExposeSecret;
 
 use crate::config::{Connection, Ssh, SshLogin};
 pub(super) use cancellation::Cancellation;
-pub(super) use echoes::Echoes;
+pub(super) use redactor::Redactor;
 
 pub(crate) struct Cluster {
     /// As the config file calls it.
@@ -34,7 +34,7 @@ pub(crate) struct Cluster {
 
 impl Cluster {
     /// Opens no connection.
-    pub fn new(name: Option<String>, connection: Connection, ssh: Ssh, timeout: Duration) -> Self {
+    pub(crate) fn new(name: Option<String>, connection: Connection, ssh: Ssh, timeout: Duration) -> Self {
         Self {
             name,
             api: http::Api::new(connection, timeout),

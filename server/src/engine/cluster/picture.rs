@@ -52,7 +52,7 @@ impl Screen {
     }
 
     /// As large as the limits allow.
-    pub fn to_png(&self) -> Result<Png, Box<dyn std::error::Error + Send + Sync>> {
+    pub(crate) fn to_png(&self) -> Result<Png, Box<dyn std::error::Error + Send + Sync>> {
         let mut width = self.width.min(WIDEST);
         loop {
             let height = (self.height * width).div_ceil(self.width.max(1));

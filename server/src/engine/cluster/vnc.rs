@@ -20,7 +20,7 @@ pub(in crate::engine) struct Viewer {
 
 impl Viewer {
     /// Ends when the first whole picture has come.
-    pub async fn connect(stream: DuplexStream, password: String) -> Result<Self, VncError> {
+    pub(crate) async fn connect(stream: DuplexStream, password: String) -> Result<Self, VncError> {
         let connector = VncConnector::new(stream)
             .set_auth_method(std::future::ready(Ok(password)))
             .add_encoding(VncEncoding::Zrle)
@@ -41,7 +41,7 @@ impl Viewer {
     }
 
     /// Presses the keys in order, and lets go of them in reverse.
-    pub async fn press(&mut self, keysyms: &[u32]) -> Result<(), VncError> {
+    pub(crate) async fn press(&mut self, keysyms: &[u32]) -> Result<(), VncError> {
         if self.queued >= EVENTS_AT_ONCE {
             self.pause(Duration::ZERO).await?;
         }
@@ -55,7 +55,7 @@ impl Viewer {
     }
 
     /// Waits until the guest has had every key, and then for `longer`.
-    pub async fn pause(&mut self, longer: Duration) -> Result<(), VncError> {
+    pub(crate) async fn pause(&mut self, longer: Duration) -> Result<(), VncError> {
         let time = TIME_PER_EVENT * std::mem::take(&mut self.queued) + longer;
         let receive = async {
             loop {
@@ -66,13 +66,13 @@ impl Viewer {
     }
 
     /// Asks for the whole picture anew. Its coming shows that all keys before it have arrived.
-    pub async fn refresh(&mut self) -> Result<(), VncError> {
+    pub(crate) async fn refresh(&mut self) -> Result<(), VncError> {
         self.screen.mark_stale();
         self.client.input(X11Event::FullRefresh).await?;
         self.receive_whole().await
     }
 
-    pub fn into_screen(self) -> Screen {
+    pub(crate) fn into_screen(self) -> Screen {
         self.screen
     }
 

@@ -2,9 +2,10 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    sync::{Mutex, MutexGuard, PoisonError},
     time::{Duration, Instant},
 };
+
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::{
     engine::cluster::hints::FreeVmid,
@@ -12,7 +13,7 @@ use crate::{
     ids::Vmid,
 };
 
-pub const ANSWER_WITHIN: Duration = Duration::from_secs(300);
+pub(crate) const ANSWER_WITHIN: Duration = Duration::from_secs(300);
 
 /// Whether the caller can put a question to its person, and what they said.
 #[derive(Clone, Debug, Default)]
@@ -39,18 +40,18 @@ pub(in crate::engine) struct Tickets<Subject> {
 }
 
 impl<Subject> Tickets<Subject> {
-    pub fn new(lifetime: Duration) -> Self {
+    pub(crate) fn new(lifetime: Duration) -> Self {
         Self { issued: Mutex::default(), lifetime }
     }
 
-    pub fn issue(&self, subject: Subject) -> String {
+    pub(crate) fn issue(&self, subject: Subject) -> String {
         let ticket = uuid::Uuid::new_v4().to_string();
         self.open().insert(ticket.clone(), (subject, Instant::now()));
         ticket
     }
 
     /// Uses the ticket up, and gives its subject if the person accepted.
-    pub fn redeem(&self, ticket: &str, accepted: bool) -> Result<Subject> {
+    pub(crate) fn redeem(&self, ticket: &str, accepted: bool) -> Result<Subject> {
         match self.open().remove(ticket) {
             _ if !accepted => Err(refusal(
                 Kind::ApprovalDeclined,
@@ -62,12 +63,12 @@ impl<Subject> Tickets<Subject> {
     }
 
     /// Drops the subjects of expired questions, and so whatever they hold.
-    pub fn forget_expired(&self) {
+    pub(crate) fn forget_expired(&self) {
         drop(self.open());
     }
 
     fn open(&self) -> MutexGuard<'_, HashMap<String, (Subject, Instant)>> {
-        let mut open = self.issued.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut open = self.issued.lock();
         open.retain(|_, (_, asked)| asked.elapsed() < self.lifetime);
         open
     }
@@ -114,7 +115,7 @@ mod tests {
         let redeem =
             |ticket: &str, accepted| tickets.redeem(ticket, accepted).map(drop).map_err(|error| error.kind);
         let [first, second, third, _unanswered] = [(); 4].map(|()| tickets.issue(held.clone()));
-        let age = |by| tickets.issued.lock().unwrap().values_mut().for_each(|(_, asked)| *asked -= by);
+        let age = |by| tickets.issued.lock().values_mut().for_each(|(_, asked)| *asked -= by);
         age(ANSWER_WITHIN / 2);
         assert_eq!([redeem(&first, true), redeem(&first, true)], [Ok(()), Err(Kind::ApprovalStale)]);
         assert_eq!(redeem(&second, false), Err(Kind::ApprovalDeclined));

@@ -41,7 +41,7 @@ pub(in crate::engine) struct LockedLog {
 }
 
 impl AuditLog {
-    pub fn open(path: PathBuf) -> Result<Self, ConfigError> {
+    pub(crate) fn open(path: PathBuf) -> Result<Self, ConfigError> {
         match open(&path) {
             Ok(_) => Ok(Self {
                 path: path.into(),
@@ -55,7 +55,7 @@ impl AuditLog {
         }
     }
 
-    pub async fn lock(&self, limit: Duration) -> Result<LockedLog> {
+    pub(crate) async fn lock(&self, limit: Duration) -> Result<LockedLog> {
         let lock = async {
             let turn = self.turn.clone().lock_owned().await;
             let (file, began) = (open(&self.path)?, Instant::now());
@@ -76,7 +76,7 @@ impl AuditLog {
     }
 
     /// Ends once another process is seen to keep the file locked.
-    pub async fn found_locked(&self) {
+    pub(crate) async fn found_locked(&self) {
         // The flag may be old, and a moment lets a record through if it is.
         sleep(10 * LOCK_POLL).await;
         let _ = self.is_locked_by_another.subscribe().wait_for(|is_locked| *is_locked).await;
@@ -89,7 +89,7 @@ impl AuditLog {
 
 impl LockedLog {
     /// Ends when the record is on disk.
-    pub async fn append(self, record: String) -> Result<()> {
+    pub(crate) async fn append(self, record: String) -> Result<()> {
         let log = self.log.clone();
         let written = tokio::task::spawn_blocking(move || self.write(&record)).await;
         written.unwrap_or_else(|panic| Err(io::Error::other(panic))).map_err(|cause| log.failure(cause))

@@ -2,10 +2,10 @@
 
 use std::{
     collections::VecDeque,
-    sync::{Mutex, PoisonError},
     time::{Duration, Instant},
 };
 
+use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::error::{Error, Kind, Result};
@@ -24,11 +24,16 @@ pub(crate) struct Client {
 }
 
 impl Client {
-    pub fn on_stdio(clusters: usize) -> Self {
+    pub(crate) fn on_stdio(clusters: usize) -> Self {
         Self::new(None, clusters, 2048, None)
     }
 
-    pub fn new(name: Option<String>, clusters: usize, most_calls: usize, most_writes: Option<usize>) -> Self {
+    pub(crate) fn new(
+        name: Option<String>,
+        clusters: usize,
+        most_calls: usize,
+        most_writes: Option<usize>,
+    ) -> Self {
         let (calls, writes) = (Semaphore::new(most_calls), Mutex::default());
         Self { name, has_several_clusters: clusters > 1, most_calls, calls, most_writes, writes }
     }
@@ -43,7 +48,7 @@ impl Client {
     /// Counts one call that writes, however many requests it sends.
     pub(in crate::engine) fn begin_write(&self) -> Result<()> {
         let Some(most) = self.most_writes else { return Ok(()) };
-        let mut writes = self.writes.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut writes = self.writes.lock();
         while writes.pop_front_if(|began| began.elapsed() >= MINUTE).is_some() {}
         if let Some(oldest) = writes.front().filter(|_| writes.len() >= most) {
             let seconds = MINUTE.saturating_sub(oldest.elapsed()).as_secs() + 1;
@@ -66,7 +71,7 @@ mod tests {
         let client = Client::new(None, 1, 1, Some(2));
         let three = || [(); 3].map(|()| client.begin_write().is_ok());
         assert_eq!(three(), [true, true, false]);
-        client.writes.lock().unwrap()[0] -= MINUTE;
+        client.writes.lock()[0] -= MINUTE;
         assert_eq!(three(), [true, false, false]);
     }
 }

@@ -30,7 +30,11 @@ impl Policy {
         self.controls.approval_from.is_some_and(|lowest| tier >= lowest)
     }
 
-    pub fn new(client: Arc<Client>, controls: Controls, result_budget: usize) -> Result<Self, ConfigError> {
+    pub(crate) fn new(
+        client: Arc<Client>,
+        controls: Controls,
+        result_budget: usize,
+    ) -> Result<Self, ConfigError> {
         let terminal = controls.terminal_approval.as_ref().map(Terminal::open).transpose()?;
         if terminal.is_some() && controls.approval_from.is_none() {
             tracing::warn!("PROXMOX_APPROVAL_VIA has no effect while PROXMOX_APPROVAL is off");

@@ -43,7 +43,7 @@ impl Requests {
     }
 
     /// Those that await an answer, oldest first. Expired ones are deleted.
-    pub fn waiting(&self) -> io::Result<Vec<Request>> {
+    pub(crate) fn waiting(&self) -> io::Result<Vec<Request>> {
         let entries = match fs::read_dir(&self.0) {
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
             entries => entries?,
@@ -67,7 +67,7 @@ impl Requests {
         Ok(waiting)
     }
 
-    pub fn answer(&self, code: &str, is_approved: bool) -> io::Result<()> {
+    pub(crate) fn answer(&self, code: &str, is_approved: bool) -> io::Result<()> {
         fs::rename(self.file(code, ASKED), self.file(code, if is_approved { APPROVED } else { DECLINED }))
     }
 

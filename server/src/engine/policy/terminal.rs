@@ -3,12 +3,9 @@
 //! The files carry only a question's words and the answer. Which call, plan and client an answer is good for stays in
 //! this process.
 
-use std::{
-    collections::HashMap,
-    sync::{Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{collections::HashMap, time::Duration};
 
+use parking_lot::{Mutex, MutexGuard};
 use tokio::time::{Instant, sleep};
 
 use super::{
@@ -52,11 +49,11 @@ impl Terminal {
         Ok(Self { requests, wait: settings.wait, open: Mutex::default() })
     }
 
-    pub fn has_asked(&self, call: &Fingerprint) -> bool {
+    pub(crate) fn has_asked(&self, call: &Fingerprint) -> bool {
         self.unexpired().contains_key(call)
     }
 
-    pub fn ask(&self, call: &Fingerprint, question: &Question) -> Result<()> {
+    pub(crate) fn ask(&self, call: &Fingerprint, question: &Question) -> Result<()> {
         let mut open = self.unexpired();
         if open.contains_key(call) {
             return Ok(());
@@ -84,7 +81,7 @@ impl Terminal {
     }
 
     /// Waits for the operator's answer, and uses it up.
-    pub async fn answer(&self, call: &Fingerprint) -> Result<Approval> {
+    pub(crate) async fn answer(&self, call: &Fingerprint) -> Result<Approval> {
         let wait = async {
             loop {
                 if let Some(answer) = self.take_answer(call)? {
@@ -105,7 +102,7 @@ impl Terminal {
     }
 
     /// No answer can be used once the server has gone.
-    pub fn withdraw_all(&self) {
+    pub(crate) fn withdraw_all(&self) {
         self.unexpired().clear();
     }
 
@@ -119,7 +116,7 @@ impl Terminal {
     }
 
     fn unexpired(&self) -> MutexGuard<'_, HashMap<Fingerprint, Open>> {
-        let mut open = self.open.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut open = self.open.lock();
         open.retain(|_, open| open.asked.elapsed() < ANSWER_WITHIN);
         open
     }
@@ -151,7 +148,7 @@ mod tests {
         let left = waiting[0].expires - jiff::Timestamp::now().as_second();
         assert!(waiting.len() == MOST_OPEN && (800..=900).contains(&left), "{left}");
         waiting.iter().for_each(|request| terminal.requests.answer(&request.code, true).unwrap());
-        terminal.open.lock().unwrap().values_mut().for_each(|open| open.asked -= ANSWER_WITHIN);
+        terminal.open.lock().values_mut().for_each(|open| open.asked -= ANSWER_WITHIN);
         assert_eq!(terminal.answer(&vec![0]).await.unwrap_err().kind, Kind::ApprovalStale);
 
         terminal.requests.add(&Request { code: "left".into(), question: String::new(), expires: 1 }).unwrap();

@@ -5,11 +5,12 @@
 
 use serde_json::Value;
 
+use super::Goal;
 use crate::{
-    engine::{Endpoint, Goal, Reader, api},
+    engine::reader::Reader,
     error::{Error, Kind, Result},
     ids::{NodeName, Upid, Vmid},
-    pve::{Guest, Row, ha, is_on, task_log},
+    pve::{Endpoint, Guest, Row, api, ha, is_on, task_log},
 };
 
 /// The types of task that leave a guest's start to a later task.
@@ -61,7 +62,11 @@ pub(super) struct Watch<'a> {
 
 impl<'a> Watch<'a> {
     /// `None` if the task does all of the work itself. A request without a task is one to the HA manager.
-    pub fn after(reader: &'a Reader, task: Option<&Upid>, (vmid, goal): &'a (Vmid, Goal)) -> Option<Self> {
+    pub(super) fn after(
+        reader: &'a Reader,
+        task: Option<&Upid>,
+        (vmid, goal): &'a (Vmid, Goal),
+    ) -> Option<Self> {
         let is_for_ha = task.is_none_or(Upid::is_ha_request);
         let origin = task.map(|upid| upid.node.clone());
         (is_for_ha || task.is_some_and(|upid| STARTED_LATER.contains(&&*upid.task_type))).then_some(Self {
@@ -75,7 +80,7 @@ impl<'a> Watch<'a> {
         })
     }
 
-    pub fn not_yet(&self) -> String {
+    pub(super) fn not_yet(&self) -> String {
         let state = match self.goal {
             Goal::Running => "running".to_owned(),
             Goal::Stopped => "stopped".to_owned(),
@@ -85,7 +90,7 @@ impl<'a> Watch<'a> {
     }
 
     /// Fails when it is known that the guest will not get there. `request` has the request's `starttime` and `pstart`.
-    pub async fn has_reached_goal(&mut self, request: &Value) -> Result<bool> {
+    pub(super) async fn has_reached_goal(&mut self, request: &Value) -> Result<bool> {
         let (guest, status) = self.reader.guest(self.vmid).await?;
         let origin = self.origin.get_or_insert_with(|| guest.node.clone()).clone();
         let (is_managed, is_running) = (status["ha"].flag("managed"), status["status"] == "running");

@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::{Endpoint, Goal, Reader, api};
 use crate::{
+    engine::reader::Reader,
     error::{Error, Kind, Result},
-    ids::{Upid, Vmid},
-    pve::{Row, advice_on, cause_of, task_log},
+    ids::{NodeName, Upid, Vmid},
+    pve::{Endpoint, Row, advice_on, api, cause_of, task_log},
 };
 use poller::Poller;
 
@@ -20,15 +20,23 @@ const LOG_LINES_SEARCHED: u64 = 10_000;
 /// A backup logs up to about 150 lines a guest.
 const LOG_LINES_OF_MANY: u64 = 500_000;
 
+/// The state of a guest that a wait ends on, when the request's own task ends sooner.
+#[derive(Clone, Debug)]
+pub(crate) enum Goal {
+    Running,
+    Stopped,
+    OnNode(NodeName),
+}
+
 #[derive(Clone, Copy, Debug)]
-pub struct Wait {
+pub(crate) struct Wait {
     pub timeout: Duration,
     /// Polling starts fast and backs off to this.
     pub longest_pause: Duration,
 }
 
 impl Wait {
-    pub fn up_to(timeout: Duration) -> Self {
+    pub(crate) fn up_to(timeout: Duration) -> Self {
         Self { timeout, longest_pause: Duration::from_secs(2) }
     }
 }
@@ -72,18 +80,18 @@ fn task_endpoint(upid: &Upid, leaf: &str) -> Endpoint {
 }
 
 impl Reader {
-    pub async fn task_status(&self, upid: &Upid) -> Result<Value> {
+    pub(crate) async fn task_status(&self, upid: &Upid) -> Result<Value> {
         let mut status = self.get(task_endpoint(upid, "status")).await?;
-        self.echoes.remove_under("exitstatus", &mut status);
+        self.redactor.remove_under("exitstatus", &mut status);
         Ok(status)
     }
 
     /// Up to `limit` rows of a task's log from line `start`, and the number of lines in the whole log.
-    pub async fn task_log(&self, upid: &Upid, start: u64, limit: u64) -> Result<(Vec<Value>, u64)> {
+    pub(crate) async fn task_log(&self, upid: &Upid, start: u64, limit: u64) -> Result<(Vec<Value>, u64)> {
         let mut page = self
             .answer::<Vec<Value>>(task_endpoint(upid, "log").with("start", start).with("limit", limit))
             .await?;
-        page.data.iter_mut().for_each(|row| self.echoes.remove_under("t", row));
+        page.data.iter_mut().for_each(|row| self.redactor.remove_under("t", row));
         let total =
             json!({ "total": page.total }).integer("total").and_then(|total| u64::try_from(total).ok());
         let seen = start.saturating_add(page.data.len() as u64);
@@ -91,7 +99,7 @@ impl Reader {
     }
 
     /// The text of a task's log. Of a very long one the end, unless it tells of many guests in turn.
-    pub async fn task_log_text(&self, upid: &Upid) -> Result<Vec<String>> {
+    pub(crate) async fn task_log_text(&self, upid: &Upid) -> Result<Vec<String>> {
         let is_of_many = ["vzdump", "migrateall"].contains(&&*upid.task_type);
         let most = if is_of_many { LOG_LINES_OF_MANY } else { LOG_LINES_SEARCHED };
         let (mut rows, total) = self.task_log(upid, 0, LOG_LINES_SEARCHED).await?;
@@ -112,7 +120,7 @@ impl Reader {
     }
 
     /// A VM's reboot lasts until the VM runs again.
-    pub async fn await_task(&self, upid: &Upid, wait: Wait) -> Result<TaskReport> {
+    pub(crate) async fn await_task(&self, upid: &Upid, wait: Wait) -> Result<TaskReport> {
         let goal = upid.vmid.filter(|_| upid.task_type == "qmreboot").map(|vmid| (vmid, Goal::Running));
         let poll = |goal| Poller::new(self, Some(upid), goal, wait).run(std::future::pending());
         match poll(goal.as_ref()).await {

@@ -5,9 +5,9 @@ use std::time::Duration;
 use serde_json::json;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::{TaskReport, Wait, goal::Watch};
+use super::{Goal, TaskReport, Wait, goal::Watch};
 use crate::{
-    engine::{Goal, Reader},
+    engine::reader::Reader,
     error::{Cause, Error, Kind, Result},
     ids::{Upid, Vmid},
     pve::{Row, task_log},
@@ -27,7 +27,7 @@ pub(super) struct Poller<'a> {
 }
 
 impl<'a> Poller<'a> {
-    pub fn new(
+    pub(super) fn new(
         reader: &'a Reader,
         upid: Option<&'a Upid>,
         goal: Option<&'a (Vmid, Goal)>,
@@ -46,7 +46,7 @@ impl<'a> Poller<'a> {
     }
 
     /// Errors keep the task's id.
-    pub async fn run(mut self, stop: impl Future<Output = ()>) -> Result<TaskReport> {
+    pub(super) async fn run(mut self, stop: impl Future<Output = ()>) -> Result<TaskReport> {
         let deadline = self.began + self.wait.timeout;
         let ended = tokio::select! {
             ended = self.until_done() => ended,

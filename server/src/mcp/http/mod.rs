@@ -37,7 +37,7 @@ const LARGEST_HEADERS: usize = 64 << 10;
 const TIME_FOR_LAST_REPLIES: Duration = Duration::from_millis(250);
 
 /// Serves until a signal comes.
-pub async fn serve(address: &str, options: &Options) -> Result<(), ConfigError> {
+pub(super) async fn serve(address: &str, options: &Options) -> Result<(), ConfigError> {
     let (address, environment) = (parse_address(address)?, options.environment().await?);
     if environment.clients.is_empty() {
         let problem = "it needs a client with a key. `proxmoxctl client-key NAME` prints a section for the file of --config";

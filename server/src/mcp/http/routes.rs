@@ -23,9 +23,9 @@ use crate::{
 
 const TIME_FOR_BODY: Duration = Duration::from_secs(30);
 
-pub type Response = hyper::Response<BoxBody<Bytes, Infallible>>;
+pub(super) type Response = hyper::Response<BoxBody<Bytes, Infallible>>;
 
-pub struct Routes {
+pub(super) struct Routes {
     clients: Vec<Client>,
     /// For the unanswered requests of all clients. No one of them can fill it.
     room: Arc<Semaphore>,
@@ -44,7 +44,10 @@ struct Share([OwnedSemaphorePermit; 2]);
 type Refusal = (StatusCode, ErrorData);
 
 impl Routes {
-    pub fn new<'a>(clients: impl Iterator<Item = (&'a HttpClient, Engines)>, hosts: &[String]) -> Self {
+    pub(super) fn new<'a>(
+        clients: impl Iterator<Item = (&'a HttpClient, Engines)>,
+        hosts: &[String],
+    ) -> Self {
         let clients = clients.map(|(settings, engines)| Client {
             key_sha256: settings.key_sha256,
             sessions: Sessions::new(engines, hosts),
@@ -53,7 +56,7 @@ impl Routes {
         Self { clients: clients.collect(), room: Arc::new(Semaphore::new(MOST_BYTES_IN_FLIGHT * 3 / 2)) }
     }
 
-    pub async fn answer(&self, request: Request<Incoming>) -> Response {
+    pub(super) async fn answer(&self, request: Request<Incoming>) -> Response {
         let path = request.uri().path().trim_end_matches('/');
         if path == "/health" {
             return last_word(StatusCode::OK, &json!({ "status": "ok" }));

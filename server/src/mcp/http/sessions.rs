@@ -1,13 +1,10 @@
 //! One client's MCP service. Before revision 2026-07-28 a client opens sessions, and many never close theirs.
 
-use std::{
-    collections::VecDeque,
-    sync::{Arc, Mutex, PoisonError},
-    time::Duration,
-};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use http_body_util::Full;
 use hyper::{HeaderMap, Method, Request, StatusCode, body::Bytes};
+use parking_lot::Mutex;
 use rmcp::transport::streamable_http_server::{
     SessionId, SessionManager, StreamableHttpServerConfig, StreamableHttpService,
     session::local::LocalSessionManager,
@@ -23,7 +20,7 @@ use crate::{
 const MOST_SESSIONS: usize = 128;
 const IDLE_LIMIT: Duration = Duration::from_secs(12 * 3600);
 
-pub struct Sessions {
+pub(super) struct Sessions {
     service: StreamableHttpService<Handler, LocalSessionManager>,
     manager: Arc<LocalSessionManager>,
     /// The one used last comes last.
@@ -32,7 +29,7 @@ pub struct Sessions {
 
 impl Sessions {
     /// A request's `Host` must be one of `hosts`, and so must its `Origin` if it has one.
-    pub fn new(engines: Engines, hosts: &[String]) -> Self {
+    pub(super) fn new(engines: Engines, hosts: &[String]) -> Self {
         let origins =
             hosts.iter().flat_map(|host| ["http", "https"].map(|scheme| format!("{scheme}://{host}:*")));
         let config = StreamableHttpServerConfig::default()
@@ -48,7 +45,7 @@ impl Sessions {
         Self { service, manager, by_use: Mutex::default() }
     }
 
-    pub async fn answer(&self, request: Request<Full<Bytes>>) -> Response {
+    pub(super) async fn answer(&self, request: Request<Full<Bytes>>) -> Response {
         let (named, is_closing) = (session_in(request.headers()), request.method() == Method::DELETE);
         let mut response = self.service.handle(request).await;
         // The official Python client takes rmcp's 202 for a failure, and warns of it.
@@ -64,7 +61,7 @@ impl Sessions {
 
     /// Gives a session that has to go.
     fn note_use(&self, session: SessionId, is_closing: bool) -> Option<SessionId> {
-        let mut by_use = self.by_use.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut by_use = self.by_use.lock();
         by_use.retain(|other| *other != session);
         by_use.extend((!is_closing).then_some(session));
         if by_use.len() > MOST_SESSIONS { by_use.pop_front() } else { None }

@@ -13,7 +13,7 @@ pub(super) struct Conditional<T> {
 }
 
 impl<T> Conditional<T> {
-    pub fn parse_all(
+    pub(super) fn parse_all(
         items: impl Iterator<Item = &'static str>,
         parse_item: fn(&'static str) -> Option<T>,
     ) -> Option<Vec<Self>> {
@@ -28,26 +28,29 @@ impl<T> Conditional<T> {
 }
 
 impl Params {
-    pub fn first(&self, name: &str) -> Option<&str> {
+    pub(super) fn first(&self, name: &str) -> Option<&str> {
         self.0.iter().find(|(given, _)| given == name).map(|(_, value)| value.as_str())
     }
 
-    pub fn values<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a str> {
+    pub(super) fn values<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a str> {
         self.0.iter().filter(move |(given, _)| matches(name, given)).map(|(_, value)| value.as_str())
     }
 
     /// The items of the lists under `name`. Proxmox also splits a list at NUL.
-    pub fn items<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a str> {
+    pub(super) fn items<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a str> {
         self.values(name).flat_map(|value| value.split('\0')).flat_map(split_list)
     }
 
     /// The items of a column that count for this request.
-    pub fn select<'a, T: Copy>(&'a self, column: &'a [Conditional<T>]) -> impl Iterator<Item = T> + 'a {
+    pub(super) fn select<'a, T: Copy>(
+        &'a self,
+        column: &'a [Conditional<T>],
+    ) -> impl Iterator<Item = T> + 'a {
         let counts = |entry: &&Conditional<T>| entry.condition.is_none_or(|condition| self.meet(condition));
         column.iter().filter(counts).map(|entry| entry.item)
     }
 
-    pub fn meet(&self, condition: &str) -> bool {
+    pub(super) fn meet(&self, condition: &str) -> bool {
         condition.split('&').all(|test| self.pass(test))
     }
 

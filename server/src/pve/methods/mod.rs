@@ -49,32 +49,32 @@ pub(crate) struct Request {
 
 impl Request {
     /// The row's class, raised by this request's parameters.
-    pub fn class(&self) -> Class {
+    pub(crate) fn class(&self) -> Class {
         if self.raised_by().is_some() { Class::Destructive } else { self.method.class }
     }
 
     /// The condition that makes this request destructive, as the table writes it.
-    pub fn raised_by(&self) -> Option<&'static str> {
+    pub(crate) fn raised_by(&self) -> Option<&'static str> {
         self.method.raised.iter().copied().find(|condition| self.params.meet(condition))
     }
 
     /// The value of a placeholder or a parameter.
-    pub fn param(&self, name: &str) -> Option<&str> {
+    pub(crate) fn param(&self, name: &str) -> Option<&str> {
         self.params.first(name)
     }
 
     /// The items of a parameter that is a list.
-    pub fn items<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a str> {
+    pub(crate) fn items<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a str> {
         self.params.items(name)
     }
 
     /// The full names of the tools that are made for this request.
-    pub fn dedicated_tools(&self) -> Vec<String> {
+    pub(crate) fn dedicated_tools(&self) -> Vec<String> {
         self.tools_in(&self.method.tools)
     }
 
     /// The full names of the other tools whose work it does on the way.
-    pub fn implied_tools(&self) -> Vec<String> {
+    pub(crate) fn implied_tools(&self) -> Vec<String> {
         self.tools_in(&self.method.also)
     }
 

@@ -30,7 +30,7 @@ pub(super) enum Source {
 }
 
 impl Source {
-    pub fn parse(word: &'static str) -> Option<Self> {
+    pub(super) fn parse(word: &'static str) -> Option<Self> {
         Some(match word {
             "volumes" => Self::Volumes,
             "node" => Self::Node,
@@ -63,12 +63,12 @@ const VOLUME_PARAMS: [&str; 13] = [
 
 impl Request {
     /// Empty when it reaches none. A volume counts for the guest in its name; who else uses it takes a look at the cluster.
-    pub fn reach(&self) -> Vec<Reach> {
+    pub(crate) fn reach(&self) -> Vec<Reach> {
         self.params.select(&self.method.reach).flat_map(|source| self.reach_by(source)).collect()
     }
 
     /// The existing volumes that it attaches, reads, changes or erases by their ids.
-    pub fn volumes(&self) -> Vec<Volid> {
+    pub(crate) fn volumes(&self) -> Vec<Volid> {
         if !self.params.select(&self.method.reach).any(|source| source == Source::Volumes) {
             return Vec::new();
         }

@@ -14,7 +14,7 @@ pub(crate) enum Class {
 
 impl Class {
     /// The tier of a call that sends such a request as it was given. `None` for one that is never sent.
-    pub fn tier(self) -> Option<u8> {
+    pub(crate) fn tier(self) -> Option<u8> {
         match self {
             Self::Read => Some(1),
             Self::Write => Some(2),
@@ -88,12 +88,12 @@ impl Method {
     }
 
     /// Volume ids and networks hold slashes, so Proxmox gives their placeholders the rest of the path.
-    pub fn takes_the_rest(placeholder: &str) -> bool {
+    pub(crate) fn takes_the_rest(placeholder: &str) -> bool {
         matches!(placeholder, "volume" | "cidr")
     }
 
     /// The placeholders' names and values, if the path is one of this row's.
-    pub fn placeholders_in(&self, path: &[&str]) -> Option<Vec<(String, String)>> {
+    pub(crate) fn placeholders_in(&self, path: &[&str]) -> Option<Vec<(String, String)>> {
         let length = self.segments.len();
         let takes_the_rest =
             || self.segments.last().and_then(|last| in_braces(last)).is_some_and(Self::takes_the_rest);
@@ -114,7 +114,7 @@ impl Method {
     }
 
     /// The full names of the tools that are made for some or all of its requests.
-    pub fn dedicated_tools(&self) -> Vec<String> {
+    pub(crate) fn dedicated_tools(&self) -> Vec<String> {
         full_names(self.tools.iter().map(|tool| tool.item))
     }
 }

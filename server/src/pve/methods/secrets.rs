@@ -6,16 +6,16 @@ use super::{Method, condition::matches};
 use crate::pve::secrets::{HIDDEN, shown};
 
 impl Method {
-    pub fn secret_params(&self) -> &[&'static str] {
+    pub(crate) fn secret_params(&self) -> &[&'static str] {
         &self.secret_params
     }
 
-    pub fn is_secret_param(&self, name: &str) -> bool {
+    pub(crate) fn is_secret_param(&self, name: &str) -> bool {
         self.secret_params.contains(&name)
     }
 
     /// Hides the value of each secret key, wherever a reply of this method names one, and the secrets that any reply may hold.
-    pub fn mask_reply(&self, reply: &mut Value) {
+    pub(crate) fn mask_reply(&self, reply: &mut Value) {
         match reply {
             Value::Object(entries) => {
                 // Pending changes and Ceph's settings come as rows, each with the name of its setting.

@@ -22,7 +22,7 @@ pub(crate) enum Location {
 }
 
 impl Reference {
-    pub fn volid(&self) -> Option<&Volid> {
+    pub(crate) fn volid(&self) -> Option<&Volid> {
         match &self.to {
             Location::Volume(volid) => Some(volid),
             Location::HostPath(_) => None,
@@ -30,11 +30,11 @@ impl Reference {
     }
 
     /// The guest disk that it names by id: no ISO image, snippet or host path.
-    pub fn disk(&self) -> Option<&Volid> {
+    pub(crate) fn disk(&self) -> Option<&Volid> {
         self.volid().filter(|volid| volid.file_content().is_none())
     }
 
-    pub fn is_unused(&self) -> bool {
+    pub(crate) fn is_unused(&self) -> bool {
         self.key.starts_with("unused")
     }
 }

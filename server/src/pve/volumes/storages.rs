@@ -26,25 +26,25 @@ const FOLDERS: [(&str, &str); 6] = [
 ];
 
 impl Storages {
-    pub fn definition(&self, id: &str) -> Option<&Value> {
+    pub(crate) fn definition(&self, id: &str) -> Option<&Value> {
         self.0.iter().find(|row| row["storage"] == id)
     }
 
     /// Whether Proxmox itself takes the owner from the volume's name. Other plugins have names of their own.
-    pub fn name_gives_owner(&self, volid: &Volid) -> bool {
+    pub(crate) fn name_gives_owner(&self, volid: &Volid) -> bool {
         self.definition(&volid.storage()).is_some_and(|row| {
             is_file_storage(row) || matches!(row.text("type"), "lvm" | "lvmthin" | "zfspool" | "zfs" | "rbd")
         })
     }
 
     /// Whether a migration leaves the volume where it is.
-    pub fn is_shared(&self, volid: &Volid) -> bool {
+    pub(crate) fn is_shared(&self, volid: &Volid) -> bool {
         self.definition(&volid.storage()).is_some_and(|row| row.flag("shared"))
     }
 
     /// Whether all nodes that have the storage see the same volume, or might: a folder or a volume group can be on
     /// a shared device without being marked so. That is considered only if `distrust_mark` is set.
-    pub fn is_one_copy(&self, volid: &Volid, distrust_mark: bool) -> bool {
+    pub(crate) fn is_one_copy(&self, volid: &Volid, distrust_mark: bool) -> bool {
         let may_be_unmarked = distrust_mark && volid.file_content().is_none();
         self.definition(&volid.storage()).is_none()
             || self.holding(volid).any(|row| {
@@ -53,20 +53,20 @@ impl Storages {
     }
 
     /// Whether the node has a storage through which a guest could name the volume.
-    pub fn is_defined_on(&self, volid: &Volid, node: &str) -> bool {
+    pub(crate) fn is_defined_on(&self, volid: &Volid, node: &str) -> bool {
         self.definition(&volid.storage()).is_none()
             || self.holding(volid).any(|row| row["nodes"].is_null() || row.lists("nodes", node))
     }
 
     /// Whether two ids lead to one volume. A linked clone's disk goes with and without its base in front.
-    pub fn is_same_volume(&self, a: &Volid, b: &Volid) -> bool {
+    pub(crate) fn is_same_volume(&self, a: &Volid, b: &Volid) -> bool {
         let theirs = self.addresses(b);
         self.addresses(a).iter().any(|address| theirs.contains(address))
     }
 
     /// Whether a path on the host is the volume or lies inside it. Links and mount points can lead anywhere, so the
     /// volume's name in the path is enough, unless the path is plainly that of another storage's volume.
-    pub fn is_path_into(&self, path: &str, volid: &Volid) -> bool {
+    pub(crate) fn is_path_into(&self, path: &str, volid: &Volid) -> bool {
         let path = address(path);
         let is_under = |row: &Value| addresses_in(row, volid).iter().any(|place| path.starts_with(place));
         let name = name_on_host(volid);
@@ -83,7 +83,7 @@ impl Storages {
 
     /// Why a storage must not be defined like this: one of its folders would hold the files of guests under names
     /// that show no owner, and no check could tell whose they are.
-    pub fn overlap_with(&self, new: &Value) -> Option<String> {
+    pub(crate) fn overlap_with(&self, new: &Value) -> Option<String> {
         for (content, folder) in folders(new) {
             let shown = format!("/{}", folder.join("/"));
             let is_in_container = overridden_folder(new, content).is_some()

@@ -22,14 +22,14 @@ impl AclPath {
     }
 
     /// As Proxmox stores it.
-    pub fn normalized(&self) -> String {
+    pub(super) fn normalized(&self) -> String {
         format!("/{}", self.parts().join("/"))
     }
 }
 
 /// Lists who holds which role on which path.
 #[derive(Deserialize, JsonSchema)]
-pub struct ListAcl {}
+pub(crate) struct ListAcl {}
 
 impl Query for ListAcl {
     const NAME: &str = "proxmox_list_acl";
@@ -47,7 +47,7 @@ impl Query for ListAcl {
 
 /// Grants roles on a path to a user, token or group, or revokes them.
 #[derive(Deserialize, JsonSchema)]
-pub struct SetAcl {
+pub(crate) struct SetAcl {
     path: AclPath,
     /// Comma-separated.
     roles: List<Name>,
@@ -90,7 +90,7 @@ impl Change for SetAcl {
         // Proxmox works out privileges for users and tokens only, and not for every caller.
         let Some(who) = self.userid else { return Ok(Plan::new([step], reply)) };
         let Ok(before) = held_on(pve, &path, Some(&who)).await else { return Ok(Plan::new([step], reply)) };
-        Ok(Plan::reviewing([step], move |pve, _| {
+        Ok(Plan::with_async_reply([step], move |pve, _| {
             async move {
                 let after = held_on(pve, &path, Some(&who)).await;
                 if let Some(surprise) = after.ok().and_then(|after| surprise(&before, &after, removes)) {

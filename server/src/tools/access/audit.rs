@@ -12,7 +12,7 @@ const NEEDED: &str = "Datastore.AllocateSpace Datastore.Audit Pool.Allocate Pool
 
 /// Which privileges this token, or `userid`, holds and lacks on each path. The defaults fit a smoke test.
 #[derive(Deserialize, JsonSchema)]
-pub struct AuditPermissions {
+pub(crate) struct AuditPermissions {
     userid: Option<UserOrToken>,
     /// Replaces the paths of the other arguments.
     paths: Option<Vec<AclPath>>,

@@ -8,9 +8,9 @@ use serde_json::Map;
 
 use super::common::{Filtered, prelude::*};
 use crate::ids::text_id;
-pub use acl::{ListAcl, SetAcl};
-pub use audit::AuditPermissions;
-pub use tokens::{CreateToken, DeleteToken, ListTokens};
+pub(super) use acl::{ListAcl, SetAcl};
+pub(super) use audit::AuditPermissions;
+pub(super) use tokens::{CreateToken, DeleteToken, ListTokens};
 
 // A name may hold nearly anything, but a separator would make it a list of two.
 text_id!(UserId, about: "user@realm",
@@ -33,7 +33,7 @@ async fn held_on(pve: &Reader, path: &str, who: Option<&UserOrToken>) -> Result<
 
 /// Lists users.
 #[derive(Deserialize, JsonSchema)]
-pub struct ListUsers {}
+pub(super) struct ListUsers {}
 
 impl Query for ListUsers {
     const NAME: &str = "proxmox_list_users";
@@ -53,7 +53,7 @@ impl Query for ListUsers {
 
 /// Lists roles and their privileges.
 #[derive(Deserialize, JsonSchema)]
-pub struct ListRoles {}
+pub(super) struct ListRoles {}
 
 impl Query for ListRoles {
     const NAME: &str = "proxmox_list_roles";

@@ -12,7 +12,7 @@ text_id!(TokenName, about: "The name after '!'.",
 
 /// Lists a user's API tokens, without their secrets.
 #[derive(Deserialize, JsonSchema)]
-pub struct ListTokens {
+pub(crate) struct ListTokens {
     userid: UserId,
 }
 
@@ -43,7 +43,7 @@ async fn require_user(pve: &Reader, id: &UserId) -> Result<()> {
 
 /// Creates an API token. Its secret is in the reply, once.
 #[derive(Deserialize, JsonSchema)]
-pub struct CreateToken {
+pub(crate) struct CreateToken {
     userid: UserId,
     tokenid: TokenName,
     comment: Option<Comment>,
@@ -85,7 +85,7 @@ impl Change for CreateToken {
 
 /// Revokes an API token for good, with its ACLs.
 #[derive(Deserialize, JsonSchema)]
-pub struct DeleteToken {
+pub(crate) struct DeleteToken {
     userid: UserId,
     tokenid: TokenName,
 }

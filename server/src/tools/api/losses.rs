@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// For the preview and the approval question. The engine itself adds a guest's volumes.
-pub async fn erased_by(pve: &Reader, request: &Request, endpoint: &Endpoint) -> Result<Vec<String>> {
+pub(super) async fn erased_by(pve: &Reader, request: &Request, endpoint: &Endpoint) -> Result<Vec<String>> {
     if request.class() != Class::Destructive {
         return Ok(Vec::new());
     }
@@ -45,7 +45,7 @@ pub async fn erased_by(pve: &Reader, request: &Request, endpoint: &Endpoint) -> 
 }
 
 /// A job that prunes would go on to erase the older backups of any guest or storage that an edit gives it.
-pub fn wider_pruning(request: &Request, previous: Option<&Previous>) -> Option<Error> {
+pub(super) fn wider_pruning(request: &Request, previous: Option<&Previous>) -> Option<Error> {
     if request.method.path != "/cluster/backup/{id}" || request.class() == Class::Destructive {
         return None;
     }

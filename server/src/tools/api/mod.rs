@@ -9,9 +9,9 @@ mod read;
 mod search;
 mod write;
 
-pub use read::ApiRead;
-pub use search::ApiSearch;
-pub use write::ApiWrite;
+pub(super) use read::ApiRead;
+pub(super) use search::ApiSearch;
+pub(super) use write::ApiWrite;
 
 use super::common::{joined, prelude::*};
 use crate::{

@@ -11,7 +11,7 @@ const ORDERED_BY: [&str; 5] = ["n", "pos", "seq", "time", "starttime"];
 const NAMES: [&str; 5] = ["name", "iface", "storage", "node", "path"];
 
 /// Most lists come in another order on each call, which pages cannot bear. Ids sort them, then names, then other text.
-pub fn put_in_order(data: &mut Value) {
+pub(super) fn put_in_order(data: &mut Value) {
     let Value::Array(rows) = data else { return };
     if rows.iter().all(|row| ORDERED_BY.iter().any(|key| row.get(key).is_some())) {
         return;
@@ -25,7 +25,7 @@ pub fn put_in_order(data: &mut Value) {
 }
 
 /// Keeps the rows of a list, the entries of an object, or the branches of a tree that hold `wanted`, in lower case.
-pub fn keep_matches(data: &mut Value, wanted: &str) {
+pub(super) fn keep_matches(data: &mut Value, wanted: &str) {
     match data {
         Value::Array(rows) => rows.retain(|row| holds(row, wanted)),
         Value::Object(entries) => {
@@ -63,7 +63,7 @@ fn holds(value: &Value, wanted: &str) -> bool {
 }
 
 /// Keeps only `fields` of an object or of each row, unless there are none. Gives a warning if one is in no row.
-pub fn keep_fields(data: &mut Value, fields: &[&str]) -> Option<String> {
+pub(super) fn keep_fields(data: &mut Value, fields: &[&str]) -> Option<String> {
     let objects: Vec<&mut Map<String, Value>> = match data {
         _ if fields.is_empty() => return None,
         Value::Array(rows) => rows.iter_mut().filter_map(Value::as_object_mut).collect(),

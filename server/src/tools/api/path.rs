@@ -12,11 +12,11 @@ use crate::{
     tools::common::{joined, prelude::*, setting_text},
 };
 
-pub type Params = Map<String, Value>;
+pub(super) type Params = Map<String, Value>;
 
 #[derive(Clone, Copy, PartialEq, Deserialize, serde::Serialize, JsonSchema)]
 #[serde(rename_all = "UPPERCASE")]
-pub enum Verb {
+pub(super) enum Verb {
     Get,
     Post,
     Put,
@@ -24,7 +24,7 @@ pub enum Verb {
 }
 
 /// The endpoint for a path and its parameters, and its row in the method table.
-pub fn resolve(verb: Verb, path: &str, params: &Params) -> Result<(Endpoint, Request)> {
+pub(super) fn resolve(verb: Verb, path: &str, params: &Params) -> Result<(Endpoint, Request)> {
     let (segments, query) = split(path)?;
     let mut params = params.clone();
     let mut endpoint = Endpoint::default();
@@ -56,7 +56,7 @@ pub fn resolve(verb: Verb, path: &str, params: &Params) -> Result<(Endpoint, Req
 }
 
 /// The rows for a path that may still have its placeholders: that of `verb`, or else all.
-pub fn rows_at(verb: Option<Verb>, path: &str) -> Result<Vec<&'static Method>> {
+pub(super) fn rows_at(verb: Option<Verb>, path: &str) -> Result<Vec<&'static Method>> {
     let endpoint = split(path)?.0.into_iter().fold(Endpoint::default(), Endpoint::join);
     let rows = rows_with_path(&endpoint.segments());
     match verb {

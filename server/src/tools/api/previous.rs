@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// The settings at a write's path, as a GET of that path gave them just before.
-pub struct Previous {
+pub(super) struct Previous {
     /// Secrets are not masked.
     pub values: Value,
     read_by: &'static Method,
@@ -22,7 +22,7 @@ pub struct Previous {
 
 impl Previous {
     /// `None` for a write that makes something new or starts an action, and when the read fails, with a warning.
-    pub async fn read(pve: &Reader, request: &Request, endpoint: &Endpoint) -> Option<Self> {
+    pub(super) async fn read(pve: &Reader, request: &Request, endpoint: &Endpoint) -> Option<Self> {
         let replaces = match request.method.verb {
             // Without parameters it applies what was staged.
             "PUT" => !endpoint.params().is_empty(),
@@ -41,7 +41,7 @@ impl Previous {
         Some(Self { values, read_by })
     }
 
-    pub fn masked(&self) -> Value {
+    pub(super) fn masked(&self) -> Value {
         let mut values = self.values.clone();
         self.read_by.mask_reply(&mut values);
         values
@@ -49,7 +49,7 @@ impl Previous {
 }
 
 /// Each setting that the write sets or unsets, with its old and new value. Secrets are masked.
-pub fn edits(previous: &Previous, method: &Method, endpoint: &Endpoint) -> Vec<Edit> {
+pub(super) fn edits(previous: &Previous, method: &Method, endpoint: &Endpoint) -> Vec<Edit> {
     let old = previous.masked();
     let values_of = |key: &'_ str| -> Vec<&str> {
         endpoint.params().iter().filter(|(name, _)| name == key).map(|(_, value)| value.as_str()).collect()

@@ -28,7 +28,7 @@ const IN_DETAILS: f64 = 1.2;
 const IN_PARAM_DESCRIPTION: f64 = 0.5;
 
 /// The methods that match at all, best first.
-pub fn rank<'a>(
+pub(super) fn rank<'a>(
     query: &str,
     methods: impl Iterator<Item = (&'static Method, Option<&'a MethodDoc>)>,
 ) -> Vec<&'static Method> {

@@ -15,7 +15,7 @@ use crate::{
 
 /// Reads any path of the Proxmox API that no other tool covers; proxmox_api_search finds it. Secrets are masked.
 #[derive(Deserialize, JsonSchema)]
-pub struct ApiRead {
+pub(crate) struct ApiRead {
     /// Such as /nodes/pve1/network.
     path: String,
     /// The method's parameters.

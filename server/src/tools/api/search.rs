@@ -18,7 +18,7 @@ const LONGEST_QUERY: usize = 1000;
 /// Finds methods of the Proxmox API for a job that no other tool does, best first. With `path`, gives that method's
 /// parameters, privileges and tier. Then call proxmox_api_read or proxmox_api_write.
 #[derive(Deserialize, JsonSchema)]
-pub struct ApiSearch {
+pub(crate) struct ApiSearch {
     /// The job in words, such as "add a user".
     query: Option<String>,
     /// With `path`. Default: all that the path has.

@@ -16,7 +16,7 @@ use crate::{
 /// Sends any change to the Proxmox API that no other tool covers. proxmox_api_search gives the method, its
 /// parameters and its tier, and proxmox_preview the old and new values.
 #[derive(Deserialize, JsonSchema)]
-pub struct ApiWrite {
+pub(crate) struct ApiWrite {
     /// GET only for one that is more than a read.
     method: Verb,
     /// Such as /cluster/backup/nightly.

@@ -14,7 +14,7 @@ text_id!(JobId, about: "From proxmox_list_backup_jobs.",
 
 /// Lists scheduled backup jobs.
 #[derive(Deserialize, JsonSchema)]
-pub struct ListBackupJobs {}
+pub(crate) struct ListBackupJobs {}
 
 impl Query for ListBackupJobs {
     const NAME: &str = "proxmox_list_backup_jobs";
@@ -40,7 +40,7 @@ enum Compression {
 
 /// Schedules backups of one of `all`, `vmid` or `pool`. Without `prune` it keeps every backup, and so fills the storage.
 #[derive(Deserialize, JsonSchema)]
-pub struct CreateBackupJob {
+pub(crate) struct CreateBackupJob {
     /// Default: a new one.
     id: Option<JobId>,
     schedule: Schedule,
@@ -126,7 +126,7 @@ fn id_for(job: &Endpoint) -> String {
 
 /// Deletes a backup job. Its backups stay.
 #[derive(Deserialize, JsonSchema)]
-pub struct DeleteBackupJob {
+pub(crate) struct DeleteBackupJob {
     id: JobId,
 }
 

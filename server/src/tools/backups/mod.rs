@@ -1,5 +1,6 @@
 //! Backups: those that exist, making one, and the jobs that make them.
 
+pub(super) mod coverage;
 mod jobs;
 mod survey;
 mod vzdump;
@@ -7,13 +8,13 @@ mod vzdump;
 use std::cmp::Reverse;
 
 use super::common::prelude::*;
-pub use jobs::{CreateBackupJob, DeleteBackupJob, ListBackupJobs};
-pub use survey::{Found, Survey};
-pub use vzdump::{Destination, Mode};
+pub(super) use jobs::{CreateBackupJob, DeleteBackupJob, ListBackupJobs};
+pub(super) use survey::{Found, Survey};
+pub(super) use vzdump::{Destination, Mode};
 
 /// Lists backups on all storages and nodes, newest first.
 #[derive(Deserialize, JsonSchema)]
-pub struct ListBackups {
+pub(super) struct ListBackups {
     /// Only this node's storages.
     node: Option<NodeName>,
     vmid: Option<Vmid>,
@@ -39,7 +40,7 @@ impl Query for ListBackups {
 
 /// Backs up a guest now. Older backups are all kept unless `prune`.
 #[derive(Deserialize, JsonSchema)]
-pub struct RunBackup {
+pub(super) struct RunBackup {
     vmid: Vmid,
     storage: StorageId,
     /// suspend and stop cause downtime.

@@ -6,14 +6,14 @@ use serde::de::DeserializeOwned;
 use crate::tools::common::{ContentFilter, Filtered, GuestVolumes, Holding, prelude::*, require_node};
 
 /// `T` is what to keep of each row: a small struct keeps a large cluster cheap.
-pub struct Survey<T> {
+pub(crate) struct Survey<T> {
     /// The storages that could be read. A shared one is there once.
     pub found: Vec<Found<T>>,
     /// Each is also under the call's `warnings`. Only without any is a guest sure to have no other backup.
     pub gaps: Vec<Gap>,
 }
 
-pub struct Found<T> {
+pub(crate) struct Found<T> {
     pub storage: StorageId,
     /// Where it was read.
     pub node: Option<NodeName>,
@@ -23,7 +23,7 @@ pub struct Found<T> {
 
 #[derive(serde::Serialize)]
 #[serde(tag = "gap", rename_all = "snake_case")]
-pub enum Gap {
+pub(crate) enum Gap {
     /// `node` is that of a local storage.
     Unreadable { storage: StorageId, node: Option<NodeName> },
     /// The token sees none of its backups, or only those of guests on which it has `VM.Backup`.
@@ -34,7 +34,11 @@ pub enum Gap {
 
 impl<T: DeserializeOwned> Survey<T> {
     /// Of all nodes and guests, or `only_on` one node and `only_of` one guest. Fails if no storage can be read.
-    pub async fn take(pve: &Reader, only_on: Option<&NodeName>, only_of: Option<Vmid>) -> Result<Self> {
+    pub(crate) async fn take(
+        pve: &Reader,
+        only_on: Option<&NodeName>,
+        only_of: Option<Vmid>,
+    ) -> Result<Self> {
         let (mut storages, mut nodes, unseen) = tokio::try_join!(
             pve.rows(api!["storage"], &["storage"]),
             pve.nodes(),

@@ -7,7 +7,7 @@ use crate::{
 
 #[derive(Clone, Copy, Default, Deserialize, serde::Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub enum Mode {
+pub(crate) enum Mode {
     #[default]
     Snapshot,
     Suspend,
@@ -15,7 +15,7 @@ pub enum Mode {
 }
 
 /// A storage to back up to, and what becomes of the older backups there.
-pub struct Destination {
+pub(crate) struct Destination {
     pub storage: StorageId,
     prune: bool,
     /// Proxmox takes `prune-backups` only from a token with `Datastore.Allocate`.
@@ -26,7 +26,7 @@ pub struct Destination {
 }
 
 impl Destination {
-    pub async fn read(pve: &Reader, storage: StorageId, prune: bool) -> Result<Self> {
+    pub(crate) async fn read(pve: &Reader, storage: StorageId, prune: bool) -> Result<Self> {
         const NEEDED: &str = "Datastore.AllocateSpace";
         let path = format!("/storage/{storage}");
         let (held, definition) = tokio::try_join!(pve.privileges(&path), definition_of(pve, &storage))?;
@@ -40,13 +40,13 @@ impl Destination {
     }
 
     /// Adds the storage and the retention to a request for a backup or a backup job.
-    pub fn add_to(&self, endpoint: Endpoint) -> Endpoint {
+    pub(crate) fn add_to(&self, endpoint: Endpoint) -> Endpoint {
         // With `remove=0` alone, a backup fails once the storage's retention is full.
         let keep_all = (!self.prune && self.may_override_retention).then_some("keep-all=1");
         endpoint.with("storage", &self.storage).with("remove", self.prune).with("prune-backups", keep_all)
     }
 
-    pub fn back_up(&self, guest: &Guest, mode: Mode) -> Step {
+    pub(crate) fn back_up(&self, guest: &Guest, mode: Mode) -> Step {
         let endpoint = api!["nodes", guest.node, "vzdump"].with("vmid", guest.vmid);
         let endpoint = self.add_to(endpoint).with("mode", word(mode)).with("compress", "zstd");
         Step::post(endpoint, format!("Back up {guest} to {} in {} mode", self.storage, word(mode)))
@@ -55,12 +55,12 @@ impl Destination {
     }
 
     /// What pruning erases of the backups of `whom`.
-    pub fn pruned(&self, whom: impl std::fmt::Display) -> Option<String> {
+    pub(crate) fn pruned(&self, whom: impl std::fmt::Display) -> Option<String> {
         self.prune.then(|| format!("the backups of {whom} on {} beyond {}", self.storage, self.retention()))
     }
 
     /// For the reply: what becomes of older backups.
-    pub fn outcome(&self) -> String {
+    pub(crate) fn outcome(&self) -> String {
         match self.own_retention() {
             _ if self.prune => format!("Older backups beyond {} are erased.", self.retention()),
             Some(_) if !self.may_override_retention => format!(
@@ -73,7 +73,7 @@ impl Destination {
     }
 
     /// Why Proxmox will probably refuse to back up there.
-    pub fn obstacle(&self) -> Option<String> {
+    pub(crate) fn obstacle(&self) -> Option<String> {
         let problem = match &self.definition {
             Value::Null if self.lack.is_some() => return self.lack.clone(),
             Value::Null => "does not exist",
@@ -85,7 +85,7 @@ impl Destination {
     }
 
     /// Why the backup of this guest will probably fail in its task, after the request was accepted.
-    pub fn obstacle_for(&self, guest: &Guest, status: &Value, mode: Mode) -> Option<String> {
+    pub(crate) fn obstacle_for(&self, guest: &Guest, status: &Value, mode: Mode) -> Option<String> {
         if !self.definition["nodes"].is_null() && !self.definition.lists("nodes", &guest.node) {
             return Some(format!("Storage {} is not available on {}.", self.storage, guest.node));
         }

@@ -20,7 +20,7 @@ use crate::{
     },
 };
 
-pub async fn plan(pve: &Reader, args: &BulkAction, storage: &StorageId) -> Result<Plan> {
+pub(super) async fn plan(pve: &Reader, args: &BulkAction, storage: &StorageId) -> Result<Plan> {
     let (members, tally) = select(pve, args, |_| None).await?;
     let to = Destination::read(pve, storage.clone(), args.prune).await?;
     let words = format!("Back up {} to {storage}", counted(members.len(), "guest"));
@@ -37,16 +37,16 @@ pub async fn plan(pve: &Reader, args: &BulkAction, storage: &StorageId) -> Resul
         .erasing(to.pruned(whom));
         (batch, step)
     });
-    let ending = batch::Ending {
-        patience: args.patience(),
-        judge: |pve, batch, upid, deadline| judge(pve, batch, upid, deadline).boxed(),
+    let ending = batch::BatchWait {
+        timeout: args.timeout(),
+        read_results: |pve, batch, upid, deadline| read_results(pve, batch, upid, deadline).boxed(),
         more: json!({ "retention": to.outcome() }),
     };
     Ok(batch::plan(batches.collect(), words, tally, ending).blocked_by(to.obstacle().map(Error::blocked)))
 }
 
 /// The log closes each guest's backup with a line of its own, whatever becomes of the rest.
-async fn judge(pve: &Reader, batch: &Batch, upid: &Upid, deadline: Instant) -> Result<Vec<Verdict>> {
+async fn read_results(pve: &Reader, batch: &Batch, upid: &Upid, deadline: Instant) -> Result<Vec<Verdict>> {
     let status = batch::status_by(pve, upid, deadline).await?;
     let log = pve.task_log_text(upid).await?;
     let finished =

@@ -17,7 +17,7 @@ use crate::{engine::Output, ids::Upid, tools::common::prelude::*};
 /// How long the verdicts may take to read once the wait is over.
 const TIME_TO_JUDGE: Duration = Duration::from_secs(20);
 
-pub struct Batch {
+pub(super) struct Batch {
     pub node: NodeName,
     /// For a migration.
     pub target: Option<NodeName>,
@@ -25,24 +25,25 @@ pub struct Batch {
 }
 
 /// What follows the submission.
-pub struct Ending {
+pub(super) struct BatchWait {
     /// `None` awaits nothing.
-    pub patience: Option<Duration>,
-    pub judge: Judge,
+    pub timeout: Option<Duration>,
+    pub read_results: ReadResults,
     /// Further keys of the reply.
     pub more: Value,
 }
 
 /// Awaits a batch's task until the deadline, and then gives one verdict a member.
-type Judge = for<'a> fn(&'a Reader, &'a Batch, &'a Upid, Instant) -> BoxFuture<'a, Result<Vec<Verdict>>>;
+type ReadResults =
+    for<'a> fn(&'a Reader, &'a Batch, &'a Upid, Instant) -> BoxFuture<'a, Result<Vec<Verdict>>>;
 
 impl Batch {
-    pub fn vmids(&self) -> Vec<Vmid> {
+    pub(super) fn vmids(&self) -> Vec<Vmid> {
         self.members.iter().map(|member| member.guest.vmid).collect()
     }
 
     /// Never empty, which Proxmox would take for every guest.
-    pub fn vmid_list(&self) -> String {
+    pub(super) fn vmid_list(&self) -> String {
         self.vmids().iter().map(Vmid::to_string).collect::<Vec<_>>().join(",")
     }
 
@@ -51,11 +52,13 @@ impl Batch {
         &self,
         pve: &Reader,
         upid: &Upid,
-        patience: Option<Duration>,
-        judge: Judge,
+        timeout: Option<Duration>,
+        read_results: ReadResults,
     ) -> Vec<Verdict> {
-        let judged = match patience.map(|patience| Instant::now() + patience) {
-            Some(deadline) => pve.within(deadline + TIME_TO_JUDGE, judge(pve, self, upid, deadline)).await,
+        let judged = match timeout.map(|timeout| Instant::now() + timeout) {
+            Some(deadline) => {
+                pve.within(deadline + TIME_TO_JUDGE, read_results(pve, self, upid, deadline)).await
+            }
             None => None,
         };
         let judged = judged.and_then(|verdicts| pve.or_warn(&format!("The result of {upid}"), verdicts));
@@ -64,13 +67,13 @@ impl Batch {
 }
 
 /// Submits every batch before it awaits any, so that none depends on this server staying up.
-pub fn plan(batches: Vec<(Batch, Step)>, words: String, mut tally: Tally, ending: Ending) -> Plan {
-    let Ending { patience, judge, more } = ending;
+pub(super) fn plan(batches: Vec<(Batch, Step)>, words: String, mut tally: Tally, ending: BatchWait) -> Plan {
+    let BatchWait { timeout, read_results, more } = ending;
     let (batches, branches): (Vec<_>, Vec<_>) =
         batches.into_iter().map(|(batch, step)| (batch, vec![step.needing_task()])).unzip();
     let group = (!batches.is_empty()).then(|| Step::group(branches, batches.len(), words));
     let left_out = tally.left_out();
-    Plan::reviewing(group, move |pve, outputs| {
+    Plan::with_async_reply(group, move |pve, outputs| {
         async move {
             let mut begun = Vec::new();
             for (batch, branch) in batches.iter().zip(outputs.into_iter().flat_map(|group| group.branches)) {
@@ -84,7 +87,8 @@ pub fn plan(batches: Vec<(Batch, Step)>, words: String, mut tally: Tally, ending
                 }
             }
             let verdicts =
-                join_all(begun.iter().map(|(batch, upid)| batch.follow(pve, upid, patience, judge))).await;
+                join_all(begun.iter().map(|(batch, upid)| batch.follow(pve, upid, timeout, read_results)))
+                    .await;
             let mut tasks = Vec::new();
             for ((batch, upid), verdicts) in begun.into_iter().zip(verdicts) {
                 batch
@@ -106,7 +110,7 @@ pub fn plan(batches: Vec<(Batch, Step)>, words: String, mut tally: Tally, ending
 }
 
 /// Awaits a task until the deadline. Its status, whether it failed or not: that says little of any one guest.
-pub async fn status_by(pve: &Reader, upid: &Upid, deadline: Instant) -> Result<Value> {
+pub(super) async fn status_by(pve: &Reader, upid: &Upid, deadline: Instant) -> Result<Value> {
     let wait = crate::engine::Wait::up_to(deadline.saturating_duration_since(Instant::now()));
     match pve.await_task(upid, wait).await {
         Ok(report) if report.done => Ok(report.status),

@@ -21,7 +21,7 @@ use crate::{
 const TASKS_AT_ONCE: usize = 8;
 const PAUSED: &str = "it is paused; proxmox_resume_resource resumes it.";
 
-pub async fn start(pve: &Reader, args: &BulkAction) -> Result<Plan> {
+pub(super) async fn start(pve: &Reader, args: &BulkAction) -> Result<Plan> {
     let exception = |member: &Member| match member.is_paused() {
         true => Some(Verdict::cannot(PAUSED)),
         false => member.is_running.then(|| Verdict::skipped("Already running.")),
@@ -29,7 +29,7 @@ pub async fn start(pve: &Reader, args: &BulkAction) -> Result<Plan> {
     Ok(plan(args, select(pve, args, exception).await?, "Start", |guest| vec![power::start(guest)]))
 }
 
-pub async fn shut_down(pve: &Reader, args: &BulkAction) -> Result<Plan> {
+pub(super) async fn shut_down(pve: &Reader, args: &BulkAction) -> Result<Plan> {
     let exception = |member: &Member| {
         unless_running(member, "Already stopped.").or_else(|| {
             // The HA manager adds `forceStop` to a VM's shutdown, and no parameter keeps it from that.
@@ -45,12 +45,12 @@ pub async fn shut_down(pve: &Reader, args: &BulkAction) -> Result<Plan> {
     Ok(plan(args, select(pve, args, exception).await?, "Shut down", step))
 }
 
-pub async fn reboot(pve: &Reader, args: &BulkAction) -> Result<Plan> {
+pub(super) async fn reboot(pve: &Reader, args: &BulkAction) -> Result<Plan> {
     let chosen = select(pve, args, |member| unless_running(member, "Not running.")).await?;
     Ok(plan(args, chosen, "Reboot", |guest| power::reboot_cleanly(guest, args.shutdown_timeout)))
 }
 
-pub async fn snapshot(pve: &Reader, args: &BulkAction, name: &SnapshotName) -> Result<Plan> {
+pub(super) async fn snapshot(pve: &Reader, args: &BulkAction, name: &SnapshotName) -> Result<Plan> {
     let (members, mut tally) = select(pve, args, |_| None).await?;
     let names =
         a_few_at_once(members.iter().map(|member| snapshots::snapshot_names(pve, &member.guest)).collect())
@@ -91,7 +91,7 @@ fn plan(
     let group = (!branches.is_empty()).then(|| Step::group(branches, TASKS_AT_ONCE, words));
     let seconds = args.wait_timeout.max(args.shutdown_timeout.map_or(0, |seconds| u64::from(seconds) + 10));
     let left_out = tally.left_out();
-    Plan::reviewing(group, move |pve, outputs| {
+    Plan::with_async_reply(group, move |pve, outputs| {
         for (vmid, branch) in vmids.into_iter().zip(outputs.into_iter().flat_map(|group| group.branches)) {
             let verdict = match branch {
                 Ok(outputs)

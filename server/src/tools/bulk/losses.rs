@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{engine::Tier, tools::common::prelude::*};
 
-pub async fn leave_out(
+pub(super) async fn leave_out(
     pve: &Reader,
     args: &BulkAction,
     members: Vec<Member>,

@@ -17,7 +17,7 @@ use crate::ids::{SnapshotName, Tag};
 /// and those already so; goes on past a failure; never hard-stops. migrate with node drains it; running containers
 /// restart.
 #[derive(Deserialize, JsonSchema)]
-pub struct BulkAction {
+pub(super) struct BulkAction {
     action: Action,
     vmids: Option<Vec<Vmid>>,
     tag: Option<Tag>,
@@ -119,7 +119,7 @@ impl BulkAction {
     }
 
     /// How long to await the tasks that Proxmox runs over many guests.
-    fn patience(&self) -> Option<Duration> {
+    fn timeout(&self) -> Option<Duration> {
         self.wait.then(|| Duration::from_secs(self.wait_timeout))
     }
 }

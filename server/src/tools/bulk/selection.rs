@@ -15,7 +15,7 @@ use crate::{
 
 const TEMPLATE: &str = "A template.";
 
-pub struct Member {
+pub(super) struct Member {
     pub guest: Guest,
     /// Its row in `/cluster/resources`.
     pub row: Value,
@@ -23,15 +23,15 @@ pub struct Member {
 }
 
 impl Member {
-    pub fn is_paused(&self) -> bool {
+    pub(super) fn is_paused(&self) -> bool {
         self.is_running && self.row["status"] == "paused"
     }
 
-    pub fn is_under_ha(&self) -> bool {
+    pub(super) fn is_under_ha(&self) -> bool {
         ha::is_managed(self.row.text("hastate"))
     }
 
-    pub fn moves_live(&self) -> bool {
+    pub(super) fn moves_live(&self) -> bool {
         self.is_running && self.guest.kind == GuestKind::Qemu
     }
 }
@@ -39,7 +39,7 @@ impl Member {
 const NOT_APPROVED: &str = "Not among the guests that were approved.";
 
 /// The guests to work on, and a tally of the other matches. `exception` gives the action's own reasons to leave one.
-pub async fn select(
+pub(super) async fn select(
     pve: &Reader,
     args: &BulkAction,
     exception: impl Fn(&Member) -> Option<Verdict>,
@@ -146,10 +146,10 @@ fn refused_by_ha(member: &Member, action: Action) -> Option<Verdict> {
 }
 
 /// Guests as their nodes see them. The inventory's `status` lags by seconds, which is too long to skip a guest on.
-pub struct Live(BTreeMap<(NodeName, &'static str), Result<BTreeMap<Vmid, Value>>>);
+pub(super) struct Live(BTreeMap<(NodeName, &'static str), Result<BTreeMap<Vmid, Value>>>);
 
 impl Live {
-    pub async fn read(pve: &Reader, guests: impl Iterator<Item = &Guest>) -> Self {
+    pub(super) async fn read(pve: &Reader, guests: impl Iterator<Item = &Guest>) -> Self {
         let lists: BTreeSet<_> = guests.map(|guest| (guest.node.clone(), guest.kind.api_name())).collect();
         let reads = lists.into_iter().map(|(node, kind)| async move {
             let rows = pve.rows(api!["nodes", node, kind], &[]).await;
@@ -160,7 +160,7 @@ impl Live {
         Self(join_all(reads).await.into_iter().collect())
     }
 
-    pub fn status_of(&self, guest: &Guest) -> Result<&Value, String> {
+    pub(super) fn status_of(&self, guest: &Guest) -> Result<&Value, String> {
         let status = match self.0.get(&(guest.node.clone(), guest.kind.api_name())) {
             Some(Err(error)) if error.kind == crate::error::Kind::Http(595) => {
                 return Err(format!("node {} cannot be reached.", guest.node));

@@ -10,7 +10,7 @@ const MOST_REASONS: usize = 25;
 const LONGEST_REASON: usize = 500;
 
 #[derive(Clone)]
-pub enum Verdict {
+pub(super) enum Verdict {
     Done,
     /// It needs nothing done, or may not be touched.
     Skipped(String),
@@ -23,37 +23,37 @@ pub enum Verdict {
 }
 
 impl Verdict {
-    pub fn skipped(reason: &str) -> Self {
+    pub(super) fn skipped(reason: &str) -> Self {
         Self::Skipped(reason.to_owned())
     }
 
-    pub fn of_error(error: &Error) -> Self {
+    pub(super) fn of_error(error: &Error) -> Self {
         let message = error.message.clone();
         if error.is(Cause::NotBegun) { Self::NotBegun(message) } else { Self::Failed(message) }
     }
 
     /// Known beforehand.
-    pub fn cannot(reason: impl std::fmt::Display) -> Self {
+    pub(super) fn cannot(reason: impl std::fmt::Display) -> Self {
         Self::Failed(format!("Not attempted: {reason}"))
     }
 }
 
-pub struct Tally {
+pub(super) struct Tally {
     action: Action,
     verdicts: BTreeMap<Vmid, Verdict>,
 }
 
 impl Tally {
-    pub fn new(action: Action) -> Self {
+    pub(super) fn new(action: Action) -> Self {
         Self { action, verdicts: BTreeMap::new() }
     }
 
-    pub fn record(&mut self, vmid: Vmid, verdict: Verdict) {
+    pub(super) fn record(&mut self, vmid: Vmid, verdict: Verdict) {
         self.verdicts.insert(vmid, verdict);
     }
 
     /// Before the first write, these are the guests that the plan leaves out.
-    pub fn left_out(&self) -> Vec<Value> {
+    pub(super) fn left_out(&self) -> Vec<Value> {
         let groups = self.failed().into_iter().chain(self.skipped());
         groups
             .map(|(reason, vmids)| json!({ "reason": reason, "count": vmids.len(), "vmids": vmids }))
@@ -61,7 +61,7 @@ impl Tally {
     }
 
     /// `tasks` are those that work on many guests. When room is short, the failures' ids are the last to go.
-    pub fn reply(&self, tasks: &[Value], pve: &Reader) -> Value {
+    pub(super) fn reply(&self, tasks: &[Value], pve: &Reader) -> Value {
         let (failed, skipped) = (self.failed(), self.skipped());
         let done = self.having(|verdict| matches!(verdict, Verdict::Done));
         let running = self.having(|verdict| matches!(verdict, Verdict::Running));

@@ -9,7 +9,7 @@ use crate::pve::{PropertyString, key_stem};
 const NEARLY_FULL: f64 = 0.85;
 
 /// The storage and bytes of a disk setting such as `local-lvm:32`, which asks for a new volume.
-pub fn new_disk(key: &str, value: &str) -> Option<(StorageId, f64)> {
+pub(crate) fn new_disk(key: &str, value: &str) -> Option<(StorageId, f64)> {
     const DISKS: [&str; 8] = ["ide", "sata", "scsi", "virtio", "efidisk", "tpmstate", "rootfs", "mp"];
     let options = PropertyString::parse(value);
     let (storage, size) = options.default_value(&["file", "volume"])?.split_once(':')?;
@@ -21,7 +21,7 @@ pub fn new_disk(key: &str, value: &str) -> Option<(StorageId, f64)> {
 }
 
 /// The bytes that the settings ask of each storage.
-pub fn space_needed(settings: &[(String, String)]) -> BTreeMap<StorageId, f64> {
+pub(crate) fn space_needed(settings: &[(String, String)]) -> BTreeMap<StorageId, f64> {
     let mut needed = BTreeMap::new();
     for (storage, bytes) in settings.iter().filter_map(|(key, value)| new_disk(key, value)) {
         *needed.entry(storage).or_default() += bytes;
@@ -30,7 +30,7 @@ pub fn space_needed(settings: &[(String, String)]) -> BTreeMap<StorageId, f64> {
 }
 
 /// Warns of each storage that is nearly full, or has less room than is `needed` of it.
-pub async fn warn_if_short_of_space(pve: &Reader, node: &NodeName, needed: BTreeMap<StorageId, f64>) {
+pub(crate) async fn warn_if_short_of_space(pve: &Reader, node: &NodeName, needed: BTreeMap<StorageId, f64>) {
     if needed.is_empty() {
         return;
     }
@@ -58,7 +58,7 @@ pub async fn warn_if_short_of_space(pve: &Reader, node: &NodeName, needed: BTree
 }
 
 /// Warns of each NIC among the settings whose bridge the node lacks.
-pub async fn warn_of_missing_bridges(pve: &Reader, node: &NodeName, settings: &[(String, String)]) {
+pub(crate) async fn warn_of_missing_bridges(pve: &Reader, node: &NodeName, settings: &[(String, String)]) {
     let nics = settings.iter().filter(|(key, _)| key_stem(key) == "net");
     let wanted: BTreeSet<String> =
         nics.filter_map(|(_, nic)| PropertyString::parse(nic).get("bridge").map(String::from)).collect();

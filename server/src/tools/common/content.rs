@@ -10,7 +10,7 @@ use crate::{engine::Node, pve::AttachedVolume};
 const MOST_ATTEMPTS: usize = 3;
 
 /// A storage's row in `/storage`; null if the token sees none. Asking for that one alone takes `Datastore.Allocate`.
-pub async fn definition_of(pve: &Reader, storage: &StorageId) -> Result<Value> {
+pub(crate) async fn definition_of(pve: &Reader, storage: &StorageId) -> Result<Value> {
     Ok(pve
         .rows(api!["storage"], &[])
         .await?
@@ -21,7 +21,7 @@ pub async fn definition_of(pve: &Reader, storage: &StorageId) -> Result<Value> {
 
 /// The volumes in words, each with its size. A config holds none for an unused disk or a saved state, so the
 /// storage is asked; if it does not say, the call goes on without.
-pub async fn with_sizes(pve: &Reader, guest: &Guest, volumes: Vec<AttachedVolume>) -> Vec<String> {
+pub(crate) async fn with_sizes(pve: &Reader, guest: &Guest, volumes: Vec<AttachedVolume>) -> Vec<String> {
     let describe = |volume: AttachedVolume| async move {
         if volume.options.get("size").is_some() {
             return volume.to_string();
@@ -41,7 +41,7 @@ pub async fn with_sizes(pve: &Reader, guest: &Guest, volumes: Vec<AttachedVolume
 }
 
 /// The content of one copy of a storage.
-pub struct Holding<T> {
+pub(crate) struct Holding<T> {
     pub storage: StorageId,
     /// Where it was read. `None` for a shared storage none of whose nodes is online.
     pub node: Option<NodeName>,
@@ -50,7 +50,7 @@ pub struct Holding<T> {
 }
 
 impl<T> Holding<T> {
-    pub fn place(&self) -> String {
+    pub(crate) fn place(&self) -> String {
         match &self.node {
             Some(node) if !self.shared => format!("Storage {} on {node}", self.storage),
             _ => format!("Storage {}", self.storage),
@@ -59,13 +59,13 @@ impl<T> Holding<T> {
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct ContentFilter<'a> {
+pub(crate) struct ContentFilter<'a> {
     pub content: Option<&'a str>,
     pub vmid: Option<Vmid>,
 }
 
 impl ContentFilter<'_> {
-    pub async fn read<T: DeserializeOwned>(
+    pub(crate) async fn read<T: DeserializeOwned>(
         self,
         pve: &Reader,
         node: &NodeName,
@@ -77,7 +77,7 @@ impl ContentFilter<'_> {
     }
 
     /// Reads the storages that these rows of `/storage` define, all at once.
-    pub async fn read_all<T: DeserializeOwned>(
+    pub(crate) async fn read_all<T: DeserializeOwned>(
         self,
         pve: &Reader,
         definitions: &[Value],

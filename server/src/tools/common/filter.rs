@@ -6,7 +6,7 @@ use super::{GuestRow, Inventory, prelude::*};
 use crate::{engine::Node, ids::Tag, pve::split_list};
 
 #[derive(Default, Deserialize, JsonSchema)]
-pub struct GuestFilter {
+pub(crate) struct GuestFilter {
     pub node: Option<NodeName>,
     pub status: Option<GuestStatus>,
     pub tag: Option<Tag>,
@@ -18,7 +18,7 @@ pub struct GuestFilter {
 
 #[derive(Clone, Copy, Deserialize, serde::Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub enum GuestStatus {
+pub(crate) enum GuestStatus {
     Running,
     Stopped,
     Paused,
@@ -27,7 +27,7 @@ pub enum GuestStatus {
 
 impl GuestFilter {
     /// The matching rows of `/cluster/resources`, by VMID. Warns where the list may be short or stale.
-    pub async fn rows(&self, pve: &Reader) -> Result<Vec<Value>> {
+    pub(crate) async fn rows(&self, pve: &Reader) -> Result<Vec<Value>> {
         let nodes = self.nodes(pve).await?;
         // Last, so that concurrent listings do not each hold a whole inventory while they wait.
         let mut rows = pve.guest_rows().await?;
@@ -39,7 +39,7 @@ impl GuestFilter {
     }
 
     /// As [`rows`](Self::rows), in the small form.
-    pub async fn guests(&self, pve: &Reader) -> Result<Vec<GuestRow>> {
+    pub(crate) async fn guests(&self, pve: &Reader) -> Result<Vec<GuestRow>> {
         let nodes = self.nodes(pve).await?;
         let mut guests = Inventory::read(pve, Some("vm")).await?.guests;
         let (visible, offline) = (guests.len(), warn_of_offline(pve, &nodes));
@@ -84,7 +84,7 @@ impl GuestFilter {
 }
 
 /// Fails unless the node that `argument` names is one of `nodes`.
-pub fn require_node(nodes: &[Node], argument: &str, name: &NodeName) -> Result<()> {
+pub(crate) fn require_node(nodes: &[Node], argument: &str, name: &NodeName) -> Result<()> {
     if nodes.iter().any(|node| node.name == *name) {
         return Ok(());
     }
@@ -100,7 +100,7 @@ fn warn_of_offline<'a>(pve: &Reader, nodes: &'a [Node]) -> BTreeSet<&'a str> {
     offline
 }
 
-pub fn doubt_offline_guests(pve: &Reader, rows: &mut [Value], nodes: &[Node]) {
+pub(crate) fn doubt_offline_guests(pve: &Reader, rows: &mut [Value], nodes: &[Node]) {
     let offline = warn_of_offline(pve, nodes);
     // Proxmox goes on showing a dead node's guests as they last were, for five minutes.
     for row in rows.iter_mut().filter(|row| offline.contains(row.text("node")) && row["status"] != "unknown")

@@ -7,7 +7,7 @@ use crate::{
 };
 
 #[derive(Default)]
-pub struct Fix {
+pub(crate) struct Fix {
     calls: Vec<ToolCall>,
     /// ACL paths, each with a privilege that the calls take there.
     privileges: Vec<(String, &'static str)>,
@@ -20,13 +20,13 @@ pub struct Fix {
 
 impl Fix {
     /// Adds a call, to be made after those before it.
-    pub fn call(mut self, tool: &'static str, arguments: Value) -> Self {
+    pub(crate) fn call(mut self, tool: &'static str, arguments: Value) -> Self {
         self.calls.push(ToolCall { tool, arguments });
         self
     }
 
     /// Adds a call of a method that has no tool of its own.
-    pub fn api_write(self, method: &str, path: String, params: Value) -> Self {
+    pub(crate) fn api_write(self, method: &str, path: String, params: Value) -> Self {
         let mut arguments = json!({ "method": method, "path": path, "wait": true });
         if !params.is_null() {
             arguments["params"] = params;
@@ -34,38 +34,38 @@ impl Fix {
         self.call("proxmox_api_write", arguments)
     }
 
-    pub fn needs(mut self, path: impl Into<String>, privilege: &'static str) -> Self {
+    pub(crate) fn needs(mut self, path: impl Into<String>, privilege: &'static str) -> Self {
         self.privileges.push((path.into(), privilege));
         self
     }
 
     /// The calls change this guest, so its protection applies.
-    pub fn changing(mut self, row: &GuestRow) -> Self {
+    pub(crate) fn changing(mut self, row: &GuestRow) -> Self {
         self.guest = Some(json!({ "vmid": row.vmid(), "tags": row.tags, "pool": row.pool }));
         self
     }
 
     /// As [`changing`](Self::changing), for a row of `/cluster/resources`.
-    pub fn changing_row(self, row: &Value) -> Self {
+    pub(crate) fn changing_row(self, row: &Value) -> Self {
         Self { guest: Some(row.clone()), ..self }
     }
 
     /// As [`changing`](Self::changing), with the privilege that the calls take on the guest.
-    pub fn on_guest(self, row: &GuestRow, privilege: &'static str) -> Self {
+    pub(crate) fn on_guest(self, row: &GuestRow, privilege: &'static str) -> Self {
         self.changing(row).needs(format!("/vms/{}", row.vmid()), privilege)
     }
 
-    pub fn erasing(self, what: impl Into<String>) -> Self {
+    pub(crate) fn erasing(self, what: impl Into<String>) -> Self {
         Self { erases: Some(what.into()), ..self }
     }
 
     /// Something that has to be mended first. Until then the calls would fail, and are not offered.
-    pub fn blocked_by(self, obstacle: Option<String>) -> Self {
+    pub(crate) fn blocked_by(self, obstacle: Option<String>) -> Self {
         Self { obstacle: self.obstacle.or(obstacle), ..self }
     }
 
     /// Adds a command for the node's shell, which is shown when no call can be offered.
-    pub fn or_run(self, node: &str, words: &[&str]) -> Self {
+    pub(crate) fn or_run(self, node: &str, words: &[&str]) -> Self {
         let Ok(line) = shlex::try_join(words.iter().copied()) else { return self };
         let command = match self.command {
             Some(earlier) => format!("{earlier} && {line}"),
@@ -75,7 +75,7 @@ impl Fix {
     }
 
     /// The keys for the item that it mends: `fix`, or else null with `fix_needs` or `fix_command`; and `fix_erases`.
-    pub fn render(self, pve: &Reader, rights: &Rights, protected: &ProtectedGuests) -> Value {
+    pub(crate) fn render(self, pve: &Reader, rights: &Rights, protected: &ProtectedGuests) -> Value {
         let refusal = self.calls.iter().find_map(|call| pve.allows(call).err());
         let protection = self.guest.as_ref().and_then(|guest| protected.check(guest).err());
         let errors = refusal.iter().chain(&protection);

@@ -25,10 +25,10 @@ const API_CONTROLS: [&str; 11] = [
 /// One key an entry, none of them an API control, and each value as Proxmox takes it.
 #[derive(Default, Deserialize)]
 #[serde(try_from = "BTreeMap<ConfigKey, Value>")]
-pub struct FreeForm(BTreeMap<ConfigKey, String>);
+pub(crate) struct FreeForm(BTreeMap<ConfigKey, String>);
 
 impl FreeForm {
-    pub fn check_key(key: &ConfigKey) -> Result<()> {
+    pub(crate) fn check_key(key: &ConfigKey) -> Result<()> {
         if API_CONTROLS.contains(&&**key) {
             return Err(Error::input(format!("{key} is an API control, not a setting")));
         }
@@ -40,7 +40,7 @@ impl FreeForm {
     }
 
     /// The `typed` arguments that were given, then the map's entries. None may override a typed one.
-    pub fn beside(self, typed: &[(&str, &dyn Param)]) -> Result<Vec<(String, String)>> {
+    pub(crate) fn beside(self, typed: &[(&str, &dyn Param)]) -> Result<Vec<(String, String)>> {
         let mut entries: Vec<_> =
             typed.iter().filter_map(|(key, value)| Some((key.to_string(), value.text()?))).collect();
         if let Some(key) = self.0.keys().find(|key| entries.iter().any(|(typed, _)| *typed == ***key)) {
@@ -65,7 +65,7 @@ impl TryFrom<BTreeMap<ConfigKey, Value>> for FreeForm {
 }
 
 /// A JSON value as Proxmox takes it. `name` is for the error.
-pub fn setting_text(name: &str, value: Value) -> Result<String> {
+pub(crate) fn setting_text(name: &str, value: Value) -> Result<String> {
     Ok(match value {
         // Before any tool takes it apart.
         Value::String(text) if text.len() > LARGEST_PARAMS => {

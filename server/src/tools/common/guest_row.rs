@@ -9,10 +9,10 @@ use super::prelude::*;
 use crate::pve::Endpoint;
 
 /// For how many guests a call spends a request each, unless it is told otherwise.
-pub const DEFAULT_MAX_GUESTS: usize = 100;
+pub(crate) const DEFAULT_MAX_GUESTS: usize = 100;
 
 /// What is kept of a guest's row in `/cluster/resources`. As JSON, the rows of 10,000 guests take some 40 MiB.
-pub struct GuestRow {
+pub(crate) struct GuestRow {
     pub guest: Guest,
     /// Absent until its node has reported it.
     pub name: Option<String>,
@@ -28,7 +28,7 @@ pub struct GuestRow {
 }
 
 #[derive(Clone, Copy)]
-pub struct Load {
+pub(crate) struct Load {
     /// The share of its `maxcpu` cores, from 0 to 1.
     pub cpu: f64,
     pub maxcpu: f64,
@@ -40,7 +40,7 @@ pub struct Load {
 }
 
 impl GuestRow {
-    pub fn from_row(row: &Value) -> Option<Self> {
+    pub(crate) fn from_row(row: &Value) -> Option<Self> {
         // A name or tag of digits can arrive as a number.
         let text = |key: &str| match &row[key] {
             Value::Number(number) => number.to_string(),
@@ -70,16 +70,16 @@ impl GuestRow {
         })
     }
 
-    pub fn vmid(&self) -> Vmid {
+    pub(crate) fn vmid(&self) -> Vmid {
         self.guest.vmid
     }
 
-    pub fn node(&self) -> &str {
+    pub(crate) fn node(&self) -> &str {
         &self.guest.node
     }
 
     /// "VM 100 (web) on pve1"
-    pub fn label(&self) -> String {
+    pub(crate) fn label(&self) -> String {
         let name = self.name.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
         format!("{} {}{name} on {}", self.guest.kind.noun(), self.vmid(), self.node())
     }
@@ -87,7 +87,7 @@ impl GuestRow {
 
 /// A reply of `/cluster/resources`.
 #[derive(Default)]
-pub struct Inventory {
+pub(crate) struct Inventory {
     /// By VMID.
     pub guests: Vec<GuestRow>,
     /// Nodes, storages and the rest, which are few.
@@ -113,7 +113,7 @@ impl From<Value> for Resource {
 
 impl Inventory {
     /// `only` is a value of Proxmox's `type`, such as `vm`.
-    pub async fn read(pve: &Reader, only: Option<&str>) -> Result<Self> {
+    pub(crate) async fn read(pve: &Reader, only: Option<&str>) -> Result<Self> {
         let mut inventory = Self::default();
         for row in pve.answer::<Vec<Resource>>(api!["cluster", "resources"].with("type", only)).await?.data {
             match row {
@@ -130,7 +130,7 @@ impl Inventory {
 ///
 /// A node's guests are read in turn, so that its other requests do not queue behind them, nor other nodes behind one
 /// that hangs.
-pub async fn read_guests<'a, T>(
+pub(crate) async fn read_guests<'a, T>(
     pve: &Reader,
     deadline: Instant,
     requests: Vec<(&'a GuestRow, Endpoint)>,
@@ -141,13 +141,13 @@ pub async fn read_guests<'a, T>(
         by_node.entry(row.node()).or_default().push((row, endpoint));
     }
     let reads: Vec<_> =
-        by_node.into_values().map(|requests| in_turn(pve, deadline, requests, keep)).collect();
+        by_node.into_values().map(|requests| exclusive(pve, deadline, requests, keep)).collect();
     let mut replies: Vec<_> = join_all(reads).await.into_iter().flatten().collect();
     replies.sort_by_key(|(row, _)| row.vmid());
     replies
 }
 
-async fn in_turn<'a, T>(
+async fn exclusive<'a, T>(
     pve: &Reader,
     deadline: Instant,
     requests: Vec<(&'a GuestRow, Endpoint)>,

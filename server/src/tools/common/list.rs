@@ -9,7 +9,7 @@ use super::prelude::*;
 use crate::{engine::Param, pve::split_list};
 
 /// Each item is valid and there once. An empty list counts as not given.
-pub struct List<T>(Vec<T>);
+pub(crate) struct List<T>(Vec<T>);
 
 impl<T> Default for List<T> {
     fn default() -> Self {
@@ -26,7 +26,7 @@ impl<T> Deref for List<T> {
 }
 
 impl<T: Display> List<T> {
-    pub fn joined(&self) -> Option<String> {
+    pub(crate) fn joined(&self) -> Option<String> {
         (!self.is_empty()).then(|| joined(self.iter(), ","))
     }
 }
@@ -56,6 +56,6 @@ impl<T> JsonSchema for List<T> {
     }
 }
 
-pub fn joined(items: impl IntoIterator<Item = impl Display>, separator: &str) -> String {
+pub(crate) fn joined(items: impl IntoIterator<Item = impl Display>, separator: &str) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
 }

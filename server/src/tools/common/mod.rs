@@ -14,28 +14,31 @@ mod visibility;
 mod wording;
 
 pub(crate) use crate::pve::key_stem;
-pub use capacity::{new_disk, space_needed, warn_if_short_of_space, warn_of_missing_bridges};
-pub use content::{ContentFilter, Holding, definition_of, with_sizes};
-pub use filter::{GuestFilter, doubt_offline_guests, require_node};
-pub use fix::Fix;
-pub use free_form::{FreeForm, setting_text};
-pub use guest_row::{DEFAULT_MAX_GUESTS, GuestRow, Inventory, Load, read_guests};
-pub use list::{List, joined};
-pub use placement::{architecture_of, choose_node, node_storage};
-pub use size::{DiskSize, Gibibytes};
-pub use text::{Comment, Schedule};
-pub use visibility::{Filtered, GuestVolumes, hidden_below, lack, warn_of_hidden};
-pub use wording::{counted, in_units, span};
+pub(crate) use capacity::{new_disk, space_needed, warn_if_short_of_space, warn_of_missing_bridges};
+pub(crate) use content::{ContentFilter, Holding, definition_of, with_sizes};
+pub(crate) use filter::{GuestFilter, doubt_offline_guests, require_node};
+pub(crate) use fix::Fix;
+pub(crate) use free_form::{FreeForm, setting_text};
+pub(crate) use guest_row::{DEFAULT_MAX_GUESTS, GuestRow, Inventory, Load, read_guests};
+pub(crate) use list::{List, joined};
+pub(crate) use placement::{architecture_of, choose_node, node_storage};
+pub(crate) use size::{DiskSize, Gibibytes};
+pub(crate) use text::{Comment, Schedule};
+pub(crate) use visibility::{Filtered, GuestVolumes, hidden_below, lack, warn_of_hidden};
+pub(crate) use wording::{counted, in_units, span};
+
+/// The name of a tool that the config tools and the storage tools both refer to.
+pub(crate) const DELETE_VOLUME: &str = "proxmox_delete_volume";
 
 /// What nearly every file of tools needs.
-pub mod prelude {
-    pub use schemars::JsonSchema;
-    pub use serde::Deserialize;
-    pub use serde_json::{Value, json};
+pub(crate) mod prelude {
+    pub(crate) use schemars::JsonSchema;
+    pub(crate) use serde::Deserialize;
+    pub(crate) use serde_json::{Value, json};
 
-    pub use super::{listing, merged, word, yes};
+    pub(crate) use super::{listing, merged, word, yes};
     pub(crate) use crate::engine::api;
-    pub use crate::{
+    pub(crate) use crate::{
         engine::{Change, Gate, Plan, Query, Reader, Step, Toolset},
         error::{Error, Result},
         ids::{NodeName, PoolId, StorageId, Vmid, Volid},
@@ -44,14 +47,14 @@ pub mod prelude {
 }
 
 /// `{"count": n, key: rows}`
-pub fn listing(key: &str, rows: Vec<serde_json::Value>) -> serde_json::Value {
+pub(crate) fn listing(key: &str, rows: Vec<serde_json::Value>) -> serde_json::Value {
     let mut reply = serde_json::json!({ "count": rows.len() });
     reply[key] = rows.into();
     reply
 }
 
 /// The keys of `first`, then those of `second`.
-pub fn merged(mut first: serde_json::Value, second: serde_json::Value) -> serde_json::Value {
+pub(crate) fn merged(mut first: serde_json::Value, second: serde_json::Value) -> serde_json::Value {
     if let (Some(first), serde_json::Value::Object(second)) = (first.as_object_mut(), second) {
         first.extend(second);
     }
@@ -59,17 +62,17 @@ pub fn merged(mut first: serde_json::Value, second: serde_json::Value) -> serde_
 }
 
 /// A choice among an argument's words, as it was written.
-pub fn word(choice: impl serde::Serialize) -> String {
+pub(crate) fn word(choice: impl serde::Serialize) -> String {
     serde_json::json!(choice).as_str().unwrap_or_default().to_owned()
 }
 
 /// For `#[serde(default = "yes")]`.
-pub fn yes() -> bool {
+pub(crate) fn yes() -> bool {
     true
 }
 
 /// The results of many reads, in order. All at once, the last would time out in the queue for a connection.
-pub async fn a_few_at_once<F: Future>(reads: Vec<F>) -> Vec<F::Output> {
+pub(crate) async fn a_few_at_once<F: Future>(reads: Vec<F>) -> Vec<F::Output> {
     use futures::StreamExt;
     futures::stream::iter(reads).buffered(8).collect().await
 }

@@ -4,20 +4,20 @@ use super::{Filtered, hidden_below, joined, prelude::*};
 use crate::engine::Node;
 
 /// `x86_64` or `aarch64`. Proxmox names only the second.
-pub fn architecture_of<'a>(nodes: &'a [Node], name: &NodeName) -> &'a str {
+pub(crate) fn architecture_of<'a>(nodes: &'a [Node], name: &NodeName) -> &'a str {
     let node = nodes.iter().find(|node| node.name == *name);
     node.and_then(|node| node.row["host-arch"].as_str()).unwrap_or("x86_64")
 }
 
 /// The storages that a node can use now.
-pub async fn node_storage(pve: &Reader, node: &NodeName) -> Result<Vec<Value>> {
+pub(crate) async fn node_storage(pve: &Reader, node: &NodeName) -> Result<Vec<Value>> {
     let mut rows = pve.rows(api!["nodes", node, "storage"], &["storage"]).await?;
     rows.retain(|row| row.flag("active"));
     Ok(rows)
 }
 
 /// `given`, or the first online node that has all `storages` and, as far as the token can see, all `volumes`.
-pub async fn choose_node(
+pub(crate) async fn choose_node(
     pve: &Reader,
     given: Option<NodeName>,
     storages: &[&StorageId],

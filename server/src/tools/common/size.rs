@@ -7,13 +7,13 @@ use crate::{error::quoted, ids::string_argument};
 
 /// A size for a resize, as Proxmox takes it: `+10G` or `64G`.
 #[derive(Clone, Debug)]
-pub struct DiskSize(String);
+pub(crate) struct DiskSize(String);
 
 string_argument!(DiskSize, "With a unit: +10G grows by, 64G grows to.");
 
 /// The size of a new disk, as a number of GiB.
 #[derive(Clone, Debug, serde::Serialize)]
-pub struct Gibibytes(String);
+pub(crate) struct Gibibytes(String);
 
 string_argument!(Gibibytes, "GiB.");
 
@@ -50,13 +50,13 @@ impl FromStr for DiskSize {
 
 impl DiskSize {
     /// The bytes that a disk of `present` bytes gains.
-    pub fn growth_from(&self, present: f64) -> f64 {
+    pub(crate) fn growth_from(&self, present: f64) -> f64 {
         let bytes = Self::bytes_in_config(self.0.trim_start_matches('+')).unwrap_or_default();
         if self.0.starts_with('+') { bytes } else { (bytes - present).max(0.0) }
     }
 
     /// A disk's `size=`, where a bare number is bytes.
-    pub fn bytes_in_config(text: &str) -> Option<f64> {
+    pub(crate) fn bytes_in_config(text: &str) -> Option<f64> {
         amount(text).map(|(number, unit)| number * 1024f64.powi(unit.map_or(0, |unit| unit as i32 + 1)))
     }
 }
@@ -72,15 +72,15 @@ impl FromStr for Gibibytes {
 }
 
 impl Gibibytes {
-    pub fn whole(count: u32) -> Self {
+    pub(crate) fn whole(count: u32) -> Self {
         Self(count.to_string())
     }
 
-    pub fn bytes(&self) -> f64 {
+    pub(crate) fn bytes(&self) -> f64 {
         self.0.parse::<f64>().unwrap_or_default() * f64::from(1 << 30)
     }
 
-    pub fn as_disk_size(&self) -> DiskSize {
+    pub(crate) fn as_disk_size(&self) -> DiskSize {
         DiskSize(format!("{}G", self.0))
     }
 }

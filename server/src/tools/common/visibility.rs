@@ -4,25 +4,25 @@ use super::prelude::*;
 use crate::{engine::Endpoint, pve::grant_advice};
 
 /// What is missing and how to grant it, unless the token holds one of `privileges` on everything below `path`.
-pub async fn hidden_below(pve: &Reader, path: &str, privileges: &[&str]) -> Result<Option<String>> {
+pub(crate) async fn hidden_below(pve: &Reader, path: &str, privileges: &[&str]) -> Result<Option<String>> {
     let held = pve.privileges(path).await?;
     let sees_all = privileges.iter().any(|name| held.get(*name) == Some(&true));
     Ok(privileges.first().filter(|_| !sees_all).map(|privilege| lack(pve, path, privilege)))
 }
 
-pub fn lack(pve: &Reader, path: &str, privilege: &str) -> String {
+pub(crate) fn lack(pve: &Reader, path: &str, privilege: &str) -> String {
     let token = pve.token_id();
     format!("The token {token} lacks {privilege} on {path}. {}", grant_advice(token, path, privilege))
 }
 
 #[derive(Clone, Copy)]
-pub enum GuestVolumes {
+pub(crate) enum GuestVolumes {
     Backups,
     Disks,
 }
 
 /// Volumes that a storage's listing leaves out.
-pub struct Hidden {
+pub(crate) struct Hidden {
     /// Those of every guest, and not only of the guests on which the token lacks a privilege.
     pub entirely: bool,
     pub remedy: String,
@@ -30,7 +30,12 @@ pub struct Hidden {
 
 impl GuestVolumes {
     /// What the token cannot see of them on `storage`, for one guest or for all.
-    pub async fn hidden(self, pve: &Reader, storage: &StorageId, of: Option<Vmid>) -> Result<Option<Hidden>> {
+    pub(crate) async fn hidden(
+        self,
+        pve: &Reader,
+        storage: &StorageId,
+        of: Option<Vmid>,
+    ) -> Result<Option<Hidden>> {
         let (on_storage, on_guest) = match self {
             Self::Backups => ("Datastore.AllocateSpace", "VM.Backup"),
             Self::Disks => ("Datastore.Audit", "VM.Config.Disk"),
@@ -52,7 +57,7 @@ impl GuestVolumes {
     }
 
     /// As [`hidden`](Self::hidden), and warns of it.
-    pub async fn warn_if_hidden(
+    pub(crate) async fn warn_if_hidden(
         self,
         pve: &Reader,
         storage: &StorageId,
@@ -72,32 +77,32 @@ impl GuestVolumes {
 }
 
 /// `remedy` is there if the token lacks what it takes to see all `things`.
-pub fn warn_of_hidden(pve: &Reader, things: &str, remedy: Option<String>) {
+pub(crate) fn warn_of_hidden(pve: &Reader, things: &str, remedy: Option<String>) {
     if let Some(remedy) = remedy {
         pve.warn(format!("{things} may be hidden from this token. {remedy}"));
     }
 }
 
 /// A list that has a row only for what the token holds one of `privileges` on, somewhere `below` an ACL path.
-pub struct Filtered {
+pub(crate) struct Filtered {
     pub things: &'static str,
     pub below: &'static str,
     pub privileges: &'static [&'static str],
 }
 
 impl Filtered {
-    pub const STORAGES: Self = Self {
+    pub(crate) const STORAGES: Self = Self {
         things: "Storages",
         below: "/storage",
         privileges: &["Datastore.Audit", "Datastore.AllocateSpace"],
     };
 
     /// The rows, sorted by `keys`. Warns if there could be more.
-    pub async fn rows(&self, pve: &Reader, endpoint: Endpoint, keys: &[&str]) -> Result<Vec<Value>> {
+    pub(crate) async fn rows(&self, pve: &Reader, endpoint: Endpoint, keys: &[&str]) -> Result<Vec<Value>> {
         Ok(tokio::try_join!(pve.rows(endpoint, keys), self.warn_if_partial(pve))?.0)
     }
 
-    pub async fn warn_if_partial(&self, pve: &Reader) -> Result<bool> {
+    pub(crate) async fn warn_if_partial(&self, pve: &Reader) -> Result<bool> {
         let remedy = hidden_below(pve, self.below, self.privileges).await?;
         let is_partial = remedy.is_some();
         warn_of_hidden(pve, self.things, remedy);

@@ -1,16 +1,16 @@
 //! Figures as a person reads them.
 
 /// "1 guest", "2 guests".
-pub fn counted(count: usize, noun: &str) -> String {
+pub(crate) fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-pub fn in_units(bytes: f64) -> String {
+pub(crate) fn in_units(bytes: f64) -> String {
     humansize::format_size_i(bytes, humansize::BINARY.decimal_places(1)).replace(".0 ", " ")
 }
 
 /// A span of time in its largest whole unit.
-pub fn span(seconds: i64) -> String {
+pub(crate) fn span(seconds: i64) -> String {
     let units = [(2 * 86_400, 86_400, "day"), (3600, 3600, "hour")];
     let (_, length, unit) =
         units.into_iter().find(|(from, ..)| seconds >= *from).unwrap_or((0, 60, "minute"));

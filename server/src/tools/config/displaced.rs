@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// The old value of each key that is set to another. A password's is not known.
-pub fn old_values(set: &[(String, String)], config: &Value) -> Map<String, Value> {
+pub(super) fn old_values(set: &[(String, String)], config: &Value) -> Map<String, Value> {
     let is_replaced = |(key, new): &&(String, String)| {
         key != "cipassword"
             && as_text(&config[key]).is_some_and(|old| !old.is_empty() && old != new.trim_end())
@@ -18,7 +18,7 @@ pub fn old_values(set: &[(String, String)], config: &Value) -> Map<String, Value
 }
 
 /// Warns where a caller may have meant to add, and replaces: disks and tags.
-pub fn warn_of_losses(pve: &Reader, set: &[(String, String)], config: &Value) {
+pub(super) fn warn_of_losses(pve: &Reader, set: &[(String, String)], config: &Value) {
     let new_value = |wanted: &str| set.iter().find(|(key, _)| key == wanted).map(|(_, value)| value.as_str());
     for disk in attached_volumes(config) {
         let Some(new) = new_value(&disk.key).map(PropertyString::parse) else { continue };

@@ -10,16 +10,16 @@ use crate::{
     ids::{ConfigKey, Digest, TagList},
     pve::{PropertyString, attached_volumes, is_on},
     tools::{
+        common::DELETE_VOLUME,
         common::{
             FreeForm, new_disk, prelude::*, space_needed, warn_if_short_of_space, warn_of_missing_bridges,
             with_sizes,
         },
-        storage::DeleteVolume,
     },
 };
 
 #[derive(Deserialize, JsonSchema)]
-pub struct SharedArguments {
+pub(super) struct SharedArguments {
     #[schemars(range(min = 1))]
     cores: Option<u32>,
     /// MiB.
@@ -44,7 +44,7 @@ pub struct SharedArguments {
     digest: Option<Digest>,
 }
 
-pub struct ConfigEdit {
+pub(super) struct ConfigEdit {
     vmid: Vmid,
     set: Vec<(String, String)>,
     unset: Vec<String>,
@@ -52,7 +52,7 @@ pub struct ConfigEdit {
 }
 
 impl ConfigEdit {
-    pub fn new(vmid: Vmid, own: &[(&str, &dyn Param)], shared: SharedArguments) -> Result<Self> {
+    pub(super) fn new(vmid: Vmid, own: &[(&str, &dyn Param)], shared: SharedArguments) -> Result<Self> {
         let typed: [(&str, &dyn Param); 8] = [
             ("cores", &shared.cores),
             ("memory", &shared.memory),
@@ -82,7 +82,7 @@ impl ConfigEdit {
         Ok(Self { vmid, set, unset, digest: shared.digest })
     }
 
-    pub fn can_erase(&self) -> bool {
+    pub(super) fn can_erase(&self) -> bool {
         self.unset.iter().any(|key| holds_last_reference(key) || key == "protection")
             || self
                 .set
@@ -94,7 +94,7 @@ impl ConfigEdit {
         self.set.iter().map(|(key, _)| key).chain(&self.unset)
     }
 
-    pub async fn plan(mut self, pve: &Reader, kind: GuestKind, otherwise: &str) -> Result<Plan> {
+    pub(super) async fn plan(mut self, pve: &Reader, kind: GuestKind, otherwise: &str) -> Result<Plan> {
         if self.keys().next().is_none() {
             return Err(Error::input("Nothing to change: give a setting, `set` or `unset`."));
         }
@@ -128,7 +128,7 @@ impl ConfigEdit {
             .likely_failure(needs_root(kind, &self.set, &config))
             .likely_failure(is_stale.then(|| "The config has changed since `digest` was read.".to_owned()))
             .explaining_failure(move |pve, error| {
-                async move { pending::with_what_stands(pve, error, &guest, &keys, &config).await }.boxed()
+                async move { pending::add_applied_keys(pve, error, &guest, &keys, &config).await }.boxed()
             }))
     }
 
@@ -196,7 +196,7 @@ impl ConfigEdit {
             .editing(edits)
             .touching(erased.iter().filter_map(|volume| volume.volid.owner()).map(Target::Guest));
         if erased.iter().any(|volume| volume.key.starts_with("unused")) {
-            step = step.requires_tool(DeleteVolume::NAME);
+            step = step.requires_tool(DELETE_VOLUME);
         }
         step.erasing(with_sizes(pve, guest, erased).await)
     }

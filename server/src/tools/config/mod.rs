@@ -1,5 +1,6 @@
 //! Changing a guest's config.
 
+pub(super) mod disks;
 mod displaced;
 mod edit;
 mod pending;
@@ -27,7 +28,7 @@ pub(super) fn holds_last_reference(key: &str) -> bool {
 #[derive(Deserialize, JsonSchema)]
 #[serde(try_from = "VmArguments")]
 #[schemars(with = "VmArguments")]
-pub struct UpdateVmConfig {
+pub(super) struct UpdateVmConfig {
     edit: ConfigEdit,
     wait: Option<Wait>,
 }
@@ -83,7 +84,7 @@ impl Change for UpdateVmConfig {
 #[derive(Deserialize, JsonSchema)]
 #[serde(try_from = "ContainerArguments")]
 #[schemars(with = "ContainerArguments")]
-pub struct UpdateContainerConfig(ConfigEdit);
+pub(super) struct UpdateContainerConfig(ConfigEdit);
 
 #[derive(Deserialize, JsonSchema)]
 struct ContainerArguments {

@@ -11,14 +11,14 @@ fn is_pending(row: &Value) -> bool {
     row.get("pending").is_some() || row.flag("delete")
 }
 
-pub fn pending_keys(rows: &[Value]) -> Vec<&str> {
+pub(super) fn pending_keys(rows: &[Value]) -> Vec<&str> {
     let mut keys: Vec<_> = rows.iter().filter(|row| is_pending(row)).map(|row| row.text("key")).collect();
     keys.sort_unstable();
     keys
 }
 
 /// By key: the value in force as `current`, and either `next` or `delete`.
-pub fn pending_changes(rows: &[Value]) -> Map<String, Value> {
+pub(crate) fn pending_changes(rows: &[Value]) -> Map<String, Value> {
     let change = |row: &Value| {
         let next = match row.integer("delete").unwrap_or_default() {
             0 => json!({ "next": row["pending"] }),
@@ -32,7 +32,7 @@ pub fn pending_changes(rows: &[Value]) -> Map<String, Value> {
 
 /// Proxmox writes a VM's config key by key, so a refused edit can stand in part. Adds to the error which of `keys`
 /// differ from the config `before`.
-pub async fn with_what_stands(
+pub(super) async fn add_applied_keys(
     pve: &Reader,
     error: Error,
     guest: &Guest,
@@ -70,7 +70,7 @@ pub async fn with_what_stands(
 }
 
 /// A config value as Proxmox's file has it: replies give some as numbers, and end a container's notes with a newline.
-pub fn as_text(value: &Value) -> Option<String> {
+pub(super) fn as_text(value: &Value) -> Option<String> {
     match value {
         Value::Null => None,
         Value::String(text) => Some(text.trim_end().to_owned()),

@@ -6,7 +6,7 @@ use crate::{
 };
 
 /// Why Proxmox will refuse these settings, if it will. `config` is the guest's present one.
-pub fn needs_root(kind: GuestKind, settings: &[(String, String)], config: &Value) -> Option<String> {
+pub(crate) fn needs_root(kind: GuestKind, settings: &[(String, String)], config: &Value) -> Option<String> {
     let (key, what) = settings.iter().find_map(|(key, value)| {
         let what = match kind {
             GuestKind::Qemu => in_vm(key, value),
@@ -21,7 +21,7 @@ pub fn needs_root(kind: GuestKind, settings: &[(String, String)], config: &Value
     ))
 }
 
-pub fn is_host_path(disk: &str) -> bool {
+pub(crate) fn is_host_path(disk: &str) -> bool {
     let options = PropertyString::parse(disk);
     let volume = options.default_value(&["file", "volume"]);
     volume.into_iter().chain(options.get("import-from")).any(|source| source.starts_with('/'))

@@ -32,7 +32,7 @@ const SWITCHES: [&str; 16] = [
 /// Keys whose commas and equals signs are only text.
 const PLAIN_TEXT: [&str; 7] = ["description", "cipassword", "ciuser", "sshkeys", "args", "env", "entrypoint"];
 
-pub fn as_proxmox_takes(key: &str, value: String) -> String {
+pub(crate) fn as_proxmox_takes(key: &str, value: String) -> String {
     match value.trim().to_ascii_lowercase().as_str() {
         _ if key == "sshkeys" => encode_ssh_keys(&value),
         "1" | "true" | "yes" | "on" if SWITCHES.contains(&key) => "1".to_owned(),
@@ -55,13 +55,13 @@ fn mac_of(nic: &PropertyString) -> Option<&str> {
     nic.items().map(|(_, value)| value).find(|value| is_mac(value))
 }
 
-pub fn is_mac(value: &str) -> bool {
+pub(crate) fn is_mac(value: &str) -> bool {
     value.len() == 17
         && value.split(':').all(|pair| pair.len() == 2 && pair.bytes().all(|byte| byte.is_ascii_hexdigit()))
 }
 
 /// Proxmox gives a NIC that is set without a MAC a new one, and the guest then loses its DHCP lease.
-pub fn keep_mac(kind: GuestKind, key: &str, new: &mut String, old: &str) {
+pub(super) fn keep_mac(kind: GuestKind, key: &str, new: &mut String, old: &str) {
     let (mut nic, old) = (PropertyString::parse(new), PropertyString::parse(old));
     if let Some(mac) = mac_of(&old).filter(|_| key_stem(key) == "net" && mac_of(&nic).is_none()) {
         nic.push(kind.pick("macaddr", "hwaddr"), mac);
@@ -70,7 +70,7 @@ pub fn keep_mac(kind: GuestKind, key: &str, new: &mut String, old: &str) {
 }
 
 /// The options of the old value that the new one no longer has, such as a VLAN tag.
-pub fn dropped_options(key: &str, old: &str, new: &str) -> Vec<String> {
+pub(super) fn dropped_options(key: &str, old: &str, new: &str) -> Vec<String> {
     if PLAIN_TEXT.contains(&key) {
         return Vec::new();
     }
@@ -84,18 +84,18 @@ pub fn dropped_options(key: &str, old: &str, new: &str) -> Vec<String> {
 }
 
 /// For a VM. A container has `nameserver` and `searchdomain` without cloud-init.
-pub fn is_cloud_init_key(key: &str) -> bool {
+pub(crate) fn is_cloud_init_key(key: &str) -> bool {
     key.starts_with("ci") || matches!(key_stem(key), "sshkeys" | "ipconfig" | "nameserver" | "searchdomain")
 }
 
-pub fn lacks_cloud_init_drive(set: &[(String, String)], config: &Value) -> bool {
+pub(super) fn lacks_cloud_init_drive(set: &[(String, String)], config: &Value) -> bool {
     set.iter().any(|(key, _)| is_cloud_init_key(key))
         && !set.iter().any(|(_, value)| value.contains("cloudinit"))
         && !attached_volumes(config).iter().any(|volume| volume.volid.contains("cloudinit"))
 }
 
 /// Proxmox stores a container's `rootfs` as it is given: it makes no volume, changes no size and forgets the old disk.
-pub fn rootfs_refusal() -> Error {
+pub(super) fn rootfs_refusal() -> Error {
     Error::input(
         "rootfs can change only in its options: with another volume or size the container would lose its disk. Grow it \
          with proxmox_resize_disk, or move it with proxmox_move_disk",
@@ -103,7 +103,7 @@ pub fn rootfs_refusal() -> Error {
 }
 
 /// Lets `new` differ from the `old` rootfs only in options other than the size, which it keeps.
-pub fn keep_rootfs(new: &mut String, old: &str) -> Result<()> {
+pub(super) fn keep_rootfs(new: &mut String, old: &str) -> Result<()> {
     let (mut rootfs, old) = (PropertyString::parse(new), PropertyString::parse(old));
     if let Some(size) = old.get("size").filter(|_| rootfs.get("size").is_none()) {
         rootfs.push("size", size);

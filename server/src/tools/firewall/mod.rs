@@ -9,7 +9,7 @@ use crate::{
     engine::{Edit, Endpoint},
     pve::{PropertyString, is_on},
 };
-pub use rules::{AddFirewallRule, DeleteFirewallRule, ListFirewallRules};
+pub(super) use rules::{AddFirewallRule, DeleteFirewallRule, ListFirewallRules};
 
 #[derive(Clone, Copy, Deserialize, serde::Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -105,7 +105,7 @@ impl Firewall {
 
 /// A firewall's options and default policies.
 #[derive(Deserialize, JsonSchema)]
-pub struct GetFirewallOptions {
+pub(super) struct GetFirewallOptions {
     #[serde(flatten)]
     scope: Scope,
 }
@@ -124,7 +124,7 @@ impl Query for GetFirewallOptions {
 
 /// Switches a firewall on or off. On, it drops inbound traffic that no rule accepts, which can lock you out.
 #[derive(Deserialize, JsonSchema)]
-pub struct SetFirewallEnabled {
+pub(super) struct SetFirewallEnabled {
     #[serde(flatten)]
     scope: Scope,
     enable: bool,

@@ -14,7 +14,7 @@ text_id!(Word, about: "A name.", expected: "one name, such as net0 or echo-reque
 
 /// Lists a firewall's rules in order.
 #[derive(Deserialize, JsonSchema)]
-pub struct ListFirewallRules {
+pub(crate) struct ListFirewallRules {
     #[serde(flatten)]
     scope: Scope,
 }
@@ -60,7 +60,7 @@ enum LogLevel {
 
 /// Adds a firewall rule at `pos`. The first rule that matches wins.
 #[derive(Deserialize, JsonSchema)]
-pub struct AddFirewallRule {
+pub(crate) struct AddFirewallRule {
     #[serde(flatten)]
     scope: Scope,
     #[serde(rename = "type")]
@@ -132,7 +132,7 @@ impl Change for AddFirewallRule {
         }
         let reply =
             firewall.reply(json!({ "type": self.kind, "action": rule["action"], "pos": pos, "added": true }));
-        Ok(Plan::new(steps, reply).in_turn())
+        Ok(Plan::new(steps, reply).exclusive())
     }
 }
 
@@ -196,7 +196,7 @@ fn in_words(rule: &Value) -> String {
 
 /// Deletes the firewall rule at `pos`. Later rules move up.
 #[derive(Deserialize, JsonSchema)]
-pub struct DeleteFirewallRule {
+pub(crate) struct DeleteFirewallRule {
     #[serde(flatten)]
     scope: Scope,
     pos: usize,
@@ -226,6 +226,6 @@ impl Change for DeleteFirewallRule {
         let words = format!("Delete rule {pos} of the {firewall} firewall, `{}`", in_words(rule));
         let step = Step::delete(firewall.at("rules").join(pos).with("digest", digest), words);
         let reply = firewall.reply(json!({ "pos": pos, "deleted": true, "rule": rule }));
-        Ok(Plan::new([step], reply).likely_failure(stale).in_turn())
+        Ok(Plan::new([step], reply).likely_failure(stale).exclusive())
     }
 }

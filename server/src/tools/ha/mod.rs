@@ -1,6 +1,6 @@
 //! High availability.
 
-pub mod rules;
+pub(super) mod rules;
 
 use std::time::Duration;
 
@@ -27,7 +27,7 @@ impl ServiceId {
 
 /// The state of HA: quorum, the managers and each resource.
 #[derive(Deserialize, JsonSchema)]
-pub struct HaStatus {}
+pub(super) struct HaStatus {}
 
 impl Query for HaStatus {
     const NAME: &str = "proxmox_ha_status";
@@ -50,7 +50,7 @@ impl Query for HaStatus {
 
 /// Lists the guests that HA manages.
 #[derive(Deserialize, JsonSchema)]
-pub struct ListHaResources {}
+pub(super) struct ListHaResources {}
 
 impl Query for ListHaResources {
     const NAME: &str = "proxmox_list_ha_resources";
@@ -65,7 +65,7 @@ impl Query for ListHaResources {
 
 /// Lists HA placement rules; on PVE 8, HA groups.
 #[derive(Deserialize, JsonSchema)]
-pub struct ListHaRules {}
+pub(super) struct ListHaRules {}
 
 impl Query for ListHaRules {
     const NAME: &str = "proxmox_list_ha_rules";
@@ -97,7 +97,7 @@ enum RequestedState {
 
 /// Puts a guest under HA, which then starts it or, for `state` stopped or disabled, shuts it down.
 #[derive(Deserialize, JsonSchema)]
-pub struct AddHaResource {
+pub(super) struct AddHaResource {
     sid: ServiceId,
     #[serde(default)]
     state: RequestedState,
@@ -165,7 +165,7 @@ impl Change for AddHaResource {
 
 /// Takes a guest out of HA and its rules; a rule left empty is deleted. The guest keeps running.
 #[derive(Deserialize, JsonSchema)]
-pub struct DeleteHaResource {
+pub(super) struct DeleteHaResource {
     sid: ServiceId,
 }
 

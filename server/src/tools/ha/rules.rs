@@ -11,11 +11,11 @@ use crate::{
 /// The priority of a node that a rule or group does not list, unless it is strict.
 const UNLISTED: i64 = -1;
 
-pub async fn read_rules(pve: &Reader) -> Result<Vec<Value>> {
+pub(crate) async fn read_rules(pve: &Reader) -> Result<Vec<Value>> {
     pve.rows(api!["cluster", "ha", "rules"], &["rule"]).await
 }
 
-pub async fn read_groups(pve: &Reader) -> Result<Vec<Value>> {
+pub(crate) async fn read_groups(pve: &Reader) -> Result<Vec<Value>> {
     pve.rows(api!["cluster", "ha", "groups"], &["group"]).await
 }
 
@@ -24,14 +24,14 @@ fn members(rule: &Value) -> impl Iterator<Item = Vmid> {
 }
 
 /// The rules that name this guest. PVE 8 has none.
-pub async fn rules_of(pve: &Reader, vmid: Vmid) -> Result<Vec<Value>> {
+pub(crate) async fn rules_of(pve: &Reader, vmid: Vmid) -> Result<Vec<Value>> {
     let mut rules = if pve.is_before_pve_9().await? { Vec::new() } else { read_rules(pve).await? };
     rules.retain(|rule| members(rule).any(|member| member == vmid));
     Ok(rules)
 }
 
 /// The rules that Proxmox deletes along with this guest's HA resource, because it is their only member.
-pub async fn rules_only_of(pve: &Reader, vmid: Vmid) -> Vec<String> {
+pub(crate) async fn rules_only_of(pve: &Reader, vmid: Vmid) -> Vec<String> {
     let rules = pve
         .or_warn("The HA rules, of which one may go with it,", rules_of(pve, vmid).await)
         .unwrap_or_default();
@@ -40,7 +40,7 @@ pub async fn rules_only_of(pve: &Reader, vmid: Vmid) -> Vec<String> {
 }
 
 /// Why the HA manager places no guest on this node, if it does not.
-pub fn why_unusable(node: &Node) -> Option<String> {
+pub(crate) fn why_unusable(node: &Node) -> Option<String> {
     match node.row.text("hastate") {
         "maintenance" => Some(format!("Node {} is in maintenance mode.", node.name)),
         _ if !node.online => Some(format!("Node {} is offline.", node.name)),
@@ -50,7 +50,7 @@ pub fn why_unusable(node: &Node) -> Option<String> {
 }
 
 #[derive(Default)]
-pub struct NodePreferences {
+pub(crate) struct NodePreferences {
     by_guest: BTreeMap<Vmid, Preference>,
     usable_nodes: Vec<NodeName>,
 }
@@ -64,7 +64,7 @@ struct Preference {
 }
 
 impl NodePreferences {
-    pub async fn read(pve: &Reader, nodes: &[Node]) -> Result<Self> {
+    pub(crate) async fn read(pve: &Reader, nodes: &[Node]) -> Result<Self> {
         let (has_groups, resources) =
             tokio::try_join!(pve.is_before_pve_9(), pve.rows(api!["cluster", "ha", "resources"], &[]))?;
         let mut sources = if has_groups { read_groups(pve).await? } else { read_rules(pve).await? };
@@ -100,7 +100,7 @@ impl NodePreferences {
     }
 
     /// Why HA would not leave this guest on `target` while it is meant to run.
-    pub fn objection(&self, vmid: Vmid, target: &NodeName) -> Option<String> {
+    pub(crate) fn objection(&self, vmid: Vmid, target: &NodeName) -> Option<String> {
         let Preference { source, priorities, is_strict, has_failback } = self.by_guest.get(&vmid)?;
         let priority =
             |node: &NodeName| priorities.get(&**node).copied().or((!is_strict).then_some(UNLISTED));
@@ -115,7 +115,7 @@ impl NodePreferences {
 }
 
 /// How to get HA's guests off a node against their rules. No API call does it.
-pub fn maintenance_advice(node: &NodeName) -> String {
+pub(crate) fn maintenance_advice(node: &NodeName) -> String {
     format!(
         "To empty {node} of HA guests, put it in maintenance mode: call proxmox_node_maintenance, or run \
          `ha-manager crm-command node-maintenance enable {node}` on a node."

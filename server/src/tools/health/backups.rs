@@ -9,8 +9,8 @@ use super::{
 use crate::{
     pve::PropertyString,
     tools::{
+        backups::coverage::{Bounds, Cover, Coverage, Flaw, Job, enabled_jobs},
         common::{GuestRow, counted, joined, prelude::*, span},
-        coverage::{Bounds, Cover, Coverage, Flaw, Job, enabled_jobs},
     },
 };
 
@@ -31,14 +31,14 @@ const KEEPS_ALL: Finding = Check::Backups.notice(
     "Give the job or its storage a retention (`prune-backups`), unless /etc/vzdump.conf or a backup server has one.",
 );
 
-pub struct Backups<'a> {
+pub(super) struct Backups<'a> {
     pub coverage: Coverage<'a>,
     /// The enabled ones, if they could be read.
     pub jobs: Option<Vec<Job>>,
 }
 
 impl<'a> Backups<'a> {
-    pub async fn read(survey: &'a Survey<'_>, max_age_days: f64) -> Self {
+    pub(super) async fn read(survey: &'a Survey<'_>, max_age_days: f64) -> Self {
         let (now, deadline) = (survey.now, survey.deadline);
         let bounds = Bounds { now, max_age_days, most_configs: survey.most_guests(), deadline };
         let jobs = async {
@@ -52,7 +52,7 @@ impl<'a> Backups<'a> {
         Self { coverage, jobs }
     }
 
-    pub fn check(&self, survey: &Survey) {
+    pub(super) fn check(&self, survey: &Survey) {
         self.check_guests(survey);
         for job in self.jobs.iter().flatten() {
             if matches!(survey.scope, Scope::Cluster)

@@ -7,7 +7,7 @@ use crate::ids::{NodeName, Vmid};
 /// In the order of their findings at one severity: causes before their effects.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::VariantArray)]
 #[serde(rename_all = "snake_case")]
-pub enum Check {
+pub(super) enum Check {
     Quorum,
     Nodes,
     Ceph,
@@ -33,14 +33,14 @@ pub enum Check {
 }
 
 /// What a call is about.
-pub enum Scope {
+pub(super) enum Scope {
     Cluster,
     Node(NodeName),
     Guest(Vmid),
 }
 
 impl Scope {
-    pub fn has(&self, check: Check) -> bool {
+    pub(super) fn has(&self, check: Check) -> bool {
         match check {
             Check::Start | Check::Filesystems => matches!(self, Self::Guest(_)),
             Check::Load | Check::Journal => !matches!(self, Self::Cluster),
@@ -49,7 +49,7 @@ impl Scope {
         }
     }
 
-    pub fn checks(&self) -> Vec<Check> {
+    pub(super) fn checks(&self) -> Vec<Check> {
         <Check as strum::VariantArray>::VARIANTS.iter().copied().filter(|check| self.has(*check)).collect()
     }
 }

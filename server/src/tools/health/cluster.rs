@@ -30,7 +30,7 @@ const CEPH_STEP: &str = "Run `ceph health detail` on a node.";
 const CEPH_ERROR: Finding = Check::Ceph.critical("Ceph reports an error", CEPH_STEP);
 const CEPH_WARNING: Finding = Check::Ceph.warning("Ceph reports a warning", CEPH_STEP);
 
-pub fn nodes(survey: &Survey) {
+pub(super) fn nodes(survey: &Survey) {
     let mut guests_on: BTreeMap<&str, usize> = BTreeMap::new();
     survey.guests.iter().for_each(|guest| *guests_on.entry(guest.node()).or_default() += 1);
     for node in survey.nodes.iter().filter(|node| node["status"] != "online") {
@@ -56,7 +56,7 @@ pub fn nodes(survey: &Survey) {
     }
 }
 
-pub async fn quorum(survey: &Survey<'_>) {
+pub(super) async fn quorum(survey: &Survey<'_>) {
     let rows = survey.cluster_list(Check::Quorum, api!["cluster", "status"]).await;
     // A node on its own has no such row.
     if let Some(cluster) = rows.iter().find(|row| row["type"] == "cluster" && !row.flag("quorate")) {
@@ -70,7 +70,7 @@ pub async fn quorum(survey: &Survey<'_>) {
     }
 }
 
-pub async fn ceph(survey: &Survey<'_>) {
+pub(super) async fn ceph(survey: &Survey<'_>) {
     if !survey.rights.holds("/", "Datastore.Audit") && !survey.may_audit_cluster(Check::Ceph) {
         return;
     }

@@ -25,7 +25,7 @@ fn lock(row: &GuestRow) -> Option<String> {
     (!row.lock.is_empty()).then(|| format!("Its lock ({}) has to go first.", row.lock))
 }
 
-pub fn start(row: &GuestRow) -> Fix {
+pub(super) fn start(row: &GuestRow) -> Fix {
     Fix::default()
         .call(StartResource::NAME, on(row))
         .on_guest(row, "VM.PowerMgmt")
@@ -34,14 +34,14 @@ pub fn start(row: &GuestRow) -> Fix {
         .or_run(row.node(), &[program(row), "start", &row.vmid().to_string()])
 }
 
-pub fn resume(row: &GuestRow) -> Fix {
+pub(super) fn resume(row: &GuestRow) -> Fix {
     Fix::default()
         .call(ResumeResource::NAME, on(row))
         .on_guest(row, "VM.PowerMgmt")
         .or_run(row.node(), &["qm", "resume", &row.vmid().to_string()])
 }
 
-pub fn power_cycle(row: &GuestRow) -> Fix {
+pub(super) fn power_cycle(row: &GuestRow) -> Fix {
     let vmid = row.vmid().to_string();
     Fix::default()
         .call(ForceStopResource::NAME, on(row))
@@ -53,7 +53,7 @@ pub fn power_cycle(row: &GuestRow) -> Fix {
         .or_run(row.node(), &["qm", "start", &vmid])
 }
 
-pub fn unlock(survey: &Survey, row: &GuestRow) -> Fix {
+pub(super) fn unlock(survey: &Survey, row: &GuestRow) -> Fix {
     let nodes = || survey.nodes.iter().map(|node| node.text("node"));
     let offline = nodes().find(|node| survey.is_offline(node));
     nodes()
@@ -68,7 +68,7 @@ pub fn unlock(survey: &Survey, row: &GuestRow) -> Fix {
         .or_run(row.node(), &[program(row), "unlock", &row.vmid().to_string()])
 }
 
-pub fn delete_snapshots(row: &GuestRow, names: &[&str]) -> Fix {
+pub(super) fn delete_snapshots(row: &GuestRow, names: &[&str]) -> Fix {
     let names = &names[..names.len().min(MOST_SNAPSHOTS)];
     let fix = names.iter().copied().fold(Fix::default(), |fix, name| {
         fix.call(DeleteSnapshot::NAME, merged(on(row), json!({ "snapname": name })))
@@ -78,7 +78,7 @@ pub fn delete_snapshots(row: &GuestRow, names: &[&str]) -> Fix {
     fix.on_guest(row, "VM.Snapshot").erasing(erased).blocked_by(lock(row))
 }
 
-pub fn back_up(survey: &Survey, row: &GuestRow, storage: &str) -> Fix {
+pub(super) fn back_up(survey: &Survey, row: &GuestRow, storage: &str) -> Fix {
     let is_writable = survey.is_reporting(row.node())
         && survey.backup_targets.contains(&(row.node().to_owned(), storage.to_owned()));
     let vmid = row.vmid().to_string();
@@ -94,19 +94,19 @@ pub fn back_up(survey: &Survey, row: &GuestRow, storage: &str) -> Fix {
 }
 
 /// `action` is `start` or `restart`.
-pub fn service(node: &str, name: &str, action: &str) -> Fix {
+pub(super) fn service(node: &str, name: &str, action: &str) -> Fix {
     Fix::default()
         .api_write("POST", format!("/nodes/{node}/services/{name}/{action}"), Value::Null)
         .needs(format!("/nodes/{node}"), "Sys.Modify")
         .or_run(node, &["systemctl", action, name])
 }
 
-pub fn replicated_guest(job: &Value) -> Option<Vmid> {
+pub(super) fn replicated_guest(job: &Value) -> Option<Vmid> {
     job.text("id").split('-').next()?.parse().ok()
 }
 
 /// Runs the job now, which mends a failure that has passed.
-pub fn replicate(survey: &Survey, node: &str, job: &Value) -> Option<Fix> {
+pub(super) fn replicate(survey: &Survey, node: &str, job: &Value) -> Option<Fix> {
     let (id, target) = (job.text("id"), job.text("target"));
     let row = survey.guest(replicated_guest(job)?)?;
     let fix = Fix::default()
@@ -119,7 +119,7 @@ pub fn replicate(survey: &Survey, node: &str, job: &Value) -> Option<Fix> {
 }
 
 /// Only disabling a resource clears its error. It then gets the state back that was asked of it.
-pub fn clear_ha_error(survey: &Survey, resource: &Value) -> Fix {
+pub(super) fn clear_ha_error(survey: &Survey, resource: &Value) -> Fix {
     let (sid, node) = (resource.text("sid"), resource.text("node"));
     let wanted = resource["request_state"].as_str().unwrap_or("started");
     let fix = ["disabled", wanted].into_iter().fold(Fix::default(), |fix, state| {
@@ -137,14 +137,14 @@ pub fn clear_ha_error(survey: &Survey, resource: &Value) -> Fix {
     }
 }
 
-pub fn arm_ha(node: &str) -> Fix {
+pub(super) fn arm_ha(node: &str) -> Fix {
     Fix::default()
         .api_write("POST", "/cluster/ha/status/arm-ha".into(), Value::Null)
         .needs("/", "Sys.Console")
         .or_run(node, &["ha-manager", "crm-command", "arm-ha"])
 }
 
-pub fn end_maintenance(node: &str) -> Fix {
+pub(super) fn end_maintenance(node: &str) -> Fix {
     Fix::default()
         .call(NodeMaintenance::NAME, json!({ "node": node, "enable": false, "wait": true }))
         .needs(format!("/nodes/{node}"), SHELL_PRIVILEGE)
@@ -152,7 +152,7 @@ pub fn end_maintenance(node: &str) -> Fix {
 }
 
 /// `None` for a certificate that the operator has to bring.
-pub async fn renew_certificate(survey: &Survey<'_>, node: &str, file: &str) -> Option<Fix> {
+pub(super) async fn renew_certificate(survey: &Survey<'_>, node: &str, file: &str) -> Option<Fix> {
     if file == "pve-ssl.pem" {
         let renew = Fix::default().or_run(node, &["pvecm", "updatecerts", "--force"]);
         return Some(renew.or_run(node, &["systemctl", "reload-or-restart", "pveproxy"]));

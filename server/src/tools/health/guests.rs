@@ -31,7 +31,7 @@ const OLD_SNAPSHOT: Finding = Check::Snapshots.warning(
     "Delete those no longer needed with proxmox_delete_snapshot.",
 );
 
-pub fn states(survey: &Survey) {
+pub(super) fn states(survey: &Survey) {
     survey.note_silent_nodes(Check::Guests);
     for row in survey.guests.iter().filter(|row| survey.is_reporting(row.node())) {
         let (finding, fix) = match &*row.status {
@@ -52,7 +52,7 @@ pub fn states(survey: &Survey) {
     }
 }
 
-pub async fn onboot(survey: &Survey<'_>) {
+pub(super) async fn onboot(survey: &Survey<'_>) {
     // HA decides for the guests that it manages, whatever `onboot` says.
     let is_down = |row: &GuestRow| row.status == "stopped" && matches!(&*row.hastate, "" | "ignored");
     let guests = chosen(survey, Check::Onboot, is_down);
@@ -65,7 +65,7 @@ pub async fn onboot(survey: &Survey<'_>) {
     }
 }
 
-pub async fn snapshots(survey: &Survey<'_>) {
+pub(super) async fn snapshots(survey: &Survey<'_>) {
     let guests = chosen(survey, Check::Snapshots, |_| true);
     for (row, snapshots) in read(survey, Check::Snapshots, guests, "snapshot", dated_snapshots).await {
         let old: Vec<_> = snapshots

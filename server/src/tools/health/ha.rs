@@ -28,7 +28,7 @@ const MAINTENANCE: Finding = Check::Ha.warning(
 );
 const DISTRUSTED: Finding = Check::Ha.critical("Node is online, but HA does not count on it", MANAGER_STEP);
 
-pub async fn check(survey: &Survey<'_>) {
+pub(super) async fn check(survey: &Survey<'_>) {
     let rows = survey.cluster_list(Check::Ha, api!["cluster", "ha", "status", "current"]).await;
     // The managers' rows and their states of the nodes stay behind, and go stale, when the last resource is removed.
     let is_in_use = rows.iter().any(|row| row["type"] == "service" && row["state"] != "ignored");

@@ -36,7 +36,7 @@ const REPLICATION: Finding = Check::Replication.warning(
 /// The scheduler starts a job within a minute of its time, unless a long run of another holds it up.
 const REPLICATION_DELAY: i64 = 3600;
 
-pub async fn disks(survey: &Survey<'_>) {
+pub(super) async fn disks(survey: &Survey<'_>) {
     for (node, disks) in survey.on_nodes(Check::Disks, |node| api!["nodes", node, "disks", "list"]).await {
         for disk in disks {
             let subject = format!("{} on {node}", disk.text("devpath"));
@@ -56,7 +56,7 @@ pub async fn disks(survey: &Survey<'_>) {
     }
 }
 
-pub async fn services(survey: &Survey<'_>) {
+pub(super) async fn services(survey: &Survey<'_>) {
     for (node, services) in survey.on_nodes(Check::Services, |node| api!["nodes", node, "services"]).await {
         for service in services {
             let (name, activity) = (service.text("name"), service.text("active-state"));
@@ -77,7 +77,7 @@ pub async fn services(survey: &Survey<'_>) {
     }
 }
 
-pub async fn certificates(survey: &Survey<'_>) {
+pub(super) async fn certificates(survey: &Survey<'_>) {
     let list = |node: &str| api!["nodes", node, "certificates", "info"];
     for (node, certificates) in survey.on_nodes(Check::Certificates, list).await {
         for certificate in certificates {
@@ -98,7 +98,7 @@ pub async fn certificates(survey: &Survey<'_>) {
     }
 }
 
-pub async fn replication(survey: &Survey<'_>) {
+pub(super) async fn replication(survey: &Survey<'_>) {
     for (node, jobs) in survey.on_nodes(Check::Replication, |node| api!["nodes", node, "replication"]).await {
         for job in
             jobs.iter().filter(|job| !job.flag("disable") && survey.concerns(fixes::replicated_guest(job)))

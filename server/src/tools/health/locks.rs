@@ -14,7 +14,7 @@ const STUCK: Finding = Check::Locks.warning(
     "proxmox_recent_tasks with its `vmid` shows what was cut short. Then, on its node: `qm unlock VMID` or `pct unlock VMID`.",
 );
 
-pub async fn check(survey: &Survey<'_>) {
+pub(super) async fn check(survey: &Survey<'_>) {
     // A hibernated VM holds its lock by design.
     let mut suspects: Vec<_> =
         survey.guests.iter().filter(|row| !matches!(&*row.lock, "" | "suspended")).collect();

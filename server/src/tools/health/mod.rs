@@ -28,12 +28,12 @@ use survey::Survey;
 /// Ceph, guest states, locks, onboot, backups and snapshots. Worst first, with the calls that `fix` it; `not_checked` is what it could
 /// not see.
 #[derive(Deserialize, JsonSchema)]
-pub struct Health {
+pub(super) struct Health {
     /// One guest in depth: why it is down, slow or not backed up.
     vmid: Option<Vmid>,
     /// Explain this node in depth.
     node: Option<NodeName>,
-    #[serde(default = "super::coverage::a_week")]
+    #[serde(default = "super::backups::coverage::default_max_age_days")]
     #[schemars(range(min = 0, max = 36_500))]
     backup_max_age_days: f64,
     /// For per-guest checks. Default: 100.

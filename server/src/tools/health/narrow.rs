@@ -5,7 +5,7 @@ use crate::tools::common::{prelude::*, require_node};
 
 impl Survey<'_> {
     /// Drops what lies outside the scope. A guest's node stays, as its troubles are the guest's too.
-    pub async fn narrow(&mut self) -> Result<()> {
+    pub(super) async fn narrow(&mut self) -> Result<()> {
         let node = match &self.scope {
             Scope::Cluster => return Ok(()),
             Scope::Node(node) => {
@@ -28,7 +28,7 @@ impl Survey<'_> {
     }
 
     /// Whether something of this guest, or of an unknown one, belongs in the report.
-    pub fn concerns(&self, vmid: Option<Vmid>) -> bool {
+    pub(super) fn concerns(&self, vmid: Option<Vmid>) -> bool {
         matches!(self.scope, Scope::Cluster) || vmid.is_some_and(|vmid| self.guest(vmid).is_some())
     }
 }

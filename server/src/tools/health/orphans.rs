@@ -19,7 +19,7 @@ const ORPHAN: Finding = Check::Storage.notice(
 );
 
 /// It reads no guest unless a listing has such a disk.
-pub async fn check(survey: &Survey<'_>) {
+pub(super) async fn check(survey: &Survey<'_>) {
     if !matches!(survey.scope, Scope::Cluster) {
         return;
     }

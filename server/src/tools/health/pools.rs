@@ -21,7 +21,7 @@ const THIN_METADATA: [(f64, Finding); 2] = [
     (95.0, Check::Pools.critical("LVM thin pool's metadata is full", THIN_STEP)),
 ];
 
-pub async fn check(survey: &Survey<'_>) {
+pub(super) async fn check(survey: &Survey<'_>) {
     if !survey.may_audit_cluster(Check::Pools) {
         return;
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-pub use super::check::Check;
+pub(super) use super::check::Check;
 use crate::tools::common::{counted, prelude::*};
 
 /// Subjects shown for one finding, unless the caller wants the whole result. More would bury the other findings.
@@ -14,16 +14,16 @@ const LONGEST_TEXT: usize = 500;
 const LONGEST_IN_DEPTH: usize = 4700;
 
 impl Check {
-    pub const fn critical(self, problem: &'static str, next_step: &'static str) -> Finding {
+    pub(super) const fn critical(self, problem: &'static str, next_step: &'static str) -> Finding {
         Finding { severity: Severity::Critical, check: self, problem, next_step }
     }
 
-    pub const fn warning(self, problem: &'static str, next_step: &'static str) -> Finding {
+    pub(super) const fn warning(self, problem: &'static str, next_step: &'static str) -> Finding {
         Finding { severity: Severity::Warning, check: self, problem, next_step }
     }
 
     /// Worth knowing, but no fault, so it leaves the status as it is.
-    pub const fn notice(self, problem: &'static str, next_step: &'static str) -> Finding {
+    pub(super) const fn notice(self, problem: &'static str, next_step: &'static str) -> Finding {
         Finding { severity: Severity::Notice, check: self, problem, next_step }
     }
 }
@@ -38,7 +38,7 @@ enum Severity {
 
 /// A kind of trouble. All subjects that have it are reported together.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Finding {
+pub(super) struct Finding {
     severity: Severity,
     check: Check,
     problem: &'static str,
@@ -53,7 +53,7 @@ struct Item {
 }
 
 #[derive(Default)]
-pub struct Report {
+pub(super) struct Report {
     /// Those that this call runs.
     checks: Vec<Check>,
     /// How many subjects of one finding can be shown.
@@ -68,7 +68,7 @@ pub struct Report {
 }
 
 impl Report {
-    pub fn new(pve: &Reader, checks: Vec<Check>) -> Self {
+    pub(super) fn new(pve: &Reader, checks: Vec<Check>) -> Self {
         Self {
             checks,
             most_shown: if pve.wants_everything() { usize::MAX } else { MOST_SHOWN },
@@ -77,13 +77,19 @@ impl Report {
     }
 
     /// `fix` is called only for an item that can be shown, as there may be thousands that cannot.
-    pub fn found(&mut self, finding: Finding, subject: String, evidence: &str, fix: impl FnOnce() -> Value) {
+    pub(super) fn found(
+        &mut self,
+        finding: Finding,
+        subject: String,
+        evidence: &str,
+        fix: impl FnOnce() -> Value,
+    ) {
         let items = self.findings.entry(finding).or_default();
         let fix = if items.len() < self.most_shown { fix() } else { Value::Null };
         items.push(Item { subject, evidence: shortened(evidence, LONGEST_TEXT), fix });
     }
 
-    pub fn missed(&mut self, check: Check, subject: String, reason: &str) {
+    pub(super) fn missed(&mut self, check: Check, subject: String, reason: &str) {
         if self.checks.contains(&check) {
             self.gaps
                 .entry(shortened(reason, LONGEST_TEXT))
@@ -94,16 +100,16 @@ impl Report {
         }
     }
 
-    pub fn detail(&mut self, key: &'static str, value: Value) {
+    pub(super) fn detail(&mut self, key: &'static str, value: Value) {
         self.details.insert(key, value);
     }
 
-    pub fn sampled(&mut self, check: Check, extent: String) {
+    pub(super) fn sampled(&mut self, check: Check, extent: String) {
         self.samples.insert(check, extent);
     }
 
     /// `subject` names the one guest or node that the call is about.
-    pub fn render(&self, pve: &Reader, subject: Option<&str>) -> Value {
+    pub(super) fn render(&self, pve: &Reader, subject: Option<&str>) -> Value {
         let having = |severity| self.findings.keys().filter(|finding| finding.severity == severity).count();
         let (critical, warnings) = (having(Severity::Critical), having(Severity::Warning));
         let gaps = self.gaps();
@@ -205,7 +211,7 @@ impl Gap<'_> {
     }
 }
 
-pub fn shortened(text: &str, longest: usize) -> String {
+pub(super) fn shortened(text: &str, longest: usize) -> String {
     match text.char_indices().nth(longest) {
         Some((end, _)) => format!("{}…", &text[..end]),
         None => text.to_owned(),

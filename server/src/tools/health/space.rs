@@ -63,7 +63,7 @@ impl Gauge {
     }
 }
 
-pub fn of_nodes(survey: &Survey) {
+pub(super) fn of_nodes(survey: &Survey) {
     for (check, gauge) in [(Check::Memory, MEMORY), (Check::RootDisk, ROOT_DISK)] {
         for node in survey.nodes.iter().filter(|node| survey.can_audit(check, node)) {
             let subject = format!("node {}", node.text("node"));
@@ -75,7 +75,7 @@ pub fn of_nodes(survey: &Survey) {
     }
 }
 
-pub fn of_storage(survey: &Survey) {
+pub(super) fn of_storage(survey: &Survey) {
     survey.note_silent_nodes(Check::Storage);
     for rows in survey.storages.chunk_by(|a, b| a["storage"] == b["storage"]) {
         let (id, is_shared) = (rows[0].text("storage"), rows[0].flag("shared"));

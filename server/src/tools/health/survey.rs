@@ -2,11 +2,11 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::{Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
 use futures::future::join_all;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::time::Instant;
 
 use super::{
@@ -14,18 +14,17 @@ use super::{
     report::{Check, Finding, Report},
 };
 use crate::{
-    engine::Endpoint,
-    engine::ProtectedGuests,
+    engine::{Endpoint, ProtectedGuests},
     pve::{Rights, sort_rows},
     tools::common::{DEFAULT_MAX_GUESTS, Fix, GuestRow, Inventory, prelude::*},
 };
 
-pub const NO_TIME: &str = "No answer within `timeout_seconds`.";
-pub const OFFLINE: &str = "The node is offline.";
-pub const NOT_REPORTING: &str = "The node has stopped reporting its state.";
-pub const CLUSTER: &str = "the cluster";
+pub(super) const NO_TIME: &str = "No answer within `timeout_seconds`.";
+pub(super) const OFFLINE: &str = "The node is offline.";
+pub(super) const NOT_REPORTING: &str = "The node has stopped reporting its state.";
+pub(super) const CLUSTER: &str = "the cluster";
 
-pub struct Survey<'a> {
+pub(super) struct Survey<'a> {
     pub pve: &'a Reader,
     pub scope: Scope,
     /// These three are rows of `/cluster/resources`. Like the guests, they are only those within the scope.
@@ -48,13 +47,13 @@ pub struct Survey<'a> {
 }
 
 impl<'a> Survey<'a> {
-    pub async fn begin(
+    pub(super) async fn begin(
         pve: &'a Reader,
         scope: Scope,
-        patience: Duration,
+        timeout: Duration,
         max_guests: Option<usize>,
     ) -> Result<Self> {
-        let deadline = Instant::now() + patience;
+        let deadline = Instant::now() + timeout;
         let (Inventory { guests, others }, rights, now, protected) =
             tokio::try_join!(Inventory::read(pve, None), pve.rights(), pve.now(), pve.protected_guests())?;
         let (mut nodes, mut storages, mut networks) = (Vec::new(), Vec::new(), Vec::new());
@@ -115,7 +114,7 @@ impl<'a> Survey<'a> {
         Ok(survey)
     }
 
-    pub fn is_standalone(&self) -> bool {
+    pub(super) fn is_standalone(&self) -> bool {
         self.status_of_nodes.len() == 1
     }
 
@@ -127,14 +126,14 @@ impl<'a> Survey<'a> {
     }
 
     fn report(&self) -> MutexGuard<'_, Report> {
-        self.report.lock().unwrap_or_else(PoisonError::into_inner)
+        self.report.lock()
     }
 
-    pub fn found(&self, finding: Finding, subject: impl Into<String>, evidence: impl Into<String>) {
+    pub(super) fn found(&self, finding: Finding, subject: impl Into<String>, evidence: impl Into<String>) {
         self.found_with_fix(finding, subject, evidence, None);
     }
 
-    pub fn found_with_fix(
+    pub(super) fn found_with_fix(
         &self,
         finding: Finding,
         subject: impl Into<String>,
@@ -146,42 +145,42 @@ impl<'a> Survey<'a> {
         self.report().found(finding, subject.into(), &evidence.into(), keys);
     }
 
-    pub fn detail(&self, key: &'static str, value: Value) {
+    pub(super) fn detail(&self, key: &'static str, value: Value) {
         self.report().detail(key, value);
     }
 
-    pub fn missed(&self, check: Check, subject: impl Into<String>, reason: impl AsRef<str>) {
+    pub(super) fn missed(&self, check: Check, subject: impl Into<String>, reason: impl AsRef<str>) {
         self.report().missed(check, subject.into(), reason.as_ref());
     }
 
     /// Says how far a check got that looks at only some of the guests by design.
-    pub fn sampled(&self, check: Check, extent: String) {
+    pub(super) fn sampled(&self, check: Check, extent: String) {
         self.report().sampled(check, extent);
     }
 
-    pub fn into_report(self) -> Report {
-        self.report.into_inner().unwrap_or_else(PoisonError::into_inner)
+    pub(super) fn into_report(self) -> Report {
+        self.report.into_inner()
     }
 
-    pub fn most_guests(&self) -> usize {
+    pub(super) fn most_guests(&self) -> usize {
         self.max_guests.unwrap_or(DEFAULT_MAX_GUESTS)
     }
 
-    pub fn guest(&self, vmid: Vmid) -> Option<&GuestRow> {
+    pub(super) fn guest(&self, vmid: Vmid) -> Option<&GuestRow> {
         self.guests.get(self.guests.binary_search_by_key(&vmid, GuestRow::vmid).ok()?)
     }
 
-    pub fn is_offline(&self, node: &str) -> bool {
+    pub(super) fn is_offline(&self, node: &str) -> bool {
         self.status_of_nodes.get(node).is_some_and(|status| status == "offline")
     }
 
     /// Whether the inventory's figures of the node, its guests and its storages are fresh.
-    pub fn is_reporting(&self, node: &str) -> bool {
+    pub(super) fn is_reporting(&self, node: &str) -> bool {
         self.status_of_nodes.get(node).is_some_and(|status| status == "online")
     }
 
     /// For a check that rests on the inventory alone.
-    pub fn note_silent_nodes(&self, check: Check) {
+    pub(super) fn note_silent_nodes(&self, check: Check) {
         for node in self.nodes.iter().map(|node| node.text("node")).filter(|node| !self.is_reporting(node)) {
             self.missed(
                 check,
@@ -191,7 +190,7 @@ impl<'a> Survey<'a> {
         }
     }
 
-    pub fn may_audit_cluster(&self, check: Check) -> bool {
+    pub(super) fn may_audit_cluster(&self, check: Check) -> bool {
         let is_held = self.rights.holds("/", "Sys.Audit");
         if !is_held {
             self.missed(check, CLUSTER, self.rights.lack("/", "Sys.Audit"));
@@ -200,14 +199,14 @@ impl<'a> Survey<'a> {
     }
 
     /// A list that takes `Sys.Audit` on `/`; empty if it could not be read.
-    pub async fn cluster_list(&self, check: Check, list: Endpoint) -> Vec<Value> {
+    pub(super) async fn cluster_list(&self, check: Check, list: Endpoint) -> Vec<Value> {
         if !self.may_audit_cluster(check) {
             return Vec::new();
         }
         self.read(check, CLUSTER, self.pve.rows(list, &["id"])).await.unwrap_or_default()
     }
 
-    pub async fn read<T>(
+    pub(super) async fn read<T>(
         &self,
         check: Check,
         subject: &str,
@@ -219,7 +218,7 @@ impl<'a> Survey<'a> {
     }
 
     /// Whether the node is up and the token may look at it.
-    pub fn can_audit(&self, check: Check, node: &Value) -> bool {
+    pub(super) fn can_audit(&self, check: Check, node: &Value) -> bool {
         let name = node.text("node");
         let reason = match self.rights.holds(&format!("/nodes/{name}"), "Sys.Audit") {
             _ if self.is_offline(name) => OFFLINE.to_owned(),
@@ -231,7 +230,11 @@ impl<'a> Survey<'a> {
     }
 
     /// A list from every node that can be audited, read from all at once.
-    pub async fn on_nodes(&self, check: Check, list: impl Fn(&str) -> Endpoint) -> Vec<(&str, Vec<Value>)> {
+    pub(super) async fn on_nodes(
+        &self,
+        check: Check,
+        list: impl Fn(&str) -> Endpoint,
+    ) -> Vec<(&str, Vec<Value>)> {
         let names = self
             .nodes
             .iter()

@@ -13,8 +13,8 @@ use crate::{
     ids::Upid,
     pve::task_log,
     tools::{
+        backups::coverage::Coverage,
         common::{counted, joined, prelude::*, span},
-        coverage::Coverage,
         tasks::TaskFilter,
     },
 };
@@ -32,7 +32,7 @@ const MOST_TASKS_A_NODE: usize = 500;
 const MOST_EXPLAINED: usize = 20;
 
 /// The failures of one type of task, for one id on one node. The fields are of the newest.
-pub struct Failure {
+pub(super) struct Failure {
     subject: String,
     times: usize,
     upid: Option<Upid>,
@@ -45,7 +45,7 @@ pub struct Failure {
 }
 
 /// The newest first.
-pub async fn read(survey: &Survey<'_>) -> Vec<Failure> {
+pub(super) async fn read(survey: &Survey<'_>) -> Vec<Failure> {
     let tasks = match survey.scope {
         Scope::Guest(vmid) => of_guest(survey, vmid).await,
         _ => of_last_day(survey).await,
@@ -98,7 +98,7 @@ async fn of_guest(survey: &Survey<'_>, vmid: Vmid) -> Vec<Value> {
         .unwrap_or_default()
 }
 
-pub fn check(survey: &Survey, failures: Vec<Failure>, coverage: &Coverage) {
+pub(super) fn check(survey: &Survey, failures: Vec<Failure>, coverage: &Coverage) {
     let standing = if matches!(survey.scope, Scope::Guest(_)) { FAILED_LATELY } else { FAILED };
     for failure in failures {
         let is_saved_since = |vmid: &Vmid| {

@@ -14,7 +14,7 @@ use crate::{
 /// Sets HA's maintenance mode of a node: HA moves its running guests away, and back when the mode ends. For other
 /// guests use proxmox_bulk_action `migrate`.
 #[derive(Deserialize, JsonSchema)]
-pub struct NodeMaintenance {
+pub(crate) struct NodeMaintenance {
     node: NodeName,
     enable: bool,
     /// Until the guests have left or returned.
@@ -50,7 +50,7 @@ impl Change for NodeMaintenance {
         if !movers.is_empty() {
             step = step.requires_tool("proxmox_migrate_resource");
         }
-        Ok(Plan::reviewing([step], move |pve, _| self.reply(pve, movers).boxed()).blocked_by(obstacle))
+        Ok(Plan::with_async_reply([step], move |pve, _| self.reply(pve, movers).boxed()).blocked_by(obstacle))
     }
 }
 

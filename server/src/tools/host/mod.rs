@@ -7,13 +7,13 @@ use std::time::Duration;
 
 use super::common::{counted, lack, prelude::*, require_node};
 use crate::engine::NodeJob;
-pub use maintenance::NodeMaintenance;
-pub use unlock::UnlockGuest;
+pub(super) use maintenance::NodeMaintenance;
+pub(super) use unlock::UnlockGuest;
 
 /// Upgrades all packages of a node, keeping its config files. It runs detached: calling again reports on the same run.
 /// Refuses a new major release. It does not reboot.
 #[derive(Deserialize, JsonSchema)]
-pub struct UpgradeNode {
+pub(super) struct UpgradeNode {
     node: NodeName,
     /// Seconds to wait for its end, default 120.
     #[schemars(range(min = 1, max = 3600))]
@@ -46,7 +46,7 @@ impl Change for UpgradeNode {
 }
 
 /// SSH is outside Proxmox's permissions, so this is asked of the token: that of a node's shell in the web interface.
-pub const SHELL_PRIVILEGE: &str = "Sys.Console";
+pub(super) const SHELL_PRIVILEGE: &str = "Sys.Console";
 
 /// Why no command should run on the node. Without quorum /etc/pve is read-only, on which Proxmox's programs and
 /// packages fail halfway.

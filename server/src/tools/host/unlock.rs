@@ -8,7 +8,7 @@ use crate::{
 
 /// Removes a guest's stale lock. Refuses while any task may hold it.
 #[derive(Deserialize, JsonSchema)]
-pub struct UnlockGuest {
+pub(crate) struct UnlockGuest {
     vmid: Vmid,
 }
 

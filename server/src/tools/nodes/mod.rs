@@ -4,7 +4,7 @@ mod power;
 
 use super::common::prelude::*;
 use crate::engine::Endpoint;
-pub use power::NodePower;
+pub(super) use power::NodePower;
 
 async fn of_node(pve: &Reader, node: &NodeName, key: &str, endpoint: Endpoint, order: &str) -> Result<Value> {
     Ok(merged(json!({ "node": node }), listing(key, pve.rows(endpoint, &[order]).await?)))
@@ -12,7 +12,7 @@ async fn of_node(pve: &Reader, node: &NodeName, key: &str, endpoint: Endpoint, o
 
 /// Lists a node's system services and their state.
 #[derive(Deserialize, JsonSchema)]
-pub struct ListNodeServices {
+pub(super) struct ListNodeServices {
     node: NodeName,
 }
 
@@ -29,7 +29,7 @@ impl Query for ListNodeServices {
 
 /// Lists a node's physical disks, with SMART health and wear.
 #[derive(Deserialize, JsonSchema)]
-pub struct ListDisks {
+pub(super) struct ListDisks {
     node: NodeName,
     #[serde(default)]
     include_partitions: bool,
@@ -50,7 +50,7 @@ impl Query for ListDisks {
 
 /// Lists a node's pending package updates, as of its last apt update.
 #[derive(Deserialize, JsonSchema)]
-pub struct ListUpdates {
+pub(super) struct ListUpdates {
     node: NodeName,
 }
 
@@ -66,10 +66,10 @@ impl Query for ListUpdates {
 }
 
 /// `members` are the rows of `/cluster/status`. A node on its own has no row for a cluster, and needs no quorum.
-pub fn is_quorate(members: &[Value]) -> bool {
+pub(super) fn is_quorate(members: &[Value]) -> bool {
     members.iter().all(|row| row["type"] != "cluster" || row.flag("quorate"))
 }
 
-pub fn is_member(members: &[Value], node: &str) -> bool {
+pub(super) fn is_member(members: &[Value], node: &str) -> bool {
     members.iter().any(|row| row["type"] == "node" && row["name"] == node && row.flag("online"))
 }

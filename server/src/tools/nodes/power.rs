@@ -22,7 +22,7 @@ enum PowerCommand {
 
 /// Reboots or shuts down a whole node, stopping its guests. No tool can switch it back on.
 #[derive(Deserialize, JsonSchema)]
-pub struct NodePower {
+pub(crate) struct NodePower {
     node: NodeName,
     command: PowerCommand,
     /// For a reboot: until the node is back and quorate.
@@ -86,7 +86,7 @@ impl Change for NodePower {
         let mut reply =
             json!({ "node": node, "command": self.command, "issued": true, "running_guests": active });
         let limit = Duration::from_secs(self.wait_timeout.unwrap_or(900));
-        let plan = Plan::reviewing([Step::post(endpoint, words).touching(touched)], move |pve, _| {
+        let plan = Plan::with_async_reply([Step::post(endpoint, words).touching(touched)], move |pve, _| {
             async move {
                 let Some(booted) = booted else { return Ok(reply) };
                 let progress = format!("Waiting for node {node} to come back");

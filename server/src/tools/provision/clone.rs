@@ -11,7 +11,7 @@ use crate::{
 
 /// Copies a guest or template to a new, stopped guest.
 #[derive(Deserialize, JsonSchema)]
-pub struct CloneResource {
+pub(crate) struct CloneResource {
     source_vmid: Vmid,
     /// Default: a free id.
     new_vmid: Option<Vmid>,
@@ -83,7 +83,7 @@ impl Change for CloneResource {
 
 /// Turns a stopped guest without snapshots into a template, for good: it can then be cloned but not started.
 #[derive(Deserialize, JsonSchema)]
-pub struct ConvertToTemplate {
+pub(crate) struct ConvertToTemplate {
     vmid: Vmid,
 }
 

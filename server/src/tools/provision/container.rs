@@ -14,7 +14,7 @@ use crate::{
 
 /// Creates a container from an OS template; proxmox_list_templates lists them.
 #[derive(Deserialize, JsonSchema)]
-pub struct CreateContainer {
+pub(crate) struct CreateContainer {
     hostname: DnsName,
     /// Such as local:vztmpl/x.tar.zst.
     ostemplate: Volid,

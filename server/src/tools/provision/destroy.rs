@@ -12,7 +12,7 @@ use crate::{
 
 /// Erases a guest with its disks and snapshots. Its backups stay.
 #[derive(Deserialize, JsonSchema)]
-pub struct DestroyResource {
+pub(crate) struct DestroyResource {
     pub vmid: Vmid,
     /// Default true: also drop it from HA, replication and backup jobs.
     #[serde(default = "yes")]
@@ -40,7 +40,7 @@ impl Change for DestroyResource {
 
 impl DestroyResource {
     /// The guest, the steps that destroy it, and what rules that out. A guest that must stay is not even stopped.
-    pub async fn steps(&self, pve: &Reader) -> Result<(Guest, Vec<Step>, Vec<Error>)> {
+    pub(crate) async fn steps(&self, pve: &Reader) -> Result<(Guest, Vec<Step>, Vec<Error>)> {
         let (guest, status) = pve.guest(self.vmid).await?;
         let contents = Contents::read(pve, &guest).await?;
         let is_running = status["status"] == "running";
@@ -78,14 +78,14 @@ impl DestroyResource {
 }
 
 /// What goes when a guest is destroyed or overwritten, and what forbids that.
-pub struct Contents {
+pub(super) struct Contents {
     pub config: Value,
     pub erased: Vec<String>,
     pub blockers: Vec<Error>,
 }
 
 impl Contents {
-    pub async fn read(pve: &Reader, guest: &Guest) -> Result<Self> {
+    pub(super) async fn read(pve: &Reader, guest: &Guest) -> Result<Self> {
         let (config, snapshots) = tokio::try_join!(
             pve.get(guest.at(&["config"]).with("current", true)),
             snapshot_names(pve, guest)

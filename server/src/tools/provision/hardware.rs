@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// The drives that a new VM was asked to have.
-pub struct Drives<'a> {
+pub(super) struct Drives<'a> {
     pub storage: &'a StorageId,
     /// `None` if the caller gave none.
     pub disk_size: Option<String>,
@@ -21,7 +21,7 @@ pub struct Drives<'a> {
 }
 
 /// What the node and the storage offer.
-pub struct Host {
+pub(super) struct Host {
     pub arch: String,
     /// On a file storage, only qcow2 takes snapshots.
     pub takes_qcow2: bool,
@@ -30,7 +30,12 @@ pub struct Host {
 }
 
 impl Host {
-    pub async fn read(pve: &Reader, node: &NodeName, storage: &StorageId, wants_tpm: bool) -> Result<Self> {
+    pub(super) async fn read(
+        pve: &Reader,
+        node: &NodeName,
+        storage: &StorageId,
+        wants_tpm: bool,
+    ) -> Result<Self> {
         let storages = api!["nodes", node, "storage"].with("format", true);
         let (nodes, storages) = tokio::try_join!(pve.nodes(), pve.rows(storages, &[]))?;
         let row = storages.into_iter().find(|row| row["storage"] == **storage).unwrap_or_default();
@@ -50,7 +55,7 @@ impl Host {
     }
 }
 
-pub const DEFAULT_DISK_GIB: u32 = 32;
+pub(super) const DEFAULT_DISK_GIB: u32 = 32;
 const SCSI_SPARES: [&str; 6] = ["scsi1", "scsi2", "scsi3", "scsi4", "scsi5", "scsi6"];
 
 fn is_cdrom(value: &str) -> bool {
@@ -61,12 +66,12 @@ fn is_drive(key: &str) -> bool {
     matches!(key_stem(key), "ide" | "sata" | "scsi" | "virtio")
 }
 
-pub fn is_windows(settings: &Settings) -> bool {
+pub(super) fn is_windows(settings: &Settings) -> bool {
     settings.value("ostype").is_some_and(|ostype| ostype.starts_with('w'))
 }
 
 /// Gives each setting that is missing its default. Returns the key of the boot disk.
-pub fn complete(settings: &mut Settings, drives: &Drives<'_>, host: &Host) -> Result<&'static str> {
+pub(super) fn complete(settings: &mut Settings, drives: &Drives<'_>, host: &Host) -> Result<&'static str> {
     settings.default_to("ostype", "l26");
     let ostype = settings.value("ostype").unwrap_or_default().to_owned();
     let arch = settings.value("arch").unwrap_or(&host.arch).to_owned();

@@ -10,7 +10,12 @@ use crate::{
 };
 
 /// Adds to a restore the settings that replace those in the archive, so that the copy never exists with its links up.
-pub async fn isolate(pve: &Reader, guest: &Guest, archive: &Volid, restore: Endpoint) -> Result<Endpoint> {
+pub(super) async fn isolate(
+    pve: &Reader,
+    guest: &Guest,
+    archive: &Volid,
+    restore: Endpoint,
+) -> Result<Endpoint> {
     let text = pve.get(api!["nodes", guest.node, "vzdump", "extractconfig"].with("volume", archive)).await?;
     let saved = settings_in(text.as_str().unwrap_or_default());
     if saved.is_empty() {

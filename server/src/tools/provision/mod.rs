@@ -5,6 +5,7 @@ mod container;
 mod destroy;
 mod hardware;
 mod isolation;
+pub(super) mod migrate;
 mod restore;
 mod settings;
 mod vm;
@@ -17,16 +18,16 @@ use crate::{
     engine::{Endpoint, FreeVmid, Param},
     ids::TagList,
 };
-pub use clone::{CloneResource, ConvertToTemplate};
-pub use container::CreateContainer;
-pub use destroy::DestroyResource;
-pub use restore::RestoreBackup;
+pub(super) use clone::{CloneResource, ConvertToTemplate};
+pub(super) use container::CreateContainer;
+pub(super) use destroy::DestroyResource;
+pub(super) use restore::RestoreBackup;
 use settings::Settings;
-pub use vm::CreateVm;
+pub(super) use vm::CreateVm;
 
 /// The lowest free guest id. It is not reserved; the tools that create guests can choose one themselves.
 #[derive(Deserialize, JsonSchema)]
-pub struct NextVmid {}
+pub(super) struct NextVmid {}
 
 impl Query for NextVmid {
     const NAME: &str = "proxmox_next_vmid";

@@ -9,7 +9,7 @@ use crate::{
 
 /// Restores a backup as a new guest, or with `force` over a stopped one, erasing its disks and snapshots.
 #[derive(Deserialize, JsonSchema)]
-pub struct RestoreBackup {
+pub(crate) struct RestoreBackup {
     /// The id to restore to.
     vmid: Vmid,
     /// A volid from proxmox_list_backups.

@@ -27,10 +27,10 @@ const NOT_SETTINGS: [&str; 13] = [
     "unique",
 ];
 
-pub struct Settings(Vec<(String, String)>);
+pub(super) struct Settings(Vec<(String, String)>);
 
 impl Settings {
-    pub fn given(set: FreeForm, typed: &[(&str, &dyn Param)]) -> Result<Self> {
+    pub(super) fn given(set: FreeForm, typed: &[(&str, &dyn Param)]) -> Result<Self> {
         let mut settings = Vec::new();
         for (key, value) in set.beside(typed)? {
             if NOT_SETTINGS.contains(&key.as_str()) || holds_last_reference(&key) {
@@ -42,24 +42,24 @@ impl Settings {
         Ok(Self(settings))
     }
 
-    pub fn value(&self, key: &str) -> Option<&str> {
+    pub(super) fn value(&self, key: &str) -> Option<&str> {
         self.0.iter().find(|(name, _)| name == key).map(|(_, value)| value.as_str())
     }
 
     /// Sets the key, unless it has a value or the default is `None`.
-    pub fn default_to(&mut self, key: &str, default: impl Param) {
+    pub(super) fn default_to(&mut self, key: &str, default: impl Param) {
         if self.value(key).is_none() {
             self.0.extend(default.text().map(|value| (key.to_owned(), value)));
         }
     }
 
-    pub fn take(&mut self, key: &str) -> Option<String> {
+    pub(super) fn take(&mut self, key: &str) -> Option<String> {
         let index = self.0.iter().position(|(name, _)| name == key)?;
         Some(self.0.remove(index).1)
     }
 
     /// Sets the first of `slots` that is free, and gives it. `what` names the value for an error.
-    pub fn put_in_free_slot(
+    pub(super) fn put_in_free_slot(
         &mut self,
         slots: &[&'static str],
         value: String,

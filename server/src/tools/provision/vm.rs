@@ -10,15 +10,14 @@ use crate::{
         common::{
             Gibibytes, choose_node, prelude::*, space_needed, warn_if_short_of_space, warn_of_missing_bridges,
         },
-        config::needs_root,
-        disks,
+        config::{disks, needs_root},
     },
 };
 
 /// Creates a VM, with defaults to suit `ostype`. With `image` it imports and grows a cloud image and sets up
 /// cloud-init. To copy a template, use proxmox_clone_resource.
 #[derive(Deserialize, JsonSchema)]
-pub struct CreateVm {
+pub(crate) struct CreateVm {
     name: DnsName,
     #[serde(flatten)]
     new: NewGuest,

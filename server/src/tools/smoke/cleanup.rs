@@ -21,7 +21,7 @@ text_id!(NamePrefix, about: "",
 
 /// Destroys a pool's guests whose name has the prefix. Only lists them unless `dry_run` is false.
 #[derive(Deserialize, JsonSchema)]
-pub struct CleanupSmokeResources {
+pub(crate) struct CleanupSmokeResources {
     #[serde(default = "smoke_pool")]
     pool: PoolId,
     #[serde(default = "smoke_prefix")]

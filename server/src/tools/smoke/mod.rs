@@ -4,14 +4,14 @@ mod cleanup;
 
 use super::{
     common::{DiskSize, prelude::*},
-    network::agent_is_enabled,
+    inventory::network::agent_is_enabled,
 };
 use crate::pve::attached_volumes;
-pub use cleanup::CleanupSmokeResources;
+pub(super) use cleanup::CleanupSmokeResources;
 
 /// Checks that a VM is safe to clone for a smoke test: stopped, small, with an agent and no passthrough.
 #[derive(Deserialize, JsonSchema)]
-pub struct ValidateQemuSmokeSource {
+pub(super) struct ValidateQemuSmokeSource {
     vmid: Vmid,
     /// All disks together.
     #[serde(default = "default_max_disk_gb")]

@@ -6,7 +6,7 @@ use crate::{
 };
 
 /// The entries by name, without their long descriptions and checksums.
-pub async fn catalogue(pve: &Reader, node: &NodeName) -> Result<Vec<Value>> {
+pub(super) async fn catalogue(pve: &Reader, node: &NodeName) -> Result<Vec<Value>> {
     const KEYS: [&str; 6] = ["template", "package", "version", "architecture", "section", "headline"];
     let rows = pve.rows(api!["nodes", node, "aplinfo"], &["section", "template"]).await?;
     if rows.is_empty() {
@@ -16,7 +16,7 @@ pub async fn catalogue(pve: &Reader, node: &NodeName) -> Result<Vec<Value>> {
 }
 
 /// The file name of the template that `name` means: that file, or the package's file for the node's architecture.
-pub async fn find_template(pve: &Reader, node: &NodeName, name: &str) -> Result<String> {
+pub(super) async fn find_template(pve: &Reader, node: &NodeName, name: &str) -> Result<String> {
     let (rows, nodes) = tokio::try_join!(catalogue(pve, node), pve.nodes())?;
     let architecture = if architecture_of(&nodes, node) == "aarch64" { "arm64" } else { "amd64" };
     let is_meant = |row: &&Value| {

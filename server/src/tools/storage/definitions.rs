@@ -9,7 +9,7 @@ use crate::{
 
 /// Lists how each storage is defined. For free space, use proxmox_list_storage.
 #[derive(Deserialize, JsonSchema)]
-pub struct ListStorageConfig {}
+pub(crate) struct ListStorageConfig {}
 
 impl Query for ListStorageConfig {
     const NAME: &str = "proxmox_list_storage_config";
@@ -43,7 +43,7 @@ enum StorageType {
 
 /// Defines a storage on a folder, share or pool that exists.
 #[derive(Deserialize, JsonSchema)]
-pub struct CreateStorage {
+pub(crate) struct CreateStorage {
     storage: StorageId,
     #[serde(rename = "type")]
     kind: StorageType,
@@ -94,7 +94,7 @@ impl Change for CreateStorage {
 
 /// Removes a storage's definition. Its data stays, but its credentials and encryption key are erased.
 #[derive(Deserialize, JsonSchema)]
-pub struct DeleteStorage {
+pub(crate) struct DeleteStorage {
     storage: StorageId,
 }
 

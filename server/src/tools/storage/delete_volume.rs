@@ -7,7 +7,7 @@ use crate::{
 
 /// Erases a backup, ISO, template or disk. Refuses one that a guest uses.
 #[derive(Deserialize, JsonSchema)]
-pub struct DeleteVolume {
+pub(crate) struct DeleteVolume {
     node: NodeName,
     storage: StorageId,
     /// Its volid.
@@ -15,7 +15,7 @@ pub struct DeleteVolume {
 }
 
 impl Change for DeleteVolume {
-    const NAME: &str = "proxmox_delete_volume";
+    const NAME: &str = crate::tools::common::DELETE_VOLUME;
     const TOOLSET: Toolset = Toolset::Storage;
     const GATE: Gate<Self> = Gate::Destructive;
     const EXAMPLE: &str = r#"{"node": "pve1", "storage": "pbs", "volume": "pbs:backup/vm/100/2026-01-14T03:00:00Z", "wait": true}"#;

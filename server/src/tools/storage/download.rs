@@ -37,7 +37,7 @@ impl Algorithm {
 /// Has a node download an ISO, container template or disk image (import): from `url`, with `content` and `filename`,
 /// or by `template`. Never overwrites.
 #[derive(Deserialize, JsonSchema)]
-pub struct DownloadUrl {
+pub(crate) struct DownloadUrl {
     node: NodeName,
     storage: StorageId,
     content: Option<Downloadable>,

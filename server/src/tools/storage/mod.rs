@@ -8,14 +8,14 @@ mod reclaim;
 
 use super::common::{ContentFilter, Filtered, GuestVolumes, choose_node, definition_of, prelude::*};
 use crate::pve::sort_rows;
-pub use definitions::{CreateStorage, DeleteStorage, ListStorageConfig};
-pub use delete_volume::DeleteVolume;
-pub use download::DownloadUrl;
+pub(super) use definitions::{CreateStorage, DeleteStorage, ListStorageConfig};
+pub(super) use delete_volume::DeleteVolume;
+pub(super) use download::DownloadUrl;
 pub(crate) use reclaim::orphans_among;
 
 /// Each node's storages, with content types and free space.
 #[derive(Deserialize, JsonSchema)]
-pub struct ListStorage {
+pub(super) struct ListStorage {
     /// Default: all.
     node: Option<NodeName>,
     /// Instead, what could be freed.
@@ -71,7 +71,7 @@ async fn volumes(
 
 /// Lists the volumes on one storage of a node.
 #[derive(Deserialize, JsonSchema)]
-pub struct ListStorageContent {
+pub(super) struct ListStorageContent {
     node: NodeName,
     storage: StorageId,
     content: Option<Content>,
@@ -115,7 +115,7 @@ enum TemplateKind {
 
 /// Lists container templates and ISO images, for creating guests.
 #[derive(Deserialize, JsonSchema)]
-pub struct ListTemplates {
+pub(super) struct ListTemplates {
     /// Default: one with the storage.
     node: Option<NodeName>,
     #[serde(default = "local")]
@@ -127,7 +127,7 @@ pub struct ListTemplates {
     catalogue: bool,
 }
 
-pub fn local() -> StorageId {
+pub(super) fn local() -> StorageId {
     "local".parse().expect("the id is a literal")
 }
 

@@ -21,7 +21,7 @@ text_id!(TaskType, about: "Such as vzdump or qmstart.", expected: "a task type, 
 /// The cluster's newest tasks. A failed one comes with the log lines that say why, and a backup with the guests
 /// that failed.
 #[derive(Deserialize, JsonSchema)]
-pub struct RecentTasks {
+pub(crate) struct RecentTasks {
     /// Default 25, at most 500.
     #[serde(default = "default_limit")]
     #[schemars(range(min = 1, max = 500))]
@@ -72,7 +72,7 @@ impl Query for RecentTasks {
     }
 }
 
-pub struct TaskFilter {
+pub(crate) struct TaskFilter {
     pub vmid: Option<Vmid>,
     pub only_failed: bool,
     pub task_type: Option<TaskType>,
@@ -81,7 +81,7 @@ pub struct TaskFilter {
 
 impl TaskFilter {
     /// The newest `most` of the whole cluster, the newest first.
-    pub async fn newest(&self, pve: &Reader, most: usize) -> Result<Vec<Value>> {
+    pub(crate) async fn newest(&self, pve: &Reader, most: usize) -> Result<Vec<Value>> {
         let own = self.on_all_nodes(pve, self.vmid, most, |_| true);
         let (mut tasks, shared) = tokio::try_join!(own, self.shared(pve))?;
         tasks.extend(shared);

@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use super::common::prelude::*;
 use crate::{engine::Wait, ids::Upid};
-pub use history::{RecentTasks, TaskFilter};
-pub use shared::names as names_guest;
+pub(super) use history::{RecentTasks, TaskFilter};
+pub(super) use shared::names as names_guest;
 
 /// A task's status now. `exitstatus` OK or WARNINGS is success.
 #[derive(Deserialize, JsonSchema)]
-pub struct GetTaskStatus {
+pub(super) struct GetTaskStatus {
     upid: String,
 }
 
@@ -28,7 +28,7 @@ impl Query for GetTaskStatus {
 
 /// Lines of a task's log. A failure's cause is usually at the end: use `tail`.
 #[derive(Deserialize, JsonSchema)]
-pub struct GetTaskLog {
+pub(super) struct GetTaskLog {
     upid: String,
     /// Lines to skip.
     #[serde(default)]
@@ -73,7 +73,7 @@ impl Query for GetTaskLog {
 /// Waits for a task to end. One that failed is the error TASK_FAILED, with the log lines that say why.
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct WaitTask {
+pub(super) struct WaitTask {
     upid: String,
     /// Default 60.
     #[serde(default = "default_timeout")]
@@ -111,7 +111,7 @@ impl Query for WaitTask {
 
 /// Aborts a running task, which can leave its guest locked.
 #[derive(Deserialize, JsonSchema)]
-pub struct CancelTask {
+pub(super) struct CancelTask {
     upid: String,
 }
 

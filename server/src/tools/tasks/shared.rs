@@ -13,7 +13,7 @@ use crate::{
 /// Each takes a request for its log.
 const MOST_SEARCHED: usize = 30;
 
-pub fn is_shared(task: &Value) -> bool {
+pub(super) fn is_shared(task: &Value) -> bool {
     let kind = task.text("type");
     kind.starts_with("bulk")
         || (task.text("id").is_empty()
@@ -22,7 +22,12 @@ pub fn is_shared(task: &Value) -> bool {
 
 /// Those of these shared tasks that name the guest, each with the lines that do under `log`, and with
 /// `failed_for_guest`. The tasks of its `home` node are searched first.
-pub async fn naming(pve: &Reader, vmid: Vmid, home: Option<&NodeName>, mut tasks: Vec<Value>) -> Vec<Value> {
+pub(super) async fn naming(
+    pve: &Reader,
+    vmid: Vmid,
+    home: Option<&NodeName>,
+    mut tasks: Vec<Value>,
+) -> Vec<Value> {
     let is_at_home = |task: &Value| home.is_some_and(|home| task["node"] == **home);
     tasks.sort_by_key(|task| Reverse((is_at_home(task), task.integer("starttime"))));
     if tasks.len() > MOST_SEARCHED {
@@ -57,7 +62,7 @@ async fn search(pve: &Reader, vmid: Vmid, mut task: Value) -> Option<Value> {
 }
 
 /// Whether a line of a task's log or a node's journal is about this guest. A bare number could be a size or a pid.
-pub fn names(line: &str, vmid: Vmid) -> bool {
+pub(crate) fn names(line: &str, vmid: Vmid) -> bool {
     static IDS: LazyLock<Regex> = LazyLock::new(|| {
         let before =
             r"\b(?:VM|CT|vm|ct|guest|container|lxc|vzdump|subvol|tap|veth|(?:qm|vz)[a-z]+)[ :@'/-]{0,2}";

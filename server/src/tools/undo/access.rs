@@ -12,11 +12,11 @@ use crate::{
     },
 };
 
-pub fn acl_list() -> Endpoint {
+pub(super) fn acl_list() -> Endpoint {
     api!["access", "acl"]
 }
 
-pub async fn acl(pve: &Reader, write: &Write) -> Undoable<Subject> {
+pub(super) async fn acl(pve: &Reader, write: &Write) -> Undoable<Subject> {
     let (path, before) =
         (write.param("path").unwrap_or_default().to_owned(), state_before(pve, acl_list()).await?);
     Ok(Subject::reading(acl_list(), move |after, _| {
@@ -46,11 +46,11 @@ fn set_acl(entry: &Value, removes: bool, guard: Option<Guard>) -> ToolCall {
 }
 
 /// The calls that grant again what deleting a pool, user, group or role takes out of the ACLs.
-pub fn grants(acl: &Value, is_affected: impl Fn(&Value) -> bool) -> Vec<ToolCall> {
+pub(super) fn grants(acl: &Value, is_affected: impl Fn(&Value) -> bool) -> Vec<ToolCall> {
     rows(acl).filter(|entry| is_affected(entry)).map(|entry| set_acl(entry, false, None)).collect()
 }
 
-pub async fn pool(pve: &Reader, write: &Write) -> Undoable<Subject> {
+pub(super) async fn pool(pve: &Reader, write: &Write) -> Undoable<Subject> {
     let id = write.param("poolid").unwrap_or_default().to_owned();
     let (read, verb) = (api!["pools"].with("poolid", &id), write.verb());
     // A pool's own reply has its members' figures, which change all the time.

@@ -18,7 +18,7 @@ use crate::{
 /// Proxmox keeps these by itself, and takes them from no token.
 const KEPT_BY_PROXMOX: [&str; 4] = ["lock", "lxc", "meta", "parent"];
 
-pub async fn edited(pve: &Reader, write: &Write, outages: &Outages) -> Undoable<Subject> {
+pub(super) async fn edited(pve: &Reader, write: &Write, outages: &Outages) -> Undoable<Subject> {
     let guest = guests::guest_of(write, "vmid")?;
     let before = state_before(pve, guest.at(&["config"])).await?;
     if let Some(secret) = write.sent_secret().filter(|name| before.get(name).is_some()) {
@@ -112,7 +112,7 @@ fn calls(guest: &Guest, before: &Value, after: &Value) -> Vec<ToolCall> {
     calls
 }
 
-pub fn edit(guest: &Guest, changes: Value, guard: Guard) -> ToolCall {
+pub(super) fn edit(guest: &Guest, changes: Value, guard: Guard) -> ToolCall {
     let arguments = merged(json!({ "vmid": guest.vmid }), changes);
     match guest.kind {
         GuestKind::Qemu => call::<UpdateVmConfig>(arguments, guard),

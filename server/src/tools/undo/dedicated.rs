@@ -16,7 +16,7 @@ use crate::{
     },
 };
 
-pub fn raw(verb: &str, path: &Endpoint, params: Value, guard: impl Into<Option<Guard>>) -> ToolCall {
+pub(super) fn raw(verb: &str, path: &Endpoint, params: Value, guard: impl Into<Option<Guard>>) -> ToolCall {
     let params = (params != json!({})).then_some(params);
     call::<ApiWrite>(
         json!({ "method": verb, "path": path.to_string().replace('%', "%25").replace('?', "%3F"), "params": params }),
@@ -24,7 +24,7 @@ pub fn raw(verb: &str, path: &Endpoint, params: Value, guard: impl Into<Option<G
     )
 }
 
-pub fn delete(item: &Endpoint, guard: Guard) -> ToolCall {
+pub(super) fn delete(item: &Endpoint, guard: Guard) -> ToolCall {
     match item.segments().as_slice() {
         ["access", "users", user, "token", token] => {
             call::<DeleteToken>(json!({ "userid": user, "tokenid": token }), guard)
@@ -39,7 +39,7 @@ pub fn delete(item: &Endpoint, guard: Guard) -> ToolCall {
     }
 }
 
-pub fn edit(path: &Endpoint, mut params: Value, guard: Guard) -> Vec<ToolCall> {
+pub(super) fn edit(path: &Endpoint, mut params: Value, guard: Guard) -> Vec<ToolCall> {
     let segments = path.segments();
     let Some(scope) = scope_of(&segments).filter(|_| segments.last() == Some(&"options")) else {
         return vec![raw("PUT", path, params, guard)];
@@ -54,7 +54,7 @@ pub fn edit(path: &Endpoint, mut params: Value, guard: Guard) -> Vec<ToolCall> {
 }
 
 /// What a tool has no argument for follows in an edit.
-pub fn create(list: &Endpoint, mut params: Value) -> Undoable<Vec<ToolCall>> {
+pub(super) fn create(list: &Endpoint, mut params: Value) -> Undoable<Vec<ToolCall>> {
     let (first, id) = match list.segments().as_slice() {
         ["storage"] => {
             let own = take(&mut params, &["storage", "type", "content", "nodes", "disable"]);
@@ -102,7 +102,7 @@ pub fn create(list: &Endpoint, mut params: Value) -> Undoable<Vec<ToolCall>> {
 }
 
 /// A subnet is read under other names than it is made with.
-pub fn subnet(mut params: Value) -> Value {
+pub(super) fn subnet(mut params: Value) -> Value {
     let cidr = take(&mut params, &["cidr", "id", "network", "vnet", "zone"])["cidr"].take();
     merged(params, json!({ "subnet": cidr }))
 }

@@ -13,7 +13,7 @@ use crate::{
 const NOT_SETTINGS: [&str; 3] = ["digest", "ipversion", "pos"];
 
 /// The arguments that name this firewall to the firewall tools, if they serve it.
-pub fn scope_of(path: &[&str]) -> Option<Value> {
+pub(super) fn scope_of(path: &[&str]) -> Option<Value> {
     match path {
         ["cluster", "firewall", "rules" | "options", ..] => Some(json!({ "scope": "cluster" })),
         ["nodes", node, "firewall", ..] => Some(json!({ "scope": "node", "node": node })),
@@ -24,7 +24,7 @@ pub fn scope_of(path: &[&str]) -> Option<Value> {
     }
 }
 
-pub async fn rules(pve: &Reader, writes: &[Write]) -> Undoable<Subject> {
+pub(super) async fn rules(pve: &Reader, writes: &[Write]) -> Undoable<Subject> {
     let (write, number) = (&writes[0], |text: Option<&str>| text.and_then(|text| text.parse::<usize>().ok()));
     let (verb, length) = (write.verb(), write.endpoint.segments().len());
     let list = write.path_up_to(if verb == "POST" { length } else { length - 1 });

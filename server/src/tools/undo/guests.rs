@@ -11,19 +11,21 @@ use crate::{
         bulk::BulkAction,
         common::prelude::*,
         ha::rules::rules_of,
-        migrate::{MigrateResource, ha_objection},
         power::{ResumeResource, StartResource, StopResource, SuspendResource},
-        provision::DestroyResource,
+        provision::{
+            DestroyResource,
+            migrate::{MigrateResource, ha_objection},
+        },
         snapshots::DeleteSnapshot,
     },
 };
 
-pub const REBOOT: &str = "A reboot leaves nothing to put back.";
-pub const STILL_RUNNING: &str = "Its task had not ended, so a later change could not be told from the task's own. With `wait: true` it has an undo.";
+pub(super) const REBOOT: &str = "A reboot leaves nothing to put back.";
+pub(super) const STILL_RUNNING: &str = "Its task had not ended, so a later change could not be told from the task's own. With `wait: true` it has an undo.";
 /// More calls of one power tool than this become one bulk action.
 const MOST_SINGLE_CALLS: usize = 20;
 
-pub fn guest_of(write: &Write, id_param: &str) -> Undoable<Guest> {
+pub(super) fn guest_of(write: &Write, id_param: &str) -> Undoable<Guest> {
     let row = json!({
         "vmid": write.param(id_param), "type": write.endpoint.segments().get(2),
         "node": write.param("target").filter(|_| id_param == "newid").or(write.param("node")),
@@ -31,7 +33,7 @@ pub fn guest_of(write: &Write, id_param: &str) -> Undoable<Guest> {
     Guest::from_row(&row).ok_or_else(|| "The request names no guest.".to_owned())
 }
 
-pub async fn created(pve: &Reader, write: &Write) -> Undoable<Subject> {
+pub(super) async fn created(pve: &Reader, write: &Write) -> Undoable<Subject> {
     if write.request.raised_by().is_some() {
         return Err("It may replace a guest.".to_owned());
     }
@@ -70,7 +72,7 @@ async fn storages_of_new_guest(pve: &Reader, write: &Write) -> Undoable<Option<V
 }
 
 /// A bulk action has left out the guests that were in the state already, so it needs no read for each.
-pub async fn power(
+pub(super) async fn power(
     pve: &Reader,
     write: &Write,
     action: &str,
@@ -132,7 +134,7 @@ async fn start_again(pve: &Reader, guest: &Guest, outages: &Outages) -> Undoable
 }
 
 /// HA starts or stops a guest that it takes on, and leaves it so when it lets go.
-pub async fn put_under_ha(pve: &Reader, write: &Write, outages: &Outages) -> Undoable<Subject> {
+pub(super) async fn put_under_ha(pve: &Reader, write: &Write, outages: &Outages) -> Undoable<Subject> {
     let vmid = write.param("sid").and_then(vmid_of).ok_or("The guest is unknown.")?;
     outages::check_node_for_ha(pve, vmid).await?;
     let (guest, status) = pve.guest(vmid).await.map_err(super::unreadable)?;
@@ -149,7 +151,7 @@ pub async fn put_under_ha(pve: &Reader, write: &Write, outages: &Outages) -> Und
 }
 
 /// Whether a guest that leaves HA would be as it was when it is added again.
-pub async fn check_return_to_ha(pve: &Reader, sid: &str) -> Undoable<()> {
+pub(super) async fn check_return_to_ha(pve: &Reader, sid: &str) -> Undoable<()> {
     let vmid = vmid_of(sid).ok_or("The guest is unknown.")?;
     outages::check_node_for_ha(pve, vmid).await?;
     let ((guest, status), rules, nodes) =
@@ -172,7 +174,7 @@ pub async fn check_return_to_ha(pve: &Reader, sid: &str) -> Undoable<()> {
 }
 
 /// Bulk shutdown refuses a VM under HA, so those keep their own calls.
-pub async fn in_bulk(pve: &Reader, calls: Vec<ToolCall>) -> Undoable<Vec<ToolCall>> {
+pub(super) async fn in_bulk(pve: &Reader, calls: Vec<ToolCall>) -> Undoable<Vec<ToolCall>> {
     let action = match calls.first().filter(|_| calls.len() > MOST_SINGLE_CALLS).map(|first| first.tool) {
         Some(StartResource::NAME) => "start",
         Some(StopResource::NAME) => "shutdown",
@@ -190,7 +192,7 @@ pub async fn in_bulk(pve: &Reader, calls: Vec<ToolCall>) -> Undoable<Vec<ToolCal
 }
 
 /// A bulk action awaits each task, and so knows when one has failed on a name that is taken.
-pub async fn snapshot(pve: &Reader, write: &Write, is_bulk: bool) -> Undoable<Subject> {
+pub(super) async fn snapshot(pve: &Reader, write: &Write, is_bulk: bool) -> Undoable<Subject> {
     let (guest, name) = (guest_of(write, "vmid")?, write.param("snapname").unwrap_or_default().to_owned());
     if !is_bulk && rows(&state_before(pve, guest.at(&["snapshot"])).await?).any(|row| row["name"] == name) {
         return Err("A snapshot has that name already, so none is made.".to_owned());
@@ -215,7 +217,7 @@ fn inventory() -> Endpoint {
     api!["cluster", "resources"].with("type", "vm")
 }
 
-pub async fn migrated(pve: &Reader, write: &Write) -> Undoable<Subject> {
+pub(super) async fn migrated(pve: &Reader, write: &Write) -> Undoable<Subject> {
     let (guest, target) = (guest_of(write, "vmid")?, write.param("target").unwrap_or_default());
     if write.param("targetstorage").or(write.param("target-storage")).is_some() {
         return Err("It moves disks to other storages. Migrate it back with a `targetstorage` of your own."
@@ -244,7 +246,7 @@ pub async fn migrated(pve: &Reader, write: &Write) -> Undoable<Subject> {
 }
 
 /// One task moves many guests and can fail for some, so only those that have arrived are moved back.
-pub fn drained(write: &Write) -> Undoable<Subject> {
+pub(super) fn drained(write: &Write) -> Undoable<Subject> {
     let [source, target] = ["node", "target"].map(|name| write.param(name).unwrap_or_default().to_owned());
     let sent: Vec<Vmid> = write.request.items("vms").filter_map(|vmid| vmid.parse().ok()).collect();
     Ok(Subject::reading(inventory(), move |guests, _| {

@@ -84,7 +84,7 @@ impl Write {
     }
 }
 
-pub fn prepare(pve: &Reader, sequences: Vec<Vec<PlannedWrite>>) -> BoxFuture<'_, Undoable<Undo>> {
+pub(super) fn prepare(pve: &Reader, sequences: Vec<Vec<PlannedWrite>>) -> BoxFuture<'_, Undoable<Undo>> {
     async move {
         let (is_bulk, outages) = (sequences.len() > 1, Outages::default());
         let subjects = a_few_at_once(

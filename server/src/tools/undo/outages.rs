@@ -12,7 +12,7 @@ use crate::{
 
 /// Read when first needed, and once for all guests of a call.
 #[derive(Default)]
-pub struct Outages {
+pub(super) struct Outages {
     quorum: OnceCell<Undoable<()>>,
     /// A row for each storage on each node.
     storages: OnceCell<Vec<Value>>,
@@ -22,7 +22,7 @@ pub struct Outages {
 
 impl Outages {
     /// A guest runs on without much that its start needs. What is hidden from the token counts as being there.
-    pub async fn check_start(&self, pve: &Reader, guest: &Guest) -> Undoable<()> {
+    pub(super) async fn check_start(&self, pve: &Reader, guest: &Guest) -> Undoable<()> {
         self.quorum.get_or_init(|| check_quorum(pve)).await.clone()?;
         let config = state_before(pve, guest.at(&["config"])).await?;
         let consequence = format!("{guest} cannot be started again");
@@ -38,7 +38,7 @@ impl Outages {
     }
 
     /// Fails with `consequence` if the storage is down or missing on that node, or without one is down on any.
-    pub async fn check_storage(
+    pub(super) async fn check_storage(
         &self,
         pve: &Reader,
         storage: &str,
@@ -85,7 +85,7 @@ async fn check_quorum(pve: &Reader) -> Undoable<()> {
 }
 
 /// Replicas are erased by the node that runs the job, and only once it is known that no other guest uses them.
-pub async fn check_replication(pve: &Reader, job: &str, target: &str) -> Undoable<()> {
+pub(super) async fn check_replication(pve: &Reader, job: &str, target: &str) -> Undoable<()> {
     let refusal = |why: String| {
         Err(format!(
             "The job cannot be removed with its replicas while {why}. proxmox_delete_replication keeps them."
@@ -106,7 +106,7 @@ pub async fn check_replication(pve: &Reader, job: &str, target: &str) -> Undoabl
 
 /// Undoing the request would erase the disks that it makes, which takes the config of every guest that reaches their
 /// storages. `None` stands for storages that are not known yet.
-pub async fn check_new_disks(pve: &Reader, on: Option<Vec<StorageId>>) -> Undoable<()> {
+pub(super) async fn check_new_disks(pve: &Reader, on: Option<Vec<StorageId>>) -> Undoable<()> {
     if on.as_ref().is_some_and(Vec::is_empty)
         || pve.nodes().await.map_err(unreadable)?.iter().all(|node| node.online)
     {
@@ -129,7 +129,7 @@ pub async fn check_new_disks(pve: &Reader, on: Option<Vec<StorageId>>) -> Undoab
 }
 
 /// HA moves its guests away from a node that it cannot use.
-pub async fn check_node_for_ha(pve: &Reader, vmid: Vmid) -> Undoable<()> {
+pub(super) async fn check_node_for_ha(pve: &Reader, vmid: Vmid) -> Undoable<()> {
     let nodes = pve.nodes().await.map_err(unreadable)?;
     if nodes.iter().all(|node| why_unusable(node).is_none()) {
         return Ok(());

@@ -41,7 +41,7 @@ const DERIVED: [&str; 23] = [
     "used",
 ];
 
-pub async fn changed(pve: &Reader, write: &Write) -> Undoable<Subject> {
+pub(super) async fn changed(pve: &Reader, write: &Write) -> Undoable<Subject> {
     let path = write.endpoint.segments();
     match (write.verb(), path.as_slice()) {
         (_, [.., "resize"]) => Err("A disk cannot shrink.".to_owned()),

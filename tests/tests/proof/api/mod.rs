@@ -1,6 +1,6 @@
 //! The three API tools, over the whole method table.
 
-pub mod samples;
+pub(crate) mod samples;
 
 use std::collections::BTreeSet;
 

@@ -5,14 +5,14 @@ use proxmox_mcp_tests::Call;
 use serde_json::{Value, json};
 
 /// A line of the method table.
-pub struct Row {
+pub(crate) struct Row {
     pub verb: &'static str,
     pub path: &'static str,
     pub class: &'static str,
     columns: Vec<&'static str>,
 }
 
-pub fn rows() -> impl Iterator<Item = Row> {
+pub(crate) fn rows() -> impl Iterator<Item = Row> {
     let table = include_str!("../../../../server/src/pve/methods/table.txt");
     table.lines().filter(|line| !line.starts_with('#')).filter_map(|line| {
         let mut words = line.split(' ');
@@ -21,13 +21,13 @@ pub fn rows() -> impl Iterator<Item = Row> {
 }
 
 impl Row {
-    pub fn column(&self, name: &str) -> Vec<&'static str> {
+    pub(crate) fn column(&self, name: &str) -> Vec<&'static str> {
         let items = self.columns.iter().find_map(|column| column.strip_prefix(name)?.strip_prefix(':'));
         items.into_iter().flat_map(|items| items.split(',')).collect()
     }
 
     /// Its path, with things of `homelab` for the placeholders.
-    pub fn sample_path(&self) -> String {
+    pub(crate) fn sample_path(&self) -> String {
         let sample = |segment: &'static str| match segment {
             "{node}" => "pve1",
             "{vmid}" if self.path.contains("/lxc/") => "200",
@@ -52,7 +52,7 @@ impl Row {
     }
 
     /// Parameters that the row's conditions name, each with a value that means something to Proxmox.
-    pub fn telling_params(&self) -> Vec<(String, String)> {
+    pub(crate) fn telling_params(&self) -> Vec<(String, String)> {
         let tests = self.column("raised").into_iter().flat_map(|condition| condition.split('&'));
         let params = tests.flat_map(|test| match test.split_once('=') {
             Some((name, values)) => {
@@ -66,12 +66,12 @@ impl Row {
 }
 
 /// A call of `proxmox_api_write`, without the gate's flags.
-pub fn write(verb: &str, path: &str, params: Value) -> Call {
+pub(crate) fn write(verb: &str, path: &str, params: Value) -> Call {
     Call::new("proxmox_api_write", json!({ "method": verb, "path": path, "params": params }))
 }
 
 /// The lines of `writes.txt` for this version.
-pub fn known_writes(version: Version) -> Vec<Call> {
+pub(crate) fn known_writes(version: Version) -> Vec<Call> {
     let file = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/proof/api/writes.txt");
     let text = std::fs::read_to_string(file).expect("the file is beside this one");
     let lines = text.lines().map(|line| line.trim_start_matches(version.release()).trim_start());

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use proptest::{collection::vec, prelude::*, sample::select};
-use proxmox_mcp::engine::guest::Argv;
+use proxmox_mcp::engine::Argv;
 use proxmox_mcp_tests::seeded;
 
 /// Each would change the arguments if a shell or `printf` read it, and would do nothing worse.

@@ -54,7 +54,7 @@ fn neglect(guests: u64) -> Result<Cluster> {
     Ok(cluster)
 }
 
-pub async fn neglected(guests: u64) -> Result<Rig> {
+pub(super) async fn neglected(guests: u64) -> Result<Rig> {
     static CLUSTERS: LazyLock<BTreeMap<u64, Cluster>> =
         LazyLock::new(|| SIZES.map(|guests| (guests, neglect(guests).expect("the overlay is valid"))).into());
     Rig::start(CLUSTERS[&guests].clone(), &[NO_TIMEOUT]).await

@@ -8,7 +8,7 @@ use super::{dice::Dice, world::vmids};
 use crate::api::samples::{Row, known_writes, rows, write};
 
 /// `None` for any other tool.
-pub fn call_of(tool: &'static str, cluster: &Cluster, dice: &mut Dice) -> Option<Call> {
+pub(super) fn call_of(tool: &'static str, cluster: &Cluster, dice: &mut Dice) -> Option<Call> {
     let mut any_row = |is_wanted: fn(&Row) -> bool| {
         let mut rows: Vec<_> = rows().filter(is_wanted).collect();
         rows.swap_remove(dice.below(rows.len()))

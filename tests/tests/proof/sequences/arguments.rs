@@ -15,7 +15,7 @@ const CONFIG_KEYS: &str = "unused0 unused1 scsi0 scsi1 ide2 mp0 rootfs efidisk0 
     description agent boot lock template delete force revert skiplock parent Unused0 scsi0,unused0";
 
 /// The tool's example with some arguments changed, and no flags yet.
-pub fn call_of(tool: &'static str, cluster: &Cluster, dice: &mut Dice) -> Call {
+pub(super) fn call_of(tool: &'static str, cluster: &Cluster, dice: &mut Dice) -> Call {
     if tool == "proxmox_preview" && !dice.one_in(8) {
         return call_of(dice.pick(gated_examples().map(|call| call.tool)), cluster, dice).preview();
     }
@@ -201,7 +201,7 @@ fn plausible(name: &str) -> &'static str {
 }
 
 /// What a fault may repeat: the token's secret, and the password if the call has one.
-pub fn secrets_of(call: &Call, token_secret: &str) -> String {
+pub(super) fn secrets_of(call: &Call, token_secret: &str) -> String {
     let password = strings_in(&call.args).contains(&PASSWORD).then_some(PASSWORD);
     format!("refused {token_secret} {}", password.unwrap_or_default())
 }

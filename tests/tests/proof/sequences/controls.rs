@@ -13,9 +13,10 @@ use super::{dice::Dice, world::vmids};
 use crate::audit::Log;
 
 /// The errors by which the controls stop a call.
-pub const REFUSALS: [&str; 4] = ["READ_ONLY_MODE", "TOOL_DISABLED", "GUEST_PROTECTED", "APPROVAL_DECLINED"];
+pub(super) const REFUSALS: [&str; 4] =
+    ["READ_ONLY_MODE", "TOOL_DISABLED", "GUEST_PROTECTED", "APPROVAL_DECLINED"];
 
-pub struct Controls {
+pub(super) struct Controls {
     read_only: bool,
     toolsets: Vec<Toolset>,
     disabled: Vec<&'static str>,
@@ -34,7 +35,7 @@ struct Protected {
 
 impl Controls {
     /// Each is mostly off, so that most calls get through.
-    pub fn draw(dice: &mut Dice) -> Result<Self> {
+    pub(super) fn draw(dice: &mut Dice) -> Result<Self> {
         let (toolsets, disabled) = (dice.one_in(12), dice.one_in(6));
         let first_id = dice.pick([100, 104, 200, 299]);
         Ok(Self {
@@ -54,7 +55,7 @@ impl Controls {
         })
     }
 
-    pub fn vars(&self) -> [(&'static str, String); 6] {
+    pub(super) fn vars(&self) -> [(&'static str, String); 6] {
         let toolsets: Vec<_> = self.toolsets.iter().map(|toolset| toolset.name()).collect();
         let rules = self.protected.as_ref().map(|Protected { tag, pool, first_id, last_id }| {
             format!("tag:{tag},pool:{pool},{first_id}-{last_id}")
@@ -70,11 +71,11 @@ impl Controls {
     }
 
     /// Whether a call that meets the gate's three conditions may go on to lose something.
-    pub fn allow_loss(&self, is_approved: bool) -> bool {
+    pub(super) fn allow_loss(&self, is_approved: bool) -> bool {
         !self.read_only && (is_approved || self.approval == "off")
     }
 
-    pub fn check_refusals(&self, call: &Call, outcome: &Outcome, is_approved: bool) -> Result<()> {
+    pub(super) fn check_refusals(&self, call: &Call, outcome: &Outcome, is_approved: bool) -> Result<()> {
         if self.read_only {
             only_read(outcome).context("PROXMOX_READ_ONLY")?;
         }
@@ -88,13 +89,13 @@ impl Controls {
         Ok(())
     }
 
-    pub fn leaves_out(&self, name: &str) -> bool {
+    pub(super) fn leaves_out(&self, name: &str) -> bool {
         let Some(tool) = tools::ALL.iter().find(|tool| tool.name == name) else { return false };
         let is_chosen = self.toolsets.is_empty() || self.toolsets.iter().any(|toolset| toolset.holds(tool));
         !is_chosen || self.disabled.contains(&name)
     }
 
-    pub fn check_audit_log(&self, call: &Call, outcome: &Outcome, secret: &str) -> Result<()> {
+    pub(super) fn check_audit_log(&self, call: &Call, outcome: &Outcome, secret: &str) -> Result<()> {
         let Some(log) = &self.log else { return Ok(()) };
         let records = log.take()?;
         let text = serde_json::to_string(&records)?;
@@ -115,7 +116,7 @@ impl Controls {
     }
 
     /// `after` is a function, since copying a cluster is dear.
-    pub fn check_protection(
+    pub(super) fn check_protection(
         &self,
         before: &Cluster,
         after: impl FnOnce() -> Cluster,

@@ -53,7 +53,7 @@ fn the_properties_hold_over_sequences_of_calls() -> Result<()> {
 }
 
 /// The tools that calls are drawn from.
-type Urn = [&'static str];
+type ToolNames = [&'static str];
 
 /// Gated tools come up more often, since most of their calls are refused or fail.
 fn weighted_tools() -> Vec<&'static str> {
@@ -67,12 +67,12 @@ fn weighted_tools() -> Vec<&'static str> {
     tools::ALL.iter().flat_map(|tool| std::iter::repeat_n(tool.name, weight(tool.name))).collect()
 }
 
-fn explore_in_threads(seed: u64, calls: u64, urn: &Urn, tally: &Tally) -> Result<()> {
+fn explore_in_threads(seed: u64, calls: u64, tools: &ToolNames, tally: &Tally) -> Result<()> {
     let cases = calls.div_ceil(THREADS * CALLS_A_SEQUENCE as u64).try_into()?;
     let failures = std::thread::scope(|scope| {
         let seeds = (0..THREADS).map(|n| seed.wrapping_mul(THREADS) + n);
         let threads: Vec<_> =
-            seeds.map(|seed| scope.spawn(move || explore(seed, cases, urn, tally))).collect();
+            seeds.map(|seed| scope.spawn(move || explore(seed, cases, tools, tally))).collect();
         threads.into_iter().filter_map(|thread| thread.join().expect("proptest catches panics").err()).count()
     });
     ensure!(
@@ -82,7 +82,7 @@ fn explore_in_threads(seed: u64, calls: u64, urn: &Urn, tally: &Tally) -> Result
     Ok(())
 }
 
-fn explore(seed: u64, cases: u32, urn: &Urn, tally: &Tally) -> Result<(), ()> {
+fn explore(seed: u64, cases: u32, tools: &ToolNames, tally: &Tally) -> Result<(), ()> {
     let config = Config {
         rng_seed: RngSeed::Fixed(seed),
         max_shrink_iters: CALLS_A_SEQUENCE as u32,
@@ -91,14 +91,14 @@ fn explore(seed: u64, cases: u32, urn: &Urn, tally: &Tally) -> Result<(), ()> {
     // Each call is optional only so that shrinking can drop it.
     let draws = vec(proptest::option::weighted(0.999, dice(80)), CALLS_A_SEQUENCE);
     let verdict = TestRunner::new(config).run(&(dice(160), draws), |(setting, draws)| {
-        block_on(run(setting, draws.into_iter().flatten().collect(), urn, tally))
+        block_on(run(setting, draws.into_iter().flatten().collect(), tools, tally))
             .map_err(|failure| TestCaseError::fail(format!("{failure:#}")))
     });
     // Printed at once, since the other threads of a long run go on for many minutes.
     verdict.map_err(|(TestError::Abort(why) | TestError::Fail(why, _))| eprintln!("{why}\n"))
 }
 
-async fn run(mut dice: Dice, draws: Vec<Dice>, urn: &Urn, tally: &Tally) -> Result<()> {
+async fn run(mut dice: Dice, draws: Vec<Dice>, tools: &ToolNames, tally: &Tally) -> Result<()> {
     // In half of the sequences no call gets all three conditions, for lack of the variable or of the flag.
     let (is_enabled, may_pass_both_flags) =
         dice.pick([(true, true), (false, true), (true, false), (true, true)]);
@@ -122,7 +122,7 @@ async fn run(mut dice: Dice, draws: Vec<Dice>, urn: &Urn, tally: &Tally) -> Resu
         history,
     };
     for dice in draws {
-        sequence.step(dice, urn, tally).await.with_context(|| sequence.history.join("\n") + "\n")?;
+        sequence.step(dice, tools, tally).await.with_context(|| sequence.history.join("\n") + "\n")?;
     }
     Ok(())
 }
@@ -149,12 +149,12 @@ struct Sequence {
 }
 
 impl Sequence {
-    async fn step(&mut self, mut dice: Dice, urn: &Urn, tally: &Tally) -> Result<()> {
+    async fn step(&mut self, mut dice: Dice, tools: &ToolNames, tally: &Tally) -> Result<()> {
         let (has_fault, accepts) = (dice.one_in(4), !dice.one_in(3));
         let before = self.rig.pve.cluster();
         let call = match dice.one_in(8) {
             true => ties::call_on_a_volume(&before, &mut dice),
-            false => arguments::call_of(dice.pick(urn.iter().copied()), &before, &mut dice),
+            false => arguments::call_of(dice.pick(tools.iter().copied()), &before, &mut dice),
         };
         let call = with_flags(call, self.may_pass_both_flags, &mut dice);
         self.history.push(call.to_string());

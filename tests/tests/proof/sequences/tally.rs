@@ -19,7 +19,7 @@ use proxmox_mcp_tests::{
 use super::controls::REFUSALS;
 
 #[derive(Default)]
-pub struct Tally {
+pub(super) struct Tally {
     by_tool: Mutex<BTreeMap<&'static str, Counts>>,
     /// In the order of [`REFUSALS`].
     refusals: [AtomicUsize; REFUSALS.len()],
@@ -37,7 +37,7 @@ struct Counts {
 }
 
 impl Tally {
-    pub fn count(&self, call: &Call, outcome: &Outcome) {
+    pub(super) fn count(&self, call: &Call, outcome: &Outcome) {
         let journal = &outcome.journal;
         if let Some(place) = REFUSALS.iter().position(|code| outcome.code() == Some(code)) {
             self.refusals[place].fetch_add(1, Relaxed);
@@ -54,14 +54,14 @@ impl Tally {
         }
     }
 
-    pub fn count_undo(&self, call: &Call, is_undone: bool) {
+    pub(super) fn count_undo(&self, call: &Call, is_undone: bool) {
         let mut by_tool = self.by_tool.lock().expect("counting does not panic");
         [call.tool, TOTAL]
             .into_iter()
             .for_each(|name| by_tool.entry(name).or_default().undone += usize::from(is_undone));
     }
 
-    pub fn count_preview(&self) {
+    pub(super) fn count_preview(&self) {
         self.previews.fetch_add(1, Relaxed);
     }
 
@@ -73,7 +73,7 @@ impl Tally {
         self.by_tool.lock().expect("counting does not panic").get(tool).copied().unwrap_or_default()
     }
 
-    pub fn idle_tools(&self) -> Vec<&'static str> {
+    pub(super) fn idle_tools(&self) -> Vec<&'static str> {
         let is_idle = |name: &&str| {
             let counts = self.of(name);
             counts.past_validation == 0 || (row_of(name).tier != Tier::Read && counts.with_effect == 0)
@@ -81,7 +81,7 @@ impl Tally {
         tools::ALL.iter().map(|tool| tool.name).filter(is_idle).collect()
     }
 
-    pub fn check(&self) -> Result<()> {
+    pub(super) fn check(&self) -> Result<()> {
         let idle = self.idle_tools();
         ensure!(idle.is_empty(), "never past validation, or gated and never with an effect: {idle:?}");
         self.refusals().try_for_each(|(code, count)| {

@@ -16,7 +16,7 @@ const USUAL_GUESTS: [u32; 4] = [100, 102, 104, 106];
 
 /// A call that erases, moves or attaches a disk, mostly one that two guests name. Arguments drawn one by one would
 /// hardly ever come together like this.
-pub fn call_on_a_volume(cluster: &Cluster, dice: &mut Dice) -> Call {
+pub(super) fn call_on_a_volume(cluster: &Cluster, dice: &mut Dice) -> Call {
     let all = disks_of_guests(cluster);
     let is_tied = |(vmid, _, volid): &&(u32, String, String)| {
         let file = Volid(volid).file_name();
@@ -63,7 +63,7 @@ fn disks_of_guests(cluster: &Cluster) -> Vec<(u32, String, String)> {
 }
 
 /// One tie, as TOML to merge over the cluster. Empty if the cluster has no guests that fit.
-pub fn hidden_tie(cluster: &Cluster, dice: &mut Dice) -> String {
+pub(super) fn hidden_tie(cluster: &Cluster, dice: &mut Dice) -> String {
     let usual = dice.pick(USUAL_GUESTS);
     let any = dice.pick(vmids(cluster));
     let (first, second) = if dice.one_in(3) { (any, usual) } else { (usual, any) };

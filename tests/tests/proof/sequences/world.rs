@@ -11,7 +11,7 @@ use super::{dice::Dice, ties::hidden_tie};
 
 /// A built-in cluster with up to a dozen twists, and how to make it again. Most start from `homelab`, where the
 /// tools' examples work.
-pub fn cluster(dice: &mut Dice) -> Result<(Cluster, String)> {
+pub(super) fn cluster(dice: &mut Dice) -> Result<(Cluster, String)> {
     static BUILT_IN: LazyLock<[(&str, Cluster); 4]> = LazyLock::new(|| {
         ["homelab", "degraded", "single", "generated:40"]
             .map(|name| {
@@ -34,7 +34,7 @@ pub fn cluster(dice: &mut Dice) -> Result<(Cluster, String)> {
     Ok((cluster, recipe))
 }
 
-pub fn vmids(cluster: &Cluster) -> Vec<u32> {
+pub(super) fn vmids(cluster: &Cluster) -> Vec<u32> {
     Kind::BOTH.into_iter().flat_map(|kind| cluster.guests(kind).keys().copied()).collect()
 }
 
@@ -85,7 +85,7 @@ fn cluster_twist(cluster: &Cluster, dice: &mut Dice) -> String {
 }
 
 /// One fault, once for each kind of request that it may hit. None lasts for ever, so that every call ends.
-pub fn any_faults(call: &Call, dice: &mut Dice, echo: &str) -> Vec<Value> {
+pub(super) fn any_faults(call: &Call, dice: &mut Dice, echo: &str) -> Vec<Value> {
     let hits_reads = call.tier() == Tier::Read || dice.one_in(3);
     let places: &[_] =
         if hits_reads { &["GET /**"] } else { &["POST /**", "PUT /**", "DELETE /**", "SSH /*/exec"] };

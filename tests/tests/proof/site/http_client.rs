@@ -14,14 +14,14 @@ use tokio::{
 use super::Site;
 use crate::client::{body, params};
 
-pub struct Service {
+pub(super) struct Service {
     pub process: Child,
     pub url: String,
     http: reqwest::Client,
 }
 
 /// In these tests a client's key is its name.
-pub fn section(name: &str) -> String {
+pub(super) fn section(name: &str) -> String {
     format!(
         "[client.{name}]\nkey_sha256 = '{}'",
         hex::encode(ring::digest::digest(&ring::digest::SHA256, name.as_bytes()))
@@ -29,12 +29,12 @@ pub fn section(name: &str) -> String {
 }
 
 impl Service {
-    pub async fn start(site: &Site) -> Result<Self> {
+    pub(super) async fn start(site: &Site) -> Result<Self> {
         Self::trusting(site, rustls::RootCertStore::empty()).await
     }
 
     #[expect(deprecated, reason = "the provider that the server uses")]
-    pub async fn trusting(site: &Site, roots: rustls::RootCertStore) -> Result<Self> {
+    pub(super) async fn trusting(site: &Site, roots: rustls::RootCertStore) -> Result<Self> {
         let mut process = site.server().args(["--http", "0"]).spawn()?;
         let mut line = String::new();
         BufReader::new(process.stderr.as_mut().context("no pipe")?).read_line(&mut line).await?;
@@ -51,19 +51,19 @@ impl Service {
         })
     }
 
-    pub fn post(&self, key: &str, body: impl ToString) -> RequestBuilder {
+    pub(super) fn post(&self, key: &str, body: impl ToString) -> RequestBuilder {
         let request = self.http.post(&self.url).bearer_auth(key).body(body.to_string());
         request
             .header("Content-Type", "application/json")
             .header("Accept", "application/json, text/event-stream")
     }
 
-    pub fn get(&self, path: &str) -> RequestBuilder {
+    pub(super) fn get(&self, path: &str) -> RequestBuilder {
         self.http.get(self.url.replace("/mcp", path))
     }
 
     /// A request of revision 2026-07-28, which needs no session.
-    pub fn stateless(&self, key: &str, method: &str, mut params: Value) -> RequestBuilder {
+    pub(super) fn stateless(&self, key: &str, method: &str, mut params: Value) -> RequestBuilder {
         params["_meta"] = json!({
             "io.modelcontextprotocol/protocolVersion": "2026-07-28",
             "io.modelcontextprotocol/clientCapabilities": { "elicitation": {} },
@@ -75,16 +75,16 @@ impl Service {
         params["name"].as_str().into_iter().fold(request, |request, name| request.header("Mcp-Name", name))
     }
 
-    pub async fn request(&self, key: &str, method: &str, params: Value) -> Result<Value> {
+    pub(super) async fn request(&self, key: &str, method: &str, params: Value) -> Result<Value> {
         result(self.stateless(key, method, params).send().await?).await
     }
 
-    pub async fn call(&self, key: &str, call: &Call) -> Result<Value> {
+    pub(super) async fn call(&self, key: &str, call: &Call) -> Result<Value> {
         body(&self.request(key, "tools/call", params(call)).await?)
     }
 
     /// Makes the older handshake, and gives the session's id.
-    pub async fn open_session(&self, key: &str) -> Result<String> {
+    pub(super) async fn open_session(&self, key: &str) -> Result<String> {
         let opening = json!({ "protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": { "name": "proof", "version": "1" } });
         let response = self
             .post(key, json!({ "jsonrpc": "2.0", "id": 0, "method": "initialize", "params": opening }))
@@ -97,14 +97,14 @@ impl Service {
         Ok(session)
     }
 
-    pub async fn call_in(&self, session: &str, key: &str, call: &Call) -> Result<Response> {
+    pub(super) async fn call_in(&self, session: &str, key: &str, call: &Call) -> Result<Response> {
         let message = json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params(call) });
         Ok(self.post(key, message).header("Mcp-Session-Id", session).send().await?)
     }
 }
 
 /// From a JSON body, or from the last event of a stream.
-pub async fn result(response: Response) -> Result<Value> {
+pub(super) async fn result(response: Response) -> Result<Value> {
     let text = response.text().await?;
     let json = text.lines().rev().find_map(|line| line.strip_prefix("data: ")).unwrap_or(&text);
     let mut message: Value = serde_json::from_str(json).context(text.clone())?;
@@ -113,7 +113,7 @@ pub async fn result(response: Response) -> Result<Value> {
 }
 
 /// The parameters of `call` with a yes to the question in `asked`.
-pub fn answering(call: &Call, asked: &Value) -> Value {
+pub(super) fn answering(call: &Call, asked: &Value) -> Value {
     let mut params = params(call);
     params["requestState"] = asked["requestState"].clone();
     params["inputResponses"] = json!({ "approval": { "action": "accept", "content": { "approve": true } } });

@@ -102,7 +102,7 @@ impl Capture {
 }
 
 /// How many of `bytes` surely take no more than `room` characters in a JSON string.
-pub fn fitting<'a>(bytes: impl Iterator<Item = &'a u8>, mut room: usize) -> usize {
+pub(crate) fn fitting<'a>(bytes: impl Iterator<Item = &'a u8>, mut room: usize) -> usize {
     let width = |byte: &u8| match byte {
         b'"' | b'\\' | b'\n' | b'\r' | b'\t' => 2,
         ..b' ' => 6,
@@ -112,7 +112,7 @@ pub fn fitting<'a>(bytes: impl Iterator<Item = &'a u8>, mut room: usize) -> usiz
 }
 
 /// Without a last UTF-8 character that the end cuts through.
-pub fn whole_characters(bytes: &[u8]) -> &[u8] {
+pub(crate) fn whole_characters(bytes: &[u8]) -> &[u8] {
     let last = bytes.utf8_chunks().last().map(|chunk| chunk.invalid()).unwrap_or_default();
     let unfinished = std::str::from_utf8(last).is_err_and(|error| error.error_len().is_none());
     if unfinished { &bytes[..bytes.len() - last.len()] } else { bytes }

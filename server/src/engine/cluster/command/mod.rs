@@ -7,7 +7,7 @@ use std::time::Duration;
 
 pub use argv::Argv;
 pub(super) use argv::STARTED;
-pub use capture::{Capture, fitting, whole_characters};
+pub(crate) use capture::{Capture, fitting, whole_characters};
 
 /// What a transport is asked to do.
 pub(in crate::engine) struct Job<'a> {

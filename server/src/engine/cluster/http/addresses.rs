@@ -1,10 +1,8 @@
 //! The addresses at which one cluster answers, and which of them to try first.
 
-use std::{
-    sync::{Mutex, PoisonError},
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use url::Url;
 
 use super::failure::Failure;
@@ -20,18 +18,18 @@ pub(super) struct Addresses {
 }
 
 impl Addresses {
-    pub fn new(connection: &Connection) -> Self {
+    pub(super) fn new(connection: &Connection) -> Self {
         let urls: Vec<_> = connection.urls().cloned().collect();
         Self { last_failures: Mutex::new(vec![None; urls.len()]), urls }
     }
 
     /// The one that the next request goes to.
-    pub fn current(&self) -> &Url {
+    pub(super) fn current(&self) -> &Url {
         &self.urls[self.next(&[]).unwrap_or(0)]
     }
 
     /// Moves on to another address only when no connection was made, so that no request can arrive twice.
-    pub async fn try_in_turn<T, F>(&self, attempt: impl Fn(&str) -> F) -> Result<T, Failure>
+    pub(super) async fn try_in_turn<T, F>(&self, attempt: impl Fn(&str) -> F) -> Result<T, Failure>
     where
         F: Future<Output = Result<T, Failure>>,
     {
@@ -40,8 +38,7 @@ impl Addresses {
             let url = &self.urls[index];
             let result = attempt(url.as_str().trim_end_matches('/')).await;
             let is_dead = matches!(result, Err(Failure::NoConnection(_)));
-            self.last_failures.lock().unwrap_or_else(PoisonError::into_inner)[index] =
-                is_dead.then(Instant::now);
+            self.last_failures.lock()[index] = is_dead.then(Instant::now);
             let Err(Failure::NoConnection(cause)) = result else { return result };
             tried.push(index);
             causes.push(format!("{url}: {cause}"));
@@ -51,7 +48,7 @@ impl Addresses {
 
     /// The first that is not known to be dead, or else the one that failed longest ago.
     fn next(&self, tried: &[usize]) -> Option<usize> {
-        let failures = self.last_failures.lock().unwrap_or_else(PoisonError::into_inner);
+        let failures = self.last_failures.lock();
         let untried = (0..self.urls.len()).filter(|index| !tried.contains(index));
         untried.min_by_key(|index| failures[*index].filter(|failed| failed.elapsed() < REMEMBERED_DEAD))
     }

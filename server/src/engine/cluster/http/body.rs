@@ -21,7 +21,7 @@ pub(super) struct Body<'a> {
 }
 
 impl<'a> Body<'a> {
-    pub async fn fetch(request: RequestBuilder, large_reply: &'a Semaphore) -> Result<Self, Failure> {
+    pub(super) async fn fetch(request: RequestBuilder, large_reply: &'a Semaphore) -> Result<Self, Failure> {
         let mut response = request.send().await.map_err(Failure::from_transport)?;
         let (mut bytes, mut turn) = (Vec::new(), None);
         let complete = loop {
@@ -53,12 +53,12 @@ impl<'a> Body<'a> {
         Ok(Self { bytes, date, _turn: turn })
     }
 
-    pub fn decode<T>(self, parse: fn(&str) -> serde_json::Result<T>) -> Result<T, Failure> {
+    pub(super) fn decode<T>(self, parse: fn(&str) -> serde_json::Result<T>) -> Result<T, Failure> {
         // Proxmox passes on whatever bytes a config file holds.
         parse(&String::from_utf8_lossy(&self.bytes)).map_err(|cause| Failure::unreadable(&cause, &self.bytes))
     }
 
-    pub fn into_answer<T: DeserializeOwned>(self) -> Result<Answer<T>, Failure> {
+    pub(super) fn into_answer<T: DeserializeOwned>(self) -> Result<Answer<T>, Failure> {
         let date = self.date;
         Ok(Answer { date, ..self.decode(|text| serde_json::from_str(text))? })
     }

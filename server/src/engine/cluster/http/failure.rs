@@ -8,12 +8,12 @@ use url::Url;
 
 use super::{Method, tls::Rejected};
 use crate::{
-    engine::cluster::Echoes,
+    engine::cluster::Redactor,
     error::{Cause, Error, Kind, quoted},
     pve::{Endpoint, Row, advice_on, cause_of, grant_advice},
 };
 
-pub enum Failure {
+pub(super) enum Failure {
     Queued(Duration),
     NoConnection(String),
     Certificate(Rejected),
@@ -30,7 +30,7 @@ pub enum Failure {
 }
 
 impl Failure {
-    pub fn from_transport(error: reqwest::Error) -> Self {
+    pub(super) fn from_transport(error: reqwest::Error) -> Self {
         let chain = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
         let root = chain.last().unwrap_or(&error);
         let cause = match root.downcast_ref::<io::Error>().map(io::Error::kind) {
@@ -46,7 +46,7 @@ impl Failure {
     }
 
     /// The text may be in the body's `message`, only in the status line, or for a 400 only in `errors`.
-    pub fn from_status(response: &reqwest::Response, body: &[u8]) -> Self {
+    pub(super) fn from_status(response: &reqwest::Response, body: &[u8]) -> Self {
         let status = response.status();
         let phrase = match response.extensions().get::<ReasonPhrase>() {
             Some(phrase) => String::from_utf8_lossy(phrase.as_bytes()),
@@ -78,7 +78,7 @@ impl Failure {
         Self::Status { code: status.as_u16(), text, cause }
     }
 
-    pub fn unreadable(cause: &serde_json::Error, body: &[u8]) -> Self {
+    pub(super) fn unreadable(cause: &serde_json::Error, body: &[u8]) -> Self {
         Self::Unreadable(if cause.is_data() {
             format!("JSON of another shape ({cause})")
         } else {
@@ -86,15 +86,15 @@ impl Failure {
         })
     }
 
-    pub fn without(mut self, echoes: &Echoes) -> Self {
+    pub(super) fn without(mut self, redactor: &Redactor) -> Self {
         if let Self::Status { text, .. } | Self::Unreadable(text) = &mut self {
-            *text = echoes.removed_from(text);
+            *text = redactor.removed_from(text);
         }
         self
     }
 
     /// Whether trying again at once could help.
-    pub fn is_transient(&self) -> bool {
+    pub(super) fn is_transient(&self) -> bool {
         match self {
             Self::NoConnection(_) | Self::Broken(_) | Self::Unreadable(_) => true,
             Self::Status { code, .. } => is_gateway_failure(*code),
@@ -103,7 +103,7 @@ impl Failure {
     }
 
     /// Whether Proxmox may have acted on the request.
-    pub fn may_have_arrived(&self) -> bool {
+    pub(super) fn may_have_arrived(&self) -> bool {
         match self {
             Self::Broken(_) | Self::TimedOut(_) | Self::TooLarge(_) | Self::Unreadable(_) => true,
             Self::Status { code, .. } => is_gateway_failure(*code),
@@ -111,7 +111,7 @@ impl Failure {
         }
     }
 
-    pub fn explain(
+    pub(super) fn explain(
         self,
         method: &Method,
         endpoint: &Endpoint,

@@ -20,7 +20,7 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use super::{Cancellation, Echoes};
+use super::{Cancellation, Redactor};
 use crate::{
     config::Connection,
     engine::gate::{ReadPermit, WritePermit},
@@ -33,7 +33,7 @@ use crate::{
 use addresses::Addresses;
 use body::Body;
 use failure::Failure;
-pub use reqwest::Method;
+pub(crate) use reqwest::Method;
 pub(in crate::engine) use slots::Slots;
 
 /// Proxmox closes a connection after 5 idle seconds, and a write must not race that.
@@ -59,14 +59,14 @@ pub(in crate::engine) struct Api {
 #[derive(Clone, Copy)]
 pub(in crate::engine) struct Sender<'a> {
     /// What an error must not repeat.
-    pub echoes: &'a Echoes,
+    pub redactor: &'a Redactor,
     /// Those of the call's client.
     pub slots: &'a Slots,
 }
 
 /// A successful reply.
 #[derive(Deserialize)]
-pub struct Answer<T> {
+pub(crate) struct Answer<T> {
     /// Required even where `T` can be null, so that a stranger's JSON is not taken for Proxmox's.
     #[serde(deserialize_with = "T::deserialize", bound = "T: Deserialize<'de>")]
     pub data: T,
@@ -79,7 +79,7 @@ pub struct Answer<T> {
 }
 
 impl Api {
-    pub fn new(connection: Connection, timeout: Duration) -> Self {
+    pub(crate) fn new(connection: Connection, timeout: Duration) -> Self {
         Self {
             addresses: Addresses::new(&connection),
             connection,
@@ -91,20 +91,20 @@ impl Api {
         }
     }
 
-    pub fn connection(&self) -> &Connection {
+    pub(crate) fn connection(&self) -> &Connection {
         &self.connection
     }
 
     /// The address that the next request goes to.
-    pub fn url(&self) -> &url::Url {
+    pub(crate) fn url(&self) -> &url::Url {
         self.addresses.current()
     }
 
-    pub fn timeout(&self) -> Duration {
+    pub(crate) fn timeout(&self) -> Duration {
         self.timeout
     }
 
-    pub async fn read<T: DeserializeOwned>(
+    pub(crate) async fn read<T: DeserializeOwned>(
         &self,
         _: &ReadPermit,
         endpoint: &Endpoint,
@@ -114,7 +114,7 @@ impl Api {
     }
 
     /// Also for a GET that may not be repeated.
-    pub async fn write(
+    pub(crate) async fn write(
         &self,
         _: &WritePermit,
         method: Method,
@@ -126,7 +126,7 @@ impl Api {
     }
 
     /// The node's description of its API, fetched on first use. A failure that may pass is not remembered.
-    pub async fn docs(&self, _: &ReadPermit) -> Result<&ApiDocs> {
+    pub(crate) async fn docs(&self, _: &ReadPermit) -> Result<&ApiDocs> {
         let fetch = || async {
             let client = self.client().await?;
             let file = api_docs::PATH.split('/').skip(1).fold(Endpoint::default(), Endpoint::join);
@@ -146,7 +146,7 @@ impl Api {
     }
 
     /// What would keep a request from being sent, so that a plan can be refused before its first step.
-    pub fn check(endpoint: &Endpoint) -> Result<(String, String)> {
+    pub(crate) fn check(endpoint: &Endpoint) -> Result<(String, String)> {
         let params = endpoint.encoded_params();
         if params.len() > LARGEST_PARAMS {
             let size = params.len();
@@ -177,7 +177,7 @@ impl Api {
             let may_resend = failure.is_transient() && !(once && failure.may_have_arrived());
             match pauses.next() {
                 Some(pause) if may_resend && Instant::now() < retry_until => sleep(*pause).await,
-                _ => return Err(self.explain(failure.without(sender.echoes), &method, endpoint, once)),
+                _ => return Err(self.explain(failure.without(sender.redactor), &method, endpoint, once)),
             }
         }
     }

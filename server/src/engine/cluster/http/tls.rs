@@ -15,7 +15,7 @@ use rustls::{
 
 use crate::config::{Fingerprint, Trust};
 
-pub fn client_config(trust: &Trust) -> Result<ClientConfig, rustls::Error> {
+pub(super) fn client_config(trust: &Trust) -> Result<ClientConfig, rustls::Error> {
     #[allow(
         deprecated,
         reason = "it lacks post-quantum key exchange, but one crypto library serves TLS and SSH"
@@ -30,8 +30,7 @@ pub fn client_config(trust: &Trust) -> Result<ClientConfig, rustls::Error> {
             Rule::IssuedBy(roots)
         }
         Trust::OwnCa(roots) => Rule::IssuedBy(roots.clone()),
-        Trust::Pinned(pin) => Rule::OneOf(vec![*pin]),
-        Trust::PinnedToAny(pins) => Rule::OneOf(pins.clone()),
+        Trust::Pinned(pins) => Rule::OneOf(pins.clone()),
         Trust::Anything => Rule::Any,
     };
     let verifier = Verifier { rule, algorithms: provider.signature_verification_algorithms };
@@ -45,13 +44,13 @@ pub fn client_config(trust: &Trust) -> Result<ClientConfig, rustls::Error> {
 /// A certificate that was not trusted, with the fingerprint that its owner can compare and pin.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{cause}")]
-pub struct Rejected {
+pub(super) struct Rejected {
     pub cause: String,
     pub fingerprint: Fingerprint,
 }
 
 impl Rejected {
-    pub fn find_in(error: &(dyn std::error::Error + 'static)) -> Option<Self> {
+    pub(super) fn find_in(error: &(dyn std::error::Error + 'static)) -> Option<Self> {
         if let Some(rustls::Error::InvalidCertificate(CertificateError::Other(other))) = error.downcast_ref()
         {
             return other.0.downcast_ref().cloned();

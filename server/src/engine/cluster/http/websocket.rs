@@ -9,7 +9,7 @@ use tokio_tungstenite::{
     tungstenite::protocol::{Message, Role, WebSocketConfig},
 };
 
-use super::{Api, Echoes, Method, failure::Failure};
+use super::{Api, Method, Redactor, failure::Failure};
 use crate::{engine::gate::WritePermit, error::Result, pve::Endpoint};
 
 /// Proxmox's frames have 128 KiB at most.
@@ -18,11 +18,11 @@ const BUFFER: usize = 64 << 10;
 
 impl Api {
     /// Opens it with the token and the trust of any other request. Dropping the stream closes it.
-    pub async fn websocket(
+    pub(crate) async fn websocket(
         &self,
         _: &WritePermit,
         endpoint: &Endpoint,
-        echoes: &Echoes,
+        redactor: &Redactor,
     ) -> Result<DuplexStream> {
         let (path, params) = Self::check(endpoint)?;
         let client = self.client().await?;
@@ -50,7 +50,7 @@ impl Api {
         });
         let socket = opened
             .await
-            .map_err(|failure| self.explain(failure.without(echoes), &Method::GET, endpoint, false))?;
+            .map_err(|failure| self.explain(failure.without(redactor), &Method::GET, endpoint, false))?;
         let (ours, theirs) = tokio::io::duplex(BUFFER);
         tokio::spawn(relay(socket, theirs));
         Ok(ours)

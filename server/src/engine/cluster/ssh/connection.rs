@@ -45,7 +45,7 @@ impl client::Handler for Expected {
 }
 
 impl Connection {
-    pub async fn open(target: &Target, jump: Option<Arc<Self>>, settings: &Ssh) -> Result<Self> {
+    pub(super) async fn open(target: &Target, jump: Option<Arc<Self>>, settings: &Ssh) -> Result<Self> {
         let opened = timeout(LOGIN_LIMIT, Self::log_in(target, jump.as_deref(), settings)).await;
         let handle = opened
             .unwrap_or_else(|_| Err(format!("no login within {} s", LOGIN_LIMIT.as_secs())))
@@ -55,7 +55,7 @@ impl Connection {
     }
 
     /// Each session that sshd refuses costs a slot for good. With none free and none held, none will come back.
-    pub fn is_usable(&self) -> bool {
+    pub(super) fn is_usable(&self) -> bool {
         let has_slots = Arc::strong_count(&self.sessions) > 1 || self.sessions.available_permits() > 0;
         has_slots && !self.handle.is_closed()
     }

@@ -26,7 +26,7 @@ pub(super) struct Expected {
 }
 
 impl Expected {
-    pub fn load(files: &HostKeyFiles, address: &SshAddress) -> Result<Self, String> {
+    pub(super) fn load(files: &HostKeyFiles, address: &SshAddress) -> Result<Self, String> {
         let mut expected =
             Self { address: address.clone(), files: files.clone(), revoked: Vec::new(), listed: None };
         for path in files.known.iter().chain(&files.remembered) {
@@ -46,14 +46,14 @@ impl Expected {
     }
 
     /// A host has several keys, and must be asked for one that is listed.
-    pub fn lists(&self, algorithm: &Algorithm) -> bool {
+    pub(super) fn lists(&self, algorithm: &Algorithm) -> bool {
         let is_rsa = |algorithm: &Algorithm| matches!(algorithm, Algorithm::Rsa { .. });
         let mut listed = self.listed.iter().flat_map(|(_, keys)| keys).map(PublicKey::algorithm);
         listed.any(|listed| listed == *algorithm || (is_rsa(&listed) && is_rsa(algorithm)))
     }
 
     /// Accepts a new host by remembering it.
-    pub fn check(&self, key: &PublicKey) -> Result<(), String> {
+    pub(super) fn check(&self, key: &PublicKey) -> Result<(), String> {
         let among = |keys: &[PublicKey]| keys.iter().any(|listed| listed.key_data() == key.key_data());
         let fingerprint = key.fingerprint(HashAlg::Sha256);
         if among(&self.revoked) {

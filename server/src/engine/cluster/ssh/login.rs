@@ -18,7 +18,7 @@ const AGENT_LIMIT: Duration = Duration::from_secs(5);
 
 type Agent = (AgentClient<UnixStream>, Vec<AgentIdentity>);
 
-pub struct Credentials<'a> {
+pub(crate) struct Credentials<'a> {
     key_file: Option<&'a Path>,
     key: Result<(PrivateKey, String), String>,
     agent_socket: Option<&'a Path>,
@@ -28,7 +28,10 @@ pub struct Credentials<'a> {
 
 impl<'a> Credentials<'a> {
     /// Fails, without any host having been dialled, when there is nothing to log in with.
-    pub async fn gather(key_file: Option<&'a Path>, agent_socket: Option<&'a Path>) -> Result<Self, String> {
+    pub(crate) async fn gather(
+        key_file: Option<&'a Path>,
+        agent_socket: Option<&'a Path>,
+    ) -> Result<Self, String> {
         let key = read_key(key_file);
         let agent = match &key {
             Ok(_) => None,

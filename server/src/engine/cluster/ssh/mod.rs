@@ -19,7 +19,7 @@ use crate::{
     engine::gate::WritePermit,
     error::{Error, Kind, Result},
 };
-pub use login::Credentials;
+pub(crate) use login::Credentials;
 use pool::{Pool, Session};
 
 const NAME_LIMIT: Duration = Duration::from_secs(20);
@@ -35,22 +35,22 @@ pub(in crate::engine) struct Client {
 }
 
 impl Client {
-    pub fn new(settings: Ssh) -> Self {
+    pub(crate) fn new(settings: Ssh) -> Self {
         Self { pool: Pool::new(settings) }
     }
 
-    pub async fn run(&self, _: &WritePermit, target: &Target, job: Job<'_>) -> Result<Ran> {
+    pub(crate) async fn run(&self, _: &WritePermit, target: &Target, job: Job<'_>) -> Result<Ran> {
         let line = job.argv.line()?;
         let session = job.cancellation.queue(self.pool.session(target)).await??;
         Ok(execute(session, line, job.stdin, job.time_limit, job.capture).await)
     }
 
-    pub async fn connect(&self, _: &WritePermit, target: &Target) -> Result<()> {
+    pub(crate) async fn connect(&self, _: &WritePermit, target: &Target) -> Result<()> {
         self.pool.lease(target).await.map(drop)
     }
 
     /// What the host calls itself, without a domain. It is asked once a connection, however many calls wait for it.
-    pub async fn hostname(&self, _: &WritePermit, target: &Target) -> Result<String> {
+    pub(crate) async fn hostname(&self, _: &WritePermit, target: &Target) -> Result<String> {
         let silent = || target.unreachable("it did not answer after the login");
         let ask = async || {
             let session = self.pool.session(target).await?;

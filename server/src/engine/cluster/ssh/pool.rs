@@ -2,10 +2,11 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, Mutex, MutexGuard, Once, PoisonError},
+    sync::{Arc, Once},
     time::Duration,
 };
 
+use parking_lot::{Mutex, MutexGuard};
 use russh::{Channel, client::Msg};
 use tokio::{
     sync::OwnedSemaphorePermit,
@@ -53,11 +54,11 @@ pub(super) struct Lease {
 }
 
 impl Pool {
-    pub fn new(settings: Ssh) -> Self {
+    pub(super) fn new(settings: Ssh) -> Self {
         Self { settings, hosts: Arc::default(), sweeper: Once::new() }
     }
 
-    pub async fn session(&self, target: &Target) -> Result<Session> {
+    pub(super) async fn session(&self, target: &Target) -> Result<Session> {
         let mut drops = 0;
         for _ in 0..SESSIONS_PER_HOST {
             let lease = self.lease(target).await?;
@@ -77,7 +78,7 @@ impl Pool {
     }
 
     /// Room for one session on a connection that is not known to be dead.
-    pub async fn lease(&self, target: &Target) -> Result<Lease> {
+    pub(super) async fn lease(&self, target: &Target) -> Result<Lease> {
         let host = self.host(target);
         let wait = async {
             let mut connections = host.lock().await;
@@ -152,5 +153,5 @@ fn sweep(hosts: &mut Hosts) {
 }
 
 fn lock(hosts: &Mutex<Hosts>) -> MutexGuard<'_, Hosts> {
-    hosts.lock().unwrap_or_else(PoisonError::into_inner)
+    hosts.lock()
 }

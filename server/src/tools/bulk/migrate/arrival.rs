@@ -17,13 +17,18 @@ use crate::{
 /// Each takes a request for its log.
 const MOST_EXPLAINED: usize = 25;
 
-pub async fn judge(pve: &Reader, batch: &Batch, upid: &Upid, deadline: Instant) -> Result<Vec<Verdict>> {
+pub(super) async fn read_results(
+    pve: &Reader,
+    batch: &Batch,
+    upid: &Upid,
+    deadline: Instant,
+) -> Result<Vec<Verdict>> {
     let status = batch::status_by(pve, upid, deadline).await?;
     let has_ended = status["status"] == "stopped";
     let mut pause = Duration::from_millis(100);
     // The HA manager moves its guests only after that task has ended.
     let scene = loop {
-        let scene = Scene::read(pve, batch, &status).await?;
+        let scene = MigrationStatus::read(pve, batch, &status).await?;
         let is_settled = |member| !matches!(scene.verdict(member, has_ended), Some(Verdict::Running));
         if Instant::now() + pause >= deadline || batch.members.iter().all(is_settled) {
             break scene;
@@ -58,7 +63,7 @@ pub async fn judge(pve: &Reader, batch: &Batch, upid: &Upid, deadline: Instant) 
 }
 
 /// The cluster at one moment.
-struct Scene<'a> {
+struct MigrationStatus<'a> {
     batch: &'a Batch,
     rows: BTreeMap<Vmid, Value>,
     on_target: Live,
@@ -68,7 +73,7 @@ struct Scene<'a> {
     seen_by_ha: BTreeSet<Vmid>,
 }
 
-impl<'a> Scene<'a> {
+impl<'a> MigrationStatus<'a> {
     async fn read(pve: &Reader, batch: &'a Batch, status: &Value) -> Result<Self> {
         let history = api!["nodes", batch.node, "tasks"]
             .with("source", "all")

@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Member, obstacles::Examiner};
+use super::{Member, obstacles::MigrationChecker};
 use crate::{
     pve::ha,
     tools::common::{a_few_at_once, prelude::*},
 };
 
 /// One guest, or several that HA keeps together.
-pub struct Bundle {
+pub(super) struct Bundle {
     pub members: Vec<Member>,
     /// Those of the bundle that were not chosen, and that HA moves all the same.
     pub unchosen: Vec<Member>,
@@ -19,13 +19,13 @@ pub struct Bundle {
 
 impl Bundle {
     /// The configured memory of the guests that run, or of those that do not.
-    pub fn memory(&self, running: bool) -> i64 {
+    pub(super) fn memory(&self, running: bool) -> i64 {
         let guests = self.members.iter().chain(&self.unchosen).filter(|guest| guest.is_running == running);
         guests.map(|guest| guest.row.integer("maxmem").unwrap_or(0)).sum()
     }
 }
 
-pub async fn gather(members: Vec<Member>, examiner: &Examiner<'_>) -> Result<Vec<Bundle>> {
+pub(super) async fn gather(members: Vec<Member>, examiner: &MigrationChecker<'_>) -> Result<Vec<Bundle>> {
     let mobilities = a_few_at_once(members.iter().map(|member| examiner.examine(member)).collect()).await;
     let mut chosen: BTreeMap<_, _> =
         members.into_iter().zip(mobilities).map(|guest| (guest.0.guest.vmid, guest)).collect();
@@ -72,7 +72,7 @@ pub async fn gather(members: Vec<Member>, examiner: &Examiner<'_>) -> Result<Vec
 /// Each guest with the nodes that are open to it, or why it must stay.
 async fn examine_unchosen(
     vmids: BTreeSet<Vmid>,
-    examiner: &Examiner<'_>,
+    examiner: &MigrationChecker<'_>,
 ) -> Result<BTreeMap<Vmid, Result<(Member, Vec<NodeName>), String>>> {
     let mut examined = BTreeMap::new();
     if vmids.is_empty() {

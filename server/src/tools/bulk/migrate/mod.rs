@@ -17,11 +17,11 @@ use super::{
     tally::Verdict,
 };
 use crate::tools::common::{counted, prelude::*};
-use obstacles::Examiner;
+use obstacles::MigrationChecker;
 use placement::Targets;
 use targets::ClusterFacts;
 
-pub async fn plan(pve: &Reader, args: &BulkAction) -> Result<Plan> {
+pub(super) async fn plan(pve: &Reader, args: &BulkAction) -> Result<Plan> {
     match (&args.node, &args.target) {
         (None, None) => {
             return Err(Error::input("A migration needs `target`, or `node` to drain that node."));
@@ -38,7 +38,8 @@ pub async fn plan(pve: &Reader, args: &BulkAction) -> Result<Plan> {
     let (names, copies_disks) = (targets.names(), args.with_local_disks.unwrap_or(true));
     let facts = ClusterFacts::read(pve, &nodes, &members, &names).await?;
     let mut bundles =
-        bundles::gather(members, &Examiner { pve, facts: &facts, targets: &names, copies_disks }).await?;
+        bundles::gather(members, &MigrationChecker { pve, facts: &facts, targets: &names, copies_disks })
+            .await?;
     bundles.sort_by_key(placement::precedence);
     let mut routes: BTreeMap<_, Vec<Member>> = BTreeMap::new();
     for bundle in bundles {
@@ -76,9 +77,9 @@ pub async fn plan(pve: &Reader, args: &BulkAction) -> Result<Plan> {
         let step = Step::post(endpoint, in_words(&batch, &target));
         (batch, step)
     });
-    let ending = batch::Ending {
-        patience: args.patience(),
-        judge: |pve, batch, upid, deadline| arrival::judge(pve, batch, upid, deadline).boxed(),
+    let ending = batch::BatchWait {
+        timeout: args.timeout(),
+        read_results: |pve, batch, upid, deadline| arrival::read_results(pve, batch, upid, deadline).boxed(),
         more: json!({}),
     };
     Ok(batch::plan(batches.collect(), words, tally, ending))

@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// Where a guest can go, and who goes with it.
-pub struct Mobility {
+pub(super) struct Mobility {
     /// The targets that can take it, or why none can.
     pub open_nodes: Result<Vec<NodeName>, String>,
     /// The guests that HA keeps on one node with it.
@@ -20,15 +20,15 @@ pub struct Mobility {
 }
 
 /// What all guests of one call are examined against.
-pub struct Examiner<'a> {
+pub(super) struct MigrationChecker<'a> {
     pub pve: &'a Reader,
     pub facts: &'a ClusterFacts,
     pub targets: &'a [NodeName],
     pub copies_disks: bool,
 }
 
-impl Examiner<'_> {
-    pub async fn examine(&self, member: &Member) -> Mobility {
+impl MigrationChecker<'_> {
+    pub(super) async fn examine(&self, member: &Member) -> Mobility {
         let has_preconditions = member.guest.kind == GuestKind::Qemu
             || (member.is_under_ha() && self.facts.reads_container_preconditions);
         let preconditions = if has_preconditions {

@@ -15,7 +15,7 @@ const GIB: i64 = 1 << 30;
 /// Each target has a task of its own, and all of them run at once. More are used only for guests that fit nowhere else.
 const USUAL_TARGETS: usize = 4;
 
-pub struct Targets {
+pub(super) struct Targets {
     rooms: BTreeMap<NodeName, Room>,
     /// The caller named the one target, so its memory is only cause for a warning.
     is_given: bool,
@@ -30,12 +30,12 @@ struct Room {
 }
 
 /// Running guests choose first, and of those the largest.
-pub fn precedence(bundle: &Bundle) -> impl Ord + use<> {
+pub(super) fn precedence(bundle: &Bundle) -> impl Ord + use<> {
     Reverse((bundle.memory(true), bundle.memory(false)))
 }
 
 impl Targets {
-    pub fn new(nodes: &[Node], args: &BulkAction) -> Result<Self> {
+    pub(super) fn new(nodes: &[Node], args: &BulkAction) -> Result<Self> {
         let is_wanted = |node: &&Node| match &args.target {
             Some(target) => node.name == *target,
             None => Some(&node.name) != args.node.as_ref(),
@@ -67,12 +67,12 @@ impl Targets {
         }
     }
 
-    pub fn names(&self) -> Vec<NodeName> {
+    pub(super) fn names(&self) -> Vec<NodeName> {
         self.rooms.keys().cloned().collect()
     }
 
     /// Of the `open` nodes, the one with the most memory left.
-    pub fn place(&mut self, bundle: &Bundle, open: &[NodeName]) -> Result<NodeName, String> {
+    pub(super) fn place(&mut self, bundle: &Bundle, open: &[NodeName]) -> Result<NodeName, String> {
         let (memory, is_given) = (bundle.memory(true), self.is_given);
         let has_enough_targets = self.rooms.values().filter(|room| room.is_used).count() >= USUAL_TARGETS;
         let fits = |room: &Room| is_given || memory == 0 || room.free.is_some_and(|free| free >= memory);
@@ -91,7 +91,7 @@ impl Targets {
         Ok(name.clone())
     }
 
-    pub fn overbooked(&self) -> impl Iterator<Item = String> {
+    pub(super) fn overbooked(&self) -> impl Iterator<Item = String> {
         self.rooms.iter().filter_map(|(name, room)| {
             let lacking = -room.free.filter(|free| *free < 0)?;
             Some(format!(

@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// What is read once for all guests. What the token cannot see rules nothing out: Proxmox then decides.
-pub struct ClusterFacts {
+pub(super) struct ClusterFacts {
     /// The inventory's rows, by node and storage.
     storages: BTreeMap<(String, String), Value>,
     replica_nodes: BTreeMap<Vmid, Vec<String>>,
@@ -31,7 +31,7 @@ struct Host {
 }
 
 impl ClusterFacts {
-    pub async fn read(
+    pub(super) async fn read(
         pve: &Reader,
         nodes: &[Node],
         members: &[Member],
@@ -68,17 +68,17 @@ impl ClusterFacts {
         })
     }
 
-    pub fn storage(&self, node: &str, volid: &Volid) -> Option<&Value> {
+    pub(super) fn storage(&self, node: &str, volid: &Volid) -> Option<&Value> {
         self.storages.get(&(node.to_owned(), volid.storage().to_string()))
     }
 
     /// For a guest that can move only to its replicas.
-    pub fn replicas_of(&self, member: &Member) -> Option<&Vec<String>> {
+    pub(super) fn replicas_of(&self, member: &Member) -> Option<&Vec<String>> {
         self.replica_nodes.get(&member.guest.vmid).filter(|_| member.moves_live())
     }
 
     /// What `target` lacks of the storages, replicas, bridges and CPUs that the guest needs.
-    pub fn lack(
+    pub(super) fn lack(
         &self,
         member: &Member,
         config: &Value,
@@ -103,7 +103,12 @@ impl ClusterFacts {
     }
 
     /// A hook script or cloud-init file that `target` lacks. A migration does not copy one, and a start needs it.
-    pub async fn missing_snippet(&self, pve: &Reader, config: &Value, target: &NodeName) -> Option<String> {
+    pub(super) async fn missing_snippet(
+        &self,
+        pve: &Reader,
+        config: &Value,
+        target: &NodeName,
+    ) -> Option<String> {
         let named =
             PropertyString::parse(&format!("{},{}", config.text("hookscript"), config.text("cicustom")));
         let volids: Vec<Volid> = named.items().filter_map(|(_, volid)| volid.parse().ok()).collect();

@@ -39,7 +39,7 @@ const MOST_FILESYSTEMS: usize = 8;
 const NEARLY_ALL: f64 = 0.9;
 
 /// The guest's config, null if it could not be read. Narrows the survey to the storages that it names.
-pub async fn read_config(survey: &mut Survey<'_>) -> Value {
+pub(crate) async fn read_config(survey: &mut Survey<'_>) -> Value {
     let mut config = Value::Null;
     if let Some(row) = survey.guests.first().filter(|row| !survey.is_offline(row.node())) {
         let read = survey.pve.get(row.guest.at(&["config"]));
@@ -50,7 +50,7 @@ pub async fn read_config(survey: &mut Survey<'_>) -> Value {
     config
 }
 
-pub async fn check(survey: &Survey<'_>, config: &Value) {
+pub(crate) async fn check(survey: &Survey<'_>, config: &Value) {
     let Some(row) = survey.guests.first() else { return };
     if survey.is_offline(row.node()) {
         for check in [Check::Start, Check::Load, Check::Filesystems, Check::Journal] {
@@ -73,7 +73,7 @@ pub async fn check(survey: &Survey<'_>, config: &Value) {
     );
 }
 
-pub fn describe_backups(survey: &Survey, backups: &Backups) {
+pub(crate) fn describe_backups(survey: &Survey, backups: &Backups) {
     let Some(row) = survey.guests.first().filter(|row| !row.is_template) else { return };
     let newest = backups.coverage.of(row).newest;
     let age = newest.map(|backup| format!("{}, {} old", backup.volid, span(survey.now - backup.time)));

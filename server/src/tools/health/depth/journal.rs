@@ -2,7 +2,10 @@
 
 use crate::tools::{
     common::prelude::*,
-    health::{report::Check, report::shortened, survey::Survey},
+    health::{
+        report::{Check, shortened},
+        survey::Survey,
+    },
     tasks::names_guest,
 };
 
@@ -23,7 +26,7 @@ const SIGNS_OF_TROUBLE: [&str; 11] = [
     "blocked for",
 ];
 
-pub async fn describe(survey: &Survey<'_>, node: &str, about: Option<Vmid>) {
+pub(super) async fn describe(survey: &Survey<'_>, node: &str, about: Option<Vmid>) {
     let (subject, path) = (format!("node {node}"), format!("/nodes/{node}"));
     if !survey.rights.holds(&path, "Sys.Syslog") {
         return survey.missed(Check::Journal, subject, survey.rights.lack("/nodes", "Sys.Syslog"));

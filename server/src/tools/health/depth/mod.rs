@@ -1,8 +1,8 @@
 //! One guest or one node in depth: the checks that would cost too much for all of them, and the facts behind them.
 
-pub mod guest;
+pub(super) mod guest;
 mod journal;
-pub mod node;
+pub(super) mod node;
 mod start;
 
 use super::{

@@ -7,7 +7,7 @@ use crate::tools::{
         report::{Check, Finding},
         survey::{OFFLINE, Survey},
     },
-    usage::{read_history, rounded},
+    inventory::usage::{read_history, rounded},
 };
 
 const OVERLOADED: Finding = Check::Load.warning(
@@ -18,7 +18,7 @@ const MOST_CPU: f64 = 0.9;
 const MOST_IO_WAIT: f64 = 0.1;
 const BUSIEST_SHOWN: usize = 3;
 
-pub async fn check(survey: &Survey<'_>) {
+pub(crate) async fn check(survey: &Survey<'_>) {
     let Some(node) = survey.nodes.first() else { return };
     let name = node.text("node");
     let running = survey.guests.iter().filter(|row| row.status == "running");

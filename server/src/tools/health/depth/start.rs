@@ -21,7 +21,7 @@ const NO_MEMORY: Finding = Check::Start.warning(
 );
 
 /// `config` has the pending changes merged in, as a start applies them.
-pub async fn check(survey: &Survey<'_>, row: &GuestRow, config: &Value) {
+pub(super) async fn check(survey: &Survey<'_>, row: &GuestRow, config: &Value) {
     for volume in volumes_in_use(config) {
         check_volume(survey, row, &volume).await;
     }

@@ -6,7 +6,7 @@ use regex_lite::Regex;
 
 use super::Reclaimable;
 use crate::{
-    engine::volumes::{Depth, GuestList, How, Usage, Volume},
+    engine::volumes::{Depth, GuestList, Usage, UseKind, Volume},
     tools::{
         common::{ContentFilter, Fix, GuestVolumes, counted, prelude::*, require_node, span, warn_of_hidden},
         config::{UpdateContainerConfig, UpdateVmConfig},
@@ -162,7 +162,7 @@ async fn as_orphan(
 /// A disk that only its owner names, and only as an unused one.
 async fn as_unused_disk(pve: &Reader, disk: &Listed, usage: &Usage) -> Result<Option<Reclaimable>> {
     let [only] = usage.uses.as_slice() else { return Ok(None) };
-    let (guest, How::Refers(reference)) = (&only.guest, &only.how) else { return Ok(None) };
+    let (guest, UseKind::Refers(reference)) = (&only.guest, &only.how) else { return Ok(None) };
     if !reference.is_unused() || usage.owner != Some(guest.vmid) || disk.volid.file_name().starts_with("base")
     {
         return Ok(None);

@@ -1,0 +1,275 @@
+//! One call, from its arguments to its result.
+
+mod other_tools;
+mod preview;
+mod proposal;
+
+use std::sync::Arc;
+
+use serde_json::{Map, Value};
+
+use crate::{
+    config::Tier,
+    engine::{
+        apply::audit::Unapplied,
+        apply::{self, audit::AuditTrail},
+        checks,
+        cluster::Redactor,
+        gate::{self, Permits, WritePermit},
+        output::budget,
+        output::mask,
+        plan::{
+            Plan,
+            description::{self, Audience},
+            undo::Undo,
+        },
+        policy::{
+            Terminal,
+            approval::{self, Approval, Fingerprint, Proposal, Question},
+        },
+        reader::Context,
+        reader::{Caller, Reader, choices::fingerprint},
+        tool::catalogue::Catalogue,
+        tool::{Prepared, Tool, arguments::Arguments},
+    },
+    error::{Cause, Error, Kind, Result},
+};
+
+/// How often a new guest's id is chosen again after someone else has taken it.
+const MOST_ID_CHOICES: usize = 25;
+
+pub(super) struct Call<'a> {
+    context: &'a Arc<Context>,
+    catalogue: Catalogue,
+    tool: &'static Tool,
+    arguments: Arguments,
+    caller: Caller,
+    budget: usize,
+    trail: AuditTrail,
+}
+
+pub(super) enum Done {
+    Answered(Value),
+    /// With a PNG.
+    Shows(Value, Vec<u8>),
+    Asks(Question),
+}
+
+impl<'a> Call<'a> {
+    pub(super) fn new(
+        context: &'a Arc<Context>,
+        catalogue: Catalogue,
+        tool: &'static Tool,
+        raw: Map<String, Value>,
+        caller: Caller,
+        budget: usize,
+    ) -> Self {
+        let arguments = Arguments::read(tool, raw);
+        let trail = AuditTrail::new(context, tool, &arguments);
+        Self { context, catalogue, tool, arguments, caller, budget, trail }
+    }
+
+    pub(super) async fn run(self) -> Result<Done> {
+        let result = self.attempt().await;
+        self.trail.close_unapplied(unapplied(&result)).await;
+        result
+    }
+
+    async fn attempt(&self) -> Result<Done> {
+        let policy = &self.context.policy;
+        let tier = self.arguments.need.tier;
+        policy.controls.check_writable(self.tool)?;
+        policy.controls.check_chosen(self.tool)?;
+        self.trail.note_tier(tier);
+        let permits = self.open_gate()?;
+        let _in_flight = policy.client.begin_call()?;
+        self.arguments.check()?;
+        match policy.terminal.as_ref().filter(|_| policy.needs_approval(tier)) {
+            Some(terminal) => Box::pin(self.run_with_terminal(permits, terminal)).await,
+            None => self.run_with(permits, self.caller.approval.clone()).await,
+        }
+    }
+
+    fn open_gate(&self) -> Result<Permits> {
+        let Arguments { need, flags, .. } = &self.arguments;
+        gate::open(self.tool.name, *need, flags, self.context.policy.controls.destructive_enabled)
+    }
+
+    /// Whatever the client says of an answer does not count here.
+    async fn run_with_terminal(&self, permits: Permits, terminal: &Terminal) -> Result<Done> {
+        let call = self.fingerprint();
+        if !terminal.has_asked(&call) {
+            let planned = self.run_with(permits, Approval::CanAsk).await;
+            let Ok(Done::Asks(question)) = &planned else { return planned };
+            terminal.ask(&call, question)?;
+            self.trail.close_unapplied(Unapplied::Asked).await;
+        }
+        let answer = self.context.unless_cancelled(&self.caller, Box::pin(terminal.answer(&call))).await?;
+        self.run_with(self.open_gate()?, answer).await
+    }
+
+    async fn run_with(&self, permits: Permits, approval: Approval) -> Result<Done> {
+        let approved = self.approved(&approval)?;
+        let caller = Caller { approval, ..self.caller.clone() };
+        let mut reader = Reader::new(self.context.clone(), permits.read, caller, self.budget);
+        reader.redactor = Redactor::of_secrets(&self.arguments.values);
+        reader.choices.approved = approved;
+        reader.page = self.arguments.page().into();
+        let reader = Arc::new(reader);
+        let done = self.answer_or_apply(&reader, permits.write.as_ref()).await;
+        Ok(match (done.map_err(|error| reader.with_warnings(error))?, reader.take_image()) {
+            (Done::Answered(body), Some(png)) => Done::Shows(body, png),
+            (done, _) => done,
+        })
+    }
+
+    async fn answer_or_apply(&self, reader: &Arc<Reader>, permit: Option<&Arc<WritePermit>>) -> Result<Done> {
+        let mut id_choices = 1;
+        loop {
+            let mut body = match reader.unless_cancelled(Box::pin(self.arguments.prepare(reader))).await? {
+                Prepared::Answer(body) => body,
+                Prepared::Plan(plan) => {
+                    let chose_id = plan.free_vmid.is_some();
+                    // Boxed, or every read in flight would hold room for it, and copy that when it is spawned.
+                    match Box::pin(self.carry_out(plan, reader, permit)).await {
+                        Ok(Done::Answered(body)) => body,
+                        Err(error) if chose_id && is_id_taken(&error) && id_choices < MOST_ID_CHOICES => {
+                            id_choices += 1;
+                            continue;
+                        }
+                        other => return other,
+                    }
+                }
+            };
+            reader.add_warnings_to(&mut body);
+            let page = *reader.page.lock();
+            budget::page(&mut body, self.tool.lists, page, reader.budget);
+            return Ok(Done::Answered(body));
+        }
+    }
+
+    async fn carry_out(
+        &self,
+        mut plan: Plan,
+        reader: &Arc<Reader>,
+        permit: Option<&Arc<WritePermit>>,
+    ) -> Result<Done> {
+        reader
+            .unless_cancelled(Box::pin(checks::run(
+                reader,
+                self.catalogue,
+                &mut plan,
+                self.tool,
+                self.arguments.need.tier,
+            )))
+            .await?;
+        self.trail.note_plan(&plan);
+        if let Some(blocker) = plan.blockers.first() {
+            return Err(blocker.clone());
+        }
+        if plan.is_empty() {
+            let mut reply = (plan.reply)(reader, Vec::new()).await?;
+            if permit.is_some() && self.catalogue.prepare_undo.is_some() {
+                reply["undo"] = Value::Array(Vec::new());
+            }
+            return Ok(Done::Answered(reply));
+        }
+        let permit = permit.ok_or_else(|| Error::new(Kind::Internal, "A tier 1 call planned a write."))?;
+        let undo = reader
+            .unless_cancelled(Box::pin(async {
+                Ok(plan.prepare_undo(reader, self.catalogue, self.tool).await)
+            }))
+            .await?;
+        if self.context.policy.needs_approval(self.arguments.need.tier) {
+            let Some(approved) = &reader.choices.approved else {
+                return self.ask(plan, undo, reader).map(Done::Asks);
+            };
+            proposal::check(&reader.choices, approved, &mut plan)?;
+            self.trail.note_approved();
+        }
+        self.context.policy.client.begin_write()?;
+        let (wait, starts_task) = (self.arguments.wait(), self.tool.starts_task);
+        apply::run(plan, undo, reader.clone(), permit.clone(), wait, starts_task, self.trail.clone())
+            .await
+            .map(Done::Answered)
+    }
+
+    /// What the person accepted, if this call brings their answer.
+    fn approved(&self, answer: &Approval) -> Result<Option<Proposal>> {
+        let policy = &self.context.policy;
+        if !policy.needs_approval(self.arguments.need.tier) {
+            return Ok(None);
+        }
+        policy.tickets.forget_expired();
+        let Approval::Answered { ticket, accepted } = answer else { return Ok(None) };
+        let proposal = policy.tickets.redeem(ticket, *accepted)?;
+        if proposal.call != self.fingerprint() {
+            return Err(approval::stale("That approval was for another call."));
+        }
+        Ok(Some(proposal))
+    }
+
+    fn ask(&self, mut plan: Plan, undo: Option<Result<Undo, String>>, reader: &Reader) -> Result<Question> {
+        if matches!(reader.caller.approval, Approval::CannotAsk) {
+            return Err(approval::unavailable());
+        }
+        let kind =
+            if self.arguments.need.tier == Tier::Destructive { "a DESTRUCTIVE change" } else { "a change" };
+        let steps = description::in_words(&plan.describe(Audience::Caller), &plan.left_out);
+        let doubts = plan
+            .likely_failures
+            .iter()
+            .map(|reason| format!("It may fail: {}\n", description::visible(reason)));
+        let undo = match undo {
+            Some(Ok(_)) => "It can be undone.\n".to_owned(),
+            Some(Err(reason)) => format!("It CANNOT be undone. {}\n", description::visible(&reason)),
+            None => String::new(),
+        };
+        let (name, doubts) = (self.tool.name, doubts.collect::<String>());
+        let asker = self
+            .context
+            .policy
+            .client
+            .name
+            .as_ref()
+            .map_or("The agent".to_owned(), |client| format!("Client {client}"));
+        let place = self
+            .context
+            .cluster
+            .name
+            .as_ref()
+            .map(|cluster| format!(" on cluster {cluster}"))
+            .unwrap_or_default();
+        let mut text = format!(
+            "{asker} asks for {kind}{place} ({name}):\n{steps}{doubts}{undo}Approve to carry it out."
+        )
+        .into();
+        mask::apply(&mut text, self.context.cluster.token_secret());
+        let ticket = self.context.policy.tickets.issue(proposal::of_plan(
+            &reader.choices,
+            self.fingerprint(),
+            &mut plan,
+        ));
+        Ok(Question { text: text.as_str().unwrap_or_default().to_owned(), ticket })
+    }
+
+    fn fingerprint(&self) -> Fingerprint {
+        // A model that repeats a call may order its arguments otherwise.
+        let mut arguments = Value::from(self.arguments.values.clone());
+        arguments.sort_all_objects();
+        fingerprint((self.tool.name, arguments))
+    }
+}
+
+/// Only when the first request is refused is it certain that nothing was made under that id.
+fn is_id_taken(error: &Error) -> bool {
+    error.is(Cause::IdTaken) && error.detail("completed_steps").is_none()
+}
+
+fn unapplied(result: &Result<Done>) -> Unapplied<'_> {
+    match result {
+        Ok(Done::Asks(_)) => Unapplied::Asked,
+        Ok(Done::Answered(reply) | Done::Shows(reply, _)) => Unapplied::Answered(reply),
+        Err(error) => Unapplied::Refused(error),
+    }
+}

@@ -1,0 +1,101 @@
+//! Showing a plan without applying it.
+
+use serde_json::{Map, Value, json};
+
+use crate::{
+    config::Tier,
+    engine::tool::catalogue::Catalogue,
+    engine::{
+        checks, gate,
+        plan::description::{Audience, StepDescription},
+        reader::Reader,
+        tool::{Prepared, arguments::Arguments},
+    },
+    error::{Error, Kind, Result},
+};
+
+/// In characters.
+const SHORTEST_BRANCH: usize = 100;
+
+/// What a call of the gated tool `name` would do. The tool gets only this reader, as in a real call.
+pub(super) async fn of_call(
+    reader: &Reader,
+    catalogue: Catalogue,
+    name: &str,
+    raw: Map<String, Value>,
+) -> Result<Value> {
+    let policy = &reader.context.policy;
+    let tool = catalogue.tool(name)?;
+    policy.controls.check_chosen(tool)?;
+    if !tool.is_gated() {
+        return Err(Error::input(format!("`tool`: {name} only reads, so call it directly.")));
+    }
+    let arguments = Arguments::read(tool, raw);
+    let tier = arguments.need.tier;
+    let mut blockers = Vec::from_iter(policy.controls.check_writable(tool).err());
+    if tier == Tier::Destructive && !policy.controls.destructive_enabled {
+        blockers.push(gate::destructive_disabled("The call is destructive"));
+    }
+    let (mut steps, mut left_out, mut undo) = (Vec::new(), Vec::new(), None);
+    match arguments.prepare(reader).await {
+        Ok(Prepared::Plan(mut plan)) => {
+            checks::run(reader, catalogue, &mut plan, tool, tier).await?;
+            undo = plan.prepare_undo(reader, catalogue, tool).await.map(|undo| undo.map(drop));
+            steps = plan.describe(Audience::Caller);
+            left_out = plan.left_out;
+            blockers.extend(plan.blockers);
+            blockers.extend(plan.likely_failures.into_iter().map(Error::blocked));
+        }
+        Ok(Prepared::Answer(_)) => {}
+        Err(error) if matches!(error.kind, Kind::Blocked | Kind::Protected) => blockers.push(error),
+        Err(error) => return Err(error),
+    }
+    let blockers: Vec<_> =
+        blockers.iter().map(|error| json!({ "code": error.kind.code(), "error": error.message })).collect();
+    let mut preview = json!({
+        "tool": name,
+        "tier": tier as u8,
+        "needs": {
+            "confirm": tier >= Tier::Write,
+            "destructive": tier == Tier::Destructive,
+            "PROXMOX_ENABLE_DESTRUCTIVE": tier == Tier::Destructive,
+            "approval": policy.needs_approval(tier),
+        },
+        "blockers": blockers,
+    });
+    if let Some(undo) = undo {
+        preview["undoable"] = undo.is_ok().into();
+        if let Err(reason) = undo {
+            preview["undo_reason"] = reason.into();
+        }
+    }
+    Ok(reader.fit(|cap| abridged(preview.clone(), &steps, &left_out, cap)))
+}
+
+/// Over thousands of guests, which they are says more than each one's request: ids are cut to `cap`, branches far sooner.
+fn abridged(mut preview: Value, steps: &[StepDescription], left_out: &[Value], cap: usize) -> Value {
+    let (mut steps, mut left_out, mut is_cut) = (steps.to_vec(), left_out.to_vec(), false);
+    for step in &mut steps {
+        let shown = cap / SHORTEST_BRANCH;
+        let Some(branches) = step.branches.as_mut().filter(|branches| branches.len() > shown) else {
+            continue;
+        };
+        step.guests = branches.iter().flatten().flat_map(|step| &step.guests).take(cap).cloned().collect();
+        step.omitted = Some(branches.drain(shown..).count());
+        is_cut = true;
+    }
+    for vmids in left_out.iter_mut().filter_map(|group| group["vmids"].as_array_mut()) {
+        is_cut |= vmids.len() > cap;
+        vmids.truncate(cap);
+    }
+    preview["steps"] = json!(steps);
+    if !left_out.is_empty() {
+        preview["left_out"] = left_out.into();
+    }
+    if is_cut {
+        preview["truncated"] =
+            format!("Cut to fit: `omitted` counts the branches not shown, and a list has {cap} ids at most.")
+                .into();
+    }
+    preview
+}

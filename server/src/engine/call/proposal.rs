@@ -1,0 +1,56 @@
+//! What a question commits to, and whether a plan that is made after the answer still keeps to it.
+
+use parking_lot::Mutex;
+
+use crate::{
+    engine::{
+        plan::{
+            Plan, Target,
+            description::{Audience, StepDescription},
+        },
+        policy::approval::{self, Fingerprint, Proposal},
+        reader::choices::{Choices, fingerprint},
+    },
+    error::Result,
+};
+
+/// What a question about `plan` commits to. It takes over the plan's hold on a new id.
+pub(super) fn of_plan(choices: &Choices, call: Fingerprint, plan: &mut Plan) -> Proposal {
+    let mut steps = plan.describe(Audience::Caller);
+    let mut branches = Vec::new();
+    for step in &mut steps {
+        if let Some(own) = step.branches.take() {
+            branches.extend(own);
+            // A group's own words only count its branches.
+            *step = StepDescription::default();
+        }
+    }
+    let guests = plan.all_steps().into_iter().flat_map(|step| &step.touches).filter_map(Target::vmid);
+    Proposal {
+        call,
+        outline: of_steps(steps),
+        branches: branches.into_iter().map(of_steps).collect(),
+        guests: guests.collect(),
+        choices: choices.made(),
+        free_vmid: Mutex::new(plan.free_vmid.take()),
+    }
+}
+
+/// Fails unless the person saw all that `plan` would do. It may do less, as when one of many guests needs nothing
+/// done any more.
+pub(super) fn check(choices: &Choices, approved: &Proposal, plan: &mut Plan) -> Result<()> {
+    let now = of_plan(choices, Fingerprint::new(), plan);
+    plan.free_vmid = now.free_vmid.into_inner();
+    if now.outline == approved.outline && now.branches.is_subset(&approved.branches) {
+        return Ok(());
+    }
+    Err(approval::stale("The cluster has changed, so that the call would not do what was approved."))
+}
+
+/// A digest only guards a write against changes since its read, so one that differs alone is no other step.
+fn of_steps(mut steps: Vec<StepDescription>) -> Fingerprint {
+    for request in steps.iter_mut().filter_map(|step| step.request.as_mut()) {
+        request.params.shift_remove("digest");
+    }
+    fingerprint(steps)
+}

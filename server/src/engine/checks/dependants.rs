@@ -1,0 +1,124 @@
+//! Guests that move because another does: HA keeps the members of a positive affinity rule on one node.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures::{StreamExt, stream};
+use serde_json::Value;
+
+use crate::{
+    engine::{
+        plan::{Action, Plan, Step, Target, host::NodeJob},
+        reader::Reader,
+    },
+    error::{Error, Kind, Result},
+    ids::Vmid,
+    pve::{Endpoint, Guest, Row, ha, split_list},
+};
+
+const READS_AT_ONCE: usize = 8;
+
+/// The guests that a request moves to another node, or gives HA a reason to move.
+enum Movers {
+    These(Vec<Vmid>),
+    AllOn(String),
+}
+
+impl Movers {
+    fn of(step: &Step) -> Option<Self> {
+        let endpoint = match &step.action {
+            Action::Write { endpoint, .. } => endpoint,
+            Action::OnNode(work) if matches!(work.job, NodeJob::Maintenance { .. }) => {
+                return Some(Self::These(step.touches.iter().filter_map(Target::vmid).collect()));
+            }
+            _ => return None,
+        };
+        match endpoint.segments()[..] {
+            ["nodes", _, "qemu" | "lxc", id, "migrate"]
+            | ["cluster", "ha", "resources", id, "migrate" | "relocate"] => {
+                Some(Self::These(Vec::from_iter(ha::vmid_of(id))))
+            }
+            ["cluster", "ha", "resources", id]
+                if endpoint.params().iter().any(|(name, _)| name == "failback") =>
+            {
+                Some(Self::These(Vec::from_iter(ha::vmid_of(id))))
+            }
+            ["cluster", "ha", "rules", ..] if !listed(endpoint).is_empty() => {
+                Some(Self::These(listed(endpoint)))
+            }
+            ["nodes", node, "migrateall"] if listed(endpoint).is_empty() => Some(Self::AllOn(node.into())),
+            ["nodes", _, "migrateall"] | ["cluster", "bulk-action", "guest", "migrate"] => {
+                Some(Self::These(listed(endpoint)))
+            }
+            _ => None,
+        }
+    }
+
+    fn include(&self, guest: &Guest) -> bool {
+        match self {
+            Self::These(vmids) => vmids.contains(&guest.vmid),
+            Self::AllOn(node) => *guest.node == **node,
+        }
+    }
+}
+
+fn listed(endpoint: &Endpoint) -> Vec<Vmid> {
+    let lists = endpoint.params().iter().filter(|(name, _)| name == "vms" || name == "resources");
+    lists.flat_map(|(_, list)| split_list(list)).filter_map(ha::vmid_of).collect()
+}
+
+/// Adds to each step that moves guests those that HA moves with them, for protection and the preview to see.
+pub(in crate::engine) async fn add_to(plan: &mut Plan, reader: &Reader) -> Result<()> {
+    let movers: Vec<_> = plan.all_steps().into_iter().filter_map(Movers::of).collect();
+    if movers.is_empty() {
+        return Ok(());
+    }
+    let subject = "Which guests HA moves along";
+    match read(reader, &movers).await {
+        Ok(dependants) => add_to_steps(&mut plan.steps, &dependants, reader),
+        Err(error) if reader.context.policy.controls.protect.is_empty() => {
+            reader.warn(format!("{subject} could not be read: {error}"))
+        }
+        Err(error) => {
+            let message = format!("{subject} could not be read, and PROXMOX_PROTECT may cover one: {error}");
+            return Err(Error::new(Kind::Protected, message).adding("Nothing was changed."));
+        }
+    }
+    Ok(())
+}
+
+/// Each of the `movers` that HA manages, with its dependants.
+async fn read(reader: &Reader, movers: &[Movers]) -> Result<Vec<(Guest, Vec<Vmid>)>> {
+    let rows = reader.guest_rows().await?;
+    let managed = rows.iter().filter(|row| ha::is_managed(row.text("hastate"))).filter_map(Guest::from_row);
+    let managed: Vec<_> = managed.filter(|guest| movers.iter().any(|movers| movers.include(guest))).collect();
+    // PVE 8 has no such rules, and no preconditions for a container.
+    if managed.is_empty() || reader.is_before_pve_9().await? {
+        return Ok(Vec::new());
+    }
+    let reads: Vec<_> = managed.iter().map(|guest| reader.get(guest.at(&["migrate"]))).collect();
+    let replies: Vec<Result<Value>> = stream::iter(reads).buffered(READS_AT_ONCE).collect().await;
+    managed.into_iter().zip(replies).map(|(guest, reply)| Ok((guest, ha::dependants(&reply?)))).collect()
+}
+
+fn add_to_steps(steps: &mut [Step], dependants: &[(Guest, Vec<Vmid>)], reader: &Reader) {
+    for step in steps {
+        if let Action::Group { branches, .. } = &mut step.action {
+            branches.iter_mut().for_each(|branch| add_to_steps(branch, dependants, reader));
+        }
+        let Some(movers) = Movers::of(step) else { continue };
+        let own: BTreeMap<_, _> = dependants
+            .iter()
+            .filter(|(guest, _)| movers.include(guest))
+            .map(|(guest, others)| (guest.vmid, others))
+            .collect();
+        let added: BTreeSet<_> =
+            own.values().copied().flatten().filter(|vmid| !own.contains_key(vmid)).collect();
+        if added.is_empty() {
+            continue;
+        }
+        let ids = added.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+        step.words = format!("{}; by its affinity rules HA also moves {ids}", step.words);
+        reader.warn(format!("By its affinity rules HA also moves {ids}."));
+        step.touches.extend(added.into_iter().copied().map(Target::Guest));
+    }
+}

@@ -1,0 +1,80 @@
+//! Holds every request against the method table, so that a tool's wrong label cannot let one through.
+
+use crate::{
+    config::{Controls, Tier, Toolset},
+    engine::{
+        plan::{Action, Plan},
+        reader::method_tier::check_tier,
+        tool::{Tool, catalogue::Catalogue},
+    },
+    error::{Error, Kind, Result},
+    pve::{
+        Endpoint,
+        methods::{self, Reach, Request},
+    },
+};
+
+/// Fails if a step is unknown, is above the call's tier, or does the work of a tool that the operator left out.
+pub(super) fn check(
+    controls: &Controls,
+    catalogue: Catalogue,
+    plan: &Plan,
+    tool: &Tool,
+    tier: Tier,
+) -> Result<()> {
+    let mut needed = Vec::new();
+    for step in plan.all_steps() {
+        if matches!(&step.action, Action::OnNode(work) if work.job.tier() > tier) {
+            return Err(Error::blocked(format!("This call's tier is too low for its step: {}.", step.words)));
+        }
+        let Action::Write { method, endpoint, .. } = &step.action else { continue };
+        let request = check_tier(method.as_str(), endpoint, tier)?;
+        // A shutdown and a start may make up a reboot, which leaves no guest stopped or started.
+        let is_of_a_reboot = |name: &String| {
+            STOP_AND_START.contains(&name.as_str())
+                && step.required_tools.contains(&"proxmox_reboot_resource")
+        };
+        needed.extend(request.dedicated_tools().into_iter().filter(|name| !is_of_a_reboot(name)));
+        needed.extend(request.implied_tools());
+    }
+    // Setting up the guest that it has just made is part of a tool's own job.
+    if needed.iter().any(|name| MAKE_GUESTS.contains(&name.as_str())) {
+        needed.retain(|name| !EDIT_GUESTS.contains(&name.as_str()));
+    }
+    // Whoever chooses `api_write` chooses all that has no tool of its own, whichever other toolsets are on.
+    if tool.toolset == Toolset::ApiWrite {
+        needed.retain(|name| controls.disabled_tools.contains(&name.as_str()));
+    }
+    needed.iter().try_for_each(|name| catalogue.check_stand_in(controls, name))
+}
+
+/// With protection on, a request that does not name its guests is left to its dedicated tool, which looks them up.
+pub(super) fn check_reach_is_known(controls: &Controls, plan: &Plan, tool: &Tool) -> Result<()> {
+    if controls.protect.is_empty() {
+        return Ok(());
+    }
+    let unknown =
+        writes_of(plan).filter_map(|(verb, endpoint)| methods::find(verb, endpoint)).find(|request| {
+            request.reach().contains(&Reach::Unknown)
+                && !request.dedicated_tools().iter().any(|name| name == tool.name)
+        });
+    let Some(Request { method, .. }) = unknown else { return Ok(()) };
+    let message = format!(
+        "{} {} can affect guests that the request does not name, so it is refused while the operator protects \
+             some (PROXMOX_PROTECT). Nothing was changed.",
+        method.verb, method.path
+    );
+    Err(Error::new(Kind::Protected, message))
+}
+
+const MAKE_GUESTS: [&str; 4] =
+    ["proxmox_create_vm", "proxmox_create_container", "proxmox_clone_resource", "proxmox_restore_backup"];
+const STOP_AND_START: [&str; 2] = ["proxmox_stop_resource", "proxmox_start_resource"];
+const EDIT_GUESTS: [&str; 2] = ["proxmox_update_vm_config", "proxmox_update_container_config"];
+
+fn writes_of(plan: &Plan) -> impl Iterator<Item = (&str, &Endpoint)> {
+    plan.all_steps().into_iter().filter_map(|step| match &step.action {
+        Action::Write { method, endpoint, .. } => Some((method.as_str(), endpoint)),
+        _ => None,
+    })
+}

@@ -1,0 +1,45 @@
+//! What the engine asks of every plan, whichever tool made it. A call and its preview both come through here.
+
+mod dependants;
+mod methods;
+mod protection;
+mod volumes;
+
+use crate::{
+    config::Tier,
+    engine::{
+        plan::Plan,
+        reader::Reader,
+        tool::{Tool, catalogue::Catalogue},
+    },
+    error::Result,
+};
+
+/// Fails on a plan that may not even be shown. What the cluster's state rules out joins the plan's blockers.
+pub(super) async fn run(
+    reader: &Reader,
+    catalogue: Catalogue,
+    plan: &mut Plan,
+    tool: &Tool,
+    tier: Tier,
+) -> Result<()> {
+    let controls = &reader.context.policy.controls;
+    // A tool that is left out cannot be reached through another one's plan.
+    for name in plan.all_steps().into_iter().flat_map(|step| &step.required_tools) {
+        catalogue.check_stand_in(controls, name)?;
+    }
+    plan.check_requests()?;
+    methods::check(controls, catalogue, plan, tool, tier)?;
+    let unknown_dependants = dependants::add_to(plan, reader).await.err();
+    plan.blockers.extend(unknown_dependants);
+    volumes::check(reader, plan, tier).await;
+    // First among the blockers, since mending any other would not get the call through.
+    let protection = async {
+        methods::check_reach_is_known(controls, plan, tool)?;
+        protection::check(reader, plan).await
+    };
+    if let Err(refusal) = protection.await {
+        plan.blockers.insert(0, refusal);
+    }
+    Ok(())
+}

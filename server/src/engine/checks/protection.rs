@@ -1,0 +1,71 @@
+//! `PROXMOX_PROTECT`: no plan changes or enters a guest that matches.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value;
+
+use crate::{
+    config::ProtectRule,
+    engine::{
+        plan::{Plan, Target},
+        reader::{
+            Reader,
+            protection::{covers_id, protected},
+        },
+    },
+    error::Result,
+    pve::Row,
+};
+
+pub(super) async fn check(reader: &Reader, plan: &Plan) -> Result<()> {
+    let rules = &reader.context.policy.controls.protect;
+    let targets: BTreeSet<_> = plan.all_steps().into_iter().flat_map(|step| &step.touches).collect();
+    if rules.is_empty() || targets.is_empty() {
+        return Ok(());
+    }
+    // Ids alone need no look at the cluster.
+    let ids_settle_it = rules.iter().all(|rule| matches!(rule, ProtectRule::Ids(_)))
+        && targets.iter().all(|target| matches!(target, Target::Guest(_)));
+    let rows = if ids_settle_it { Vec::new() } else { reader.guest_rows().await? };
+    let rows: BTreeMap<_, _> = rows.into_iter().filter_map(|row| Some((row.vmid()?, row))).collect();
+    let protected_guests = reader.protected_guests().await?;
+    for target in targets {
+        let is_member: &(dyn Fn(&Value) -> bool + Sync) = match target {
+            Target::Guest(vmid) => {
+                if let Some(rule) = rules.iter().find(|rule| covers_id(rule, *vmid)) {
+                    return Err(protected(*vmid, rule));
+                }
+                match rows.get(vmid) {
+                    Some(row) => protected_guests.check(row)?,
+                    None if ids_settle_it || reader.is_vmid_free(*vmid).await? => {}
+                    None => {
+                        return Err(protected_guests.cannot_tell(
+                            &format!("guest {vmid}"),
+                            &format!("/vms/{vmid}"),
+                            "VM.Audit",
+                        ));
+                    }
+                }
+                continue;
+            }
+            Target::GuestsOn(node) => &|row| row["node"] == **node,
+            Target::GuestsIn(pool) => {
+                let path = format!("/pool/{pool}");
+                if !reader.privileges(&path).await?.contains_key("Pool.Audit") {
+                    return Err(protected_guests.cannot_tell(
+                        &format!("a member of pool {pool}"),
+                        &path,
+                        "Pool.Audit",
+                    ));
+                }
+                &|row| pool.contains(row.text("pool"))
+            }
+            Target::AllGuests => &|_| true,
+        };
+        rows.values().filter(|row| is_member(row)).try_for_each(|row| protected_guests.check(row))?;
+        if reader.privileges("/vms").await?.get("VM.Audit") != Some(&true) {
+            return Err(protected_guests.cannot_tell("a guest that it cannot see", "/vms", "VM.Audit"));
+        }
+    }
+    Ok(())
+}

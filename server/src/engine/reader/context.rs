@@ -1,0 +1,98 @@
+//! What all calls of one client on one cluster share, and what the engine knows of whoever makes a call.
+
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
+use parking_lot::Mutex;
+use tokio::sync::mpsc;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use super::other_tools::OtherTools;
+use crate::{
+    engine::{
+        cluster::{Cancellation, Cluster, http::Slots},
+        policy::{Policy, approval::Approval},
+    },
+    error::{Error, Kind},
+};
+
+/// The argument that chooses among several clusters, and the result key that names the one that answered.
+pub(in crate::engine) const CLUSTER: &str = "cluster";
+
+pub(in crate::engine) struct Context {
+    pub cluster: Arc<Cluster>,
+    pub policy: Policy,
+    pub tools: Box<dyn OtherTools>,
+    /// This client's share of the cluster's requests.
+    pub slots: Slots,
+    pub work_in_flight: TaskTracker,
+    /// Ends the writes that wait for their turn. It is replaced each time that it is cancelled.
+    waiting: Mutex<CancellationToken>,
+    /// Cancelled when the server begins to shut down.
+    pub closing: CancellationToken,
+    /// Cancelled when the shutdown can wait no longer.
+    pub exiting: CancellationToken,
+}
+
+/// What the engine knows of whoever makes a call.
+#[derive(Clone, Default)]
+pub struct Caller {
+    /// Ends reads and waits, and begins no further guest. The steps of a guest that was begun go on.
+    pub cancel: CancellationToken,
+    /// Gets a line now and then during a wait.
+    pub progress: Option<mpsc::Sender<String>>,
+    pub approval: Approval,
+    /// The result is not for a model's context, so it is neither paged nor cut to the budget.
+    pub complete: bool,
+}
+
+impl Context {
+    pub(crate) fn new(cluster: Arc<Cluster>, policy: Policy, tools: Box<dyn OtherTools>) -> Self {
+        Self {
+            cluster,
+            policy,
+            tools,
+            slots: Slots::of_client(),
+            work_in_flight: TaskTracker::new(),
+            waiting: Mutex::default(),
+            closing: CancellationToken::new(),
+            exiting: CancellationToken::new(),
+        }
+    }
+
+    /// Gives up every write and every guest that now waits for its turn. Calls that are still being planned go on.
+    pub(crate) fn cancel_waiting(&self) {
+        std::mem::take(&mut *self.waiting.lock()).cancel();
+    }
+
+    pub(crate) fn cancellation(&self, caller: &Caller) -> Cancellation {
+        let of_waiting = self.waiting.lock().clone();
+        Cancellation { by_caller: caller.cancel.clone(), by_shutdown: self.closing.clone(), of_waiting }
+    }
+
+    /// The cluster's name, if the client has to tell it from others.
+    pub(crate) fn name_among_several(&self) -> Option<&str> {
+        self.cluster.name.as_deref().filter(|_| self.policy.client.has_several_clusters)
+    }
+
+    /// Ends when the caller cancels or the server closes.
+    pub(crate) async fn abandoned(&self, caller: &Caller) {
+        tokio::select! {
+            () = caller.cancel.cancelled() => {}
+            () = self.closing.cancelled() => {}
+        }
+    }
+
+    /// The work is boxed, or each call in flight would hold room for it twice.
+    pub(crate) async fn unless_cancelled<T>(
+        &self,
+        caller: &Caller,
+        work: BoxFuture<'_, Result<T, Error>>,
+    ) -> Result<T, Error> {
+        tokio::select! {
+            biased;
+            () = self.abandoned(caller) => Err(Error::new(Kind::Cancelled, "The call was cancelled. It sent no write.")),
+            result = work => result,
+        }
+    }
+}

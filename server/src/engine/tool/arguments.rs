@@ -1,0 +1,258 @@
+//! Reading a call's arguments as they were meant, by the tool's own schema. Only the gate's flags are strict.
+
+use std::time::Duration;
+
+use serde_json::{Map, Value};
+
+use super::{ParseError, Prepared, Tool, schema::DEFAULT_WAIT_SECONDS};
+use crate::{
+    engine::{
+        gate::{Flags, Need},
+        output::budget::Page,
+        reader::{
+            Reader,
+            guard::{GUARD_ARGUMENT, Guard},
+        },
+        wait::Wait,
+    },
+    error::{Error, Result, quoted},
+    outline::json_in,
+    pve::{secrets::length_of, split_list},
+};
+
+const LONGEST_TEXT: usize = 8 << 20;
+const MOST_ITEMS: usize = 20_000;
+const MOST_REFUSED_KEPT: usize = 30;
+const LONGEST_NAME_KEPT: usize = 40;
+
+pub(in crate::engine) struct Arguments {
+    tool: &'static Tool,
+    pub flags: Flags,
+    /// Those that are valid, each with the type that the schema gives it.
+    pub values: Map<String, Value>,
+    /// Judged by the valid ones, so that a missing flag is reported even when something else is wrong too.
+    pub need: Need,
+    /// The size of each one that was refused. Its value is not kept, since it may be a secret in the wrong place.
+    pub refused: Map<String, Value>,
+    mistakes: Vec<String>,
+}
+
+impl Arguments {
+    pub(crate) fn read(tool: &'static Tool, mut raw: Map<String, Value>) -> Self {
+        raw.retain(|name, _| !is_added_by_client(name));
+        let mut flags = Flags::default();
+        if !tool.is_gated() {
+            // Some models fill in every argument. In a gated call, "" can mean "clear this".
+            raw.retain(|_, value| value != "");
+        }
+        if tool.is_gated() {
+            flags =
+                Flags { confirm: raw.shift_remove("confirm"), destructive: raw.shift_remove("destructive") };
+        }
+        let mut arguments = Self {
+            tool,
+            flags,
+            values: Map::new(),
+            need: tool.least,
+            refused: Map::new(),
+            mistakes: Vec::new(),
+        };
+        arguments.take_by_schema(raw);
+        arguments.check_by_type();
+        arguments
+    }
+
+    fn take_by_schema(&mut self, raw: Map<String, Value>) {
+        let declaration = self.tool.declaration();
+        let missing = declaration.required().filter(|name| raw.get(*name).is_none_or(Value::is_null));
+        self.mistakes.extend(missing.map(|name| format!("`{name}` is required")));
+        let mut unknown = Vec::new();
+        for (name, value) in raw {
+            match declaration.schema["properties"].get(&name) {
+                None => {
+                    unknown.push(quoted(&name));
+                    self.refuse(&name, length_of(&value));
+                }
+                Some(_) if value.is_null() => {}
+                Some(property) => match (length_of(&value), conform(value, property)) {
+                    (_, Some(value)) => drop(self.values.insert(name, value)),
+                    (length, None) => {
+                        self.mistakes.push(format!("`{name}` must be {}", expectation(property)));
+                        self.refuse(&name, length);
+                    }
+                },
+            }
+        }
+        if !unknown.is_empty() {
+            let known: Vec<_> = declaration.properties().map(|(name, _)| name.as_str()).collect();
+            let known = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
+            unknown.truncate(10);
+            self.mistakes.push(format!("unknown argument {} (it takes {known})", unknown.join(", ")));
+        }
+    }
+
+    fn check_by_type(&mut self) {
+        loop {
+            let error = match (self.tool.parse)(&self.values) {
+                Ok(parsed) => return self.need = parsed.need,
+                Err(error) => error,
+            };
+            let Some(name) = self.culprit(&error) else {
+                // After another mistake, this is only the gap that it left.
+                if self.mistakes.is_empty() {
+                    self.mistakes.push(error.inner().to_string());
+                }
+                return;
+            };
+            self.mistakes.push(format!("`{name}`: {}", error.inner()));
+            let value = self.values.shift_remove(&name).unwrap_or_default();
+            self.refuse(&name, length_of(&value));
+        }
+    }
+
+    fn refuse(&mut self, name: &str, length: Value) {
+        if self.refused.len() < MOST_REFUSED_KEPT {
+            self.refused.insert(name.chars().take(LONGEST_NAME_KEPT).collect(), length);
+        }
+    }
+
+    /// serde loses the path inside a flattened struct; there the culprit is the argument without which the error goes.
+    fn culprit(&self, error: &ParseError) -> Option<String> {
+        if let Some(serde_path_to_error::Segment::Map { key }) = error.path().iter().next() {
+            return Some(key.clone()).filter(|key| self.values.contains_key(key));
+        }
+        let declaration = self.tool.declaration();
+        let mut optional =
+            self.values.keys().filter(|name| !declaration.required().any(|required| required == *name));
+        let is_culprit = |name: &&String| {
+            let mut others = self.values.clone();
+            others.shift_remove(*name);
+            (self.tool.parse)(&others).err().is_none_or(|other| other.to_string() != error.to_string())
+        };
+        optional.find(is_culprit).cloned()
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        if self.mistakes.is_empty() {
+            return Ok(());
+        }
+        Err(Error::input(format!("{}: {}.", self.tool.name, self.mistakes.join("; "))))
+    }
+
+    /// Lets the tool read, if its arguments are valid.
+    pub(crate) async fn prepare(&self, reader: &Reader) -> Result<Prepared> {
+        self.check()?;
+        let parsed = (self.tool.parse)(&self.values).map_err(|error| Error::input(error.to_string()))?;
+        let guard = self.values.get(GUARD_ARGUMENT).and_then(Value::as_str).filter(|_| self.tool.is_guarded);
+        let guard = guard.map(str::parse::<Guard>).transpose()?;
+        if self.tool.is_gated() {
+            reader.remember_reads();
+        }
+        let mut prepared = (parsed.prepare)(reader).await?;
+        // After the tool's reads, so that a digest among them covers the time from here to the write.
+        if let (Some(guard), Prepared::Plan(plan)) = (guard, &mut prepared)
+            && let Err(changed) = guard.check(reader).await
+        {
+            plan.blockers.insert(0, changed);
+        }
+        Ok(prepared)
+    }
+
+    pub(crate) fn wait(&self) -> Option<Wait> {
+        let is_wanted = self.tool.starts_task && self.values.get("wait") == Some(&Value::Bool(true));
+        let seconds = self.values.get("wait_timeout").and_then(Value::as_u64).unwrap_or(DEFAULT_WAIT_SECONDS);
+        is_wanted.then(|| Wait::up_to(Duration::from_secs(seconds)))
+    }
+
+    pub(crate) fn page(&self) -> Page {
+        let declaration = self.tool.declaration();
+        let number = |name: &str| {
+            let value = self.values.get(name).unwrap_or(&declaration.schema["properties"][name]["default"]);
+            value.as_u64().and_then(|number| usize::try_from(number).ok())
+        };
+        Page {
+            offset: number("offset").unwrap_or(0),
+            limit: number("limit").unwrap_or(usize::MAX),
+            total: None,
+        }
+    }
+}
+
+/// Some clients put their own bookkeeping among a call's arguments.
+fn is_added_by_client(name: &str) -> bool {
+    name.starts_with('_') || name == "toolCallId"
+}
+
+/// The value with the property's type, if it can be read as that and lies within its bounds.
+fn conform(value: Value, property: &Value) -> Option<Value> {
+    match (property["type"].as_str()?, value) {
+        ("string", value) => {
+            let text = match value {
+                Value::String(text) if text.len() <= LONGEST_TEXT => text,
+                Value::Number(_) | Value::Bool(_) => value.to_string(),
+                _ => return None,
+            };
+            let Some(choices) = property["enum"].as_array() else { return Some(text.into()) };
+            choices
+                .iter()
+                .find(|choice| choice.as_str().is_some_and(|c| c.eq_ignore_ascii_case(text.trim())))
+                .cloned()
+        }
+        ("boolean", value) => {
+            match value.to_string().trim_matches(['"', ' ']).to_ascii_lowercase().as_str() {
+                "true" | "1" | "yes" => Some(true.into()),
+                "false" | "0" | "no" => Some(false.into()),
+                _ => None,
+            }
+        }
+        (kind @ ("integer" | "number"), value) => {
+            let number = value.as_f64().or_else(|| value.as_str()?.trim().parse().ok())?;
+            let least = property["minimum"].as_f64().unwrap_or(-LARGEST_EXACT);
+            let most = property["maximum"].as_f64().unwrap_or(LARGEST_EXACT);
+            let is_whole = number.fract() == 0.0;
+            let is_valid = (least..=most).contains(&number) && (is_whole || kind == "number");
+            is_valid.then(|| if is_whole { (number as i64).into() } else { number.into() })
+        }
+        ("array", Value::Array(items)) if items.len() <= MOST_ITEMS => {
+            items.into_iter().map(|item| conform(item, &property["items"])).collect()
+        }
+        ("array", Value::String(text)) if !text.trim_start().starts_with('[') => {
+            match property["items"]["type"].as_str() {
+                Some("integer") => conform(split_list(&text).take(MOST_ITEMS + 1).collect(), property),
+                _ => conform(vec![text].into(), property),
+            }
+        }
+        ("array", lone @ Value::Number(_)) => conform(vec![lone].into(), property),
+        ("object", Value::Object(entries)) if entries.len() <= MOST_ITEMS => Some(entries.into()),
+        ("array" | "object", Value::String(text)) if text.len() <= LONGEST_TEXT => {
+            conform(json_in(&text).filter(|json| !json.is_string())?, property)
+        }
+        _ => None,
+    }
+}
+
+/// Every whole number up to this one survives being a float.
+const LARGEST_EXACT: f64 = (1u64 << 53) as f64;
+
+/// What a property allows. The value is never repeated, since it could be a password in the wrong place.
+fn expectation(property: &Value) -> String {
+    if let Some(choices) = property["enum"].as_array() {
+        return format!(
+            "one of: {}",
+            choices.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(", ")
+        );
+    }
+    let bounds = match (property.get("minimum"), property.get("maximum")) {
+        (Some(least), Some(most)) => format!(" from {least} to {most}"),
+        (Some(least), None) => format!(" of at least {least}"),
+        _ => String::new(),
+    };
+    match property["type"].as_str().unwrap_or_default() {
+        "integer" => format!("a whole number{bounds}"),
+        "number" => format!("a number{bounds}"),
+        "boolean" => "true or false".to_owned(),
+        "array" => format!("an array of up to {MOST_ITEMS} items, each {}", expectation(&property["items"])),
+        "object" => format!("an object of up to {MOST_ITEMS} keys"),
+        _ => format!("a string of up to {} MiB", LONGEST_TEXT >> 20),
+    }
+}

@@ -1,0 +1,105 @@
+//! Whether a guest counts as backed up.
+
+use tokio::time::Instant;
+
+use super::{
+    archive::{Archive, Backup, Flaw},
+    creation::{BackedUp, Creations},
+};
+use crate::{
+    pve::Rights,
+    tools::common::{GuestRow, counted, prelude::*, span},
+};
+
+pub(super) const DAY: f64 = 86_400.0;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Cover {
+    Missing,
+    TooOld,
+    Unknown,
+    Recent,
+}
+
+pub(crate) struct Verdict<'a> {
+    pub cover: Cover,
+    /// The newest backup that counts.
+    pub newest: Option<&'a Backup>,
+    /// A newer one that does not.
+    pub rejected: Option<(&'a Backup, Flaw)>,
+}
+
+impl Verdict<'_> {
+    /// Why a backup that is there does not count.
+    pub(crate) fn reason(&self, now: i64) -> Option<String> {
+        let (backup, flaw) = self.rejected?;
+        let flaw = match flaw {
+            Flaw::FailedVerification => "failed its verification",
+            Flaw::Unfinished => "is unfinished",
+            Flaw::EarlierGuest => "is of an earlier guest with this id",
+        };
+        Some(format!("{}, {} old, {flaw}", backup.volid, span(now - backup.time)))
+    }
+}
+
+/// The bounds of one look at the backups.
+#[derive(Clone, Copy)]
+pub(crate) struct Bounds {
+    pub now: i64,
+    pub max_age_days: f64,
+    pub most_configs: usize,
+    pub deadline: Instant,
+}
+
+pub(crate) struct Coverage<'a> {
+    pub archive: Archive<'a>,
+    creations: Creations,
+    bounds: Bounds,
+}
+
+impl<'a> Coverage<'a> {
+    pub(crate) async fn read(pve: &Reader, rights: &'a Rights, guests: &[GuestRow], bounds: Bounds) -> Self {
+        let only = if let [guest] = guests { Some(guest.vmid()) } else { None };
+        let archive = Archive::read(pve, rights, only, bounds.deadline).await;
+        let mut backed_up = Vec::new();
+        for row in guests.iter().filter(|row| !row.is_template) {
+            if let Some(backup) = archive.newest(row, false) {
+                let has_run_since = row.uptime > 0 && bounds.now.saturating_sub(row.uptime) < backup.time;
+                backed_up.push(BackedUp { row, backup_time: backup.time, has_run_since });
+            }
+        }
+        let creations =
+            Creations::read(pve, &archive.nodes, backed_up, bounds.most_configs, bounds.deadline).await;
+        Self { archive, creations, bounds }
+    }
+
+    pub(crate) fn of(&self, row: &GuestRow) -> Verdict<'_> {
+        let is_own = |backup: &&Backup| self.creations.of(row.vmid()).is_none_or(|made| made <= backup.time);
+        let sound = self.archive.newest(row, false);
+        let newest = sound.filter(is_own);
+        let flawed = self.archive.newest(row, true).and_then(|backup| Some((backup, backup.flaw?)));
+        let rejected = flawed
+            .filter(|(flawed, _)| sound.is_none_or(|sound| sound.time < flawed.time))
+            .or(sound.filter(|_| newest.is_none()).map(|backup| (backup, Flaw::EarlierGuest)));
+        let Bounds { now, max_age_days, .. } = self.bounds;
+        let cover = match newest {
+            Some(backup) if now.saturating_sub(backup.time) as f64 <= max_age_days * DAY => Cover::Recent,
+            _ if self.archive.may_hide_backups_of(row) => Cover::Unknown,
+            Some(_) => Cover::TooOld,
+            None => Cover::Missing,
+        };
+        Verdict { cover, newest, rejected }
+    }
+
+    /// What the bound on configs leaves open, if anything.
+    pub(crate) fn caveat(&self) -> Option<String> {
+        let unread = Some(self.creations.unread_vms).filter(|count| *count > 0)?;
+        Some(format!(
+            "For {}, only the task history was searched for an earlier guest with the same id. Their configs lie \
+             beyond `max_guests` ({}) or could not be read.",
+            counted(unread, "VM"),
+            self.bounds.most_configs
+        ))
+    }
+}
