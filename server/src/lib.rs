@@ -3,6 +3,7 @@
 //! A tool in [`tools`] only reads, and returns an answer or a plan. The [`engine`] checks the gate before it lets
 //! a tool read, and it alone applies a plan. [`mcp`] serves the tool list over stdio, and [`cli`] its reads as commands.
 
+mod audit_reader;
 pub mod cli;
 pub mod config;
 #[cfg(feature = "demo")]

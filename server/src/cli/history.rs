@@ -1,11 +1,6 @@
 //! `proxmoxctl history`: the audit log as a table.
 
-use std::{
-    collections::HashMap,
-    fs::File,
-    io::{BufRead, BufReader},
-    path::PathBuf,
-};
+use std::{mem, ops::ControlFlow, path::PathBuf};
 
 use jiff::{Span, Timestamp, ZonedDateTime, civil::DateTime, tz::TimeZone};
 use serde_json::{Value, json};
@@ -17,11 +12,15 @@ use super::{
     view::table,
 };
 use crate::{
+    audit_reader::{AuditReader, LoggedCall},
     config::{ConfigError, Vars},
     ids::Vmid,
     launch::Options,
     pve::Row,
 };
+
+/// The table is printed in blocks of about this size, each aligned by itself, so that a log of any length fits in memory.
+const BLOCK_BYTES: usize = 256 << 10;
 
 /// What was changed, how it ended, and how to undo it
 #[derive(clap::Args)]
@@ -32,7 +31,7 @@ pub(super) struct History {
     /// Only calls on this guest, by id or name
     #[arg(long, value_name = "VMID")]
     vmid: Option<String>,
-    /// The log to read [PROXMOX_AUDIT_LOG]
+    /// The log to read, with its rotated files [PROXMOX_AUDIT_LOG]
     #[arg(long, value_name = "FILE")]
     audit_log: Option<PathBuf>,
 }
@@ -63,105 +62,107 @@ impl History {
         };
         let unreadable =
             |cause| ConfigError::new(VARIABLE, format!("cannot read {}: {cause}", path.display()));
-        let text = encoding_rs_io::DecodeReaderBytesBuilder::new()
-            .strip_bom(true)
-            .build(File::open(&path).map_err(unreadable)?);
-        // Each call's last record, in the place of its first.
-        let (mut calls, mut places) = (Vec::new(), HashMap::new());
-        for (number, line) in (1..).zip(BufReader::new(text).split(b'\n')) {
-            let line = line.map_err(unreadable)?;
-            let record = match serde_json::from_slice::<Value>(&line) {
-                Ok(record) if record["format"] == 1 => record,
-                _ if line.trim_ascii().is_empty() => continue,
-                _ => {
-                    output::note(&format!(
-                        "warning: line {number} is not a record of format 1, and is left out"
-                    ));
-                    continue;
-                }
-            };
-            let is_recent = self
-                .since
-                .is_none_or(|since| record.text("time").parse().is_ok_and(|time: Timestamp| time >= since));
-            if matches!(record.text("event"), "intent" | "outcome")
-                && is_recent
-                && options.cluster.as_ref().is_none_or(|cluster| record["cluster"] == **cluster)
-                && vmid.is_none_or(|vmid| concerns(&record, vmid))
-            {
-                let place = *places.entry(record.text("call").to_owned()).or_insert(calls.len());
-                calls.resize(calls.len().max(place + 1), Value::Null);
-                calls[place] = summary(&record);
-            }
+        let log = AuditReader::open(&path).map_err(unreadable)?;
+        for warning in &log.warnings {
+            output::note(&format!("warning: {}", one_line(warning)));
         }
-        if as_json { output::print_json(&json!({ "calls": calls })) } else { output::print(&rows(&calls)) }
+        let is_wanted = |call: &LoggedCall| {
+            self.since.is_none_or(|since| call.time().is_some_and(|time| time >= since))
+                && options.cluster.as_ref().is_none_or(|cluster| call.0["cluster"] == **cluster)
+                && vmid.is_none_or(|vmid| call.guests().contains(&vmid))
+        };
+        let mut printer = Printer { as_json, ..Printer::default() };
+        let mut printed = Ok(());
+        log.for_each_call(|call| {
+            if is_wanted(&call) {
+                printed = printer.add(&call);
+            }
+            if printed.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        })
+        .map_err(unreadable)?;
+        printed?;
+        printer.finish()
     }
 }
 
-/// Its steps, with those of each branch.
-fn steps_in(steps: &Value) -> Vec<&Value> {
-    let steps = steps.as_array().into_iter().flatten();
-    steps
-        .flat_map(|step| {
-            std::iter::once(step).chain(step["branches"].as_array().into_iter().flatten().flat_map(steps_in))
-        })
-        .collect()
+#[derive(Default)]
+struct Printer {
+    as_json: bool,
+    has_calls: bool,
+    /// The rows of the table that are not printed yet.
+    block: Vec<Vec<String>>,
+    block_bytes: usize,
 }
 
-fn concerns(record: &Value, vmid: Vmid) -> bool {
-    let lists = |list: &Value| list.as_array().is_some_and(|ids| ids.contains(&json!(vmid)));
-    record["arguments"].vmid() == Some(vmid)
-        || lists(&record["arguments"]["vmids"])
-        || steps_in(&record["steps"]).iter().any(|step| lists(&step["guests"]))
+impl Printer {
+    fn add(&mut self, call: &LoggedCall) -> Result<(), Failure> {
+        let is_first = !mem::replace(&mut self.has_calls, true);
+        if self.as_json {
+            let before = if is_first { r#"{"calls":["# } else { "," };
+            return output::print_json_part(&format!("{before}{}", summary(call)));
+        }
+        if is_first {
+            self.block.push(["WHEN", "WHAT", "OUTCOME", "UNDO"].map(str::to_owned).to_vec());
+        }
+        for row in rows(call) {
+            self.block_bytes += row.iter().map(String::len).sum::<usize>();
+            self.block.push(row);
+            if self.block_bytes >= BLOCK_BYTES {
+                self.print_block()?;
+            }
+        }
+        Ok(())
+    }
+
+    fn print_block(&mut self) -> Result<(), Failure> {
+        self.block_bytes = 0;
+        output::print(&table::aligned(mem::take(&mut self.block)))
+    }
+
+    fn finish(mut self) -> Result<(), Failure> {
+        match (self.as_json, self.has_calls) {
+            (true, true) => output::print("]}"),
+            (true, false) => output::print_json(&json!({ "calls": [] })),
+            (false, true) if self.block.is_empty() => Ok(()),
+            (false, true) => self.print_block(),
+            (false, false) => output::print("No calls."),
+        }
+    }
 }
 
-fn summary(record: &Value) -> Value {
-    let steps = record["steps"].as_array().into_iter().flatten().map(|step| step.text("summary"));
-    let what = match steps.collect::<Vec<_>>().join("; ") {
-        words if words.is_empty() => format!("{} {}", record.text("tool"), record["arguments"]),
-        words => words,
-    };
-    let outcome = match (&record["outcome"]["ok"], record["outcome"]["code"].as_str()) {
-        (_, Some(code)) => code,
-        (Value::Bool(true), _) => "ok",
-        (Value::Bool(false), _) => "in part",
-        // It still runs, or its server was killed.
-        _ => "unknown",
-    };
+fn summary(call: &LoggedCall) -> Value {
+    let record = &call.0;
     let mut summary = json!({
-        "time": record["time"], "tool": record["tool"], "what": what, "outcome": outcome,
+        "time": record["time"], "tool": record["tool"], "what": call.what(), "outcome": call.outcome(),
         "undo": record["undo"], "undo_reason": record["undo_reason"],
     });
     for key in ["cluster", "client"] {
-        record.get(key).into_iter().for_each(|name| summary[key] = name.clone());
+        if let Some(name) = record.get(key) {
+            summary[key] = name.clone();
+        }
     }
     summary
 }
 
-/// A row for each call, and a further one for each further call of its undo.
-fn rows(calls: &[Value]) -> String {
-    if calls.is_empty() {
-        return "No calls.".to_owned();
-    }
-    let mut rows = vec![["WHEN", "WHAT", "OUTCOME", "UNDO"].map(str::to_owned).to_vec()];
-    for call in calls {
-        let when = call.text("time").parse::<Timestamp>().map(|time| time.strftime("%F %T UTC").to_string());
-        let undo = call["undo"].as_array().into_iter().flatten();
-        let mut undo =
-            undo.map(|step| format!("{} {}", one_line(step.text("tool")), json_text(&step["arguments"])));
-        let none = call["undo_reason"]
-            .as_str()
-            .map_or("-".to_owned(), |reason| format!("none: {}", one_line(reason)));
-        let place: String = [("cluster", "on"), ("client", "by")]
-            .into_iter()
-            .filter_map(|(key, word)| Some(format!("{word} {}: ", call[key].as_str()?)))
-            .collect();
-        rows.push(vec![
-            when.unwrap_or_default(),
-            one_line(&(place + call.text("what"))),
-            one_line(call.text("outcome")),
-            undo.next().unwrap_or(none),
-        ]);
-        rows.extend(undo.map(|step| vec![String::new(), String::new(), String::new(), step]));
-    }
-    table::aligned(rows)
+/// A row for the call, and a further one for each further call of its undo.
+fn rows(call: &LoggedCall) -> Vec<Vec<String>> {
+    let record = &call.0;
+    let when = call.time().map(|time| time.strftime("%F %T UTC").to_string());
+    let undo = record["undo"].as_array().into_iter().flatten();
+    let mut undo =
+        undo.map(|step| format!("{} {}", one_line(step.text("tool")), json_text(&step["arguments"])));
+    let no_undo =
+        record["undo_reason"].as_str().map_or("-".to_owned(), |reason| format!("none: {}", one_line(reason)));
+    let place: String = [("cluster", "on"), ("client", "by")]
+        .into_iter()
+        .filter_map(|(key, word)| Some(format!("{word} {}: ", record[key].as_str()?)))
+        .collect();
+    let mut rows = vec![vec![
+        when.unwrap_or_default(),
+        one_line(&(place + &call.what())),
+        one_line(call.outcome()),
+        undo.next().unwrap_or(no_undo),
+    ]];
+    rows.extend(undo.map(|step| vec![String::new(), String::new(), String::new(), step]));
+    rows
 }

@@ -103,6 +103,11 @@ pub(super) fn print_json(value: &Value) -> Result<(), Failure> {
     print(&json_text(value))
 }
 
+/// Part of a line of [`json_text`], for output that is too long to hold whole.
+pub(super) fn print_json_part(text: &str) -> Result<(), Failure> {
+    print_escaped(&with_unicode_escapes(text))
+}
+
 pub(super) fn note(text: &str) {
     // There is nowhere left to report that stderr failed.
     let _ = write(io::stderr().lock(), &escaped_lines(text));

@@ -1,5 +1,7 @@
 //! `proxmoxctl history`, over a log that the server wrote.
 
+use std::io::Write;
+
 use proxmox_mcp_tests::{Call, Rig};
 use serde_json::json;
 
@@ -41,5 +43,64 @@ async fn it_shows_when_what_outcome_and_undo() -> anyhow::Result<()> {
     assert_eq!(count(&rig.pve.env(), &format!("--audit-log {path} --vmid {name}")).await, Some(1));
     run(&vars, "history --since yesterday").await.exits(2).says("2h or 7d");
     run(&Vars::new(), "history").await.exits(2).says("PROXMOX_AUDIT_LOG");
+    Ok(())
+}
+
+fn record(call: &str, event: &str, summary: &str) -> String {
+    let outcome = (event == "outcome").then(|| json!({ "ok": true }));
+    let record = json!({
+        "format": 1, "time": "2026-01-15T03:00:00.000Z", "call": call, "event": event, "tool": "proxmox_exec",
+        "arguments": { "vmid": 100 }, "steps": [{ "summary": summary }], "outcome": outcome,
+    });
+    format!("{record}\n")
+}
+
+fn gzipped(text: &str) -> std::io::Result<Vec<u8>> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(text.as_bytes())?;
+    encoder.finish()
+}
+
+#[tokio::test]
+async fn rotated_files_are_read_oldest_first_and_a_call_may_span_two() -> anyhow::Result<()> {
+    let folder = tempfile::TempDir::new()?;
+    let write =
+        |suffix: &str, bytes: &[u8]| std::fs::write(folder.path().join(format!("audit{suffix}")), bytes);
+    write("-20251201.gz", &gzipped(&record("a", "outcome", "dated"))?)?;
+    write(".10.gz", &gzipped(&record("b", "outcome", "tenth"))?)?;
+    write(".3.gz", b"damaged")?;
+    write(".4.zst", b"")?;
+    write(".2", record("c", "intent", "killed").as_bytes())?;
+    write(".1", record("d", "intent", "spanning").as_bytes())?;
+    write("", record("d", "outcome", "spanning").as_bytes())?;
+    write("-2", record("e", "outcome", "another server's").as_bytes())?;
+
+    let line = format!("history --json --audit-log {}/audit", folder.path().display());
+    let ran = run(&Vars::new(), &line)
+        .await
+        .exits(0)
+        .says("audit.3.gz is left out")
+        .says("audit.4.zst is left out");
+    let calls = ran.json()["calls"].take();
+    let calls = calls.as_array().into_iter().flatten().map(|call| json!([call["what"], call["outcome"]]));
+    assert_eq!(
+        json!(calls.collect::<Vec<_>>()),
+        json!([["dated", "ok"], ["tenth", "ok"], ["killed", "unknown"], ["spanning", "ok"]])
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn one_long_command_does_not_pad_every_other_row() -> anyhow::Result<()> {
+    let folder = tempfile::TempDir::new()?;
+    let path = folder.path().join("audit.jsonl");
+    let command = "x".repeat(100_000);
+    let mut log = record("long", "outcome", &command);
+    log.extend((0..5000).map(|call| record(&call.to_string(), "outcome", "Start VM 100 on pve1")));
+    std::fs::write(&path, &log)?;
+    let ran = run(&Vars::new(), &format!("history --audit-log {}", path.display())).await.exits(0);
+    assert!(ran.out.len() < log.len(), "{} bytes", ran.out.len());
+    assert_eq!(ran.out.lines().count(), 1 + 5001);
+    assert!(ran.out.contains(&format!("UTC  {command}  ok  -\n")));
     Ok(())
 }

@@ -339,11 +339,15 @@ async fn typed_arguments_are_kept_whole_up_to_128_kib() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_log_that_others_can_read_is_made_private() -> Result<()> {
-    let log = Log::new()?;
-    fs::write(&log.path, "")?;
-    fs::set_permissions(&log.path, fs::Permissions::from_mode(0o644))?;
-    Rig::homelab(&[log.var()]).await?;
-    assert_eq!(fs::metadata(&log.path)?.permissions().mode() & 0o777, 0o600);
+async fn a_log_stays_open_to_its_group_and_is_closed_to_everyone_else() -> Result<()> {
+    for (before, after) in [(0o640, 0o640), (0o660, 0o660), (0o644, 0o640)] {
+        let log = Log::new()?;
+        fs::write(&log.path, "")?;
+        fs::set_permissions(&log.path, fs::Permissions::from_mode(before))?;
+        let rig = Rig::homelab(&[log.var()]).await?;
+        rig.call(&Call::example("proxmox_create_pool").confirmed()).await?;
+        assert!(fs::metadata(&log.path)?.len() > 0);
+        assert_eq!(fs::metadata(&log.path)?.permissions().mode() & 0o777, after);
+    }
     Ok(())
 }

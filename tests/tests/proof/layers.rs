@@ -10,7 +10,7 @@ use std::{
 const LAYERS: [&[&str]; 7] = [
     &["error", "ids", "outline", "log"],
     &["pve"],
-    &["config"],
+    &["config", "audit_reader"],
     &["engine", "Engine"],
     &["tools"],
     &["launch", "demo"],

@@ -1,6 +1,6 @@
 //! Aligned columns.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 
 use comfy_table::{Table, presets};
 use serde_json::Value;
@@ -54,12 +54,32 @@ pub(crate) fn pairs(entries: Vec<(&String, &Value)>, show: fn(&str, &Value) -> S
     aligned(entries.into_iter().map(|(key, value)| vec![one_line(key), show(key, value)]))
 }
 
-/// Nothing is wrapped or cut, so that an id can be copied whole.
+/// Nothing is wrapped or cut, so that an id can be copied whole. A very long cell does not widen its column, or every
+/// other row would be padded to its length. The rest of its own row follows it unaligned.
 pub(crate) fn aligned(rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    // No cell holds this, since control characters have been spelt out.
+    const PLACEHOLDER: &str = "\u{1}";
     let mut table = Table::new();
-    table.load_preset(presets::NOTHING).add_rows(rows);
+    table.load_preset(presets::NOTHING);
+    let mut overhangs = VecDeque::new();
+    for mut row in rows {
+        if let Some(first_long) = row.iter().position(|cell| cell.chars().nth(WIDEST).is_some()) {
+            overhangs.push_back(row.split_off(first_long).join("  "));
+            row.push(PLACEHOLDER.to_owned());
+        }
+        table.add_row(row);
+    }
     for column in table.column_iter_mut() {
         column.set_padding((0, 2));
     }
-    table.lines().map(|line| format!("{}\n", line.trim_end())).collect()
+    let mut text = String::new();
+    for line in table.lines() {
+        let line = match line.split_once(PLACEHOLDER) {
+            Some((start, _)) => start.to_owned() + &overhangs.pop_front().unwrap_or_default(),
+            None => line,
+        };
+        text += line.trim_end();
+        text.push('\n');
+    }
+    text
 }

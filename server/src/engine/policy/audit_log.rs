@@ -21,6 +21,8 @@ use crate::{
 };
 
 const OWNER_ONLY: u32 = 0o600;
+/// The part of a mode that concerns every user of the machine.
+const EVERYONE_ELSE: u32 = 0o007;
 /// Another server holds the lock for one record. Whoever holds it for longer than this is doing something else.
 const USUAL_LOCK_TIME: Duration = Duration::from_millis(500);
 const LOCK_POLL: Duration = Duration::from_millis(2);
@@ -141,8 +143,10 @@ fn open(path: &Path) -> io::Result<File> {
     if !metadata.is_file() {
         return Err(io::Error::other("it is not a regular file, so a record cannot be flushed to disk"));
     }
-    if metadata.permissions().mode() & 0o777 != OWNER_ONLY {
-        file.set_permissions(Permissions::from_mode(OWNER_ONLY))?;
+    // What the operator has granted to a group, such as a log shipper's, stays.
+    let mode = metadata.permissions().mode();
+    if mode & EVERYONE_ELSE != 0 {
+        file.set_permissions(Permissions::from_mode(mode & !EVERYONE_ELSE))?;
     }
     Ok(file)
 }
