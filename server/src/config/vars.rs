@@ -61,7 +61,7 @@ impl<'a> Vars<'a> {
     pub fn file_text(self, name: &str) -> Result<Option<String>, ConfigError> {
         let Some(path) = self.path(name) else { return Ok(None) };
         let text = read_text(&path)
-            .map_err(|cause| ConfigError::new(name, format!("cannot read {}: {cause}", path.display())))?;
+            .map_err(|cause| ConfigError::new(name, format!("cannot read {}: {cause}", shown_path(&path))))?;
         Ok(Some(text))
     }
 
@@ -130,6 +130,19 @@ pub(super) fn choose<T: Copy>(name: &str, value: &str, choices: &[(&str, T)]) ->
         let guess = nearest.map(|word| format!(" (did you mean {word}?)")).unwrap_or_default();
         ConfigError::new(name, format!("{}{guess} is not one of: {}", quoted(value), words.join(", ")))
     })
+}
+
+/// A path for an error message. People paste a secret where the path of its file belongs, and that is not repeated.
+pub(crate) fn shown_path(path: &Path) -> String {
+    /// Shorter than a UUID, and longer than most names of files.
+    const SHORTEST_SECRET: usize = 24;
+    let is_secret = |word: &str| word.len() >= SHORTEST_SECRET && word.contains(|c: char| c.is_ascii_digit());
+    let text = path.display().to_string();
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    if !path.exists() && (text.contains("-----BEGIN") || name.split('.').any(is_secret)) {
+        return "the file (the value looks like a secret, but must be a path)".to_owned();
+    }
+    text
 }
 
 /// A text file of the user's, in whichever form their editor saved it.

@@ -21,6 +21,7 @@ mod parsers;
 mod readme;
 mod reference;
 mod runner;
+mod secrets;
 mod sequences;
 mod site;
 mod smoke;

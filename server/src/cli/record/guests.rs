@@ -11,7 +11,7 @@ use super::{
 use crate::pve::{Guest, GuestKind, PropertyString, Row, is_on};
 
 /// `row` is the guest's row in `/cluster/resources`.
-pub(super) async fn guest(source: &Source<'_>, guest: &Guest, row: &Value, is_node_online: bool) -> Value {
+pub(super) async fn guest(source: &Source, guest: &Guest, row: &Value, is_node_online: bool) -> Value {
     // The states of a live guest that the emulator has.
     let known = "running paused io-error internal-error guest-panicked watchdog prelaunch suspended shutdown postmigrate";
     let status = known.split(' ').find(|status| row["status"] == *status);
@@ -38,7 +38,7 @@ pub(super) async fn guest(source: &Source<'_>, guest: &Guest, row: &Value, is_no
     let changes = source.rows(Part("pending changes", whose), guest.at(&["pending"])).await;
     let pending =
         keyed(changes.iter().filter(|row| !row["pending"].is_null()), "key", |row| row["pending"].clone());
-    entry["pending"] = config_file(&source.masked(pending));
+    entry["pending"] = config_file(&pending);
     entry["pending_delete"] =
         changes.iter().filter(|row| row.flag("delete")).map(|row| row.text("key")).collect();
     entry["snapshots"] = snapshots(source, guest).await;
@@ -68,7 +68,7 @@ fn config_file(config: &Value) -> Value {
     file
 }
 
-async fn snapshots(source: &Source<'_>, guest: &Guest) -> Value {
+async fn snapshots(source: &Source, guest: &Guest) -> Value {
     let part = Part("the snapshots", &guest.vmid);
     let mut rows = source.rows(part, guest.at(&["snapshot"])).await;
     rows.retain(|row| row["name"] != "current");
@@ -84,7 +84,7 @@ async fn snapshots(source: &Source<'_>, guest: &Guest) -> Value {
 }
 
 /// The cluster file holds one address a guest.
-async fn add_address(source: &Source<'_>, guest: &Guest, config: &Value, entry: &mut Value) {
+async fn add_address(source: &Source, guest: &Guest, config: &Value, entry: &mut Value) {
     let has_agent =
         PropertyString::parse(&text(&config["agent"])).default_value(&["enabled"]).is_some_and(is_on);
     let answer = match guest.kind {

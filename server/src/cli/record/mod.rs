@@ -3,7 +3,6 @@
 mod datacenter;
 mod guests;
 mod nodes;
-mod secrets;
 mod sections;
 mod source;
 mod storage;
@@ -64,7 +63,6 @@ pub(super) async fn run(options: &Options, as_json: bool) -> Result<(), Failure>
 
 /// Adds tables to the file's text, which is far smaller than they are.
 fn append(text: &mut String, mut tables: Value) -> Result<()> {
-    secrets::remove(&mut tables, "");
     drop_nulls(&mut tables);
     let toml = toml::to_string(&tables)
         .map_err(|cause| Error::new(Kind::BadReply, format!("No TOML for this: {cause}")))?;
@@ -85,7 +83,7 @@ fn drop_nulls(value: &mut Value) {
     }
 }
 
-async fn record(source: &Source<'_>) -> Result<String> {
+async fn record(source: &Source) -> Result<String> {
     let resources =
         |kind: &str| source.reader.rows(api!["cluster", "resources"].with("type", kind), &["vmid", "id"]);
     let (guest_rows, nodes) = (resources("vm").await?, source.reader.nodes().await?);
@@ -146,7 +144,7 @@ async fn record(source: &Source<'_>) -> Result<String> {
     Ok(text)
 }
 
-async fn note_what_is_filtered(source: &Source<'_>, major: Major) -> Result<()> {
+async fn note_what_is_filtered(source: &Source, major: Major) -> Result<()> {
     let held = held_everywhere(&source.reader, major).await?;
     for (what, choices) in FILTERED {
         if !choices.iter().any(|privileges| privileges.iter().all(|privilege| held.contains(privilege))) {

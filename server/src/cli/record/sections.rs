@@ -65,7 +65,7 @@ pub(super) fn list(row: &Value, key: &str) -> Option<Vec<String>> {
 }
 
 /// Of the cluster, node or guest at `level`.
-pub(super) async fn firewall(source: &Source<'_>, whose: &dyn std::fmt::Display, level: Endpoint) -> Value {
+pub(super) async fn firewall(source: &Source, whose: &dyn std::fmt::Display, level: Endpoint) -> Value {
     let (part, base) = (Part("the firewall", whose), level.join("firewall"));
     let options = source.get(part, base.clone().join("options")).await;
     let mut rules = source.rows(part, base.join("rules")).await;

@@ -14,8 +14,7 @@ use crate::{
 const AT_ONCE: usize = 6;
 const MOST_NAMED: usize = 10;
 
-pub(super) struct Source<'a> {
-    inspector: &'a Inspector,
+pub(super) struct Source {
     pub reader: Reader,
     /// By Proxmox's clock.
     pub now: i64,
@@ -29,18 +28,14 @@ pub(super) struct Part<'a>(pub &'static str, pub &'a dyn Display);
 
 pub(super) const CLUSTER: &dyn Display = &"the cluster";
 
-impl<'a> Source<'a> {
-    pub(super) async fn new(inspector: &'a Inspector) -> Result<Self> {
+impl Source {
+    pub(super) async fn new(inspector: &Inspector) -> Result<Self> {
         let reader = inspector.reader()?;
-        Ok(Self { inspector, now: reader.now().await?, reader, gaps: RefCell::default() })
+        Ok(Self { now: reader.now().await?, reader, gaps: RefCell::default() })
     }
 
     pub(super) async fn try_get(&self, endpoint: Endpoint) -> Result<Value> {
-        Ok(self.masked(self.reader.get(endpoint).await?))
-    }
-
-    pub(super) fn masked(&self, value: Value) -> Value {
-        self.inspector.masked(value)
+        self.reader.get(endpoint).await
     }
 
     /// Null if it cannot be read.

@@ -1,6 +1,7 @@
 //! What the engine asks of every plan, whichever tool made it. A call and its preview both come through here.
 
 mod dependants;
+mod masks;
 mod methods;
 mod protection;
 mod volumes;
@@ -32,6 +33,7 @@ pub(super) async fn run(
     methods::check(controls, catalogue, plan, tool, tier)?;
     let unknown_dependants = dependants::add_to(plan, reader).await.err();
     plan.blockers.extend(unknown_dependants);
+    plan.blockers.extend(masks::blockers(plan));
     volumes::check(reader, plan, tier).await;
     // First among the blockers, since mending any other would not get the call through.
     let protection = async {

@@ -8,7 +8,6 @@ use url::Url;
 use super::{Engine, Response, engines::Engines};
 use crate::{
     config::{Connection, Tier, Trust},
-    engine::output::mask,
     engine::{
         cluster::http::{Api, Sender, Slots},
         gate::{self, Flags, Need, ReadPermit},
@@ -66,7 +65,7 @@ impl Inspector {
         }
     }
 
-    /// For reads that no tool makes. What it returns is not masked: see [`Self::masked`].
+    /// For reads that no tool makes.
     pub(crate) fn reader(&self) -> Result<Reader> {
         Ok(Reader::new(self.0.first().context.clone(), read_permit()?, unpaged(), usize::MAX))
     }
@@ -87,12 +86,6 @@ impl Inspector {
             Err(error) if error.kind != Kind::Http(401) || error.is(Cause::ProxyLogin) => Err(error),
             _ => Ok(()),
         }
-    }
-
-    /// The value without the token's secret, and without whatever is under a key such as `password`.
-    pub(crate) fn masked(&self, mut value: Value) -> Value {
-        mask::apply(&mut value, self.0.first().context.cluster.token_secret());
-        value
     }
 }
 

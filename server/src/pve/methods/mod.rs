@@ -13,6 +13,7 @@ use super::Endpoint;
 use condition::{Conditional, Params};
 pub(crate) use reach::Reach;
 pub(crate) use row::{Class, Method};
+pub(crate) use secrets::{secret_keys_of_read, would_store_mask};
 
 /// Every row, in the order of the file.
 pub(crate) fn all() -> &'static [Method] {

@@ -1,9 +1,12 @@
-//! Where a method's requests and replies hold secrets.
+//! The secrets that only one method's requests and replies hold, beside those that `pve::secrets` knows by their look.
 
 use serde_json::Value;
 
-use super::{Method, condition::matches};
-use crate::pve::secrets::{HIDDEN, shown};
+use super::{Method, find};
+use crate::pve::{
+    Endpoint,
+    secrets::{self, HIDDEN, OwnKeys},
+};
 
 impl Method {
     pub(crate) fn secret_params(&self) -> &[&'static str] {
@@ -14,53 +17,25 @@ impl Method {
         self.secret_params.contains(&name)
     }
 
-    /// Hides the value of each secret key, wherever a reply of this method names one, and the secrets that any reply may hold.
+    /// For the reply to a write. Those to reads are masked as they arrive.
     pub(crate) fn mask_reply(&self, reply: &mut Value) {
-        match reply {
-            Value::Object(entries) => {
-                // Pending changes and Ceph's settings come as rows, each with the name of its setting.
-                let names_secret = |key: &str| entries.get(key).is_some_and(|name| self.names_secret(name));
-                let is_secret_row = names_secret("key") || names_secret("name");
-                for (key, value) in entries {
-                    if self.is_secret_reply_key(key)
-                        || (is_secret_row && matches!(&**key, "value" | "pending"))
-                    {
-                        *value = HIDDEN.into();
-                    } else {
-                        if let Value::String(text) = value {
-                            *text = shown(key, text);
-                        }
-                        self.mask_reply(value);
-                    }
-                }
-            }
-            Value::Array(items) => match items.as_mut_slice() {
-                // A container's raw LXC settings are pairs.
-                [name, value] if self.names_secret(name) => *value = HIDDEN.into(),
-                items => items.iter_mut().for_each(|item| self.mask_reply(item)),
-            },
-            Value::String(text) => {
-                *text = text.split_inclusive('\n').map(|line| self.masked_line(line)).collect()
-            }
-            _ => {}
-        }
+        secrets::mask(reply, &self.secret_reply_keys);
     }
+}
 
-    /// Some replies are a whole config file, with a line `key: value` or `key = value` for each setting.
-    fn masked_line(&self, line: &str) -> String {
-        match line.find([':', '=']) {
-            Some(end) if self.is_secret_reply_key(line[..end].trim().trim_matches('"')) => {
-                format!("{} {HIDDEN}{}", &line[..=end], &line[line.trim_end().len()..])
-            }
-            _ => line.to_owned(),
-        }
+/// The keys that the table declares secret in the reply to this read.
+pub(crate) fn secret_keys_of_read(endpoint: &Endpoint) -> OwnKeys<'static> {
+    match find("GET", endpoint) {
+        Some(request) => &request.method.secret_reply_keys,
+        None => &[],
     }
+}
 
-    fn names_secret(&self, name: &Value) -> bool {
-        name.as_str().is_some_and(|name| self.is_secret_reply_key(name))
-    }
-
-    fn is_secret_reply_key(&self, key: &str) -> bool {
-        self.secret_reply_keys.iter().any(|pattern| matches(pattern, key))
-    }
+/// Whether this parameter of a write has the mask where a read would have masked a secret.
+pub(crate) fn would_store_mask(verb: &str, endpoint: &Endpoint, name: &str, value: &str) -> bool {
+    let is_declared = || {
+        find(verb, endpoint).is_some_and(|request| request.method.is_secret_param(name))
+            || secret_keys_of_read(endpoint).contains(&name)
+    };
+    secrets::holds_mask(name, value) || (value == HIDDEN && is_declared())
 }

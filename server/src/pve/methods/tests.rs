@@ -219,8 +219,8 @@ fn a_secret_is_masked_in_its_own_place_only() {
         ),
         (
             "GET /pools",
-            json!({ "token": "s", "options": "password=s" }),
-            json!({ "token": "s", "options": "password=***" }),
+            json!({ "data": "s", "options": "password=s" }),
+            json!({ "data": "s", "options": "password=***" }),
         ),
         (
             "GET N/qemu/100/pending",

@@ -42,11 +42,7 @@ impl Query for ListUsers {
     const LISTS: &[&str] = &["users"];
 
     async fn answer(self, pve: &Reader) -> Result<Value> {
-        let mut users = USERS.rows(pve, api!["access", "users"], &["userid"]).await?;
-        // In old set-ups these are the secrets of a second factor.
-        for keys in users.iter_mut().filter_map(|user| user.get_mut("keys")) {
-            *keys = "***".into();
-        }
+        let users = USERS.rows(pve, api!["access", "users"], &["userid"]).await?;
         Ok(listing("users", users))
     }
 }

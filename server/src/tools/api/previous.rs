@@ -15,9 +15,7 @@ use crate::{
 
 /// The settings at a write's path, as a GET of that path gave them just before.
 pub(super) struct Previous {
-    /// Secrets are not masked.
     pub values: Value,
-    read_by: &'static Method,
 }
 
 impl Previous {
@@ -30,27 +28,20 @@ impl Previous {
             _ => request.method.path.ends_with("/hosts"),
         };
         let at = endpoint.segments().into_iter().fold(Endpoint::default(), Endpoint::join);
-        let read_by =
-            methods::find("GET", &at).filter(|read| replaces && read.class() == Class::Read)?.method;
+        methods::find("GET", &at).filter(|read| replaces && read.class() == Class::Read)?;
         let values = match pve.or_warn("The old values", pve.get(at).await)? {
             values @ Value::Object(_) => values,
             Value::Array(_) | Value::Null => return None,
             // A Ceph flag is read as its bare value.
             value => json!({ "value": value }),
         };
-        Some(Self { values, read_by })
-    }
-
-    pub(super) fn masked(&self) -> Value {
-        let mut values = self.values.clone();
-        self.read_by.mask_reply(&mut values);
-        values
+        Some(Self { values })
     }
 }
 
 /// Each setting that the write sets or unsets, with its old and new value. Secrets are masked.
 pub(super) fn edits(previous: &Previous, method: &Method, endpoint: &Endpoint) -> Vec<Edit> {
-    let old = previous.masked();
+    let old = &previous.values;
     let values_of = |key: &'_ str| -> Vec<&str> {
         endpoint.params().iter().filter(|(name, _)| name == key).map(|(_, value)| value.as_str()).collect()
     };

@@ -67,8 +67,6 @@ impl Query for ApiRead {
                 "Proxmox sent {sent} of its {all} rows. `start` and `limit` in `params` choose which."
             ));
         }
-        // Before `match`, which would otherwise let a caller guess a secret letter by letter.
-        method.mask_reply(&mut data);
         if let Some(text) = data.as_str().filter(|text| text.contains('\n')) {
             data = text.lines().collect();
         }

@@ -88,13 +88,7 @@ impl Query for GetClusterOptions {
         let (options, remedy) =
             tokio::join!(pve.get(api!["cluster", "options"]), pve.missing_privilege("/", "Sys.Audit"));
         warn_of_hidden(pve, "Most options", remedy);
-        let mut options = options?;
-        // The proxy's URL may hold its password.
-        if let Some((login, host)) = options.text("http_proxy").rsplit_once('@') {
-            let scheme = login.split_once("://").map_or("http", |(scheme, _)| scheme);
-            options["http_proxy"] = format!("{scheme}://***@{host}").into();
-        }
-        Ok(json!({ "options": options }))
+        Ok(json!({ "options": options? }))
     }
 }
 

@@ -1,12 +1,13 @@
 //! Receiving the body of a successful reply, within bounds on memory.
 
-use std::time::SystemTime;
+use std::{borrow::Cow, time::SystemTime};
 
 use reqwest::{RequestBuilder, header};
 use serde::de::DeserializeOwned;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::{Answer, failure::Failure};
+use crate::pve::secrets::{HIDDEN, OwnKeys, hide_everywhere, masked_json};
 
 /// After decompression. The inventory of 10,000 guests has about 4 MiB.
 const LARGEST_REPLY: usize = 48 << 20;
@@ -53,13 +54,41 @@ impl<'a> Body<'a> {
         Ok(Self { bytes, date, _turn: turn })
     }
 
-    pub(super) fn decode<T>(self, parse: fn(&str) -> serde_json::Result<T>) -> Result<T, Failure> {
+    pub(super) fn decode<T>(self, parse: impl FnOnce(&str) -> serde_json::Result<T>) -> Result<T, Failure> {
         // Proxmox passes on whatever bytes a config file holds.
         parse(&String::from_utf8_lossy(&self.bytes)).map_err(|cause| Failure::unreadable(&cause, &self.bytes))
     }
 
-    pub(super) fn into_answer<T: DeserializeOwned>(self) -> Result<Answer<T>, Failure> {
+    /// `secrets` says what to mask first. The reply to a write is left whole, since it may be a new token or a ticket.
+    pub(super) fn into_answer<T: DeserializeOwned>(
+        self,
+        secrets: Option<Secrets>,
+    ) -> Result<Answer<T>, Failure> {
         let date = self.date;
-        Ok(Answer { date, ..self.decode(|text| serde_json::from_str(text))? })
+        let parse = |json: &str| match secrets {
+            Some(secrets) => serde_json::from_str(&secrets.removed_from(json)?),
+            None => serde_json::from_str(json),
+        };
+        Ok(Answer { date, ..self.decode(parse)? })
+    }
+}
+
+/// What is masked in the reply to one read, beside all that looks secret.
+#[derive(Clone, Copy)]
+pub(super) struct Secrets<'a> {
+    pub own_keys: OwnKeys<'a>,
+    pub token_secret: &'a str,
+}
+
+impl Secrets<'_> {
+    fn removed_from(self, json: &str) -> serde_json::Result<Cow<'_, str>> {
+        let masked = masked_json(json, self.own_keys)?;
+        if self.token_secret.len() > HIDDEN.len() && masked.contains(self.token_secret) {
+            // As a value, so that a secret such as `data` cannot break the JSON around it.
+            let mut reply = serde_json::from_str(&masked)?;
+            hide_everywhere(&mut reply, self.token_secret);
+            return Ok(reply.to_string().into());
+        }
+        Ok(masked)
     }
 }

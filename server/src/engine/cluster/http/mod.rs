@@ -165,12 +165,16 @@ impl Api {
         write: Option<&Cancellation>,
     ) -> Result<Answer<T>> {
         let once = write.is_some();
+        let secrets = write.is_none().then(|| body::Secrets {
+            own_keys: crate::pve::methods::secret_keys_of_read(endpoint),
+            token_secret: secrecy::ExposeSecret::expose_secret(&self.connection.token_secret),
+        });
         let retry_until = Instant::now() + self.timeout / 2;
         let mut pauses = RETRY_PAUSES.iter();
         loop {
             // Boxed, so that the futures of the many callers stay small, and quick to compile.
             let attempt: BoxFuture<_> = Box::pin(self.attempt(&method, endpoint, sender.slots, write));
-            let failure = match attempt.await?.and_then(Body::into_answer) {
+            let failure = match attempt.await?.and_then(|body| body.into_answer(secrets)) {
                 Ok(answer) => return Ok(answer),
                 Err(failure) => failure,
             };

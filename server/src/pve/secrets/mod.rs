@@ -1,17 +1,33 @@
-//! Where a request can hold a secret. A value is masked for the place that it is in, never for what it looks like, so
-//! that no argument can hide another.
+//! What is secret, and what a request shows of it. `replies.rs` masks what Proxmox answers.
+//!
+//! A value in a request is masked for the place that it is in, never for what it looks like, so that no argument can
+//! hide another from the person who approves it.
+
+mod replies;
 
 use std::{collections::HashSet, sync::LazyLock};
 
 use regex_lite::Regex;
 use serde_json::Value;
 
+pub(crate) use replies::{OwnKeys, holds_mask, mask, masked_json};
+
 pub(crate) const HIDDEN: &str = "***";
 
-/// Whether all of a value under this name is a secret, in an argument, a request or a reply.
+/// Whether all of a value under this name is a secret, in an argument, a request or a reply. It goes by the look of the
+/// name, since a storage plugin may call its settings what it likes.
 pub(crate) fn is_secret_name(name: &str) -> bool {
+    const ANYWHERE: [&str; 7] =
+        ["password", "passwd", "passphrase", "secret", "apikey", "authkey", "privatekey"];
     let name = name.trim().to_ascii_lowercase();
-    name.contains("password") || matches!(name.as_str(), "passwd" | "encryption-key" | "keyring")
+    let mut words = name.rsplit(['-', '_', '.']);
+    match (words.next(), words.next()) {
+        // These are a switch, and a lock that its holder has to name.
+        (Some("password"), Some("generate")) | (Some("token"), Some("lock")) => false,
+        (Some("token" | "pass" | "pwd" | "keyring"), _) => true,
+        (Some("key"), Some(kind)) => !matches!(kind, "public" | "pub"),
+        _ => ANYWHERE.iter().any(|word| name.contains(word)),
+    }
 }
 
 /// Whether Proxmox has a parameter of this name, with or without an index, that is not for a secret.
@@ -45,6 +61,19 @@ pub(crate) fn logged(name: &str, value: &Value) -> Value {
         Value::String(text) if is_url(name) => logged_url(text).map_or_else(|| length_of(value), Value::from),
         Value::String(_) | Value::Number(_) if is_known_harmless(name) => value.clone(),
         _ => length_of(value),
+    }
+}
+
+/// Masks the API token's secret in every text of a value. It is the only secret that is searched for everywhere. No
+/// caller chooses it, so none can use it to hide something else.
+pub(crate) fn hide_everywhere(value: &mut Value, token_secret: &str) {
+    match value {
+        Value::String(text) if token_secret.len() > HIDDEN.len() && text.contains(token_secret) => {
+            *text = text.replace(token_secret, HIDDEN);
+        }
+        Value::Array(items) => items.iter_mut().for_each(|item| hide_everywhere(item, token_secret)),
+        Value::Object(entries) => entries.values_mut().for_each(|entry| hide_everywhere(entry, token_secret)),
+        _ => {}
     }
 }
 
@@ -87,7 +116,8 @@ pub(crate) fn is_url(name: &str) -> bool {
     name.ends_with("url") || name == "http_proxy"
 }
 
-/// Without its login, its query's values and its fragment.
+/// Without its login, its query's values and its fragment. The path stays only if it ends in a file's name, since a
+/// webhook's path is its secret.
 fn logged_url(text: &str) -> Option<String> {
     let mut url = url::Url::parse(text).ok().filter(url::Url::has_host)?;
     if !url.username().is_empty() || url.password().is_some() {
@@ -95,6 +125,10 @@ fn logged_url(text: &str) -> Option<String> {
     }
     url.set_query(url.query().map(|query| names_only(query, '&')).as_deref());
     url.set_fragment(None);
+    let last_segment = url.path().rsplit('/').next().unwrap_or_default();
+    if url.path().len() > 1 && !last_segment.contains('.') {
+        url.set_path(HIDDEN);
+    }
     Some(url.into())
 }
 
@@ -148,7 +182,7 @@ mod tests {
             (
                 "url",
                 json!("https://t0ken@a.example/x?sig=1&abc#k"),
-                json!("https://***@a.example/x?sig=***&***"),
+                json!("https://***@a.example/***?sig=***&***"),
             ),
             ("url", json!("https://:pw@a.example/"), json!("https://***@a.example/")),
             ("url", json!("https://a.example/x.iso"), json!("https://a.example/x.iso")),
