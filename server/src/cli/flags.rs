@@ -9,9 +9,9 @@ use crate::{engine::Tool, pve::Row};
 /// Each flag's id is its argument's name.
 pub(super) fn of(tool: &Tool) -> Vec<Arg> {
     let schema = tool.input_schema();
-    let required = schema.get("required").and_then(Value::as_array);
-    let is_required = |name: &str| required.is_some_and(|names| names.iter().any(|listed| listed == name));
-    let flags = properties(&schema).map(|(name, property)| flag(name, property).required(is_required(name)));
+    let required = tool.required_arguments();
+    let flags =
+        properties(&schema).map(|(name, property)| flag(name, property).required(required.contains(name)));
     let adapt = |flag: Arg| match (tool.name, flag.get_id().as_str()) {
         // Its default of 50 lines is for a model's context.
         ("proxmox_get_task_log", "limit") => flag.help("Only this many lines, at most 500."),
@@ -31,13 +31,16 @@ pub(super) fn arguments(tool: &Tool, given: &ArgMatches) -> Map<String, Value> {
 
 fn properties(schema: &Map<String, Value>) -> impl Iterator<Item = (&String, &Value)> {
     let all = schema.get("properties").and_then(Value::as_object).into_iter().flatten();
-    all.filter(|(name, _)| !matches!(name.as_str(), "confirm" | "destructive"))
+    // On the command line `--vmid` itself takes a name.
+    let is_covered = |name: &str| name == "guest" && schema["properties"].get("vmid").is_some();
+    all.filter(move |(name, _)| !matches!(name.as_str(), "confirm" | "destructive") && !is_covered(name))
 }
 
 fn flag(name: &str, property: &Value) -> Arg {
     let long = name.to_kebab_case();
     let flag = Arg::new(name.to_owned())
         .aliases((long != name).then(|| name.to_owned()))
+        .aliases((name == "vmid").then_some("guest"))
         .long(long)
         .value_name(name.to_uppercase())
         .allow_negative_numbers(true)

@@ -4,9 +4,8 @@ use serde_json::{Map, Value};
 
 use super::{output::Failure, session::Session};
 use crate::{
-    error::quoted,
+    error::Kind,
     ids::{DnsName, Vmid},
-    pve::Row,
 };
 
 /// The argument `vmid`, if it is a name. Digits alone are always an id.
@@ -16,21 +15,9 @@ pub(super) fn name_in(arguments: &Map<String, Value>) -> Option<DnsName> {
 }
 
 pub(super) async fn vmid_of(session: &Session, name: &str) -> Result<Vmid, Failure> {
-    let rows = session.reader()?.guest_rows().await?;
-    let named = rows.iter().filter(|row| row.text("name").eq_ignore_ascii_case(name));
-    match named.filter_map(Row::vmid).collect::<Vec<_>>()[..] {
-        [vmid] => Ok(vmid),
-        [] => Err(Failure::usage(&format!(
-            "{} is neither a VMID nor the name of a guest that the token can see",
-            quoted(name)
-        ))),
-        ref several => {
-            let ids: Vec<_> = several.iter().map(Vmid::to_string).collect();
-            Err(Failure::usage(&format!(
-                "several guests are named {}: give one of {}",
-                quoted(name),
-                ids.join(", ")
-            )))
-        }
+    match session.reader()?.vmids_named(&[name], false).await {
+        Ok(vmids) => vmids.first().copied().ok_or_else(|| Failure::usage(&"no guest is named")),
+        Err(error) if matches!(error.kind, Kind::Input | Kind::VmidNotFound) => Err(Failure::usage(&error)),
+        Err(error) => Err(error.into()),
     }
 }

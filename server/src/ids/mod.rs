@@ -3,6 +3,7 @@
 mod guest_kind;
 mod guest_path;
 mod param;
+mod spelling;
 mod upid;
 mod volid;
 
@@ -15,6 +16,7 @@ use crate::error::{Error, Result, quoted};
 pub use guest_kind::GuestKind;
 pub(crate) use guest_path::GuestPath;
 pub use param::Param;
+pub(crate) use spelling::nearest;
 pub use upid::Upid;
 pub use volid::Volid;
 

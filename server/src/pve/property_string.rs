@@ -31,6 +31,20 @@ impl PropertyString {
         self.items().find_map(|(key, value)| key.is_none_or(|key| names.contains(&key)).then_some(value))
     }
 
+    /// Replaces a member where it stands, adds it, or with no `value` removes it. If it is the format's default key,
+    /// `default_names` are that key's names.
+    pub(crate) fn set(&mut self, key: &str, default_names: &[&str], value: Option<&str>) {
+        let is_member = |(name, _): &(Option<String>, String)| match name.as_deref() {
+            Some(name) => name == key || default_names.contains(&name),
+            None => !default_names.is_empty(),
+        };
+        match (self.items.iter().position(is_member), value) {
+            (Some(place), Some(value)) => self.items[place].1 = value.to_owned(),
+            (None, Some(value)) => self.push(key, value),
+            (_, None) => self.items.retain(|item| !is_member(item)),
+        }
+    }
+
     pub fn push(&mut self, key: &str, value: &str) {
         self.items.push((Some(key.to_owned()), value.to_owned()));
     }

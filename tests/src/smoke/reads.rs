@@ -7,7 +7,7 @@ use proxmox_mcp::{Engine, engine::Tool};
 use serde_json::{Value, json};
 
 use super::{call, has_code, rows};
-use crate::{strings_in, tiers::row_of};
+use crate::tiers::row_of;
 
 /// Prints a line a tool, and gives how many answered. A tool that the token may not use is no failure.
 pub async fn read_everything(engine: &Arc<Engine>) -> Result<usize> {
@@ -81,8 +81,8 @@ impl Samples {
 
     /// Or the name of the argument for which there is no sample.
     fn arguments_for(&self, tool: &Tool) -> Result<Value, String> {
-        let schema = tool.input_schema();
-        let mut needed = schema.get("required").map(strings_in).unwrap_or_default();
+        let required = tool.required_arguments();
+        let mut needed: Vec<_> = required.iter().map(String::as_str).collect();
         needed.extend((tool.name == "proxmox_list_pool_resources").then_some("pool"));
         needed.extend((tool.name == "proxmox_api_search").then_some("query"));
         // A container where either will do, since some reads of a VM need its agent.

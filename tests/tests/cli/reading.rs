@@ -11,8 +11,9 @@ async fn a_name_stands_for_its_vmid() {
     .await;
     assert_eq!(run(&pve.env(), "resource get web --json").await.exits(0).json()["vmid"], 100);
     assert_eq!(run(&pve.env(), "call list_snapshots --vmid WEB --json").await.exits(0).json()["vmid"], 100);
-    run(&pve.env(), "resource get twin").await.exits(2).says("give one of 102, 202");
-    run(&pve.env(), "resource get nobody").await.exits(2).says("neither a VMID nor the name");
+    run(&pve.env(), "resource get twin").await.exits(2).says("VM 102 on pve1, container 202 on pve1");
+    run(&pve.env(), "resource get nobody").await.exits(2).says("No visible guest is named");
+    assert_eq!(run(&pve.env(), "call get_resource --guest web --json").await.exits(0).json()["guest"], "Web");
 }
 
 #[tokio::test]

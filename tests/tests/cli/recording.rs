@@ -21,7 +21,7 @@ fn questions(state: &Value) -> Vec<Call> {
     };
     let mut calls = Vec::new();
     for tool in tools::ALL.iter().filter(|tool| Call::example(tool.name).tier() == Tier::Read) {
-        let required = tool.input_schema().get("required").cloned().unwrap_or(json!([]));
+        let required = json!(tool.required_arguments());
         let mut variants = vec![Call::example(tool.name)];
         if required == json!([]) {
             calls.push(Call::new(tool.name, json!({})));

@@ -81,11 +81,14 @@ fn write_entry(page: &mut String, tool: &Tool) -> Result<()> {
         writeln!(page, "\n| Argument | Form | |\n|---|---|---|")?;
     }
     for (name, property) in own {
-        let required = schema.get("required").and_then(Value::as_array);
-        let mark = if required.is_some_and(|names| names.contains(&name.as_str().into())) {
-            " (required)"
-        } else {
-            ""
+        let is_in_schema = schema
+            .get("required")
+            .and_then(Value::as_array)
+            .is_some_and(|names| names.contains(&name.as_str().into()));
+        let mark = match (tool.required_arguments().contains(name), is_in_schema) {
+            (true, true) => " (required)",
+            (true, false) => " (or `guest`)",
+            (false, _) => "",
         };
         let about = escaped(property["description"].as_str().unwrap_or_default());
         writeln!(page, "| `{name}`{mark} | {} | {about} |", form(property))?;

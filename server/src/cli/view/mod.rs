@@ -39,7 +39,7 @@ const COLUMNS: &[(&str, &str, &str)] = &[
     ("list_node_services", "services", "name state unit-state desc"),
     ("list_updates", "updates", "Package OldVersion Version Title"),
     ("list_firewall_rules", "rules", "pos enable type action macro proto source sport dest dport comment"),
-    ("recent_tasks", "tasks", "starttime status upid"),
+    ("recent_tasks", "tasks", "starttime status guest upid"),
     ("ha_status", "entries", "id node state status"),
     ("list_acl", "acl", "path type ugid roleid propagate"),
     ("list_roles", "roles", "roleid special privs"),

@@ -39,6 +39,14 @@ impl Reader {
 
     /// A guest and the reply of the endpoint `below` it, which must be one that fails on the wrong node.
     pub(crate) async fn read_guest(&self, vmid: Vmid, below: &[&str]) -> Result<(Guest, Value)> {
+        let (guest, reply) = self.find_and_read(vmid, below).await?;
+        if matches!(below, ["status", "current"] | ["config"]) {
+            self.seen_names.note(vmid, &reply);
+        }
+        Ok((guest, reply))
+    }
+
+    async fn find_and_read(&self, vmid: Vmid, below: &[&str]) -> Result<(Guest, Value)> {
         let mut disproved = None;
         if let Some(guest) = self.context.cluster.hints.hint(vmid) {
             match self.get(guest.at(below)).await {

@@ -5,6 +5,7 @@ mod context;
 pub(super) mod guard;
 mod locator;
 pub(super) mod method_tier;
+mod names;
 mod other_tools;
 pub(super) mod protection;
 pub(crate) mod volumes;
@@ -55,6 +56,7 @@ pub struct Reader {
     remembered: Mutex<Option<Vec<(Endpoint, Value)>>>,
     pub(super) page: Mutex<budget::Page>,
     image: Mutex<Option<Vec<u8>>>,
+    seen_names: names::SeenNames,
     pub(super) redactor: Redactor,
     pub(super) choices: Choices,
     pub(super) volume_reads: VolumeReads,
@@ -79,6 +81,7 @@ impl Reader {
             warnings,
             remembered,
             image,
+            seen_names: Default::default(),
             redactor,
             choices,
             volume_reads,
@@ -173,6 +176,9 @@ impl Reader {
         };
         sort_rows(&mut rows, &["vmid"]);
         self.context.cluster.hints.remember(rows.iter().filter_map(crate::pve::Guest::from_row));
+        for (vmid, row) in rows.iter().filter_map(|row| Some((row.vmid()?, row))) {
+            self.seen_names.note(vmid, row);
+        }
         Ok(rows)
     }
 

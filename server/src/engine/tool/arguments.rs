@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Map, Value};
 
-use super::{ParseError, Prepared, Tool, schema::DEFAULT_WAIT_SECONDS};
+use super::{ParseError, Prepared, Tool, names, schema::DEFAULT_WAIT_SECONDS};
 use crate::{
     engine::{
         gate::{Flags, Need},
@@ -58,7 +58,11 @@ impl Arguments {
             mistakes: Vec::new(),
         };
         arguments.take_by_schema(raw);
+        let stand_in = arguments.stand_in_for_names();
         arguments.check_by_type();
+        if let Some(id) = stand_in {
+            arguments.values.shift_remove(id);
+        }
         arguments
     }
 
@@ -89,6 +93,24 @@ impl Arguments {
             unknown.truncate(10);
             self.mistakes.push(format!("unknown argument {} (it takes {known})", unknown.join(", ")));
         }
+    }
+
+    /// Names are resolved only after the gate. Until then any valid id takes their place, as no tier depends on which
+    /// guest it is. Gives the argument that it has filled in.
+    fn stand_in_for_names(&mut self) -> Option<&'static str> {
+        let guest = self.tool.declaration().guest?;
+        if self.values.contains_key(guest.id) || self.refused.contains_key(guest.id) {
+            return None;
+        }
+        if guest.names_in(&self.values).is_none() {
+            if guest.is_required {
+                self.mistakes
+                    .insert(0, format!("`{}` is required, or the name as `{}`", guest.id, guest.name));
+            }
+            return None;
+        }
+        self.values.insert(guest.id.to_owned(), guest.value_of(&[100]));
+        Some(guest.id)
     }
 
     fn check_by_type(&mut self) {
@@ -142,7 +164,18 @@ impl Arguments {
     /// Lets the tool read, if its arguments are valid.
     pub(crate) async fn prepare(&self, reader: &Reader) -> Result<Prepared> {
         self.check()?;
-        let parsed = (self.tool.parse)(&self.values).map_err(|error| Error::input(error.to_string()))?;
+        let guest = self.tool.declaration().guest;
+        let resolved = match guest {
+            Some(guest) => Box::pin(guest.resolved(reader, &self.values, self.tool.is_gated())).await?,
+            None => None,
+        };
+        let values = resolved.as_ref().unwrap_or(&self.values);
+        let parsed = (self.tool.parse)(values).map_err(|error| Error::input(error.to_string()))?;
+        if parsed.need.tier > self.need.tier {
+            return Err(Error::input(
+                "This call's tier depends on the guest, so give its id and not its name.",
+            ));
+        }
         let guard = self.values.get(GUARD_ARGUMENT).and_then(Value::as_str).filter(|_| self.tool.is_guarded);
         let guard = guard.map(str::parse::<Guard>).transpose()?;
         if self.tool.is_gated() {
@@ -155,7 +188,7 @@ impl Arguments {
         {
             plan.blockers.insert(0, changed);
         }
-        Ok(prepared)
+        Ok(Box::pin(names::show(reader, prepared, guest, values)).await)
     }
 
     pub(crate) fn wait(&self) -> Option<Wait> {

@@ -2,6 +2,7 @@
 
 pub(super) mod arguments;
 pub(super) mod catalogue;
+mod names;
 mod schema;
 
 use std::{
@@ -195,6 +196,13 @@ impl Tool {
 
     pub fn input_schema(&self) -> Arc<Map<String, Value>> {
         self.declaration().schema.clone()
+    }
+
+    /// The arguments that every call needs. The schema leaves out a guest's id, since the guest's name will do too.
+    pub fn required_arguments(&self) -> Vec<String> {
+        let declaration = self.declaration();
+        let id = declaration.guest.filter(|guest| guest.is_required).map(|guest| guest.id);
+        id.into_iter().chain(declaration.required()).map(str::to_owned).collect()
     }
 
     pub fn example(&self) -> Map<String, Value> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use schemars::{JsonSchema, generate::SchemaSettings};
 use serde_json::{Map, Value, json};
 
-use super::Tool;
+use super::{Tool, names::GuestArgument};
 use crate::{config::Tier, engine::reader::guard::GUARD_ARGUMENT};
 
 pub(in crate::engine) const DEFAULT_WAIT_SECONDS: u64 = 120;
@@ -13,6 +13,7 @@ pub(in crate::engine) const DEFAULT_WAIT_SECONDS: u64 = 120;
 pub(in crate::engine) struct Declaration {
     pub description: String,
     pub schema: Arc<Map<String, Value>>,
+    pub guest: Option<GuestArgument>,
 }
 
 pub(in crate::engine) fn derive<T: JsonSchema>() -> Value {
@@ -22,16 +23,26 @@ pub(in crate::engine) fn derive<T: JsonSchema>() -> Value {
 
 impl Declaration {
     pub(crate) fn new(tool: &Tool, derived: Value) -> Self {
-        let own = derived["properties"].as_object().into_iter().flatten();
-        let mut properties: Map<_, _> = own.map(|(name, property)| (name.clone(), plain(property))).collect();
+        let guest = GuestArgument::of(&derived);
+        let mut properties = Map::new();
+        for (name, property) in derived["properties"].as_object().into_iter().flatten() {
+            properties.insert(name.clone(), plain(property));
+            if let Some(guest) = guest.filter(|guest| guest.id == name.as_str()) {
+                properties.insert(guest.name.to_owned(), guest.schema());
+            }
+        }
         for (name, property) in engine_arguments(tool) {
             properties.entry(name).or_insert(property);
         }
         let mut schema =
             Map::from_iter([("type".into(), "object".into()), ("properties".into(), properties.into())]);
-        schema.extend(derived.get("required").map(|required| ("required".into(), required.clone())));
+        let mut required = derived["required"].as_array().cloned().unwrap_or_default();
+        required.retain(|name| guest.is_none_or(|guest| *name != guest.id));
+        if !required.is_empty() {
+            schema.insert("required".into(), required.into());
+        }
         schema.insert("additionalProperties".into(), false.into());
-        Self { description: one_line(&derived["description"]), schema: Arc::new(schema) }
+        Self { description: one_line(&derived["description"]), schema: Arc::new(schema), guest }
     }
 
     pub(crate) fn properties(&self) -> impl Iterator<Item = (&String, &Value)> {

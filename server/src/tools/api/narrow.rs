@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::{Map, Value};
+use serde_json::Value;
 
-use crate::{error::quoted, pve::sort_rows, tools::common::joined};
+use crate::pve::sort_rows;
 
 /// Rows with one of these keys come in an order that means something, as in a log or a list of rules.
 const ORDERED_BY: [&str; 5] = ["n", "pos", "seq", "time", "starttime"];
@@ -60,17 +60,4 @@ fn holds(value: &Value, wanted: &str) -> bool {
         Value::Object(entries) => entries.values().any(|entry| holds(entry, wanted)),
         other => other.to_string().contains(wanted),
     }
-}
-
-/// Keeps only `fields` of an object or of each row, unless there are none. Gives a warning if one is in no row.
-pub(super) fn keep_fields(data: &mut Value, fields: &[&str]) -> Option<String> {
-    let objects: Vec<&mut Map<String, Value>> = match data {
-        _ if fields.is_empty() => return None,
-        Value::Array(rows) => rows.iter_mut().filter_map(Value::as_object_mut).collect(),
-        other => Vec::from_iter(other.as_object_mut()),
-    };
-    let present: BTreeSet<String> = objects.iter().flat_map(|object| object.keys().cloned()).collect();
-    objects.into_iter().for_each(|object| object.retain(|key, _| fields.contains(&key.as_str())));
-    let absent = fields.iter().find(|field| !present.is_empty() && !present.contains(**field))?;
-    Some(format!("The reply has no field {}. It has: {}.", quoted(absent), joined(&present, ", ")))
 }

@@ -2,7 +2,7 @@
 
 use super::{
     ApiWrite,
-    narrow::{keep_fields, keep_matches, put_in_order},
+    narrow::{keep_matches, put_in_order},
     never_sent,
     path::{Params, Verb, resolve},
     use_instead, wrong_params,
@@ -10,7 +10,7 @@ use super::{
 use crate::{
     error::Kind,
     pve::methods::Class,
-    tools::common::{List, prelude::*},
+    tools::common::{List, keep_fields, prelude::*},
 };
 
 /// Reads any path of the Proxmox API that no other tool covers; proxmox_api_search finds it. Secrets are masked.
@@ -74,8 +74,7 @@ impl Query for ApiRead {
         if let Some(wanted) = self.wanted {
             keep_matches(&mut data, &wanted.trim().to_lowercase());
         }
-        let fields: Vec<_> = self.fields.iter().flat_map(|list| list.iter()).map(String::as_str).collect();
-        keep_fields(&mut data, &fields).into_iter().for_each(|warning| pve.warn(warning));
+        keep_fields(pve, &mut data, &self.fields);
         let body = match data {
             Value::Array(rows) => listing("data", rows),
             data => json!({ "data": data }),

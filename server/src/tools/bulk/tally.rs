@@ -7,6 +7,8 @@ use crate::{error::Cause, tools::common::prelude::*};
 
 /// Further reasons share one entry, so that the guests' ids keep their room.
 const MOST_REASONS: usize = 25;
+/// Nobody checks a longer list by eye.
+const MOST_NAMED: usize = 100;
 const LONGEST_REASON: usize = 500;
 
 #[derive(Clone)]
@@ -81,6 +83,9 @@ impl Tally {
                 reply["not_begun"] = json!(first(&not_begun, failures_cap));
                 reply["not_begun_reason"] = json!(reason);
             }
+            let named = self.verdicts.keys().take(cap.min(MOST_NAMED));
+            reply["names"] =
+                named.filter_map(|vmid| Some((vmid.to_string(), pve.seen_name(*vmid)?))).collect();
             if !tasks.is_empty() {
                 let shown = tasks.iter().map(|task| {
                     let mut task = task.clone();

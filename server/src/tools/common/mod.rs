@@ -2,6 +2,7 @@
 
 mod capacity;
 mod content;
+mod fields;
 mod filter;
 mod fix;
 mod free_form;
@@ -16,6 +17,7 @@ mod wording;
 pub(crate) use crate::pve::key_stem;
 pub(crate) use capacity::{new_disk, space_needed, warn_if_short_of_space, warn_of_missing_bridges};
 pub(crate) use content::{ContentFilter, Holding, definition_of, with_sizes};
+pub(crate) use fields::keep_fields;
 pub(crate) use filter::{GuestFilter, doubt_offline_guests, require_node};
 pub(crate) use fix::Fix;
 pub(crate) use free_form::{FreeForm, setting_text};

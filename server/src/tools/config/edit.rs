@@ -4,10 +4,14 @@ use std::collections::BTreeMap;
 
 use futures::FutureExt;
 
-use super::{displaced, holds_last_reference, needs_root, pending, values};
+use super::{
+    displaced, holds_last_reference,
+    members::{Members, SettingKey},
+    needs_root, pending, values,
+};
 use crate::{
     engine::{Edit, Param, Target},
-    ids::{ConfigKey, Digest, TagList},
+    ids::{Digest, TagList},
     pve::{PropertyString, attached_volumes, is_on},
     tools::{
         common::DELETE_VOLUME,
@@ -37,10 +41,11 @@ pub(super) struct SharedArguments {
     cpuunits: Option<u32>,
     /// Refuse removal.
     protection: Option<bool>,
-    /// Other config keys, each replaced whole; a NIC keeps its MAC.
-    set: Option<FreeForm>,
-    /// Config keys to remove.
-    unset: Option<Vec<ConfigKey>>,
+    /// Other keys, each replaced whole, or one member: {"net0.tag": 30}. A NIC keeps its MAC.
+    #[schemars(with = "Option<FreeForm>")]
+    set: Option<BTreeMap<SettingKey, Value>>,
+    /// Keys or members to remove.
+    unset: Option<Vec<SettingKey>>,
     digest: Option<Digest>,
 }
 
@@ -48,6 +53,8 @@ pub(super) struct ConfigEdit {
     vmid: Vmid,
     set: Vec<(String, String)>,
     unset: Vec<String>,
+    /// They join `set` and `unset` once the config has been read.
+    members: Members,
     digest: Option<Digest>,
 }
 
@@ -63,7 +70,9 @@ impl ConfigEdit {
             ("cpuunits", &shared.cpuunits),
             ("protection", &shared.protection),
         ];
-        let set = shared.set.unwrap_or_default().beside(&[own, &typed].concat())?;
+        let (members, set, whole_unset) =
+            Members::split(shared.set.unwrap_or_default(), shared.unset.unwrap_or_default())?;
+        let set = set.beside(&[own, &typed].concat())?;
         let set: Vec<_> = set
             .into_iter()
             .map(|(key, value)| (key.clone(), values::as_proxmox_takes(&key, value)))
@@ -72,18 +81,26 @@ impl ConfigEdit {
             return Err(values::rootfs_refusal());
         }
         let mut unset = Vec::new();
-        for key in shared.unset.unwrap_or_default() {
+        for key in whole_unset {
             FreeForm::check_key(&key)?;
             if set.iter().any(|(name, _)| *name == *key) {
                 return Err(Error::input(format!("{key} is both set and unset")));
             }
             unset.push(key.to_string());
         }
-        Ok(Self { vmid, set, unset, digest: shared.digest })
+        if let Some(key) =
+            members.keys().find(|key| unset.contains(key) || set.iter().any(|(name, _)| name == *key))
+        {
+            return Err(Error::input(format!("{key} is changed both whole and in a member")));
+        }
+        Ok(Self { vmid, set, unset, members, digest: shared.digest })
     }
 
     pub(super) fn can_erase(&self) -> bool {
-        self.unset.iter().any(|key| holds_last_reference(key) || key == "protection")
+        self.unset
+            .iter()
+            .chain(self.members.keys())
+            .any(|key| holds_last_reference(key) || key == "protection")
             || self
                 .set
                 .iter()
@@ -91,7 +108,7 @@ impl ConfigEdit {
     }
 
     fn keys(&self) -> impl Iterator<Item = &String> {
-        self.set.iter().map(|(key, _)| key).chain(&self.unset)
+        self.set.iter().map(|(key, _)| key).chain(&self.unset).chain(self.members.keys())
     }
 
     pub(super) async fn plan(mut self, pve: &Reader, kind: GuestKind, otherwise: &str) -> Result<Plan> {
@@ -100,6 +117,9 @@ impl ConfigEdit {
         }
         let (guest, config) = pve.read_guest(self.vmid, &["config"]).await?;
         guest.require(kind, otherwise)?;
+        for (key, value) in std::mem::take(&mut self.members).applied_to(&config) {
+            if value.is_empty() { self.unset.push(key) } else { self.set.push((key, value)) }
+        }
         let dropped = self.complete_values(pve, &guest, &config).await?;
         self.warn(pve, &guest, &config).await;
         let changed: Vec<_> = self.set.iter().map(|(key, _)| key).collect();

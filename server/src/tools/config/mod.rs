@@ -3,6 +3,7 @@
 pub(super) mod disks;
 mod displaced;
 mod edit;
+mod members;
 mod pending;
 mod root_only;
 mod values;

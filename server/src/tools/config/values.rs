@@ -30,7 +30,8 @@ const SWITCHES: [&str; 16] = [
 ];
 
 /// Keys whose commas and equals signs are only text.
-const PLAIN_TEXT: [&str; 7] = ["description", "cipassword", "ciuser", "sshkeys", "args", "env", "entrypoint"];
+pub(super) const PLAIN_TEXT: [&str; 7] =
+    ["description", "cipassword", "ciuser", "sshkeys", "args", "env", "entrypoint"];
 
 pub(crate) fn as_proxmox_takes(key: &str, value: String) -> String {
     match value.trim().to_ascii_lowercase().as_str() {

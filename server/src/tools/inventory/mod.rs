@@ -4,7 +4,7 @@ pub(super) mod network;
 pub(super) mod usage;
 
 use super::{
-    common::{GuestFilter, prelude::*},
+    common::{GuestFilter, List, keep_fields, prelude::*},
     config::pending_changes,
 };
 
@@ -13,6 +13,8 @@ use super::{
 pub(super) struct ListVms {
     #[serde(flatten)]
     filter: GuestFilter,
+    /// Only these keys of each row.
+    fields: Option<Vec<List<String>>>,
 }
 
 impl Query for ListVms {
@@ -22,7 +24,7 @@ impl Query for ListVms {
     const LISTS: &[&str] = &["vms"];
 
     async fn answer(self, pve: &Reader) -> Result<Value> {
-        Ok(listing("vms", of_kind(self.filter.rows(pve).await?, GuestKind::Qemu)))
+        list(pve, "vms", GuestKind::Qemu, self.filter, self.fields.unwrap_or_default()).await
     }
 }
 
@@ -31,6 +33,8 @@ impl Query for ListVms {
 pub(super) struct ListContainers {
     #[serde(flatten)]
     filter: GuestFilter,
+    /// Only these keys of each row.
+    fields: Option<Vec<List<String>>>,
 }
 
 impl Query for ListContainers {
@@ -40,13 +44,22 @@ impl Query for ListContainers {
     const LISTS: &[&str] = &["containers"];
 
     async fn answer(self, pve: &Reader) -> Result<Value> {
-        Ok(listing("containers", of_kind(self.filter.rows(pve).await?, GuestKind::Lxc)))
+        list(pve, "containers", GuestKind::Lxc, self.filter, self.fields.unwrap_or_default()).await
     }
 }
 
-fn of_kind(mut rows: Vec<Value>, kind: GuestKind) -> Vec<Value> {
+async fn list(
+    pve: &Reader,
+    key: &str,
+    kind: GuestKind,
+    filter: GuestFilter,
+    fields: Vec<List<String>>,
+) -> Result<Value> {
+    let mut rows = filter.rows(pve).await?;
     rows.retain(|row| row["type"] == kind.api_name());
-    rows
+    let mut reply = listing(key, rows);
+    keep_fields(pve, &mut reply[key], &fields);
+    Ok(reply)
 }
 
 /// The current status, load and lock of one VM or container.

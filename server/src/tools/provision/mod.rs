@@ -69,6 +69,7 @@ impl NewId {
 #[derive(Deserialize, JsonSchema)]
 struct NewGuest {
     /// Default: a free id.
+    #[schemars(extend("new_guest" = true))]
     vmid: Option<Vmid>,
     /// Default: one with the storage.
     node: Option<NodeName>,

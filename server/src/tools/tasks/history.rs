@@ -1,6 +1,6 @@
 //! The tasks of the whole cluster, and why those that failed did.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, collections::BTreeSet};
 
 use futures::future::join_all;
 
@@ -65,6 +65,7 @@ impl Query for RecentTasks {
         if let Some(remedy) = pve.missing_privilege("/nodes", "Sys.Audit").await {
             pve.warn(format!("Tasks of other users may be hidden. {remedy}"));
         }
+        name_guests(pve, &mut tasks).await;
         let page: Vec<_> = tasks.iter_mut().skip(self.offset).take(self.limit).collect();
         explain_failures(pve, page).await;
         let total = (tasks.len() < wanted).then_some(tasks.len());
@@ -124,6 +125,24 @@ impl TaskFilter {
             Ok(tasks)
         };
         Ok(pve.on_nodes(None, history).await?.into_iter().flat_map(|(_, tasks)| tasks).collect())
+    }
+}
+
+/// Adds `guest` to each task, of those that are given newest first, whose guest still exists.
+async fn name_guests(pve: &Reader, tasks: &mut [Value]) {
+    let upid_of = |task: &Value| task.text("upid").parse::<Upid>().ok();
+    let vmids: Vec<Vmid> = tasks.iter().filter_map(|task| upid_of(task)?.vmid).collect();
+    pve.learn_names(vmids).await;
+    // Whoever has the id now is not the guest that was destroyed.
+    let mut destroyed = BTreeSet::new();
+    for task in tasks {
+        let Some(Upid { vmid: Some(vmid), task_type, .. }) = upid_of(task) else { continue };
+        if matches!(task_type.as_str(), "qmdestroy" | "vzdestroy") && !task_log::has_failed(task) {
+            destroyed.insert(vmid);
+        }
+        if let Some(name) = pve.seen_name(vmid).filter(|_| !destroyed.contains(&vmid)) {
+            task["guest"] = name.into();
+        }
     }
 }
 

@@ -147,7 +147,7 @@ async fn every_layer_restricts_and_none_lifts() -> Result<()> {
             .unwrap_or_default()
     };
     assert_eq!(schema("proxmox_start_resource")["properties"]["cluster"]["enum"], json!(["home"]));
-    assert_eq!(schema("proxmox_stop_resource")["required"], json!(["vmid", "cluster"]));
+    assert_eq!(schema("proxmox_stop_resource")["required"], json!(["cluster"]));
     assert!(schema("proxmox_status")["required"].is_null() && schema("proxmox_screenshot").is_null());
     Ok(())
 }
