@@ -8,6 +8,7 @@ pub(crate) mod ha;
 pub(crate) mod keyboard;
 pub(crate) mod locks;
 pub(crate) mod methods;
+pub(crate) mod operations;
 mod property_string;
 mod rights;
 mod row;

@@ -64,9 +64,9 @@ pub(crate) fn key_stem(key: &str) -> &str {
     key.trim_end_matches(|c: char| c.is_ascii_digit())
 }
 
-/// The items of a list in a string.
+/// The items of a list in a string. Proxmox also splits a list at NUL.
 pub fn split_list(list: &str) -> impl Iterator<Item = &str> {
-    list.split(|c: char| matches!(c, ',' | ';') || c.is_whitespace()).filter(|item| !item.is_empty())
+    list.split(|c: char| matches!(c, ',' | ';' | '\0') || c.is_whitespace()).filter(|item| !item.is_empty())
 }
 
 /// Proxmox's order changes from call to call, and pages need one that does not.

@@ -12,63 +12,24 @@ use crate::{
     },
     error::{Error, Kind, Result},
     ids::Vmid,
-    pve::{Endpoint, Guest, Row, ha, split_list},
+    pve::{Guest, Row, ha, operations::Meaning, volumes::Guests},
 };
 
 const READS_AT_ONCE: usize = 8;
 
-/// The guests that a request moves to another node, or gives HA a reason to move.
-enum Movers {
-    These(Vec<Vmid>),
-    AllOn(String),
-}
-
-impl Movers {
-    fn of(step: &Step) -> Option<Self> {
-        let endpoint = match &step.action {
-            Action::Write { endpoint, .. } => endpoint,
-            Action::OnNode(work) if matches!(work.job, NodeJob::Maintenance { .. }) => {
-                return Some(Self::These(step.touches.iter().filter_map(Target::vmid).collect()));
-            }
-            _ => return None,
-        };
-        match endpoint.segments()[..] {
-            ["nodes", _, "qemu" | "lxc", id, "migrate"]
-            | ["cluster", "ha", "resources", id, "migrate" | "relocate"] => {
-                Some(Self::These(Vec::from_iter(ha::vmid_of(id))))
-            }
-            ["cluster", "ha", "resources", id]
-                if endpoint.params().iter().any(|(name, _)| name == "failback") =>
-            {
-                Some(Self::These(Vec::from_iter(ha::vmid_of(id))))
-            }
-            ["cluster", "ha", "rules", ..] if !listed(endpoint).is_empty() => {
-                Some(Self::These(listed(endpoint)))
-            }
-            ["nodes", node, "migrateall"] if listed(endpoint).is_empty() => Some(Self::AllOn(node.into())),
-            ["nodes", _, "migrateall"] | ["cluster", "bulk-action", "guest", "migrate"] => {
-                Some(Self::These(listed(endpoint)))
-            }
-            _ => None,
+/// The guests that a step moves to another node, or gives HA a reason to move.
+fn movers_of(step: &Step) -> Option<Guests> {
+    match &step.action {
+        Action::OnNode(work) if matches!(work.job, NodeJob::Maintenance { .. }) => {
+            Some(Guests::with_ids(step.touches.iter().filter_map(Target::vmid)))
         }
+        _ => step.write.as_ref()?.operation.movers(),
     }
-
-    fn include(&self, guest: &Guest) -> bool {
-        match self {
-            Self::These(vmids) => vmids.contains(&guest.vmid),
-            Self::AllOn(node) => *guest.node == **node,
-        }
-    }
-}
-
-fn listed(endpoint: &Endpoint) -> Vec<Vmid> {
-    let lists = endpoint.params().iter().filter(|(name, _)| name == "vms" || name == "resources");
-    lists.flat_map(|(_, list)| split_list(list)).filter_map(ha::vmid_of).collect()
 }
 
 /// Adds to each step that moves guests those that HA moves with them, for protection and the preview to see.
 pub(in crate::engine) async fn add_to(plan: &mut Plan, reader: &Reader) -> Result<()> {
-    let movers: Vec<_> = plan.all_steps().into_iter().filter_map(Movers::of).collect();
+    let movers: Vec<_> = plan.all_steps().into_iter().filter_map(movers_of).collect();
     if movers.is_empty() {
         return Ok(());
     }
@@ -87,7 +48,7 @@ pub(in crate::engine) async fn add_to(plan: &mut Plan, reader: &Reader) -> Resul
 }
 
 /// Each of the `movers` that HA manages, with its dependants.
-async fn read(reader: &Reader, movers: &[Movers]) -> Result<Vec<(Guest, Vec<Vmid>)>> {
+async fn read(reader: &Reader, movers: &[Guests]) -> Result<Vec<(Guest, Vec<Vmid>)>> {
     let rows = reader.guest_rows().await?;
     let managed = rows.iter().filter(|row| ha::is_managed(row.text("hastate"))).filter_map(Guest::from_row);
     let managed: Vec<_> = managed.filter(|guest| movers.iter().any(|movers| movers.include(guest))).collect();
@@ -105,7 +66,7 @@ fn add_to_steps(steps: &mut [Step], dependants: &[(Guest, Vec<Vmid>)], reader: &
         if let Action::Group { branches, .. } = &mut step.action {
             branches.iter_mut().for_each(|branch| add_to_steps(branch, dependants, reader));
         }
-        let Some(movers) = Movers::of(step) else { continue };
+        let Some(movers) = movers_of(step) else { continue };
         let own: BTreeMap<_, _> = dependants
             .iter()
             .filter(|(guest, _)| movers.include(guest))

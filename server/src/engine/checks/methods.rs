@@ -8,10 +8,7 @@ use crate::{
         tool::{Tool, catalogue::Catalogue},
     },
     error::{Error, Kind, Result},
-    pve::{
-        Endpoint,
-        methods::{self, Reach, Request},
-    },
+    pve::methods::{Reach, Request},
 };
 
 /// Fails if a step is unknown, is above the call's tier, or does the work of a tool that the operator left out.
@@ -53,11 +50,10 @@ pub(super) fn check_reach_is_known(controls: &Controls, plan: &Plan, tool: &Tool
     if controls.protect.is_empty() {
         return Ok(());
     }
-    let unknown =
-        writes_of(plan).filter_map(|(verb, endpoint)| methods::find(verb, endpoint)).find(|request| {
-            request.reach().contains(&Reach::Unknown)
-                && !request.dedicated_tools().iter().any(|name| name == tool.name)
-        });
+    let unknown = plan.writes().into_iter().map(|write| &write.request).find(|request| {
+        request.reach().contains(&Reach::Unknown)
+            && !request.dedicated_tools().iter().any(|name| name == tool.name)
+    });
     let Some(Request { method, .. }) = unknown else { return Ok(()) };
     let message = format!(
         "{} {} can affect guests that the request does not name, so it is refused while the operator protects \
@@ -71,10 +67,3 @@ const MAKE_GUESTS: [&str; 4] =
     ["proxmox_create_vm", "proxmox_create_container", "proxmox_clone_resource", "proxmox_restore_backup"];
 const STOP_AND_START: [&str; 2] = ["proxmox_stop_resource", "proxmox_start_resource"];
 const EDIT_GUESTS: [&str; 2] = ["proxmox_update_vm_config", "proxmox_update_container_config"];
-
-fn writes_of(plan: &Plan) -> impl Iterator<Item = (&str, &Endpoint)> {
-    plan.all_steps().into_iter().filter_map(|step| match &step.action {
-        Action::Write { method, endpoint, .. } => Some((method.as_str(), endpoint)),
-        _ => None,
-    })
-}

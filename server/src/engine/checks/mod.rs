@@ -3,6 +3,7 @@
 mod dependants;
 mod masks;
 mod methods;
+mod nodes;
 mod protection;
 mod volumes;
 
@@ -31,6 +32,7 @@ pub(super) async fn run(
     }
     plan.check_requests()?;
     methods::check(controls, catalogue, plan, tool, tier)?;
+    nodes::check(reader, plan).await?;
     let unknown_dependants = dependants::add_to(plan, reader).await.err();
     plan.blockers.extend(unknown_dependants);
     plan.blockers.extend(masks::blockers(plan));

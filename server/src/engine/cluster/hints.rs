@@ -38,6 +38,10 @@ impl Hints {
         locked(&self.guests).get(&vmid).cloned()
     }
 
+    pub(crate) fn has_guest_on(&self, node: &str) -> bool {
+        locked(&self.guests).values().any(|guest| *guest.node == *node)
+    }
+
     /// False if another call holds the id.
     pub(crate) fn reserve(&self, vmid: Vmid) -> bool {
         locked(&self.reserved).insert(vmid)

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::{Action, Plan, Step};
-use crate::pve::{Row, methods, secrets};
+use crate::pve::{Row, secrets};
 
 /// Shown for a digest that is not known until the steps before it are done.
 const DIGEST_READ_LATER: &str = "(read just before this step)";
@@ -127,11 +127,10 @@ impl Step {
     }
 
     fn is_secret(&self, param: &str) -> bool {
-        let Action::Write { method, endpoint, .. } = &self.action else { return false };
-        let is_declared = |request: methods::Request| request.method.is_secret_param(param);
+        let Some(write) = &self.write else { return false };
         // Of a URL, only the login is secret.
         secrets::is_secret_name(param)
-            || (!secrets::is_url(param) && methods::find(method.as_str(), endpoint).is_some_and(is_declared))
+            || (!secrets::is_url(param) && write.request.method.is_secret_param(param))
     }
 }
 

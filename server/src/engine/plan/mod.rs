@@ -6,14 +6,13 @@ pub(crate) mod guest;
 pub(super) mod host;
 pub(super) mod undo;
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use futures::{FutureExt, future::BoxFuture};
 use serde::Serialize;
 use serde_json::Value;
 
 use crate::{
-    engine::wait::{Goal, goal},
     engine::{
         cluster::{
             hints::FreeVmid,
@@ -24,8 +23,11 @@ use crate::{
     },
     error::{Error, Result},
     ids::{NodeName, PoolId, Upid, Vmid},
-    pve::Endpoint,
-    pve::methods::{self, Reach},
+    pve::{
+        Endpoint,
+        methods::Reach,
+        operations::{Goal, Meaning, Write},
+    },
 };
 use console::ConsoleSession;
 use guest::{Finished, GuestCommand};
@@ -52,6 +54,8 @@ type ExplainFailure = Box<dyn for<'a> FnOnce(&'a Reader, Error) -> BoxFuture<'a,
 pub struct Step {
     pub(super) words: String,
     pub(super) action: Action,
+    /// What the request means, for a step that sends one which the method table knows.
+    pub(super) write: Option<Arc<Write>>,
     pub(super) touches: BTreeSet<Target>,
     pub(super) required_tools: Vec<&'static str>,
     pub(super) goal: Option<(Vmid, Goal)>,
@@ -198,6 +202,11 @@ impl Plan {
         self.steps.iter().flat_map(Step::with_nested).collect()
     }
 
+    /// The requests of all steps, with their meanings.
+    pub(super) fn writes(&self) -> Vec<&Write> {
+        self.all_steps().into_iter().filter_map(|step| step.write.as_deref()).collect()
+    }
+
     /// Finds a request that could not be sent, before any is.
     pub(super) fn check_requests(&self) -> Result<()> {
         self.all_steps().into_iter().try_for_each(|step| match &step.action {
@@ -247,15 +256,26 @@ impl Step {
     }
 
     fn write(method: Method, endpoint: Endpoint, words: impl Into<String>) -> Self {
-        let named = guests_reached(method.as_str(), &endpoint);
-        let goal = goal::asked_by(&endpoint);
+        let write = Write::resolve(method.as_str(), &endpoint).map(Arc::new);
+        let reached = write.as_deref().map(guests_reached).unwrap_or_default();
+        let goal = write.as_ref().and_then(|write| write.operation.goal());
         let step = Self::new(Action::Write { method, endpoint, task: TaskSource::ReplyIfAny }, words);
-        Self { goal, ..step }.touching(named)
+        Self { write, goal, ..step }.touching(reached)
     }
 
     pub(super) fn new(action: Action, words: impl Into<String>) -> Self {
-        let (touches, required_tools, goal, erases, edits, fresh_digest) = Default::default();
-        Self { words: words.into(), action, touches, required_tools, goal, erases, edits, fresh_digest }
+        let (write, touches, required_tools, goal, erases, edits, fresh_digest) = Default::default();
+        Self {
+            words: words.into(),
+            action,
+            write,
+            touches,
+            required_tools,
+            goal,
+            erases,
+            edits,
+            fresh_digest,
+        }
     }
 
     /// A reply without a task id means that nothing was done.
@@ -343,8 +363,7 @@ impl Serialize for Target {
 }
 
 /// The guests that the table can tell from the request alone.
-fn guests_reached(verb: &str, endpoint: &Endpoint) -> Vec<Target> {
-    let reach = methods::find(verb, endpoint).map(|request| request.reach()).unwrap_or_default();
+fn guests_reached(write: &Write) -> Vec<Target> {
     let target = |reach| match reach {
         Reach::Guest(vmid) => Some(Target::Guest(vmid)),
         Reach::GuestsOn(node) => Some(Target::GuestsOn(node)),
@@ -352,5 +371,5 @@ fn guests_reached(verb: &str, endpoint: &Endpoint) -> Vec<Target> {
         Reach::AllGuests => Some(Target::AllGuests),
         Reach::Unknown => None,
     };
-    reach.into_iter().filter_map(target).collect()
+    write.request.reach().into_iter().filter_map(target).collect()
 }

@@ -1,16 +1,15 @@
-//! The state that a request asks a guest to be in, and whether the guest has reached it.
+//! Whether a guest has reached the state that a request asked for.
 //!
 //! Some tasks end before that: one that hands a request to the HA manager, and one after which a VM's or container's
 //! start is a task of its own.
 
 use serde_json::Value;
 
-use super::Goal;
 use crate::{
     engine::reader::Reader,
     error::{Error, Kind, Result},
     ids::{NodeName, Upid, Vmid},
-    pve::{Endpoint, Guest, Row, api, ha, is_on, task_log},
+    pve::{Guest, Row, api, ha, operations::Goal, task_log},
 };
 
 /// The types of task that leave a guest's start to a later task.
@@ -20,33 +19,6 @@ const STARTS: [&str; 2] = ["qmstart", "vzstart"];
 const MIGRATIONS: [&str; 2] = ["qmigrate", "vzmigrate"];
 /// The HA manager reads its requests every 10 seconds. One that has had no effect after this many was dropped.
 const SECONDS_TO_TAKE_UP: i64 = 45;
-
-/// What a write to this endpoint asks of a guest, so that no tool has to say it.
-pub(in crate::engine) fn asked_by(endpoint: &Endpoint) -> Option<(Vmid, Goal)> {
-    let param = |name: &str| endpoint.params().iter().find(|(key, _)| key == name).map(|(_, value)| &**value);
-    let running_if_asked = || param("start").is_some_and(is_on).then_some(Goal::Running);
-    let on_node = |name| Some(Goal::OnNode(param(name)?.parse().ok()?));
-    let in_ha_state = |state| match state {
-        "started" | "enabled" => Some(Goal::Running),
-        "stopped" | "disabled" => Some(Goal::Stopped),
-        _ => None,
-    };
-    let (guest, goal) = match endpoint.segments()[..] {
-        ["nodes", _, "qemu" | "lxc"] => (param("vmid")?, running_if_asked()?),
-        ["nodes", _, "qemu" | "lxc", vmid, ref below @ ..] => match below {
-            ["status", "start" | "reboot"] => (vmid, Goal::Running),
-            ["status", "stop" | "shutdown"] => (vmid, Goal::Stopped),
-            ["snapshot", _, "rollback"] => (vmid, running_if_asked()?),
-            ["migrate"] => (vmid, on_node("target")?),
-            _ => return None,
-        },
-        ["cluster", "ha", "resources"] => (param("sid")?, in_ha_state(param("state").unwrap_or("started"))?),
-        ["cluster", "ha", "resources", sid] => (sid, in_ha_state(param("state")?)?),
-        ["cluster", "ha", "resources", sid, "migrate" | "relocate"] => (sid, on_node("node")?),
-        _ => return None,
-    };
-    Some((ha::vmid_of(guest)?, goal))
-}
 
 /// Watches a guest from the moment that a request's own task has ended.
 pub(super) struct Watch<'a> {
@@ -211,37 +183,5 @@ impl Reader {
         let entries = self.rows(api!["cluster", "ha", "status", "current"], &[]).await.ok()?;
         let last_round = entries.iter().find(|entry| entry["type"] == "master")?.integer("timestamp")?;
         Some(last_round.saturating_sub(SECONDS_TO_TAKE_UP))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_goal_follows_from_the_request_alone() {
-        let guest = api!["nodes", "pve1", "lxc", 200];
-        let resource = api!["cluster", "ha", "resources", "ct:200"];
-        let rollback = guest.clone().join("snapshot").join("clean").join("rollback");
-        for (endpoint, expected) in [
-            (guest.clone().join("status").join("reboot"), Some("Running")),
-            (guest.clone().join("status").join("shutdown"), Some("Stopped")),
-            (guest.clone().join("status").join("suspend"), None),
-            (guest.clone().join("migrate").with("target", "pve2"), Some("OnNode")),
-            (rollback.clone().with("start", true), Some("Running")),
-            (rollback.with("start", false), None),
-            (api!["nodes", "pve1", "lxc"].with("vmid", 200).with("start", true), Some("Running")),
-            (api!["cluster", "ha", "resources"].with("sid", "200"), Some("Running")),
-            (resource.clone().with("state", "disabled"), Some("Stopped")),
-            (resource.clone().with("state", "ignored"), None),
-            (resource.clone().join("relocate").with("node", "pve2"), Some("OnNode")),
-            (resource, None),
-            (guest, None),
-        ] {
-            let asked = asked_by(&endpoint).map(|(vmid, goal)| (vmid.number(), format!("{goal:?}")));
-            let asked =
-                asked.as_ref().map(|(vmid, goal)| (*vmid, goal.split('(').next().unwrap_or_default()));
-            assert_eq!(asked, expected.map(|goal| (200, goal)), "{endpoint}");
-        }
     }
 }

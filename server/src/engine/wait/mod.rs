@@ -1,6 +1,6 @@
 //! Following a task to its end, and a guest to the state that was asked for.
 
-pub(super) mod goal;
+mod goal;
 mod poller;
 
 use std::time::Duration;
@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 use crate::{
     engine::reader::Reader,
     error::{Error, Kind, Result},
-    ids::{NodeName, Upid, Vmid},
-    pve::{Endpoint, Row, advice_on, api, cause_of, task_log},
+    ids::{Upid, Vmid},
+    pve::{Endpoint, Row, advice_on, api, cause_of, operations::Goal, task_log},
 };
 use poller::Poller;
 
@@ -19,14 +19,6 @@ use poller::Poller;
 const LOG_LINES_SEARCHED: u64 = 10_000;
 /// A backup logs up to about 150 lines a guest.
 const LOG_LINES_OF_MANY: u64 = 500_000;
-
-/// The state of a guest that a wait ends on, when the request's own task ends sooner.
-#[derive(Clone, Debug)]
-pub(crate) enum Goal {
-    Running,
-    Stopped,
-    OnNode(NodeName),
-}
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Wait {

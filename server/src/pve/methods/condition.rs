@@ -36,9 +36,9 @@ impl Params {
         self.0.iter().filter(move |(given, _)| matches(name, given)).map(|(_, value)| value.as_str())
     }
 
-    /// The items of the lists under `name`. Proxmox also splits a list at NUL.
+    /// The items of the lists under `name`.
     pub(super) fn items<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a str> {
-        self.values(name).flat_map(|value| value.split('\0')).flat_map(split_list)
+        self.values(name).flat_map(split_list)
     }
 
     /// The items of a column that count for this request.

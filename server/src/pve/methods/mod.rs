@@ -12,7 +12,7 @@ use std::sync::LazyLock;
 use super::Endpoint;
 use condition::{Conditional, Params};
 pub(crate) use reach::Reach;
-pub(crate) use row::{Class, Method};
+pub(crate) use row::{Class, Method, Staging, Unsetting};
 pub(crate) use secrets::{secret_keys_of_read, would_store_mask};
 
 /// Every row, in the order of the file.
@@ -33,7 +33,7 @@ pub(crate) fn find(verb: &str, endpoint: &Endpoint) -> Option<Request> {
     all().iter().filter(|method| method.verb == verb).find_map(|method| {
         let mut params = method.placeholders_in(&segments)?;
         params.extend_from_slice(endpoint.params());
-        Some(Request { method, params: Params(params) })
+        Some(Request { method, endpoint: endpoint.clone(), params: Params(params) })
     })
 }
 
@@ -45,6 +45,7 @@ pub fn tier_by_table(verb: &str, endpoint: &Endpoint) -> Option<u8> {
 /// One request, and its row.
 pub(crate) struct Request {
     pub method: &'static Method,
+    pub endpoint: Endpoint,
     params: Params,
 }
 
@@ -62,6 +63,26 @@ impl Request {
     /// The value of a placeholder or a parameter.
     pub(crate) fn param(&self, name: &str) -> Option<&str> {
         self.params.first(name)
+    }
+
+    /// As [`param`](Self::param), but empty when it is absent.
+    pub(crate) fn text(&self, name: &str) -> &str {
+        self.param(name).unwrap_or_default()
+    }
+
+    /// Whether a switch may be on. Only a value that is clearly off counts as off.
+    pub(crate) fn is_on(&self, name: &str) -> bool {
+        self.params.values(name).any(|value| !matches!(value, "" | "0"))
+    }
+
+    /// Whether its `delete` parameter lists this setting.
+    pub(crate) fn unsets(&self, key: &str) -> bool {
+        self.items("delete").any(|listed| listed == key)
+    }
+
+    /// The settings that it removes although it does not name them.
+    pub(crate) fn drops(&self) -> impl Iterator<Item = &'static str> + '_ {
+        self.params.select(&self.method.drops).filter(|key| self.param(key).is_none())
     }
 
     /// The items of a parameter that is a list.

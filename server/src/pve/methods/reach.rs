@@ -3,7 +3,7 @@
 use super::{Request, row::in_braces};
 use crate::{
     ids::{NodeName, PoolId, Upid, Vmid, Volid},
-    pve::PropertyString,
+    pve::{PropertyString, operations::allocates, volumes::is_volume_key},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,23 +44,6 @@ impl Source {
     }
 }
 
-/// The parameters, without their numbers, that hold a volume and its options.
-const VOLUME_PARAMS: [&str; 13] = [
-    "ide",
-    "sata",
-    "scsi",
-    "virtio",
-    "efidisk",
-    "tpmstate",
-    "unused",
-    "vmstate",
-    "cdrom",
-    "rootfs",
-    "mp",
-    "archive",
-    "ostemplate",
-];
-
 impl Request {
     /// Empty when it reaches none. A volume counts for the guest in its name; who else uses it takes a look at the cluster.
     pub(crate) fn reach(&self) -> Vec<Reach> {
@@ -77,14 +60,14 @@ impl Request {
             Some(storage) if !volume.contains(':') => format!("{storage}:{volume}"),
             _ => volume.to_owned(),
         });
-        let holds_volume = |name: &str| VOLUME_PARAMS.contains(&crate::pve::key_stem(name));
+        let holds_volume =
+            |name: &str| is_volume_key(name) || matches!(name, "cdrom" | "archive" | "ostemplate");
         let in_settings =
             self.params.0.iter().filter(|(name, _)| holds_volume(name)).flat_map(|(_, value)| {
                 PropertyString::parse(value).items().map(|(_, item)| item.to_owned()).collect::<Vec<_>>()
             });
-        let asks_for_new = |volid: &Volid| volid.name() == "cloudinit" || volid.name().parse::<f64>().is_ok();
         let named = addressed.chain(in_settings).filter_map(|text| text.parse::<Volid>().ok());
-        named.filter(|volid| !asks_for_new(volid)).collect()
+        named.filter(|volid| !allocates(volid)).collect()
     }
 
     /// A value that cannot be read gives `Unknown`: Proxmox may make more of it than we do.

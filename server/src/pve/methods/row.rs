@@ -1,15 +1,42 @@
 //! One row of the table, and the paths that it matches.
 
-use super::{condition::Conditional, reach::Source};
+use serde::{Deserialize, de::DeserializeOwned};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+use super::{condition::Conditional, reach::Source};
+use crate::pve::operations::Kind;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub(crate) enum Class {
     Read,
     Write,
     /// Harmless by Proxmox's source, which no test confirms. Only a tool written for it may send it at tier 2.
     Unmodelled,
     Destructive,
+    #[default]
     Never,
+}
+
+/// What a change waits for before it has any effect.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Staging {
+    Network,
+    Sdn,
+    Ha,
+}
+
+/// How an edit removes a setting.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Unsetting {
+    /// It lists the setting in its `delete` parameter.
+    #[default]
+    Delete,
+    /// It gives the setting an empty value.
+    Empty,
+    /// It replaces all settings, and leaves this one out.
+    Omit,
 }
 
 impl Class {
@@ -24,7 +51,7 @@ impl Class {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Method {
     pub verb: &'static str,
     /// With placeholders, such as `/nodes/{node}/status`.
@@ -35,7 +62,16 @@ pub(crate) struct Method {
     pub raised: Vec<&'static str>,
     /// Whether `digest` makes it fail after someone else's change.
     pub takes_digest: bool,
+    /// `None` for a method that only reads or is never sent.
+    pub operation: Option<Kind>,
+    pub staging: Option<Staging>,
+    pub unsetting: Unsetting,
+    /// The settings that an edit must send again although they do not change.
+    pub repeats: Vec<&'static str>,
+    /// The keys of the thing that Proxmox works out, beside those that it works out for any thing.
+    pub derived: Vec<&'static str>,
     segments: Vec<&'static str>,
+    pub(super) drops: Vec<Conditional<&'static str>>,
     pub(super) reach: Vec<Conditional<Source>>,
     pub(super) secret_params: Vec<&'static str>,
     pub(super) secret_reply_keys: Vec<&'static str>,
@@ -47,36 +83,22 @@ impl Method {
     pub(super) fn parse(line: &'static str) -> Option<Self> {
         let mut words = line.split(' ');
         let (verb, path) = (words.next()?, words.next()?);
-        let class = match words.next()? {
-            "read" => Class::Read,
-            "write" => Class::Write,
-            "unmodelled" => Class::Unmodelled,
-            "destructive" => Class::Destructive,
-            "never" => Class::Never,
-            _ => return None,
-        };
+        let class = variant_named(words.next()?)?;
         let segments = path.split('/').skip(1).collect();
-        let (takes_digest, raised, reach, secret_params, secret_reply_keys, tools, also) = Default::default();
-        let mut row = Self {
-            verb,
-            path,
-            class,
-            raised,
-            takes_digest,
-            segments,
-            reach,
-            secret_params,
-            secret_reply_keys,
-            tools,
-            also,
-        };
+        let mut row = Self { verb, path, class, segments, ..Self::default() };
         for word in words {
-            let (column, items) = word.split_once(':')?;
-            let items = items.split(',');
+            let (column, text) = word.split_once(':')?;
+            let items = text.split(',');
             match column {
+                "op" => row.operation = Some(variant_named(text)?),
+                "staged" => row.staging = Some(variant_named(text)?),
+                "unset" => row.unsetting = variant_named(text)?,
+                "repeats" => row.repeats = items.collect(),
+                "derived" => row.derived = items.collect(),
+                "drops" => row.drops = Conditional::parse_all(items, Some)?,
                 "raised" => row.raised = items.collect(),
                 "reach" => row.reach = Conditional::parse_all(items, Source::parse)?,
-                "takes" if items.clone().eq(["digest"]) => row.takes_digest = true,
+                "takes" if text == "digest" => row.takes_digest = true,
                 "secret" => row.secret_params = items.collect(),
                 "reply" => row.secret_reply_keys = items.collect(),
                 "tool" => row.tools = Conditional::parse_all(items, Some)?,
@@ -117,6 +139,10 @@ impl Method {
     pub(crate) fn dedicated_tools(&self) -> Vec<String> {
         full_names(self.tools.iter().map(|tool| tool.item))
     }
+}
+
+fn variant_named<T: DeserializeOwned>(word: &str) -> Option<T> {
+    serde_json::from_value(word.into()).ok()
 }
 
 pub(super) fn in_braces(text: &str) -> Option<&str> {

@@ -7,6 +7,6 @@ mod storages;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use effects::{Action, Disks, Effect, Guests, When, effects_of};
+pub(crate) use effects::{Action, Disks, Effect, Guests, When, plain_volid};
 pub(crate) use references::{Location, Reference, is_volume_key, references_in};
 pub(crate) use storages::Storages;

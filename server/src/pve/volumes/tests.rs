@@ -1,10 +1,7 @@
 use serde_json::json;
 
 use super::*;
-use crate::{
-    ids::Volid,
-    pve::{Endpoint, api},
-};
+use crate::ids::Volid;
 
 fn id(text: &str) -> Volid {
     text.parse().expect("a volume id")
@@ -97,51 +94,4 @@ fn a_config_names_volumes_in_many_keys() {
         "tank:subvol-1-a/../subvol-2-a as mp1",
     ];
     assert_eq!(found, expected);
-}
-
-#[test]
-fn only_ids_in_their_usual_form_can_be_attached() {
-    let attach =
-        |value: &str| effects_of("PUT", &api!["nodes", "a", "qemu", 109, "config"].with("scsi1", value));
-    for usual in [
-        "tank:32",
-        "tank:base-9000-disk-0/vm-101-disk-0,ssd=1",
-        "nas:9000/base-9000-disk-0.qcow2/101/vm-101-disk-0.qcow2",
-        "tank:0,import-from=esxi:dc/store/a vm/disk.vmdk",
-        "drbd:pm-0a1b2c3d_101",
-        "none,media=cdrom",
-    ] {
-        assert!(attach(usual).is_ok(), "{usual}");
-    }
-    for odd in [
-        "tank:base-109-x/109/vm-107-disk-0",
-        "file=tank:subvol-109-disk-0/../subvol-107-disk-0",
-        "tank:vm-107-disk-0/cloudinit",
-        "tank:base-1-vm-1-cloudinit/vm-109-disk-0",
-        "tank:0,import-from=nas:109/x/107/y/vm-107-disk-0.raw",
-    ] {
-        assert!(attach(odd).is_err(), "{odd}");
-    }
-}
-
-#[test]
-fn requests_that_no_dedicated_tool_sends_have_their_effects_too() {
-    let erases = |verb, endpoint: Endpoint| {
-        let effects = effects_of(verb, &endpoint).expect("the request is well formed");
-        effects.iter().find_map(|effect| match effect {
-            Effect::OnDisks(action, disks, _) => Some((*action, disks.clone())),
-            _ => None,
-        })
-    };
-    let vm = |below: &str| api!["nodes", "a", "qemu", 102, below];
-    let own = |key: &str| Some((Action::Erase, Disks::OwnAt(vec![key.to_owned()])));
-    assert_eq!(erases("PUT", vm("unlink").with("idlist", "scsi1").with("force", true)), own("scsi1"));
-    assert_eq!(erases("PUT", vm("unlink").with("idlist", "scsi1;unused2")), own("unused2"));
-    // A detached disk stays as an unused one, unless it is a cloud-init drive.
-    let only_cloud_init = Some((Action::Write, Disks::CloudInitAt(vec!["scsi1".into()])));
-    assert_eq!(erases("POST", vm("config").with("delete", "scsi1")), only_cloud_init);
-    let reassign = vm("move_disk").with("disk", "scsi1").with("target-vmid", 109);
-    assert_eq!(erases("POST", reassign), Some((Action::Move, Disks::At("scsi1".into()))));
-    let relocate = api!["cluster", "ha", "resources", "vm:102", "relocate"];
-    assert_eq!(erases("POST", relocate), Some((Action::Move, Disks::NotShared)));
 }

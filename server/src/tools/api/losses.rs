@@ -3,42 +3,45 @@
 use super::previous::Previous;
 use crate::{
     pve::{
-        Endpoint,
         methods::{Class, Request},
+        operations::{Operation, SettingsChange, StorageOperation, Thing, Write},
         split_list,
     },
     tools::common::prelude::*,
 };
 
 /// For the preview and the approval question. The engine itself adds a guest's volumes.
-pub(super) async fn erased_by(pve: &Reader, request: &Request, endpoint: &Endpoint) -> Result<Vec<String>> {
+pub(super) async fn erased_by(pve: &Reader, write: &Write) -> Result<Vec<String>> {
+    let Write { request, operation } = write;
     if request.class() != Class::Destructive {
         return Ok(Vec::new());
     }
-    let names = |key: &str| request.param(key).is_some() || request.items("delete").any(|unset| unset == key);
-    Ok(match (request.method.verb, endpoint.segments().as_slice()) {
+    let names = |key: &str| request.param(key).is_some() || request.unsets(key);
+    Ok(match operation {
         // A GET of the same request is its dry run.
-        ("DELETE", [.., "prunebackups"]) => {
-            let backups = pve.rows(endpoint.clone(), &["volid"]).await?;
+        Operation::Storage(StorageOperation::Prune) => {
+            let backups = pve.rows(request.endpoint.clone(), &["volid"]).await?;
             let pruned = backups.iter().filter(|backup| backup["mark"] == "remove");
             pruned.map(|backup| format!("backup {}", backup.text("volid"))).collect()
         }
-        (_, ["storage", id]) if names("encryption-key") => {
-            vec![format!("the encryption key of {id}, without which its backups cannot be read")]
+        Operation::Storage(StorageOperation::Definition { keys, .. }) if names("encryption-key") => {
+            vec![format!(
+                "the encryption key of {}, without which its backups cannot be read",
+                keys.text("storage")
+            )]
         }
-        (_, ["storage", _] | ["cluster", "backup", _])
+        Operation::Storage(StorageOperation::Definition { .. })
+        | Operation::Settings(SettingsChange { thing: Thing::BackupJob, .. })
             if ["prune-backups", "maxfiles", "remove"].into_iter().any(names) =>
         {
             vec!["older backups beyond the retention, after each later backup".to_owned()]
         }
-        (_, ["cluster", "replication", id]) if request.param("remove_job") == Some("full") => {
+        Operation::Storage(StorageOperation::Replication { id, erases_replicas: true, .. }) => {
             vec![format!("the replicas of job {id}")]
         }
-        ("DELETE", ["nodes", _, "disks" | "ceph", ..]) => vec![format!("all data of {endpoint}")],
-        (_, ["nodes", _, "disks", ..] | ["nodes", _, "ceph", "osd"]) => {
-            let devices =
-                ["disk", "device", "devices", "dev"].into_iter().flat_map(|name| request.items(name));
-            devices.map(|device| format!("all data on {device}")).collect()
+        Operation::Storage(StorageOperation::RemovePool) => vec![format!("all data of {}", request.endpoint)],
+        Operation::Storage(StorageOperation::Wipe { devices }) => {
+            devices.iter().map(|device| format!("all data on {device}")).collect()
         }
         _ => Vec::new(),
     })

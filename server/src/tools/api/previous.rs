@@ -6,7 +6,7 @@ use crate::{
     engine::Edit,
     pve::{
         Endpoint,
-        methods::{self, Class, Method, Request},
+        methods::{self, Class, Request},
         secrets::{HIDDEN, is_url, shown},
         split_list,
     },
@@ -40,7 +40,8 @@ impl Previous {
 }
 
 /// Each setting that the write sets or unsets, with its old and new value. Secrets are masked.
-pub(super) fn edits(previous: &Previous, method: &Method, endpoint: &Endpoint) -> Vec<Edit> {
+pub(super) fn edits(previous: &Previous, request: &Request) -> Vec<Edit> {
+    let Request { method, endpoint, .. } = request;
     let old = &previous.values;
     let values_of = |key: &'_ str| -> Vec<&str> {
         endpoint.params().iter().filter(|(name, _)| name == key).map(|(_, value)| value.as_str()).collect()
@@ -58,21 +59,10 @@ pub(super) fn edits(previous: &Previous, method: &Method, endpoint: &Endpoint) -
             .collect()
     };
     let is_dropped = |key: &&str| !old[*key].is_null() && changes.iter().all(|(changed, _)| changed != key);
-    let dropped: Vec<_> = dropped_unless_sent(method, endpoint).iter().copied().filter(is_dropped).collect();
+    let dropped: Vec<_> = request.drops().filter(is_dropped).collect();
     let settings = changes
         .into_iter()
         .chain(dropped.into_iter().map(|key| (key, Value::Null)))
         .filter(|(key, _)| !matches!(*key, "delete" | "digest"));
     settings.map(|(key, new)| Edit { key: key.to_owned(), old: old[key].clone(), new }).collect()
-}
-
-/// Most edits keep the settings that they do not name. These replace them.
-fn dropped_unless_sent(method: &Method, endpoint: &Endpoint) -> &'static [&'static str] {
-    let has_ipv6 = endpoint.params().iter().any(|(name, _)| name == "cidr6" || name == "address6");
-    match method.path.split('/').skip(1).collect::<Vec<_>>().as_slice() {
-        ["nodes", _, "dns"] => &["dns1", "dns2", "dns3"],
-        ["nodes", _, "network", _] if !has_ipv6 => &["cidr6", "gateway6"],
-        [.., "aliases", _] | [.., "ipset", _, _] => &["comment", "nomatch"],
-        _ => &[],
-    }
 }

@@ -9,7 +9,10 @@ use super::{
 };
 use crate::{
     engine::Target,
-    pve::methods::{Class, Method, Reach, Request},
+    pve::{
+        methods::{Class, Method, Reach, Request, Staging},
+        operations::Write,
+    },
     tools::common::prelude::*,
 };
 
@@ -39,18 +42,20 @@ impl Change for ApiWrite {
 
     async fn plan(self, pve: &Reader) -> Result<Plan> {
         let (endpoint, request) = resolve(self.method, &self.path, &self.params)?;
+        let write = Write::of(request);
+        let request = &write.request;
         let method = request.method;
-        check_is_ours(pve, &request)?;
+        check_is_ours(pve, request)?;
         let (previous, wrong, erased) = tokio::join!(
-            Previous::read(pve, &request, &endpoint),
+            Previous::read(pve, request, &endpoint),
             wrong_params(pve, method, &endpoint),
-            erased_by(pve, &request, &endpoint),
+            erased_by(pve, &write),
         );
-        let edits = previous.as_ref().map(|previous| edits(previous, method, &endpoint)).unwrap_or_default();
+        let edits = previous.as_ref().map(|previous| edits(previous, request)).unwrap_or_default();
         let changes: Value =
             edits.iter().map(|edit| (&edit.key, json!({ "old": edit.old, "new": edit.new }))).collect();
         let mut reply = json!({ "method": method.verb, "path": endpoint.to_string(), "changes": changes });
-        let words = format!("Send {} {endpoint}{}", method.verb, cautions(&request));
+        let words = format!("Send {} {endpoint}{}", method.verb, cautions(request));
         let guard = previous.as_ref().filter(|_| method.takes_digest && request.param("digest").is_none());
         let endpoint = endpoint.with("digest", guard.and_then(|previous| previous.values["digest"].as_str()));
         let step = match self.method {
@@ -69,7 +74,7 @@ impl Change for ApiWrite {
             }
             Ok(reply)
         });
-        Ok(plan.likely_failure(wrong).blocked_by(wider_pruning(&request, previous.as_ref())))
+        Ok(plan.likely_failure(wrong).blocked_by(wider_pruning(request, previous.as_ref())))
     }
 }
 
@@ -107,18 +112,11 @@ fn cautions(request: &Request) -> String {
 
 /// Proxmox answers these as if they were done.
 fn takes_effect_later(method: &Method) -> Option<&'static str> {
-    match (method.verb, method.path.split('/').skip(1).collect::<Vec<_>>().as_slice()) {
-        ("POST", ["nodes", _, "network"]) | (_, ["nodes", _, "network", _]) => Some(
-            "The change is only staged. PUT /nodes/{node}/network applies it, as does the node's next boot.",
-        ),
-        (_, ["cluster", "sdn", "zones" | "vnets" | "controllers" | "fabrics", rest @ ..])
-            if !rest.contains(&"firewall") && !rest.contains(&"ips") =>
-        {
-            Some("The change is only staged. PUT /cluster/sdn applies it.")
+    Some(match method.staging? {
+        Staging::Network => {
+            "The change is only staged. PUT /nodes/{node}/network applies it, as does the node's next boot."
         }
-        (_, ["cluster", "ha", "rules" | "groups", ..]) => {
-            Some("HA acts on this in its own time; proxmox_ha_status shows how far it is.")
-        }
-        _ => None,
-    }
+        Staging::Sdn => "The change is only staged. PUT /cluster/sdn applies it.",
+        Staging::Ha => "HA acts on this in its own time; proxmox_ha_status shows how far it is.",
+    })
 }

@@ -1,7 +1,7 @@
 //! The engine's check of what a plan does to volumes. It follows from each step's request, so no tool can forget it.
 //!
 //! ```text
-//! request → its effects (pve::volumes) → the volumes (affected) → who uses them (users) → a finding
+//! request → its effects (pve::operations) → the volumes (affected) → who uses them (users) → a finding
 //! ```
 
 mod affected;
@@ -20,7 +20,8 @@ use crate::{
     ids::Vmid,
     pve::{
         Guest,
-        volumes::{Action, Disks, Effect, Guests, effects_of},
+        operations::{Meaning, Operation},
+        volumes::{Action, Disks, Effect, Guests},
     },
 };
 use affected::{Affected, Resolver};
@@ -70,8 +71,8 @@ async fn examine(pve: &Reader, steps: Vec<&Step>, tier: Tier) -> Vec<Finding> {
     let mut findings: Vec<_> = steps.iter().map(|_| Finding::new(tier, has_protection)).collect();
     let mut effects = Vec::new();
     for (index, step) in steps.iter().enumerate() {
-        let StepAction::Write { method, endpoint, .. } = &step.action else { continue };
-        match effects_of(method.as_str(), endpoint) {
+        let Some(write) = &step.write else { continue };
+        match write.operation.effects() {
             Ok(found) => {
                 effects.extend(found.into_iter().map(|effect| (index, with_dependants(effect, step))))
             }
@@ -138,11 +139,8 @@ fn may_concern_others(affected: &Affected) -> bool {
 }
 
 fn guest_made_by(step: &Step) -> Option<Vmid> {
-    let StepAction::Write { endpoint, .. } = &step.action else { return None };
-    let param = |name: &str| endpoint.params().iter().find(|(key, _)| key == name).map(|(_, value)| value);
-    match endpoint.segments().as_slice() {
-        ["nodes", _, "qemu" | "lxc"] if param("force").is_none() => param("vmid")?.parse().ok(),
-        ["nodes", _, "qemu" | "lxc", _, "clone"] => param("newid")?.parse().ok(),
+    match &step.write.as_ref()?.operation {
+        Operation::Create(new) if !new.replaces => Some(new.guest.vmid),
         _ => None,
     }
 }
