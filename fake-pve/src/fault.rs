@@ -20,6 +20,7 @@ pub struct Fault {
     #[serde(default)]
     pub after: u32,
     /// For `hang`, `status` and `reply`: Proxmox carries out the request all the same.
+    /// For `state`: Proxmox carries out the request first, and the cluster changes just after it.
     #[serde(default)]
     pub handled: bool,
     /// For `status`; 500 unless given.
@@ -69,7 +70,7 @@ pub enum Action {
     TaskHang,
     TaskFail,
     TaskWarn,
-    /// Merges an overlay into the cluster just before the request.
+    /// Merges an overlay into the cluster just before the request, or with `handled` just after it.
     State,
 }
 

@@ -12,6 +12,7 @@ use crate::state::tasks::Upid;
 
 pub(super) const ROUTES: &[Route] = &[
     Route::get("/cluster/status", status).needs("/", "Sys.Audit"),
+    Route::get("/cluster/config/nodes", members).needs("/", "Sys.Audit"),
     Route::get("/cluster/config/qdevice", qdevice).needs("/", "Sys.Audit"),
     Route::get("/cluster/log", log).params(&[int("max").min(1)]),
 ];
@@ -36,6 +37,18 @@ fn status(state: &mut State, _: &Call) -> ApiResult {
 /// Emulated clusters have no external voter, which Proxmox reports as an empty object.
 fn qdevice(_: &mut State, _: &Call) -> ApiResult {
     Ok(Map::new().into())
+}
+
+/// The node list of `corosync.conf`, in which every value is text. A standalone node has no such file.
+fn members(state: &mut State, _: &Call) -> ApiResult {
+    let nodes = state.nodes.iter().enumerate().rev().filter(|_| state.name.is_some());
+    let rows = nodes.map(|(index, (name, node))| {
+        row! {
+            "node": name, "name": name, "nodeid": (index + 1).to_string(), "quorum_votes": node.votes().to_string(),
+            "ring0_addr": node.ip.as_ref().unwrap_or(name),
+        }
+    });
+    Ok(rows.collect())
 }
 
 /// Each task leaves a line when it starts and one when it ends. Newest first.

@@ -54,6 +54,8 @@ const NOUNS: &str = "
     /access/groups: user group
     /access/permissions: effective privileges of a user or token
     /access/roles: role with its privileges
+    /access/tfa: second factor (TFA) of all users
+    /access/tfa/{userid}: second factor (TFA) of a user
     /access/users: user account
     /access/users/{userid}/token: API token of a user
     /nodes: node of the cluster
@@ -67,6 +69,7 @@ const NOUNS: &str = "
     C/ceph/flags: Ceph OSD flag, such as noout
     C/ceph/metadata: hosts and versions of Ceph's daemons
     C/ceph/status: health and status of Ceph
+    C/config/nodes: members of the cluster, with their votes
     C/config/qdevice: status of the external quorum device
     C/ha/groups: high availability (HA) group
     C/ha/resources: high availability (HA) resource with its state
@@ -107,6 +110,7 @@ const NOUNS: &str = "
     firewall/rules: firewall rule
     G/agent/exec-status: result of a command that a GUEST's agent ran
     G/agent/get-fsinfo: file systems of a GUEST, with their free space
+    G/agent/get-osinfo: operating system of a GUEST, from its agent
     G/agent/info: version and commands of a GUEST's agent
     G/agent/network-get-interfaces: IP addresses of a GUEST, from its agent
     G/cloudinit/dump: cloud-init data of a GUEST
@@ -118,6 +122,8 @@ const NOUNS: &str = "
     G/snapshot/{snapname}/config: description and configuration of a GUEST's snapshot
     G/status/current: status of a GUEST
     N/aplinfo: container templates that can be downloaded
+    N/apt/repositories: package repositories of a node
+    N/apt/versions: versions of the Proxmox packages on a node
     N/apt/update: package updates that are available on a node
     N/ceph/mgr: Ceph managers
     N/ceph/mon: Ceph monitors
@@ -132,6 +138,7 @@ const NOUNS: &str = "
     N/disks/lvmthin: LVM thin pools of a node
     N/disks/zfs: ZFS pool of a node, with its health
     N/dns: DNS servers and search domain of a node
+    N/hardware/pci: PCI devices of a node, such as a GPU
     N/hosts: hosts file of a node
     N/journal: systemd journal of a node
     N/network: network interface of a node, such as a bridge, bond or VLAN
@@ -145,6 +152,7 @@ const NOUNS: &str = "
     N/status: CPU, memory and uptime of a node
     N/storage: storage of a node, with its free space
     N/storage/{storage}/content: volume on a storage: disk, backup, ISO image or template
+    N/storage/{storage}/import-metadata: VM that an OVA appliance describes
     N/storage/{storage}/rrddata: usage history of a storage
     N/storage/{storage}/status: free space of a storage
     N/subscription: subscription of a node
@@ -154,6 +162,7 @@ const NOUNS: &str = "
     N/tasks/{upid}/status: status of a task
     N/time: time and time zone of a node
     N/version: version of Proxmox VE on a node
+    N/vzdump/defaults: default options of a backup
 ";
 
 const ACTIONS: &str = "
@@ -177,11 +186,13 @@ const ACTIONS: &str = "
     POST G/clone: Clone a GUEST
     POST G/config: Change the configuration of a GUEST in a task
     DELETE G/firewall/ipset/{name}: Remove a firewall IP set of a GUEST
+    GET G/feature: Check whether a GUEST's storages support snapshots, linked clones or copies
     GET G/migrate: Check whether a GUEST can be migrated
     POST G/migrate: Migrate a GUEST to another node
     POST G/move_disk: Move a GUEST's disk to another storage
     POST G/move_volume: Move a GUEST's volume to another storage
     PUT G/resize: Grow a GUEST's disk
+    PUT G/sendkey: Press a key on a GUEST's keyboard
     POST G/snapshot/{snapname}/rollback: Roll a GUEST back to a snapshot
     POST G/status/reboot: Reboot a GUEST
     POST G/status/reset: Reset a GUEST
@@ -193,6 +204,8 @@ const ACTIONS: &str = "
     POST G/template: Turn a GUEST into a template
     PUT G/unlink: Detach or erase a GUEST's disks
     POST N/aplinfo: Download a container template from the index
+    POST N/apt/repositories: Enable or disable a package repository of a node
+    PUT N/apt/repositories: Add one of Proxmox's package repositories to a node
     POST N/apt/update: Refresh a node's package index
     POST N/hosts: Replace the hosts file of a node
     POST N/migrateall: Migrate a node's guests

@@ -236,7 +236,13 @@ fn job_row(state: &State, id: &str, job: &ReplicationJob) -> Value {
         "id": id, "type": "local", "guest": guest_of(id), "jobnum": number, "target": job.target,
         "source": state.find_guest(guest_of(id)).map(|(_, guest)| &guest.node),
     };
-    joined(row, typed(&job.options, OPTIONS))
+    // Perl prints a whole number without a fraction.
+    let rate = job
+        .options
+        .number::<u64>("rate")
+        .map(Value::from)
+        .or(job.options.number::<f64>("rate").map(Value::from));
+    joined(joined(row, typed(&job.options, OPTIONS)), row! { "rate": rate })
 }
 
 /// A node knows only of the jobs that it runs. One that has never run has 0 for its times.

@@ -47,7 +47,7 @@ fn create(state: &mut State, call: &Call) -> ApiResult {
     let (id, plugin) = (call.given("storage"), plugin(call.given("type"))?);
     let mut options = chosen(call, ALL_OPTIONS);
     plugin.options.check_new(&options)?;
-    check_content(call)?;
+    check_content(call, plugin)?;
     ensure!(!state.storage.contains_key(id), "create storage failed: storage ID '{id}' already defined");
     if plugin.mounted {
         options.entry("path".into()).or_insert_with(|| format!("/mnt/pve/{id}"));
@@ -75,7 +75,7 @@ fn updated(state: &State, call: &Call) -> ApiResult<Storage> {
     let storage = state.storage_config(call.given("storage"))?;
     let (plugin, changes) = (plugin(&storage.plugin)?, chosen(call, OPTIONS));
     plugin.options.check_update(&changes, call.list("delete"))?;
-    check_content(call)?;
+    check_content(call, plugin)?;
     let mut options = section(storage);
     options.retain(|key, _| call.list("delete").all(|deleted| deleted != key));
     options.extend(changes.0);
@@ -90,9 +90,16 @@ fn updated(state: &State, call: &Call) -> ApiResult<Storage> {
     Ok(updated)
 }
 
-fn check_content(call: &Call) -> ApiResult<()> {
+/// A type of content that the storage cannot hold is dropped. That is an error only if none is left.
+fn check_content(call: &Call, plugin: &Plugin) -> ApiResult<()> {
     let (none, others): (Vec<_>, Vec<_>) = call.list("content").partition(|content| *content == "none");
     ensure!(none.is_empty() || others.is_empty(), "unable to combine 'none' with other content types");
+    let holds = |content: &str| split_list(plugin.content.0).any(|held| held == content);
+    let may_be_empty = holds("none") || matches!(plugin.options.name, "dir" | "btrfs");
+    ensure!(
+        !call.contains_key("content") || may_be_empty || others.into_iter().any(holds),
+        "storage does not support content type 'none'"
+    );
     Ok(())
 }
 

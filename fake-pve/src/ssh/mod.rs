@@ -22,7 +22,6 @@ use crate::fault::{Action, Stage};
 use crate::state::State;
 use crate::state::guest::{Power, Vmid};
 use crate::state::inside::Sshd;
-use crate::state::node::NodeStatus;
 
 /// sshd's `MaxStartups`.
 const PENDING_LOGINS: usize = 10;
@@ -120,7 +119,7 @@ impl Host {
 
     /// `None` while it does not answer.
     fn sshd(&self, state: &State) -> Option<Sshd> {
-        let online = |name: &String| state.nodes.get(name).filter(|node| node.status == NodeStatus::Online);
+        let online = |name: &String| state.nodes.get(name).filter(|node| node.is_online());
         let sshd = match self {
             Self::Node(name) => &online(name)?.sshd,
             Self::Vm(vmid) => {

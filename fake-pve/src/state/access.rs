@@ -37,6 +37,9 @@ pub struct User {
     pub groups: Vec<String>,
     pub tokens: BTreeMap<String, Token>,
     pub password: Option<String>,
+    /// By id: `type`, `description`, `enable`, `created`, and the Base32 `secret` of a `totp`.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub second_factors: BTreeMap<String, Props>,
     /// `comment`, `email`, `firstname`, `lastname`, `keys`.
     pub options: Props,
 }

@@ -99,6 +99,58 @@ impl Keyboard {
     }
 }
 
+/// The keysym of a key of the US keyboard, by the name that QEMU's monitor has for it.
+pub(crate) fn keysym_of(name: &str) -> Option<u32> {
+    Some(match name {
+        "shift" => 0xffe1,
+        "shift_r" => 0xffe2,
+        "ctrl" => 0xffe3,
+        "ctrl_r" => 0xffe4,
+        "alt" => 0xffe9,
+        "alt_r" => 0xffea,
+        "meta_l" => 0xffeb,
+        "meta_r" => 0xffec,
+        "backspace" => 0xff08,
+        "tab" => 0xff09,
+        "ret" => 0xff0d,
+        "esc" => 0xff1b,
+        "home" => 0xff50,
+        "left" => 0xff51,
+        "up" => 0xff52,
+        "right" => 0xff53,
+        "down" => 0xff54,
+        "pgup" => 0xff55,
+        "pgdn" => 0xff56,
+        "end" => 0xff57,
+        "insert" => 0xff63,
+        "menu" => 0xff67,
+        "delete" => 0xffff,
+        "spc" => ' '.into(),
+        "minus" => '-'.into(),
+        "equal" => '='.into(),
+        "bracket_left" => '['.into(),
+        "bracket_right" => ']'.into(),
+        "backslash" => '\\'.into(),
+        "semicolon" => ';'.into(),
+        "apostrophe" => '\''.into(),
+        "grave_accent" => '`'.into(),
+        "comma" => ','.into(),
+        "dot" => '.'.into(),
+        "slash" => '/'.into(),
+        _ => match name.as_bytes() {
+            [key @ (b'a'..=b'z' | b'0'..=b'9')] => (*key).into(),
+            _ => {
+                0xffbd
+                    + name
+                        .strip_prefix('f')?
+                        .parse::<u32>()
+                        .ok()
+                        .filter(|number| (1..=12).contains(number))?
+            }
+        },
+    })
+}
+
 impl Guest {
     pub(crate) fn type_text(&mut self, text: &str) {
         self.typed += text;

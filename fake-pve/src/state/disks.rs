@@ -47,6 +47,7 @@ impl Cluster {
         let own = prefixes
             .flat_map(|prefix| self.volumes.starting_with(place, prefix))
             .map(|(volid, _)| volid.clone())
+            .chain(self.volumes_of_other_storages(&at.node, storage).into_iter().map(|(volid, _)| volid))
             .filter(|volid| Volid(volid).owner() == Some(vmid));
         // A linked clone's disks are filed under their base, and so are found only through its config.
         let linked = self.find_guest(vmid).into_iter().flat_map(|(_, guest)| guest.volumes().into_keys());
@@ -56,6 +57,28 @@ impl Cluster {
         let taken: Vec<u32> = own.chain(linked).filter_map(number).collect();
         let free = (0..u32::MAX).find(|number| !taken.contains(number)).unwrap_or_default();
         self.disk_id(at, storage, &format!("disk-{free}"), format)
+    }
+
+    /// What `qm disk rescan` does, and so every restore of a VM. Each disk on the node's storages that bears the
+    /// VM's id, and that its config does not name, becomes one of its unused disks.
+    pub(crate) fn rescan_disks(&mut self, at: &GuestRef) -> ApiResult<()> {
+        let named = disks(&self.guest(at)?.config);
+        let named: Vec<_> = named.filter_map(|(_, disk)| self.stored_id(&at.node, &disk.volume)).collect();
+        let searched = self
+            .storage
+            .iter()
+            .filter(|(_, storage)| storage.is_active_on(&at.node) && storage.holds("images"));
+        let found: Vec<_> = searched
+            .flat_map(|(id, _)| self.volumes.on(self.place(&at.node, id), id))
+            .map(|(volid, _)| volid.clone())
+            .filter(|volid| Volid(volid).folder().is_none() && Volid(volid).owner() == Some(at.vmid))
+            .filter(|volid| !volid.contains("-state-") && !named.contains(volid))
+            .collect();
+        let guest = self.guest_mut(at)?;
+        for volid in found {
+            guest.list_as_unused(&volid);
+        }
+        Ok(())
     }
 
     /// Where a VM's memory goes when it is saved.

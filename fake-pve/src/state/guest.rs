@@ -227,7 +227,8 @@ impl Guest {
     pub fn volumes(&self) -> BTreeMap<String, Disk> {
         let snapshots = self.snapshots.values().map(|snapshot| &snapshot.config);
         let all = snapshots.chain([&self.pending, &self.config]).flat_map(disks);
-        all.filter(|(_, disk)| disk.is_image()).map(|(_, disk)| (disk.volume.clone(), disk)).collect()
+        let made = all.filter(|(_, disk)| disk.is_image() && disk.new_size().is_none());
+        made.map(|(_, disk)| (disk.volume.clone(), disk)).collect()
     }
 
     pub fn has_snapshot_of(&self, volid: &str) -> bool {
@@ -284,7 +285,12 @@ impl Disk {
     }
 
     pub fn is_cloud_init(&self) -> bool {
-        self.volume.trim_end_matches(".qcow2").trim_end_matches(".raw").ends_with("cloudinit")
+        Volid(&self.volume).is_cloud_init()
+    }
+
+    /// The size in `<storage>:<GiB>`, which asks for a new disk.
+    pub(crate) fn new_size(&self) -> Option<Size> {
+        Size::parse(&format!("{}G", Volid(&self.volume).name()))
     }
 
     pub fn is_cdrom(&self) -> bool {

@@ -17,6 +17,8 @@ pub struct Node {
     /// When an offline node sent its last report; the moment of loading unless given.
     pub offline_since: Option<Time>,
     pub ip: Option<String>,
+    /// Its votes in the quorum; 1 unless given.
+    pub votes: Option<u32>,
     pub booted: Option<Time>,
     /// `aarch64`; x86_64 unless given.
     pub arch: Option<String>,
@@ -47,6 +49,14 @@ pub struct Node {
     pub services: BTreeMap<String, String>,
     /// By device path: `size`, `health`, `wearout`, `model` and the other keys of Proxmox's list.
     pub disks: BTreeMap<String, Props>,
+    /// By address, such as `0000:01:00.0`: `class`, `vendor`, `device` and the other keys of Proxmox's list.
+    /// A node without any has a few usual ones.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub pci: BTreeMap<String, Props>,
+    /// Whether each of Proxmox's package repositories is enabled, by handle, such as `no-subscription`.
+    /// A node without any has `enterprise` enabled.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub repositories: BTreeMap<String, bool>,
     /// By name. A ZFS storage whose pool is not here has a sound one.
     pub zfs_pools: BTreeMap<String, ZfsPool>,
     /// The share of an LVM thin pool's metadata that is used, from 0 to 1, by `VG/LV`.
@@ -118,6 +128,8 @@ pub(crate) struct Certificate {
 pub enum NodeStatus {
     Online,
     Offline,
+    /// A member that answers, but whose `pvestatd` sends no reports.
+    Unknown,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -143,6 +155,7 @@ impl Default for Node {
             status: NodeStatus::Online,
             offline_since: None,
             ip: None,
+            votes: None,
             booted: None,
             arch: None,
             maxcpu: 16,
@@ -162,6 +175,8 @@ impl Default for Node {
             firewall: Firewall::default(),
             services: BTreeMap::new(),
             disks: [("/dev/nvme0n1".into(), Props::parse("type=nvme,used=LVM,wearout=97", ""))].into(),
+            pci: BTreeMap::new(),
+            repositories: BTreeMap::new(),
             zfs_pools: BTreeMap::new(),
             thin_metadata: BTreeMap::new(),
             pressure: BTreeMap::new(),
@@ -181,7 +196,11 @@ impl Default for Node {
 
 impl Node {
     pub fn is_online(&self) -> bool {
-        self.status == NodeStatus::Online
+        self.status != NodeStatus::Offline
+    }
+
+    pub fn votes(&self) -> u32 {
+        self.votes.unwrap_or(1)
     }
 
     pub fn uptime(&self, now: Time) -> i64 {
@@ -213,14 +232,15 @@ impl Cluster {
     /// Whether the cluster still shows what the node last said about its guests and storages.
     pub fn has_report_of(&self, node: &str) -> bool {
         self.nodes.get(node).is_some_and(|node| {
-            node.is_online()
+            node.status == NodeStatus::Online
                 || node.offline_since.is_some_and(|since| self.now.since(since) < REPORT_LIFETIME)
         })
     }
 
     pub fn is_quorate(&self) -> bool {
-        let online = || self.nodes.values().filter(|node| node.is_online()).count();
-        self.quorate.unwrap_or_else(|| online() * 2 > self.nodes.len())
+        let votes = |node: &Node| u64::from(node.votes());
+        let present: u64 = self.nodes.values().filter(|node| node.is_online()).map(votes).sum();
+        self.quorate.unwrap_or_else(|| present * 2 > self.nodes.values().map(votes).sum())
     }
 
     pub fn check_quorum(&self) -> ApiResult<()> {

@@ -1,17 +1,17 @@
 //! Putting pending config changes in force, and what that does to the disks that they displace.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use super::Cluster;
 use super::guest::{Disk, Guest, GuestRef, Kind, disks, is_disk_key};
-use super::values::{Props, key_stem, split_list};
+use super::values::{Props, key_stem, sha1_hex, split_list};
 use super::volumes::Volid;
 use crate::error::{ApiResult, ensure};
 
 impl Cluster {
     /// For a guest that is not running.
     pub fn apply_pending(&mut self, at: &GuestRef) -> ApiResult<()> {
-        self.guest(at)?.pending_keys().iter().try_for_each(|key| self.apply_change(at, key))
+        self.guest(at)?.pending_keys(at.kind).iter().try_for_each(|key| self.apply_change(at, key))
     }
 
     /// Applies what a running guest can take, and gives the cause of each change that failed, by key.
@@ -26,7 +26,7 @@ impl Cluster {
         is_chosen: impl Fn(&str) -> bool,
     ) -> ApiResult<BTreeMap<String, String>> {
         let mut failures = BTreeMap::new();
-        for key in self.guest(at)?.pending_keys().into_iter().filter(|key| is_chosen(key)) {
+        for key in self.guest(at)?.pending_keys(at.kind).into_iter().filter(|key| is_chosen(key)) {
             let guest = self.guest(at)?;
             if !at.kind.pick(vm_takes(guest, &key), container_takes(guest, &key)) {
                 continue;
@@ -41,12 +41,12 @@ impl Cluster {
         Ok(failures)
     }
 
-    /// Forgets a pending change. A disk that was made for it stays, as an unused one.
+    /// Forgets a pending change. A disk that was made for a VM's change stays, as an unused one.
     pub fn revert_change(&mut self, at: &GuestRef, key: &str) -> ApiResult<()> {
         let guest = self.guest_mut(at)?;
         guest.pending_delete.remove(key);
         guest.pending_erase.remove(key);
-        let dropped = guest.pending.remove(key).filter(|_| is_disk_key(key));
+        let dropped = guest.pending.remove(key).filter(|_| is_disk_key(key) && at.kind == Kind::Qemu);
         dropped.map_or(Ok(()), |value| self.release_disk(at, &Disk::parse(&value)))
     }
 
@@ -79,9 +79,7 @@ impl Cluster {
         if held || !disk.belongs_to(at.vmid) {
             return Ok(());
         }
-        let mut slots = (0..=guest.config.len()).map(|index| format!("unused{index}"));
-        let free = slots.find(|key| !guest.config.contains_key(key)).unwrap_or_default();
-        guest.config.set(&free, &disk.volume);
+        guest.list_as_unused(&disk.volume);
         Ok(())
     }
 
@@ -94,6 +92,14 @@ impl Cluster {
     fn apply_change(&mut self, at: &GuestRef, key: &str) -> ApiResult<()> {
         if self.guest(at)?.pending_erase.contains(key) {
             self.erase_disk(at, key)?;
+        }
+        // A container's new disk is made only now.
+        if let Some(mut disk) = self.guest(at)?.pending.text(key).map(Disk::parse)
+            && let Some(size) = disk.new_size().filter(|_| key_stem(key) == "mp")
+        {
+            disk.volume = self.allocate_disk(at, Volid(&disk.volume).storage(), size, None)?;
+            disk.options.set("size", size);
+            self.guest_mut(at)?.pending.set(key, disk);
         }
         let guest = self.guest_mut(at)?;
         guest.pending_delete.remove(key);
@@ -122,8 +128,24 @@ impl Cluster {
 }
 
 impl Guest {
-    fn pending_keys(&self) -> BTreeSet<String> {
-        self.pending.keys().chain(&self.pending_delete).cloned().collect()
+    /// In the order in which Proxmox applies them: deletions by name, then new values. It takes a VM's new values in
+    /// the order of a Perl hash, which differs from run to run. Here that order follows from the config, so that runs
+    /// repeat and yet nobody can count on which displaced disk gets which `unusedN`.
+    fn pending_keys(&self, kind: Kind) -> Vec<String> {
+        let mut changed: Vec<_> =
+            self.pending.keys().filter(|key| !self.pending_delete.contains(*key)).collect();
+        if kind == Kind::Qemu && changed.len() > 1 {
+            let digest = self.digest();
+            changed.sort_by_cached_key(|key| sha1_hex(&format!("{digest} {key}")));
+        }
+        self.pending_delete.iter().chain(changed).cloned().collect()
+    }
+
+    /// Under the lowest free `unusedN`.
+    pub(super) fn list_as_unused(&mut self, volid: &str) {
+        let mut slots = (0..=self.config.len()).map(|index| format!("unused{index}"));
+        let free = slots.find(|key| !self.config.contains_key(key)).unwrap_or_default();
+        self.config.set(&free, volid);
     }
 }
 
@@ -162,8 +184,8 @@ fn vm_takes(guest: &Guest, key: &str) -> bool {
 
 fn container_takes(guest: &Guest, key: &str) -> bool {
     match key_stem(key) {
-        "hostname" | "description" | "tags" | "onboot" | "protection" | "startup" | "lock" | "cores"
-        | "cpulimit" | "cpuunits" | "memory" | "swap" | "net" | "unused" => true,
+        "hostname" | "description" | "tags" | "onboot" | "protection" | "startup" | "lock" | "hookscript"
+        | "cores" | "cpulimit" | "cpuunits" | "memory" | "swap" | "net" | "unused" => true,
         "mp" => !guest.config.contains_key(key),
         _ => false,
     }

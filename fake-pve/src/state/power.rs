@@ -1,7 +1,7 @@
 //! Starting and stopping guests, as the workers do it.
 
 use super::access::ROOT;
-use super::guest::{GuestRef, Kind, Power, disks};
+use super::guest::{Guest, GuestRef, Kind, Power, disks};
 use super::node::NodeStatus;
 use super::values::{Props, key_index};
 use super::worker::Worker;
@@ -21,7 +21,11 @@ impl State {
             guest.check_unlocked(at.kind)?;
         }
         ensure!(!guest.is_running(), "{at} already running");
-        self.check_hardware(at, &guest.next_config())?;
+        let next = Guest { config: guest.next_config(), ..Guest::default() };
+        self.check_hardware(at, &next.config)?;
+        // Proxmox passes `vcpus` on unchecked, and QEMU refuses more than the sockets and cores hold.
+        let vcpus = next.config.number::<u64>("vcpus").unwrap_or(0);
+        ensure!(vcpus <= next.cpus(), "start failed: QEMU exited with code 1");
         // Saved memory fits only the hardware that it was saved from.
         if !hibernated {
             self.apply_pending(at)?;
@@ -148,8 +152,9 @@ impl Cluster {
         for (_, disk) in disks(config).filter(|(key, _)| !key.starts_with("unused")) {
             let Some(storage) = disk.storage() else { continue };
             self.active_storage(&at.node, storage)?;
-            let present = self.volumes.get(self.place(&at.node, storage), &disk.volume).is_some();
-            ensure!(present || disk.is_cloud_init(), "volume '{}' does not exist", disk.volume);
+            let is_made_now = disk.is_cloud_init() || at.kind == Kind::Lxc && disk.new_size().is_some();
+            let exists = || self.stored_id(&at.node, &disk.volume).is_some();
+            ensure!(is_made_now || exists(), "volume '{}' does not exist", disk.volume);
         }
         if at.kind == Kind::Qemu {
             self.check_architecture(&at.node, config)?;

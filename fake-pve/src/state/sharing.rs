@@ -1,7 +1,10 @@
 //! One volume can have several names and several users. Proxmox keeps no record of either.
 
+use std::collections::BTreeMap;
+use std::path::Path;
+
 use super::Cluster;
-use super::guest::{Guest, Vmid, is_disk_key};
+use super::guest::{Guest, Vmid, disks, is_disk_key};
 use super::storage::Storage;
 use super::volumes::{Removal, SHARED, Volid, Volume};
 use crate::error::{ApiError, ApiResult, ensure};
@@ -13,6 +16,12 @@ impl Cluster {
     pub(crate) fn stored_id(&self, node: &str, volid: &str) -> Option<String> {
         if self.volumes.get(self.place(node, volid), volid).is_some() {
             return Some(volid.to_owned());
+        }
+        let mut on_twins =
+            self.twins_of(Volid(volid).storage()).map(|twin| format!("{twin}:{}", Volid(volid).name()));
+        if let Some(other) = on_twins.find(|other| self.volumes.get(self.place(node, other), other).is_some())
+        {
+            return Some(other);
         }
         let (path, file) = (self.host_path(volid)?, Volid(volid).file_name());
         let all =
@@ -30,8 +39,37 @@ impl Cluster {
         }
     }
 
+    /// The other storages that are defined over the same pool, export or datastore as `id`.
+    fn twins_of<'a>(&'a self, id: &'a str) -> impl Iterator<Item = &'a String> {
+        let backing = self.storage.get(id).and_then(Storage::backing);
+        let is_twin = move |other_id: &str, other: &Storage| {
+            other_id != id && backing.is_some() && other.backing() == backing
+        };
+        self.storage
+            .iter()
+            .filter(move |(other_id, other)| is_twin(other_id, other))
+            .map(|(other_id, _)| other_id)
+    }
+
+    /// The volumes that are kept under other storages and that the storage `id` shows too, under the ids that it
+    /// gives them.
+    pub(crate) fn volumes_of_other_storages<'a>(
+        &'a self,
+        node: &str,
+        id: &'a str,
+    ) -> Vec<(String, &'a Volume)> {
+        let of_twins = self.twins_of(id).flat_map(|twin| self.volumes.on(self.place(node, twin), twin));
+        let mut found: BTreeMap<_, _> =
+            of_twins.map(|(volid, volume)| (format!("{id}:{}", Volid(volid).name()), volume)).collect();
+        found.extend(self.files_of_other_storages(node, id));
+        found
+            .into_iter()
+            .filter(|(alias, _)| self.volumes.get(self.place(node, id), alias).is_none())
+            .collect()
+    }
+
     /// The files of other storages that lie in the folders of the storage `id`, under the ids that it gives them.
-    pub(crate) fn files_of_other_storages(&self, node: &str, id: &str) -> Vec<(String, &Volume)> {
+    fn files_of_other_storages(&self, node: &str, id: &str) -> Vec<(String, &Volume)> {
         let Some(own) = self.storage.get(id).filter(|storage| storage.is_file_based()) else {
             return Vec::new();
         };
@@ -43,8 +81,7 @@ impl Cluster {
                 continue;
             }
             for (volid, volume) in self.volumes.on(self.place(node, other_id), other_id) {
-                let mut aliases = own.ids_of_file(id, &other.path_of(Volid(volid)));
-                aliases.retain(|alias| self.volumes.get(self.place(node, id), alias).is_none());
+                let aliases = own.ids_of_file(id, &other.path_of(Volid(volid)));
                 found.extend(aliases.into_iter().map(|alias| (alias, volume)));
             }
         }
@@ -87,9 +124,23 @@ impl Cluster {
                 Effect::lost(volid.subject(), Some(vmid))
             }
         };
+        let on_twins = self.twins_of(volid.storage()).map(|twin| format!("{twin}:{}", volid.name()));
+        let paths: Vec<_> =
+            on_twins.filter_map(|alias| self.host_path(&alias)).chain([path.clone()]).collect();
+        // A dataset that belongs to no guest is plain data to a container that mounts a folder above it.
+        let is_plain_data =
+            volid.format() == "subvol" && volid.owner().is_none_or(|owner| self.find_guest(owner).is_none());
+        let mounts_above = |guest: &Guest| {
+            disks(&guest.config).any(|(_, mount)| {
+                mount.volume.starts_with('/') && Path::new(&path).starts_with(&mount.volume)
+            })
+        };
         self.all_guests()
             .filter(|(.., guest)| removal.place == SHARED || guest.node == removal.place)
-            .filter(|(.., guest)| self.names_path(guest, &path, volid))
+            .filter(|(.., guest)| {
+                paths.iter().any(|path| self.names_path(guest, path, volid))
+                    || is_plain_data && mounts_above(guest)
+            })
             .map(|(_, vmid, guest)| effect(vmid, guest))
             .collect()
     }
@@ -106,7 +157,7 @@ impl Cluster {
             .filter_map(
                 |word| if word.starts_with('/') { Some(word.to_owned()) } else { self.host_path(word) },
             )
-            .any(|named| std::path::Path::new(&named).starts_with(path))
+            .any(|named| Path::new(&named).starts_with(path))
     }
 
     fn host_path(&self, volid: &str) -> Option<String> {
@@ -116,6 +167,23 @@ impl Cluster {
 }
 
 impl Storage {
+    /// What holds its data, for the types whose definition says that. Two storages with the same are twins.
+    /// The emulator knows one Ceph cluster, whichever of its monitors a storage lists.
+    fn backing(&self) -> Option<(&str, Vec<&str>)> {
+        let (needed, optional): (&[&str], &[&str]) = match self.plugin.as_str() {
+            "lvm" | "lvmthin" => (&["vgname"], &["thinpool"]),
+            "zfspool" => (&["pool"], &[]),
+            "rbd" => (&["pool"], &["namespace"]),
+            "nfs" => (&["server", "export"], &["content-dirs"]),
+            "cifs" => (&["server", "share"], &["subdir", "content-dirs"]),
+            "pbs" => (&["server", "datastore"], &["namespace"]),
+            _ => return None,
+        };
+        let mut values: Vec<_> = needed.iter().map(|key| self.options.text(key)).collect::<Option<_>>()?;
+        values.extend(optional.iter().map(|key| self.options.text(key).unwrap_or_default()));
+        Some((self.plugin.as_str(), values))
+    }
+
     /// The ids that the file at `path` has on this storage: one for each type of content in whose folder it lies.
     fn ids_of_file(&self, id: &str, path: &str) -> Vec<String> {
         const SUFFIXES: [(&str, &[&str]); 6] = [

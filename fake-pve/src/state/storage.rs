@@ -81,6 +81,7 @@ impl Storage {
 
     /// Refuses a name that this type of storage cannot have given to a volume.
     pub fn check_name(&self, volid: Volid) -> ApiResult<()> {
+        let volid = volid.inside_appliance().map_or(volid, |(appliance, _)| Volid(appliance));
         let (name, is_file) = (volid.name(), volid.folder().is_some());
         let (valid, what) = match self.plugin.as_str() {
             "pbs" => (volid.backup_time().is_some() && volid.format().starts_with("pbs-"), "PBS"),
@@ -116,7 +117,10 @@ impl Storage {
                 mountpoint => format!("{mountpoint}/{file}"),
             },
             "zfspool" => format!("/dev/zvol/{}/{file}", option("pool")),
-            "rbd" => format!("rbd:{}/{file}", option("pool")),
+            "rbd" => match option("namespace") {
+                "" => format!("rbd:{}/{file}", option("pool")),
+                namespace => format!("rbd:{}/{namespace}/{file}", option("pool")),
+            },
             "iscsi" => format!("/dev/disk/by-id/{}", file.splitn(4, '.').last().unwrap_or_default()),
             _ => match volid.folder() {
                 Some(content) => format!("{}/{file}", self.folder(volid.storage(), content)),
@@ -134,7 +138,7 @@ impl Storage {
     }
 
     /// Where the file storage `id` keeps one type of content.
-    pub(super) fn folder(&self, id: &str, content: &str) -> String {
+    pub(crate) fn folder(&self, id: &str, content: &str) -> String {
         let mut overrides = split_list(self.options.text("content-dirs").unwrap_or_default());
         let usual = match content {
             "backup" => "dump",

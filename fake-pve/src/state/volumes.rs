@@ -52,7 +52,7 @@ pub struct Volume {
     pub stale_replica: bool,
     /// The checksum that a download of this file would match.
     pub checksum: Option<String>,
-    /// The config inside a backup; the guest's present one unless given.
+    /// The config inside a backup, which is the guest's present one unless given; or the VM that an `.ova` describes.
     pub config: Props,
 }
 
@@ -205,8 +205,13 @@ impl<'a> Volid<'a> {
         }
     }
 
+    /// Whether it is called `vm-<id>-cloudinit`, or `cloudinit` as in a request for a new one.
     pub(super) fn is_cloud_init(self) -> bool {
-        self.file_name().contains("-cloudinit")
+        let file = self.file_name();
+        let stem =
+            [".raw", ".qcow2", ".vmdk"].into_iter().find_map(|end| file.strip_suffix(end)).unwrap_or(file);
+        let owner = stem.strip_prefix("vm-").and_then(|rest| rest.strip_suffix("-cloudinit"));
+        stem == "cloudinit" || owner.is_some_and(|owner| owner.parse::<Vmid>().is_ok())
     }
 
     /// The kind and id of a backup's guest, and the rest of its name.
@@ -224,6 +229,12 @@ impl<'a> Volid<'a> {
     pub fn backup_time(self) -> Option<Time> {
         let stamp = self.backup()?.2.split('.').next()?;
         Time::parse("%Y_%m_%d-%H_%M_%S", stamp).or_else(|| Time::parse("%Y-%m-%dT%H:%M:%SZ", stamp))
+    }
+
+    /// For a disk inside an appliance, `<storage>:import/<name>.ova/<file>`: the appliance's id, and the file.
+    pub(crate) fn inside_appliance(self) -> Option<(&'a str, &'a str)> {
+        let (appliance, file) = self.0.rsplit_once('/')?;
+        (self.folder() == Some("import") && appliance.ends_with(".ova")).then_some((appliance, file))
     }
 
     /// Whether it is a template's disk, which linked clones build on.

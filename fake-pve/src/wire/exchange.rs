@@ -48,7 +48,12 @@ fn handle(shared: &Shared, incoming: &Incoming) -> Outcome {
     let [overlay, task_fault, fault] =
         [Stage::State, Stage::Task, Stage::Wire].map(|stage| shared.faults().fire(stage, method, path));
     let faulted = overlay.is_some() || task_fault.is_some() || fault.is_some();
-    let merged = state.merge_live(overlay.and_then(|fault| fault.state).unwrap_or_default());
+    let (overlay_before, overlay_after) = match overlay {
+        Some(Fault { handled: true, state, .. }) => (None, state),
+        other => (other.and_then(|fault| fault.state), None),
+    };
+    let merged = state.merge_live(overlay_before.unwrap_or_default());
+    let bad_overlay = |mistake| Reply::plain(500, &format!("fake-pve: bad overlay in a fault: {mistake}"));
     let matched = api::find(method, path).filter(|_| incoming.in_api);
     let wants_apidoc = method == "GET" && path == apidoc::PATH && !incoming.in_api;
     let route = matched.as_ref().map(|matched| matched.route.path).or(wants_apidoc.then_some(apidoc::PATH));
@@ -58,8 +63,7 @@ fn handle(shared: &Shared, incoming: &Incoming) -> Outcome {
     let handled = fault.as_ref().is_none_or(Fault::lets_through);
     // `Err` is any reply that no handler gave.
     let answer = handled.then(|| {
-        merged
-            .map_err(|mistake| Reply::plain(500, &format!("fake-pve: bad overlay in a fault: {mistake}")))?;
+        merged.map_err(bad_overlay)?;
         if wants_apidoc {
             let script = match &shared.options.api_schema {
                 Some(schema) => schema.script(),
@@ -79,6 +83,9 @@ fn handle(shared: &Shared, incoming: &Incoming) -> Outcome {
         };
         let envelope = dispatch(&mut state, incoming, matched, asked);
         state.steer_next_task(None);
+        if let Some(overlay) = overlay_after {
+            state.merge_live(overlay).map_err(bad_overlay)?;
+        }
         envelope.map_err(Reply::error)
     });
     let status = match &answer {

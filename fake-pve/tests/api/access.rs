@@ -122,3 +122,10 @@ fn a_user_group_or_role_takes_its_acl_entries_along() {
         assert_eq!(pve.state()["acl"].get("/vms/100"), None, "{deleted}");
     }
 }
+
+#[test]
+fn the_edit_of_a_token_repeats_as_text_what_a_read_gives_as_a_number() {
+    let (pve, token) = (Pve::homelab(), "/access/users/ops@pve/token/ci");
+    assert_eq!(pve.ok(&format!("PUT {token} expire=1900000000"))["expire"], "1900000000");
+    assert_eq!(pve.ok(&format!("GET {token}"))["expire"], 1_900_000_000);
+}

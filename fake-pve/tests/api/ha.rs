@@ -34,6 +34,8 @@ fn a_resource_in_error_must_be_disabled_first() {
     let pve = Pve::with(r#"ha.resources."vm:103".status = "error""#);
     pve.refused("PUT /cluster/ha/resources/vm:103 state=started", 500, "must be disabled and fixed first");
     pve.ok("PUT /cluster/ha/resources/vm:103 state=disabled");
+    // The manager has not yet seen that.
+    pve.refused("PUT /cluster/ha/resources/vm:103 state=started", 500, "must be disabled and fixed first");
     pve.settle();
     assert_eq!(reported(&pve, "vm:103"), "disabled");
 }

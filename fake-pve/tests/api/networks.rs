@@ -81,3 +81,13 @@ fn sdn_objects_must_fit_together() {
     }
     assert_eq!(pve.take_journal().effects, []);
 }
+
+#[test]
+fn an_edit_that_does_not_repeat_the_address_makes_a_bridge_manual() {
+    let pve = Pve::homelab();
+    for (settings, method) in [("comments=Uplink", "manual"), ("cidr=192.0.2.11/24", "static")] {
+        pve.ok(&format!("PUT /nodes/pve1/network/vmbr0 type=bridge {settings}"));
+        let bridge = pve.ok("GET /nodes/pve1/network/vmbr0");
+        assert_eq!(json!([bridge["method"], bridge["cidr"]]), json!([method, "192.0.2.11/24"]));
+    }
+}

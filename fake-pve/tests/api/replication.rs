@@ -65,3 +65,12 @@ fn each_version_asks_for_its_own_privilege() {
         pve.refused("DELETE /cluster/replication/101-0", 403, needed);
     }
 }
+
+#[test]
+fn a_rate_comes_back_as_a_number() {
+    let pve = Pve::homelab();
+    for (sent, read) in [("12.5", json!(12.5)), ("10", json!(10))] {
+        pve.ok(&format!("PUT /cluster/replication/101-0 rate={sent}"));
+        assert_eq!(pve.ok("GET /cluster/replication/101-0")["rate"], read);
+    }
+}

@@ -121,3 +121,12 @@ fn declaring_a_storage_shared_moves_no_volume() {
     pve.ok("PUT /storage/local delete=shared");
     assert_eq!(pve.ok("GET /storage/local").get("shared"), None);
 }
+
+#[test]
+fn content_that_a_storage_cannot_hold_is_dropped_and_refused_if_nothing_is_left() {
+    let pve = Pve::homelab();
+    pve.refused("PUT /storage/local-zfs content=iso", 500, "does not support content type 'none'");
+    pve.refused("POST /storage storage=more type=zfspool pool=tank content=iso", 500, "content type 'none'");
+    pve.ok("PUT /storage/local-zfs content=iso,images");
+    assert_eq!(pve.ok("GET /storage/local-zfs")["content"], "images");
+}

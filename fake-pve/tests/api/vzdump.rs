@@ -146,3 +146,12 @@ fn options_need_their_own_privileges_and_version() {
     assert_eq!(pve.task(&request("vmid=100 maxfiles=1")), "OK");
     assert_eq!(pve.lost().len(), 1);
 }
+
+#[test]
+fn the_defaults_hold_the_retention_and_folder_of_the_storage() {
+    let pve = Pve::homelab();
+    let defaults = pve.ok("GET /nodes/pve1/vzdump/defaults storage=nas");
+    assert_eq!([&defaults["prune-backups"], &defaults["dumpdir"]], ["keep-last=2", "/mnt/pve/nas/dump"]);
+    assert_eq!(pve.ok("GET /nodes/pve1/vzdump/defaults")["storage"], "local");
+    pve.refused("GET /nodes/pve1/vzdump/defaults storage=local-lvm", 500, "wrong content type");
+}

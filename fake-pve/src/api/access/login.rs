@@ -2,6 +2,7 @@
 
 use serde_json::{Map, Value};
 
+use super::second_factors::{accepts_code, needs_second_factor};
 use super::{USERID, realm, require_over_user};
 use crate::api::param::{flag, formatted, text};
 use crate::api::{Call, Route, row};
@@ -29,17 +30,40 @@ pub(crate) const ROUTES: &[Route] = &[
     ]),
 ];
 
+/// What a half ticket holds in place of a user: `{"totp":true}`, percent-encoded.
+const CHALLENGE: &str = "!tfa!%7B%22totp%22%3Atrue%7D";
+
 /// A ticket passes for a password, which is how clients renew one. With `path`, this only checks privileges.
 fn log_in(state: &mut State, call: &Call) -> ApiResult {
     let (name, password, signer) =
         (call.given("username"), call.given("password"), Signer(&call.fingerprint));
     let user = call.text("realm").map_or_else(|| name.to_owned(), |realm| format!("{name}@{realm}"));
-    let is_known = state.accepts_password(&user, password) || signer.user_of(password) == Some(user.as_str());
+    let has_ticket = signer.user_of(password) == Some(user.as_str());
+    let guarded = state.users.get(&user).filter(|account| needs_second_factor(account) && !has_ticket);
+    let is_code =
+        |code: Option<&str>| guarded.zip(code).is_some_and(|(account, code)| accepts_code(account, code));
+    // A half ticket is signed with a key of the user's own, so that it passes for nothing else.
+    let half_key = format!("{} {user}", call.fingerprint);
+    let is_known = match call.text("tfa-challenge") {
+        Some(half) => {
+            Signer(&half_key).user_of(half) == Some(CHALLENGE) && is_code(password.strip_prefix("totp:"))
+        }
+        None => has_ticket || state.accepts_password(&user, password),
+    };
     let holds_all = call.list("privs").all(|privilege| state.allows(&user, call.given("path"), privilege));
     if !(is_known && holds_all && state.is_active_user(&user)) {
         return Err(ApiError::new(401, "authentication failure"));
     }
     let granted = !call.contains_key("path");
+    if guarded.is_some() && !call.contains_key("tfa-challenge") && !is_code(call.text("otp")) {
+        if !granted || call.contains_key("otp") {
+            return Err(ApiError::new(401, "authentication failure"));
+        }
+        let half = Signer(&half_key).ticket(CHALLENGE);
+        return Ok(
+            row! { "username": user, "NeedTFA": 1, "ticket": half, "CSRFPreventionToken": signer.csrf_token(&user) },
+        );
+    }
     Ok(row! {
         "username": user, "cap": capabilities(state, &user),
         "ticket": granted.then(|| signer.ticket(&user)),

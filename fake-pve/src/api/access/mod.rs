@@ -3,6 +3,7 @@
 pub(super) mod acl;
 pub(super) mod login;
 pub(super) mod roles;
+pub(super) mod second_factors;
 pub(super) mod tokens;
 pub(super) mod users;
 

@@ -59,9 +59,10 @@ fn update(state: &mut State, call: &Call) -> ApiResult {
     edit(token, call);
     token.comment = token.comment.take().filter(|_| call.list("delete").next().is_none());
     token.secret = secret.clone().or(token.secret.take());
+    // As in a new token's `info`, the settings that were sent come back as text.
     Ok(joined(
         token_info(token),
-        row! { "full-tokenid": secret.as_ref().map(|_| full_id(call)), "value": secret },
+        row! { "privsep": call.text("privsep"), "expire": call.text("expire"), "full-tokenid": secret.as_ref().map(|_| full_id(call)), "value": secret },
     ))
 }
 

@@ -6,6 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
+use super::settings::is_windows;
 use crate::api::param::{Param, array, flag, int, text};
 use crate::api::{Call, Route, row};
 use crate::error::{ApiError, ApiResult, ensure};
@@ -27,6 +28,7 @@ pub(crate) const ROUTES: &[Route] = &[
     Route::get("/nodes/{node}/qemu/{vmid}/agent/info", info).needs_on_guest(QUERY),
     Route::get("/nodes/{node}/qemu/{vmid}/agent/network-get-interfaces", interfaces).needs_on_guest(QUERY),
     Route::get("/nodes/{node}/qemu/{vmid}/agent/get-fsinfo", filesystems).needs_on_guest(QUERY),
+    Route::get("/nodes/{node}/qemu/{vmid}/agent/get-osinfo", operating_system).needs_on_guest(QUERY),
     Route::post("/nodes/{node}/qemu/{vmid}/agent/exec", exec)
         .needs_on_guest(RUN)
         .params(&[array("command").required(), text("input-data").max_len(65_536)]),
@@ -112,6 +114,18 @@ fn filesystems(state: &mut State, call: &Call) -> ApiResult {
         })
     });
     Ok(json!({ "result": rows.collect::<Vec<_>>() }))
+}
+
+/// The system follows from the VM's `ostype`.
+fn operating_system(state: &mut State, call: &Call) -> ApiResult {
+    let (id, name, version, kernel) = match is_windows(&answering(state, call)?.config) {
+        true => ("mswindows", "Microsoft Windows", "11", "26100"),
+        false => ("debian", "Debian GNU/Linux", "12", "6.1.0-30-amd64"),
+    };
+    Ok(json!({ "result": {
+        "id": id, "name": name, "pretty-name": format!("{name} {version}"), "version": version,
+        "version-id": version, "kernel-release": kernel, "kernel-version": "#1 SMP", "machine": "x86_64",
+    } }))
 }
 
 fn exec(state: &mut State, call: &Call) -> ApiResult {

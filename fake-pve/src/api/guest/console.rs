@@ -1,10 +1,13 @@
 //! A VM's console: the proxy that Proxmox opens for one connection, and the WebSocket that leads to it.
 
+use serde_json::Value;
+
 use crate::api::param::{flag, int, text};
 use crate::api::{Call, Route, row};
 use crate::error::{ApiError, ApiResult, ensure};
 use crate::state::State;
-use crate::state::console::Proxy;
+use crate::state::console::{Keyboard, Proxy, keysym_of};
+use crate::state::guest::Power;
 use crate::state::tickets::Signer;
 use crate::state::values::Version;
 
@@ -17,7 +20,27 @@ pub(crate) const ROUTES: &[Route] = &[
         .needs_on_guest("VM.Console")
         .unproxied()
         .params(&[int("port").range(5900, 5999).required(), text("vncticket").max_len(512).required()]),
+    Route::put("/nodes/{node}/qemu/{vmid}/sendkey", send_key)
+        .needs_on_guest("VM.Console")
+        .params(&[text("key").required(), flag("skiplock")]),
 ];
+
+/// `key` is as QEMU's monitor takes it: the names of keys that are held together, such as `shift-a`.
+fn send_key(state: &mut State, call: &Call) -> ApiResult {
+    call.refuse_root_options(&["skiplock"])?;
+    let at = call.guest();
+    ensure!(state.guest(&at)?.is_running(), "{at} not running");
+    let (mut keyboard, mut typed) = (Keyboard::default(), String::new());
+    for name in call.given("key").split('-') {
+        let keysym = keysym_of(name).ok_or_else(|| ApiError::failed(format!("invalid parameter: {name}")))?;
+        typed.extend(keyboard.event(keysym, true));
+    }
+    let guest = state.guest_mut(&at)?;
+    if guest.status == Power::Running {
+        guest.type_text(&typed);
+    }
+    Ok(Value::Null)
+}
 
 /// It succeeds for a stopped VM too. Only the connection then fails.
 fn open_proxy(state: &mut State, call: &Call) -> ApiResult {

@@ -1,6 +1,5 @@
 //! What Proxmox checks of a VM's drive beyond the format of each member.
 
-use super::settings::new_disk_size;
 use crate::error::{ApiError, ApiResult, ensure};
 use crate::state::State;
 use crate::state::guest::{Disk, GuestRef};
@@ -87,7 +86,7 @@ pub(super) fn check_replication(state: &State, at: &GuestRef, disk: &Disk) -> Ap
     }
     let unmanaged = || ApiError::failed("cannot add non-managed/pass-through volume to a replicated VM");
     let storage = state.storage_config(disk.storage().ok_or_else(unmanaged)?)?;
-    if new_disk_size(disk).is_none() {
+    if disk.new_size().is_none() {
         storage.check_name(Volid(&disk.volume))?;
     }
     ensure!(

@@ -176,7 +176,10 @@ impl Edit {
         }
         for key in &self.delete {
             self.check_removal(before, key)?;
-            state.revert_change(at, key)?;
+            // A container keeps a pending value whose key is deleted. Only `revert` drops it.
+            if at.kind == Kind::Qemu {
+                state.revert_change(at, key)?;
+            }
             if before.config.contains_key(key) {
                 self.stage_removal(state, key)?;
             }
@@ -186,7 +189,9 @@ impl Edit {
             self.check_setting(before, key, value)?;
             let mut setting = Props::from_iter([(key, value)]);
             // Nothing makes a new root disk for a container: `<storage>:<GiB>` is stored as text.
-            if key != "rootfs" {
+            // A mount point that replaces one of a running container gets its disk when the change is applied.
+            let waits = key_stem(key) == "mp" && before.is_running() && before.config.contains_key(key);
+            if key != "rootfs" && !(waits && Disk::parse(value).new_size().is_some()) {
                 settings::create_disks(state, at, &mut setting)?;
             }
             if key == "cipassword" {
@@ -295,7 +300,7 @@ fn stage(state: &mut State, at: &GuestRef, key: &str, value: &str) -> ApiResult<
     let guest = state.guest_mut(at)?;
     guest.pending_delete.remove(key);
     guest.pending_erase.remove(key);
-    let superseded = guest.pending.remove(key).filter(|_| is_disk_key(key));
+    let superseded = guest.pending.remove(key).filter(|_| is_disk_key(key) && at.kind == Kind::Qemu);
     // The config file has no way to hold an empty description or list of tags.
     if value.is_empty() && matches!(key, "description" | "tags") {
         guest.config.remove(key);

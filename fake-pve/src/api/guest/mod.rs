@@ -11,6 +11,7 @@ pub(super) mod destroy;
 pub(super) mod disks;
 mod drives;
 pub(super) mod edit;
+pub(super) mod feature;
 mod keys;
 pub(super) mod migrate;
 pub(super) mod power;

@@ -119,7 +119,11 @@ fn unpack(state: &mut State, call: &Call, mut overrides: Props) -> ApiResult<()>
     config.extend(overrides.0);
     config.retain(|key, value| key != "tags" || !value.is_empty());
     state.guest_mut(&at)?.config = config;
-    spared.iter().try_for_each(|disk| state.release_disk(&at, disk))
+    spared.iter().try_for_each(|disk| state.release_disk(&at, disk))?;
+    if at.kind == Kind::Qemu {
+        state.rescan_disks(&at)?;
+    }
+    Ok(())
 }
 
 /// From 9 on, only an administrator brings a privileged container into being.

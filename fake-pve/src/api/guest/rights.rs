@@ -1,6 +1,5 @@
 //! The privileges that a config needs beyond those of its route: by key, by storage and by bridge.
 
-use super::settings::new_disk_size;
 use crate::api::Call;
 use crate::error::{ApiError, ApiResult, ensure};
 use crate::state::State;
@@ -143,7 +142,7 @@ impl<'a> Rights<'a> {
 
     fn use_disk(&self, key: &str, disk: &Disk) -> ApiResult<()> {
         if let Some(source) = disk.options.text("import-from") {
-            if new_disk_size(disk).is_none_or(|size| size.0 > 0) {
+            if disk.new_size().is_none_or(|size| size.0 > 0) {
                 let syntax =
                     "'import-from' requires special syntax - use <storage ID>:0,import-from=<source>";
                 return Err(ApiError::parameter(key, syntax));
@@ -159,9 +158,7 @@ impl<'a> Rights<'a> {
             }
         }
         match disk.storage() {
-            Some(storage) if new_disk_size(disk).is_some() || disk.is_cloud_init() => {
-                self.put_disks_on(storage)
-            }
+            Some(storage) if disk.new_size().is_some() || disk.is_cloud_init() => self.put_disks_on(storage),
             None if disk.volume == "none" => Ok(()),
             None if disk.volume == "cdrom" => self.state.require(self.who, "/", "Sys.Console"),
             _ => {

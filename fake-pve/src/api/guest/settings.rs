@@ -6,6 +6,7 @@ use super::drives;
 use super::keys::{self, NIC_MODELS};
 use crate::api::Call;
 use crate::api::param::flatten;
+use crate::api::storage::import;
 use crate::error::{ApiError, ApiResult, ensure};
 use crate::state::State;
 use crate::state::access::derived_uuid;
@@ -41,6 +42,7 @@ pub(super) fn requested(state: &State, call: &Call) -> ApiResult<Props> {
             _ => {}
         }
     }
+    import::check_working_storage(state, call, &settings)?;
     Ok(settings)
 }
 
@@ -54,11 +56,6 @@ fn check_clipboard(vga: &str) -> ApiResult<()> {
     Ok(())
 }
 
-/// The size in `<storage>:<GiB>`, which asks for a new disk.
-pub(super) fn new_disk_size(disk: &Disk) -> Option<Size> {
-    Size::parse(&format!("{}G", Volid(&disk.volume).name()))
-}
-
 /// Makes the disks that `settings` ask for, and writes their ids and sizes into it. On failure it makes none.
 pub(super) fn create_disks(state: &mut State, at: &GuestRef, settings: &mut Props) -> ApiResult<()> {
     let asked = disks(settings).filter(|(_, disk)| disk.storage().is_some());
@@ -70,7 +67,7 @@ pub(super) fn create_disks(state: &mut State, at: &GuestRef, settings: &mut Prop
         let storage = Volid(&disk.volume).storage().to_owned();
         if Volid(&disk.volume).name() == "cloudinit" {
             disk = state.allocate_like(at, &disk, &storage, None)?;
-        } else if new_disk_size(&disk).is_some() {
+        } else if disk.new_size().is_some() {
             disk.options.remove("import-from");
             let format = disk.options.remove("format");
             disk.volume = state.allocate_disk(at, &storage, size, format.as_deref())?;
@@ -96,10 +93,10 @@ fn size_of(state: &State, at: &GuestRef, key: &str, disk: &Disk) -> ApiResult<Si
         }
         return made;
     }
-    let Some(size) = new_disk_size(disk) else { return Ok(state.readable_volume(&at.node, volid.0)?.size) };
+    let Some(size) = disk.new_size() else { return Ok(state.readable_volume(&at.node, volid.0)?.size) };
     state.free_disk_id(at, volid.storage(), disk.options.text("format"))?;
     match (disk.options.text("import-from"), key_stem(key)) {
-        (Some(source), _) => Ok(state.readable_volume(&at.node, source)?.size),
+        (Some(source), _) => import::size_of_source(state, &at.node, source),
         (None, "efidisk" | "tpmstate") => Ok(Size::mib(4)),
         (None, _) => Ok(size),
     }

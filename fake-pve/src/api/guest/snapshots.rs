@@ -167,12 +167,12 @@ fn outlives_rollback(key: &str) -> bool {
 }
 
 /// The disks whose data a snapshot holds.
-fn attached(config: &Props) -> impl Iterator<Item = Disk> {
+pub(super) fn attached(config: &Props) -> impl Iterator<Item = Disk> {
     let in_use = disks(config).filter(|(key, _)| !matches!(key_stem(key), "unused" | "vmstate"));
     in_use.map(|(_, disk)| disk).filter(|disk| !disk.is_cdrom() && !disk.is_cloud_init())
 }
 
-fn takes_snapshots(state: &State, at: &GuestRef, disk: &Disk) -> ApiResult<bool> {
+pub(super) fn takes_snapshots(state: &State, at: &GuestRef, disk: &Disk) -> ApiResult<bool> {
     let Some(storage) = disk.storage() else { return Ok(false) };
     let plugin = state.active_storage(&at.node, storage)?.plugin.as_str();
     let in_image = at.kind == Kind::Qemu && Volid(&disk.volume).format() == "qcow2";

@@ -2,6 +2,8 @@
 
 pub(super) mod journal;
 pub(super) mod network;
+pub(super) mod packages;
+pub(super) mod pci;
 pub(super) mod services;
 pub(super) mod settings;
 

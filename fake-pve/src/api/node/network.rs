@@ -143,7 +143,11 @@ fn update(state: &mut State, call: &Call) -> ApiResult {
     let gone: Vec<_> = deleted.chain(dropped.iter().copied()).collect();
     stage(state, call, |old| {
         let mut interface = old.ok_or_else(no_such_interface)?;
-        interface.retain(|key, _| !gone.contains(&key.as_str()));
+        interface.retain(|key, _| key != "method" && !gone.contains(&key.as_str()));
+        // The method follows from the request alone. An address that is not sent again stays, under `inet manual`.
+        if interface.contains_key("address") && !sends(["cidr", "address"]) {
+            interface.set("method", "manual");
+        }
         Ok(Some(interface))
     })
 }
@@ -265,7 +269,7 @@ fn interface_row(name: &str, interface: &Props, running: &Entries, next: &Entrie
     let families = [(cidr.is_some() || cidr6.is_none()).then_some("inet"), cidr6.as_ref().map(|_| "inet6")];
     let is_linux_bridge = interface.text("type") == Some("bridge");
     let derived = row! {
-        "active": running.contains_key(name).then_some(1), "method": method(&cidr), "method6": method(&cidr6),
+        "active": running.contains_key(name).then_some(1), "method": interface.text("method").unwrap_or(method(&cidr)), "method6": method(&cidr6),
         "cidr": cidr, "cidr6": cidr6, "families": families.into_iter().flatten().collect::<Vec<_>>(),
         "priority": next.keys().position(|other| other == name).map(|index| index + 3),
         "bridge_stp": is_linux_bridge.then_some("off"), "bridge_fd": is_linux_bridge.then_some("0"),

@@ -8,6 +8,7 @@ use crate::api::{Call, Route, row};
 use crate::error::{ApiResult, ensure};
 use crate::journal::Effect;
 use crate::state::State;
+use crate::state::access::ROOT;
 use crate::state::values::Version::{V8, V9};
 
 /// Declares the services by name and description: those of both versions, then those that 9 adds.
@@ -112,6 +113,9 @@ fn command(state: &mut State, call: &Call) -> ApiResult {
         ensure!(is_installed(&name), "command 'systemctl {verb} {name}' failed: exit code 5");
         // A restart leaves no trace in the state.
         state.journal.effects.push(Effect::changed(format!("service {node}/{name}"), None));
+        if matches!(verb, "stop" | "restart") {
+            end_tasks_of(state, &node, &name);
+        }
         let services = &mut state.node_mut(&node)?.services;
         match verb {
             "stop" => services.insert(name, "dead".into()),
@@ -121,6 +125,18 @@ fn command(state: &mut State, call: &Call) -> ApiResult {
         Ok(())
     });
     Ok(upid.into())
+}
+
+/// systemd ends a service's whole control group, and with it the tasks that the service has started.
+fn end_tasks_of(state: &mut State, node: &str, service: &str) {
+    let running = state.running_tasks().filter(|task| task.node == node && !task.kind.starts_with("srv"));
+    let own = running.filter(|task| {
+        let is_scheduled = task.kind == "vzdump" && task.user == ROOT;
+        service == if is_scheduled { "pvescheduler" } else { "pvedaemon" }
+    });
+    for upid in own.map(|task| task.text.to_owned()).collect::<Vec<_>>() {
+        state.stop_task(&upid);
+    }
 }
 
 /// No repository is dialled, so the updates stay those of the cluster file.

@@ -27,7 +27,7 @@ fn list(state: &mut State, call: &Call) -> ApiResult {
     let storage = state.active_storage(node, id)?;
     let sees_all = state.allows(&call.who, &format!("/storage/{id}"), "Datastore.Allocate");
     let owner = call.number("vmid");
-    let foreign = state.files_of_other_storages(node, id);
+    let foreign = state.volumes_of_other_storages(node, id);
     let foreign = foreign.iter().map(|(volid, volume)| (volid, *volume));
     let rows = state.volumes.on(state.place(node, id), id).chain(foreign).filter_map(|(volid, volume)| {
         let (volid, content) = (Volid(volid), content_type(state, Volid(volid)));
@@ -144,7 +144,7 @@ fn delete(state: &mut State, call: &Call) -> ApiResult {
 fn free(state: &mut State, node: &str, volid: &str) -> ApiResult<()> {
     let (id, name, place) = (Volid(volid).storage(), Volid(volid).name(), state.place(node, volid));
     let on_server = state.active_storage(node, id)?.is_backup_server();
-    let volume = state.volumes.get(place, volid);
+    let volume = state.existing_volume(node, volid).ok();
     let protected = volume.is_some_and(|volume| volume.protected);
     if on_server {
         ensure!(volume.is_some(), "proxmox-backup-client failed: Error: snapshot does not exist");

@@ -5,6 +5,7 @@ pub(super) mod appliances;
 pub(super) mod content;
 pub(super) mod download;
 pub(super) mod history;
+pub(super) mod import;
 pub(super) mod pools;
 pub(super) mod prune;
 pub(super) mod status;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::api::param::{Param, array, choice, flag, formatted, group, int, storage, text};
-use crate::api::{Call, Route};
+use crate::api::{Call, Route, joined, row};
 use crate::error::{ApiError, ApiResult, ensure};
 use crate::state::State;
 use crate::state::backup::{BackupRun, check_notes_template};
@@ -48,11 +48,35 @@ pub(crate) const OPTIONS: &[Param] = &[
     text("script"),
 ];
 
-pub(crate) const ROUTES: &[Route] = &[Route::post("/nodes/{node}/vzdump", start).params(&[
-    group(OPTIONS),
-    flag("stdout"),
-    text("job-id").max_len(50).pattern(r"\S+"),
-])];
+pub(crate) const ROUTES: &[Route] = &[
+    Route::post("/nodes/{node}/vzdump", start).params(&[
+        group(OPTIONS),
+        flag("stdout"),
+        text("job-id").max_len(50).pattern(r"\S+"),
+    ]),
+    Route::get("/nodes/{node}/vzdump/defaults", defaults).params(&[storage("storage")]),
+];
+
+/// Those of a node whose `/etc/vzdump.conf` is empty, with the folder and the retention of the storage.
+fn defaults(state: &mut State, call: &Call) -> ApiResult {
+    let id = call.text("storage").unwrap_or("local");
+    state.require(&call.who, &format!("/storage/{id}"), super::MAY_SEE)?;
+    let storage = state.storage_config(id)?;
+    ensure!(storage.holds("backup"), "can't use storage '{id}' for backups - wrong content type");
+    let sees_node = state.allows(&call.who, &format!("/nodes/{}", call.node()), "Sys.Audit");
+    let folder = (sees_node && !storage.is_backup_server()).then(|| storage.folder(id, "backup"));
+    let of_storage = row! {
+        "storage": id, "dumpdir": folder, "ionice": sees_node.then_some(7),
+        "prune-backups": storage.options.text("prune-backups").unwrap_or("keep-all=1"),
+    };
+    let usual = row! {
+        "all": 0, "bwlimit": 0, "compress": "0", "fleecing": { "enabled": 0 }, "lockwait": 180, "mode": "snapshot",
+        "mailnotification": "always", "notification-mode": "auto", "pigz": 0, "quiet": 0, "remove": 1,
+        "performance": { "max-workers": 16, "pbs-entries-max": 1_048_576 },
+        "stdexcludes": 1, "stop": 0, "stopwait": 10, "zstd": 1,
+    };
+    Ok(joined(usual, of_storage))
+}
 
 fn start(state: &mut State, call: &Call) -> ApiResult {
     let storage = call.text("storage").unwrap_or("local");

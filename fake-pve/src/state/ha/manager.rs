@@ -24,9 +24,15 @@ impl State {
         }
         self.edit_ha(&sid, |resource| {
             resource.state = wanted.into();
-            resource.status.take_if(|_| resource.target.is_none());
+            resource.status.take_if(|status| status != "error" && resource.target.is_none());
         });
-        self.review_ha_later(&sid);
+        // An error stands until the manager's next round has seen that the resource is disabled.
+        self.ha_step(&sid, |state, sid| {
+            state.edit_ha(sid, |resource| {
+                resource.status.take_if(|status| status == "error" && resource.state == "disabled");
+            });
+            state.review_ha(sid);
+        });
         Ok(())
     }
 

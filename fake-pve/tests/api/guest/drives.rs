@@ -85,3 +85,24 @@ fn a_drives_members_must_agree() {
         pve.ok("PUT /nodes/pve1/qemu/101/config scsi1=local-lvm:1,replicate=0");
     }
 }
+
+#[test]
+fn a_feature_needs_every_disk_to_support_it() {
+    let pve = Pve::with("qemu.106.config.scsi1 = 'nas:106/vm-106-disk-1.raw'");
+    for (guest, question, answer) in [
+        (WEB, "feature=snapshot", 1),
+        (SCRATCH, "feature=snapshot", 0),
+        (WEB, "feature=clone", 0),
+        (WEB, "feature=clone snapname=before-upgrade", 1),
+        (TEMPLATE, "feature=clone", 1),
+        (PIHOLE, "feature=copy", 1),
+    ] {
+        assert_eq!(
+            pve.ok(&format!("GET {guest}/feature {question}"))["hasFeature"],
+            answer,
+            "{guest} {question}"
+        );
+    }
+    let nodes = |guest: &str| pve.ok(&format!("GET {guest}/feature feature=copy"))["nodes"].to_string();
+    assert_eq!([nodes(WEB), nodes("/nodes/pve2/qemu/104")], [r#"["pve1"]"#, r#"["pve1","pve2","pve3"]"#]);
+}

@@ -2,6 +2,8 @@
 
 mod config;
 mod drives;
+mod import;
+mod leftovers;
 mod locks;
 mod losses;
 mod migration;

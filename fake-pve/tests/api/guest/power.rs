@@ -91,3 +91,23 @@ fn a_reboot_kills_a_container_that_is_slow_to_stop_but_not_a_vm() {
     assert_eq!(pve.task(&format!("POST {PIHOLE}/status/reboot")), "OK");
     assert_ne!(pve.at("lxc/200/started"), started);
 }
+
+#[test]
+fn a_vm_with_more_vcpus_than_cores_does_not_start() {
+    let pve = Pve::with("qemu.102.config.vcpus = 5");
+    assert_eq!(pve.task(&format!("POST {DEV_BOX}/status/start")), "start failed: QEMU exited with code 1");
+    pve.ok(&format!("PUT {DEV_BOX}/config sockets=2"));
+    assert_eq!(pve.task(&format!("POST {DEV_BOX}/status/start")), "OK");
+}
+
+#[test]
+fn a_running_vm_takes_keys_and_tells_its_system() {
+    let pve = Pve::homelab();
+    for key in ["shift-h", "i", "shift-1", "ret", "ctrl-alt-f2"] {
+        pve.ok(&format!("PUT {WEB}/sendkey key={key}"));
+    }
+    assert_eq!(pve.at("qemu/100/typed"), "Hi!\n<ctrl-alt-f2>");
+    pve.refused(&format!("PUT {WEB}/sendkey key=enter"), 500, "invalid parameter: enter");
+    pve.refused(&format!("PUT {DEV_BOX}/sendkey key=a"), 500, "VM 102 not running");
+    assert_eq!(pve.ok(&format!("GET {WEB}/agent/get-osinfo"))["result"]["id"], "debian");
+}
