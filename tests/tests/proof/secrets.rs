@@ -31,7 +31,7 @@ const PLANTED: &str = r#"
     pools.spare.comment = "secret: hush25"
     metric_servers.influx.token = "hush26"
     [tasks."UPID:pve1:00000A00:0000A000:6968C000:download:a.iso:root@pam:"]
-    status = "download of https://me:hush27@a.example/a.iso failed"
+    exitstatus = "download of https://me:hush27@a.example/a.iso failed"
     log = ["downloading https://me:hush28@a.example/a.iso?sig=hush29"]
 "#;
 
