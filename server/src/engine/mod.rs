@@ -52,7 +52,7 @@ pub use reader::{Caller, Reader, protection::ProtectedGuests};
 pub(crate) use reader::{
     Node, ToolCall,
     guard::{GUARD_ARGUMENT, Guard, Watched, canonical},
-    volumes,
+    model, volumes,
 };
 pub(crate) use tool::catalogue::Catalogue;
 pub use tool::{Change, Query, Tool};

@@ -1,6 +1,6 @@
 //! All that a token holds, from one read of `/access/permissions`.
 
-use std::{collections::HashMap, fmt};
+use std::{collections::HashMap, fmt, sync::Arc};
 
 use serde::{
     Deserialize, Deserializer,
@@ -11,9 +11,10 @@ use serde_json::Value;
 use super::{grant_advice, row::is_true};
 
 /// Proxmox lists the top paths, each path with an ACL and each pool's members; the rest inherit.
+#[derive(Clone)]
 pub(crate) struct Rights {
     token_id: String,
-    by_path: HashMap<String, Held>,
+    by_path: Arc<HashMap<String, Held>>,
 }
 
 /// The privileges on one path, as one word each; a `*` ends those that propagate. With 10,000 guests in pools there
@@ -56,7 +57,7 @@ impl Held {
 
 impl Rights {
     pub(crate) fn new(token_id: &str, by_path: HashMap<String, Held>) -> Self {
-        Self { token_id: token_id.to_owned(), by_path }
+        Self { token_id: token_id.to_owned(), by_path: Arc::new(by_path) }
     }
 
     /// For a top path, such as `/vms`, or one just below it.

@@ -2,30 +2,15 @@
 
 use std::time::Instant;
 
-use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 use super::Reader;
 use crate::{
     engine::cluster::hints::{Fetch, FreeVmid},
-    error::{Cause, Error, Kind, Result},
-    ids::{NodeName, Vmid},
-    pve::{Guest, GuestKind, api},
+    error::{Error, Kind, Result},
+    ids::Vmid,
+    pve::{Guest, api},
 };
-
-/// The keys of an inventory row that are always there. Skipping the rest keeps a large cluster cheap.
-#[derive(Deserialize)]
-struct Placement {
-    #[serde(deserialize_with = "any_vmid")]
-    vmid: Option<Vmid>,
-    node: NodeName,
-    #[serde(rename = "type")]
-    kind: GuestKind,
-}
-
-fn any_vmid<'de, D: Deserializer<'de>>(value: D) -> Result<Option<Vmid>, D::Error> {
-    Ok(vmid_of(&Value::deserialize(value)?))
-}
 
 fn vmid_of(value: &Value) -> Option<Vmid> {
     value.to_string().trim_matches('"').parse().ok()
@@ -77,9 +62,8 @@ impl Reader {
             _ => {}
         }
         let began = Instant::now();
-        let inventory = self.answer::<Vec<Placement>>(api!["cluster", "resources"].with("type", "vm")).await;
-        let guest = |row: Placement| Some(Guest { vmid: row.vmid?, node: row.node, kind: row.kind });
-        let result = inventory.map(|rows| hints.remember(rows.data.into_iter().filter_map(guest)));
+        // Reading the guests renews the hints.
+        let result = self.model().fresh().guests().await.map(drop);
         *last_fetch = Some(Fetch { began, ended: Instant::now(), result: result.clone() });
         result.map(|()| hints.hint(vmid))
     }
@@ -96,15 +80,7 @@ impl Reader {
 
     /// Whether no guest has this id, even one that the token cannot see.
     pub(crate) async fn is_vmid_free(&self, vmid: Vmid) -> Result<bool> {
-        match self.get(api!["cluster", "nextid"].with("vmid", vmid)).await {
-            Ok(id) if vmid_of(&id) == Some(vmid) => Ok(true),
-            Ok(_) => Err(Error::new(
-                Kind::BadReply,
-                format!("/cluster/nextid did not say whether {vmid} is free."),
-            )),
-            Err(error) if error.is(Cause::IdTaken) => Ok(false),
-            Err(error) => Err(error),
-        }
+        self.model().is_vmid_free(vmid).await
     }
 
     /// The id that Proxmox suggests. It reserves nothing.

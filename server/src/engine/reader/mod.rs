@@ -5,16 +5,13 @@ mod context;
 pub(super) mod guard;
 mod locator;
 pub(super) mod method_tier;
+pub(crate) mod model;
 mod names;
 mod other_tools;
 pub(super) mod protection;
 pub(crate) mod volumes;
 
-use std::{
-    collections::BTreeMap,
-    sync::Arc,
-    time::{SystemTime, UNIX_EPOCH},
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use futures::future::{BoxFuture, join_all};
 use parking_lot::{Mutex, MutexGuard};
@@ -26,7 +23,7 @@ use crate::{
     config::Tier,
     engine::{
         cluster::{
-            Cancellation, Redactor,
+            Cancellation, Cluster, Redactor,
             http::{Answer, Method, Sender},
         },
         gate::{ReadPermit, WritePermit},
@@ -34,11 +31,12 @@ use crate::{
     },
     error::{Error, Kind, Result},
     ids::NodeName,
-    pve::{Endpoint, Rights, Row, api, grant_advice, sort_rows},
+    pve::{Endpoint, Rights, Row, api, sort_rows},
 };
 use choices::Choices;
 pub use context::Caller;
 pub(super) use context::{CLUSTER, Context};
+pub(crate) use model::Node;
 pub(super) use other_tools::OtherTools;
 pub(crate) use other_tools::ToolCall;
 use volumes::reads::VolumeReads;
@@ -59,14 +57,8 @@ pub struct Reader {
     seen_names: names::SeenNames,
     pub(super) redactor: Redactor,
     pub(super) choices: Choices,
+    pub(super) memory: model::Memory,
     pub(super) volume_reads: VolumeReads,
-}
-
-pub(crate) struct Node {
-    pub name: NodeName,
-    pub online: bool,
-    /// Its row in `/cluster/resources`.
-    pub row: Value,
 }
 
 impl Reader {
@@ -84,13 +76,22 @@ impl Reader {
             seen_names: Default::default(),
             redactor,
             choices,
+            memory: model::Memory::default(),
             volume_reads,
         }
     }
 
     pub(crate) async fn answer<T: DeserializeOwned>(&self, endpoint: Endpoint) -> Result<Answer<T>> {
+        self.answer_from(&self.context.cluster, endpoint).await
+    }
+
+    async fn answer_from<T: DeserializeOwned>(
+        &self,
+        cluster: &Cluster,
+        endpoint: Endpoint,
+    ) -> Result<Answer<T>> {
         method_tier::check_tier("GET", &endpoint, Tier::Read)?;
-        self.context.cluster.api.read(&self.permit, &endpoint, self.sender(&self.redactor)).await
+        cluster.api.read(&self.permit, &endpoint, self.sender(&self.redactor)).await
     }
 
     /// Out of a tool's reach twice over: it is private, and only the gate makes its permit.
@@ -106,7 +107,14 @@ impl Reader {
             endpoint.params().iter().filter(|(name, _)| row.is_some_and(|row| row.is_secret_param(name)));
         let unmarked = declared.filter(|(name, _)| !crate::pve::secrets::is_secret_name(name));
         let redactor = self.redactor.clone().and(unmarked.map(|(_, value)| value.clone()));
-        self.context.cluster.api.write(permit, method, endpoint, self.sender(&redactor), cancellation).await
+        let reply = self
+            .context
+            .cluster
+            .api
+            .write(permit, method, endpoint, self.sender(&redactor), cancellation)
+            .await;
+        self.memory.forget();
+        reply
     }
 
     fn sender<'a>(&'a self, redactor: &'a Redactor) -> Sender<'a> {
@@ -153,7 +161,8 @@ impl Reader {
         self.context.cluster.api.docs(&self.permit).await
     }
 
-    /// A list, sorted by `keys`. Some endpoints answer null for an empty one.
+    /// A list to show, sorted by `keys`. Some endpoints answer null for an empty one. Where something rests on the
+    /// absence of a row, use the [model](Self::model), which does not take null for an answer.
     pub(crate) async fn rows(&self, endpoint: Endpoint, keys: &[&str]) -> Result<Vec<Value>> {
         let mut rows: Vec<Value> = self.answer::<Option<_>>(endpoint).await?.data.unwrap_or_default();
         rows.retain(Value::is_object);
@@ -183,11 +192,7 @@ impl Reader {
     }
 
     pub(crate) async fn nodes(&self) -> Result<Vec<Node>> {
-        let rows = self.rows(api!["cluster", "resources"].with("type", "node"), &["node"]).await?;
-        let node = |row: Value| {
-            Some(Node { name: row.text("node").parse().ok()?, online: row["status"] == "online", row })
-        };
-        Ok(rows.into_iter().filter_map(node).collect())
+        Ok(self.model().nodes().await?.to_vec())
     }
 
     /// Reads from `only` that node, or from all at once. Of all, those that fail are named under `warnings`.
@@ -219,36 +224,28 @@ impl Reader {
 
     /// What the token holds on an ACL path, each with whether it propagates. One that does not is still held.
     pub async fn privileges(&self, path: &str) -> Result<BTreeMap<String, bool>> {
-        let by_path = self.get(api!["access", "permissions"].with("path", path)).await?;
-        let held = &by_path[path];
-        Ok(held.as_object().into_iter().flatten().map(|(name, _)| (name.clone(), held.flag(name))).collect())
+        self.model().privileges(path).await.map(Arc::unwrap_or_clone)
     }
 
     /// What the token holds everywhere, for a call that asks about many paths.
     pub(crate) async fn rights(&self) -> Result<Rights> {
-        Ok(Rights::new(self.token_id(), self.answer(api!["access", "permissions"]).await?.data))
+        self.model().rights().await.map(Arc::unwrap_or_clone)
     }
 
     /// Proxmox hides rows instead of refusing. Says so, with the remedy, if the token lacks `privilege` on `path`.
     pub(crate) async fn missing_privilege(&self, path: &str, privilege: &str) -> Option<String> {
         let is_held = self.privileges(path).await.ok()?.contains_key(privilege);
-        let token = self.token_id();
-        (!is_held).then(|| {
-            format!("The token {token} lacks {privilege} on {path}. {}", grant_advice(token, path, privilege))
-        })
+        (!is_held).then(|| self.model().lack(path, privilege))
     }
 
     /// Unix time by Proxmox's clock, which dated the backups, snapshots and tasks whose ages matter.
     pub async fn now(&self) -> Result<i64> {
-        let date = self.answer::<Value>(api!["version"]).await?.date.unwrap_or_else(SystemTime::now);
-        Ok(date.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs() as i64))
+        Ok(self.model().version().await?.now)
     }
 
     /// PVE 9 replaced HA groups with rules, and split the guest agent's privilege.
     pub(crate) async fn is_before_pve_9(&self) -> Result<bool> {
-        let version = self.get(api!["version"]).await?;
-        let major = version.text("version").split('.').next().and_then(|major| major.parse::<u32>().ok());
-        Ok(major.is_some_and(|major| major < 9))
+        Ok(self.model().version().await?.major.is_some_and(|major| major < 9))
     }
 
     pub(crate) fn token_id(&self) -> &str {

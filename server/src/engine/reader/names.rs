@@ -29,8 +29,12 @@ impl SeenNames {
     /// Takes the name from a guest's row, status or config, if it has one.
     pub(super) fn note(&self, vmid: Vmid, reply: &Value) {
         if let Some(name) = name_in(reply) {
-            self.0.lock().insert(vmid, name);
+            self.note_name(vmid, name);
         }
+    }
+
+    pub(super) fn note_name(&self, vmid: Vmid, name: String) {
+        self.0.lock().insert(vmid, name);
     }
 }
 

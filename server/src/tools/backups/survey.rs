@@ -40,7 +40,7 @@ impl<T: DeserializeOwned> Survey<T> {
         only_of: Option<Vmid>,
     ) -> Result<Self> {
         let (mut storages, mut nodes, unseen) = tokio::try_join!(
-            pve.rows(api!["storage"], &["storage"]),
+            async { pve.model().storages().await.map(|storages| storages.0.clone()) },
             pve.nodes(),
             Filtered::STORAGES.warn_if_partial(pve)
         )?;

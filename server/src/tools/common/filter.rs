@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{GuestRow, Inventory, prelude::*};
+use super::{GuestRow, prelude::*};
 use crate::{engine::Node, ids::Tag, pve::split_list};
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -41,7 +41,7 @@ impl GuestFilter {
     /// As [`rows`](Self::rows), in the small form.
     pub(crate) async fn guests(&self, pve: &Reader) -> Result<Vec<GuestRow>> {
         let nodes = self.nodes(pve).await?;
-        let mut guests = Inventory::read(pve, Some("vm")).await?.guests;
+        let mut guests = pve.model().guests().await?.to_vec();
         let (visible, offline) = (guests.len(), warn_of_offline(pve, &nodes));
         for row in guests.iter_mut().filter(|row| offline.contains(row.node())) {
             row.status = "unknown".into();

@@ -6,7 +6,6 @@ mod fields;
 mod filter;
 mod fix;
 mod free_form;
-mod guest_row;
 mod list;
 mod placement;
 mod size;
@@ -14,20 +13,23 @@ mod text;
 mod visibility;
 mod wording;
 
+pub(crate) use crate::engine::model::{ContentFilter, GuestRow, Holding, Load};
 pub(crate) use crate::pve::key_stem;
 pub(crate) use capacity::{new_disk, space_needed, warn_if_short_of_space, warn_of_missing_bridges};
-pub(crate) use content::{ContentFilter, Holding, definition_of, with_sizes};
+pub(crate) use content::{definition_of, with_sizes};
 pub(crate) use fields::keep_fields;
 pub(crate) use filter::{GuestFilter, doubt_offline_guests, require_node};
 pub(crate) use fix::Fix;
 pub(crate) use free_form::{FreeForm, setting_text};
-pub(crate) use guest_row::{DEFAULT_MAX_GUESTS, GuestRow, Inventory, Load, read_guests};
 pub(crate) use list::{List, joined};
 pub(crate) use placement::{architecture_of, choose_node, node_storage};
 pub(crate) use size::{DiskSize, Gibibytes};
 pub(crate) use text::{Comment, Schedule};
 pub(crate) use visibility::{Filtered, GuestVolumes, hidden_below, lack, warn_of_hidden};
 pub(crate) use wording::{counted, in_units, span};
+
+/// For how many guests a call spends a request each, unless it is told otherwise.
+pub(crate) const DEFAULT_MAX_GUESTS: usize = 100;
 
 /// The name of a tool that the config tools and the storage tools both refer to.
 pub(crate) const DELETE_VOLUME: &str = "proxmox_delete_volume";

@@ -1,7 +1,7 @@
 //! What the token can see. Proxmox leaves the rest out of a list, and says nothing.
 
 use super::prelude::*;
-use crate::{engine::Endpoint, pve::grant_advice};
+use crate::engine::Endpoint;
 
 /// What is missing and how to grant it, unless the token holds one of `privileges` on everything below `path`.
 pub(crate) async fn hidden_below(pve: &Reader, path: &str, privileges: &[&str]) -> Result<Option<String>> {
@@ -11,8 +11,7 @@ pub(crate) async fn hidden_below(pve: &Reader, path: &str, privileges: &[&str]) 
 }
 
 pub(crate) fn lack(pve: &Reader, path: &str, privilege: &str) -> String {
-    let token = pve.token_id();
-    format!("The token {token} lacks {privilege} on {path}. {}", grant_advice(token, path, privilege))
+    pve.model().lack(path, privilege)
 }
 
 #[derive(Clone, Copy)]

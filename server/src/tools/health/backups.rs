@@ -94,7 +94,7 @@ impl<'a> Backups<'a> {
             let more = if unknown.len() > 10 { ", ..." } else { "" };
             let subject =
                 format!("{} with no recent backup in sight ({vmids}{more})", counted(unknown.len(), "guest"));
-            survey.missed(Check::Backups, subject, self.coverage.archive.blind_spots(&unknown).join(" "));
+            survey.missed(Check::Backups, subject, self.coverage.blind_spots(&unknown).join(" "));
         }
     }
 

@@ -77,7 +77,7 @@ pub(super) async fn ceph(survey: &Survey<'_>) {
     let is_used = survey.storages.iter().any(|row| ["rbd", "cephfs"].contains(&row.text("plugintype")));
     let is_absent = |error: &Error| error.is(crate::error::Cause::CephAbsent);
     let read = async {
-        match survey.pve.get(api!["cluster", "ceph", "status"]).await {
+        match survey.pve.model().read_object(api!["cluster", "ceph", "status"]).await {
             Err(error) if is_absent(&error) && is_used => Err(Error::blocked(
                 "A storage uses Ceph, but the node that answered does not run it. Ask the Ceph cluster itself.",
             )),

@@ -6,7 +6,7 @@ use super::{
     survey::{OFFLINE, Survey},
 };
 use crate::tools::{
-    common::{GuestRow, counted, prelude::*, read_guests, span},
+    common::{GuestRow, counted, prelude::*, span},
     snapshots::real_snapshots,
 };
 
@@ -56,9 +56,10 @@ pub(super) async fn onboot(survey: &Survey<'_>) {
     // HA decides for the guests that it manages, whatever `onboot` says.
     let is_down = |row: &GuestRow| row.status == "stopped" && matches!(&*row.hastate, "" | "ignored");
     let guests = chosen(survey, Check::Onboot, is_down);
-    for (row, is_onboot) in
-        read(survey, Check::Onboot, guests, "config", |config| config.flag("onboot")).await
-    {
+    let model = survey.pve.model();
+    let is_onboot =
+        |guest: Guest| async move { Ok(model.read_object(guest.at(&["config"])).await?.flag("onboot")) };
+    for (row, is_onboot) in read(survey, Check::Onboot, guests, is_onboot).await {
         if is_onboot {
             survey.found_with_fix(DOWN, row.label(), "onboot is 1, status stopped", fixes::start(row));
         }
@@ -67,7 +68,11 @@ pub(super) async fn onboot(survey: &Survey<'_>) {
 
 pub(super) async fn snapshots(survey: &Survey<'_>) {
     let guests = chosen(survey, Check::Snapshots, |_| true);
-    for (row, snapshots) in read(survey, Check::Snapshots, guests, "snapshot", dated_snapshots).await {
+    let model = survey.pve.model();
+    let list = |guest: Guest| async move {
+        model.read_list(guest.at(&["snapshot"]), &[]).await.map(dated_snapshots)
+    };
+    for (row, snapshots) in read(survey, Check::Snapshots, guests, list).await {
         let old: Vec<_> = snapshots
             .iter()
             .filter(|(_, time)| survey.now - time > crate::tools::snapshots::OLD_SNAPSHOT_AGE)
@@ -82,9 +87,9 @@ pub(super) async fn snapshots(survey: &Survey<'_>) {
 }
 
 /// Names and times, the oldest first.
-fn dated_snapshots(listed: Value) -> Vec<(String, i64)> {
+fn dated_snapshots(listed: Vec<Value>) -> Vec<(String, i64)> {
     let dated = |snapshot: &Value| Some((snapshot.text("name").to_owned(), snapshot.integer("snaptime")?));
-    real_snapshots(&listed).iter().filter_map(dated).collect()
+    real_snapshots(&listed.into()).iter().filter_map(dated).collect()
 }
 
 /// The wanted guests, or as many of them as the bound allows, spread evenly over the ids.
@@ -116,17 +121,16 @@ fn chosen<'a>(survey: &'a Survey, check: Check, is_wanted: fn(&GuestRow) -> bool
     (0..most).map(|step| wanted[step * total / most]).collect()
 }
 
-/// What `keep` makes of the endpoint `leaf` of each guest. Notes those that it could not read.
-async fn read<'a, T>(
+/// What `read_one` gives for each guest. Notes those that it could not read.
+async fn read<'a, T: Send, F: Future<Output = Result<T>> + Send>(
     survey: &Survey<'_>,
     check: Check,
     guests: Vec<&'a GuestRow>,
-    leaf: &str,
-    keep: fn(Value) -> T,
+    read_one: impl Fn(Guest) -> F + Send + Sync,
 ) -> Vec<(&'a GuestRow, T)> {
-    let requests: Vec<_> = guests.into_iter().map(|row| (row, row.guest.at(&[leaf]))).collect();
-    let total = requests.len();
-    let replies = read_guests(survey.pve, survey.deadline, requests, keep).await;
+    let total = guests.len();
+    let each = survey.pve.model().each(guests).until(survey.deadline).one_at_a_time();
+    let replies = each.read(|row| read_one(row.guest.clone())).await;
     if replies.len() < total {
         let reason = format!("Read {} of {total} within `timeout_seconds`.", replies.len());
         survey.missed(check, counted(total - replies.len(), "guest"), reason);

@@ -7,7 +7,7 @@ use super::{
     report::{Check, Finding},
     survey::Survey,
 };
-use crate::{pve::locks, tools::common::Inventory};
+use crate::pve::locks;
 
 const STUCK: Finding = Check::Locks.warning(
     "Guest is locked, and no task holds the lock",
@@ -31,11 +31,11 @@ pub(super) async fn check(survey: &Survey<'_>) {
         return;
     }
     // A task that ended between the two reads has taken its lock with it.
-    let Some(now) = survey.read(Check::Locks, "locked guests", Inventory::read(survey.pve, Some("vm"))).await
+    let Some(now) = survey.read(Check::Locks, "locked guests", survey.pve.model().fresh().guests()).await
     else {
         return;
     };
-    let locks: BTreeSet<_> = now.guests.iter().map(|row| (row.vmid(), &row.lock)).collect();
+    let locks: BTreeSet<_> = now.iter().map(|row| (row.vmid(), &row.lock)).collect();
     for row in suspects.into_iter().filter(|row| locks.contains(&(row.vmid(), &row.lock))) {
         survey.found_with_fix(STUCK, row.label(), format!("lock: {}", row.lock), fixes::unlock(survey, row));
     }

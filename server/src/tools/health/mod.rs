@@ -7,6 +7,7 @@ mod depth;
 mod fixes;
 mod guests;
 mod ha;
+mod hidden;
 mod hosts;
 mod locks;
 mod narrow;
@@ -76,6 +77,7 @@ impl Query for Health {
             cluster::quorum(&survey),
             ha::check(&survey),
             cluster::ceph(&survey),
+            hidden::check(&survey),
             hosts::services(&survey),
             hosts::certificates(&survey),
             hosts::replication(&survey),

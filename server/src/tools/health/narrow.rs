@@ -1,7 +1,12 @@
 //! Keeping a survey to one guest or one node.
 
+use std::sync::Arc;
+
 use super::{check::Scope, survey::Survey};
-use crate::tools::common::{prelude::*, require_node};
+use crate::{
+    engine::model::Guests,
+    tools::common::{prelude::*, require_node},
+};
 
 impl Survey<'_> {
     /// Drops what lies outside the scope. A guest's node stays, as its troubles are the guest's too.
@@ -10,11 +15,12 @@ impl Survey<'_> {
             Scope::Cluster => return Ok(()),
             Scope::Node(node) => {
                 require_node(&self.pve.nodes().await?, "node", node)?;
-                self.guests.retain(|row| row.guest.node == *node);
+                let on_node = self.guests.iter().filter(|row| row.guest.node == *node).cloned().collect();
+                self.guests = Arc::new(Guests::new(on_node));
                 node.clone()
             }
             Scope::Guest(vmid) => {
-                self.guests.retain(|row| row.vmid() == *vmid);
+                self.guests = Arc::new(Guests::new(Vec::from_iter(self.guests.with_id(*vmid).cloned())));
                 match self.guests.first() {
                     Some(row) => row.guest.node.clone(),
                     None => return Err(self.pve.not_found(*vmid).await),

@@ -37,7 +37,7 @@ async fn on_node(survey: &Survey<'_>, node: &str) {
 /// Every node is asked, as its root file system can be on a pool that no storage names.
 async fn zfs(survey: &Survey<'_>, node: &str) {
     let list = async {
-        match survey.pve.rows(api!["nodes", node, "disks", "zfs"], &["name"]).await {
+        match survey.pve.model().read_list(api!["nodes", node, "disks", "zfs"], &["name"]).await {
             Err(error) if error.is(Cause::ZfsAbsent) => Ok(Vec::new()),
             pools => pools,
         }
@@ -45,7 +45,7 @@ async fn zfs(survey: &Survey<'_>, node: &str) {
     for pool in survey.read(Check::Pools, &format!("node {node}"), list).await.unwrap_or_default() {
         let (name, health) = (pool.text("name"), pool.text("health"));
         let subject = format!("pool {name} on {node}");
-        let read = survey.pve.get(api!["nodes", node, "disks", "zfs", name]);
+        let read = survey.pve.model().read_object(api!["nodes", node, "disks", "zfs", name]);
         let details = survey.read(Check::Pools, &subject, read).await.unwrap_or_default();
         let mut troubles = Vec::new();
         add_bad_devices(&details, &mut troubles);
@@ -87,7 +87,7 @@ async fn thin(survey: &Survey<'_>, node: &str) {
     if !survey.storages.iter().any(|row| row["node"] == node && row["plugintype"] == "lvmthin") {
         return;
     }
-    let list = survey.pve.rows(api!["nodes", node, "disks", "lvmthin"], &["vg", "lv"]);
+    let list = survey.pve.model().read_list(api!["nodes", node, "disks", "lvmthin"], &["vg", "lv"]);
     for pool in survey.read(Check::Pools, &format!("node {node}"), list).await.unwrap_or_default() {
         let Some((used, size)) = pool.number("metadata_used").zip(pool.number("metadata_size")) else {
             continue;

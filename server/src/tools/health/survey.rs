@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    sync::Arc,
     time::Duration,
 };
 
@@ -14,14 +15,15 @@ use super::{
     report::{Check, Finding, Report},
 };
 use crate::{
-    engine::{Endpoint, ProtectedGuests},
+    engine::{Endpoint, ProtectedGuests, model::Guests},
     pve::{Rights, sort_rows},
-    tools::common::{DEFAULT_MAX_GUESTS, Fix, GuestRow, Inventory, prelude::*},
+    tools::common::{DEFAULT_MAX_GUESTS, Fix, GuestRow, prelude::*},
 };
 
 pub(super) const NO_TIME: &str = "No answer within `timeout_seconds`.";
 pub(super) const OFFLINE: &str = "The node is offline.";
 pub(super) const NOT_REPORTING: &str = "The node has stopped reporting its state.";
+pub(super) const HIDDEN_STORAGES: &str = "storages that the token cannot see";
 pub(super) const CLUSTER: &str = "the cluster";
 
 pub(super) struct Survey<'a> {
@@ -31,8 +33,7 @@ pub(super) struct Survey<'a> {
     pub nodes: Vec<Value>,
     pub storages: Vec<Value>,
     pub networks: Vec<Value>,
-    /// By VMID.
-    pub guests: Vec<GuestRow>,
+    pub guests: Arc<Guests>,
     pub rights: Rights,
     pub now: i64,
     pub deadline: Instant,
@@ -54,20 +55,11 @@ impl<'a> Survey<'a> {
         max_guests: Option<usize>,
     ) -> Result<Self> {
         let deadline = Instant::now() + timeout;
-        let (Inventory { guests, others }, rights, now, protected) =
-            tokio::try_join!(Inventory::read(pve, None), pve.rights(), pve.now(), pve.protected_guests())?;
-        let (mut nodes, mut storages, mut networks) = (Vec::new(), Vec::new(), Vec::new());
-        for row in others {
-            match row.text("type") {
-                "node" => nodes.push(row),
-                "storage" => storages.push(row),
-                "sdn" | "network" => networks.push(row),
-                _ => {}
-            }
-        }
-        sort_rows(&mut nodes, &["node"]);
+        let (inventory, rights, now, protected) =
+            tokio::try_join!(pve.model().inventory(), pve.rights(), pve.now(), pve.protected_guests())?;
+        let nodes: Vec<_> = inventory.nodes.iter().map(|node| node.row.clone()).collect();
+        let mut storages = inventory.storage_states.to_vec();
         sort_rows(&mut storages, &["storage", "node"]);
-        sort_rows(&mut networks, &["id"]);
         let status_of_nodes =
             nodes.iter().map(|node| (node.text("node").to_owned(), node.text("status").to_owned())).collect();
         let targets =
@@ -82,8 +74,8 @@ impl<'a> Survey<'a> {
             protected,
             nodes,
             storages,
-            networks,
-            guests,
+            networks: inventory.networks,
+            guests: inventory.guests,
             rights,
             now,
             deadline,
@@ -92,37 +84,15 @@ impl<'a> Survey<'a> {
             report,
         };
         survey.narrow().await?;
-        // The one guest that a call is about is visible, whatever else is hidden.
-        let is_of_many = !matches!(survey.scope, Scope::Guest(_));
-        let of_guests = [
-            Check::Guests,
-            Check::Onboot,
-            Check::Replication,
-            Check::Locks,
-            Check::Backups,
-            Check::Snapshots,
-        ];
-        if is_of_many {
-            survey.note_hidden(&of_guests, "guests that the token cannot see", "/vms", "VM.Audit");
+        // Proxmox leaves rows out instead of refusing the list.
+        if !survey.rights.holds_below("/storage", "Datastore.Audit") {
+            survey.missed(Check::Storage, HIDDEN_STORAGES, survey.rights.lack("/storage", "Datastore.Audit"));
         }
-        survey.note_hidden(
-            &[Check::Storage],
-            "storages that the token cannot see",
-            "/storage",
-            "Datastore.Audit",
-        );
         Ok(survey)
     }
 
     pub(super) fn is_standalone(&self) -> bool {
         self.status_of_nodes.len() == 1
-    }
-
-    /// Proxmox leaves rows out instead of refusing the list.
-    fn note_hidden(&self, checks: &[Check], subject: &str, path: &str, privilege: &str) {
-        if !self.rights.holds_below(path, privilege) {
-            checks.iter().for_each(|check| self.missed(*check, subject, self.rights.lack(path, privilege)));
-        }
     }
 
     fn report(&self) -> MutexGuard<'_, Report> {
@@ -167,7 +137,7 @@ impl<'a> Survey<'a> {
     }
 
     pub(super) fn guest(&self, vmid: Vmid) -> Option<&GuestRow> {
-        self.guests.get(self.guests.binary_search_by_key(&vmid, GuestRow::vmid).ok()?)
+        self.guests.with_id(vmid)
     }
 
     pub(super) fn is_offline(&self, node: &str) -> bool {
@@ -203,7 +173,7 @@ impl<'a> Survey<'a> {
         if !self.may_audit_cluster(check) {
             return Vec::new();
         }
-        self.read(check, CLUSTER, self.pve.rows(list, &["id"])).await.unwrap_or_default()
+        self.read(check, CLUSTER, self.pve.model().read_list(list, &["id"])).await.unwrap_or_default()
     }
 
     pub(super) async fn read<T>(
@@ -242,7 +212,10 @@ impl<'a> Survey<'a> {
             .map(|node| node.text("node"));
         let requests: Vec<_> = names.map(|name| (name, list(name))).collect();
         let reads = requests.into_iter().map(|(name, endpoint)| async move {
-            Some((name, self.read(check, &format!("node {name}"), self.pve.rows(endpoint, &[])).await?))
+            Some((
+                name,
+                self.read(check, &format!("node {name}"), self.pve.model().read_list(endpoint, &[])).await?,
+            ))
         });
         join_all(reads).await.into_iter().flatten().collect()
     }

@@ -23,8 +23,6 @@ const READS_A_NODE: usize = 2;
 #[derive(Default)]
 pub(in crate::engine) struct VolumeReads {
     inventory: Memo<(), GuestList>,
-    storages: Memo<(), Storages>,
-    replication_jobs: Memo<(), Vec<Value>>,
     listings: Memo<(NodeName, StorageId), Vec<Value>>,
     configs: Memo<Vmid, Config>,
     snapshots: Memo<Vmid, Snapshots>,
@@ -107,12 +105,11 @@ impl Reader {
     }
 
     pub(crate) async fn storages(&self) -> Result<Arc<Storages>> {
-        let read = async { self.rows(api!["storage"], &["storage"]).await.map(Storages) };
-        self.volume_reads.storages.get((), read).await
+        self.model().storages().await
     }
 
     pub(in crate::engine) async fn replication_jobs(&self) -> Result<Arc<Vec<Value>>> {
-        self.volume_reads.replication_jobs.get((), self.rows(api!["cluster", "replication"], &[])).await
+        self.model().replication_jobs().await
     }
 
     /// The guest that Proxmox takes for the volume's owner, and with which it would destroy the volume.

@@ -79,9 +79,10 @@ impl<'a> Archive<'a> {
             blind_spots: Vec::new(),
             is_filtered_by_guest: false,
         };
-        let lists = async { tokio::try_join!(pve.rows(api!["storage"], &["storage"]), pve.nodes()) };
+        let lists = async { tokio::try_join!(pve.model().storages(), pve.nodes()) };
         match pve.within(deadline, lists).await.unwrap_or_else(|| Err(Error::blocked(TOO_SLOW))) {
-            Ok((mut storages, nodes)) => {
+            Ok((definitions, nodes)) => {
+                let mut storages = definitions.0.clone();
                 archive.storages = Some(storages.clone());
                 storages.retain(|row| row.lists("content", "backup") && !row.flag("disable"));
                 archive.keep_visible(&mut storages);

@@ -2,13 +2,12 @@
 
 use std::collections::HashMap;
 
-use futures::future::join_all;
 use tokio::time::Instant;
 
 use crate::{
     engine::Node,
     pve::PropertyString,
-    tools::common::{GuestRow, prelude::*, read_guests},
+    tools::common::{GuestRow, prelude::*},
 };
 
 /// More than a node's task index holds before it is rotated away.
@@ -17,6 +16,8 @@ const MOST_TASKS_A_NODE: usize = 5000;
 #[derive(Default)]
 pub(super) struct Creations {
     times: HashMap<Vmid, i64>,
+    /// The guests whose backup may be of an earlier guest, each with the read that failed.
+    unknown: HashMap<Vmid, String>,
     /// The VMs for which only the task history could tell, as their configs were not read.
     pub unread_vms: usize,
 }
@@ -39,22 +40,49 @@ impl Creations {
         deadline: Instant,
     ) -> Self {
         let Some(since) = guests.iter().map(|guest| guest.backup_time).min() else { return Self::default() };
-        let mut vms: Vec<_> = guests.into_iter().filter(|vm| vm.row.guest.kind == GuestKind::Qemu).collect();
+        let mut vms: Vec<_> = guests.iter().filter(|vm| vm.row.guest.kind == GuestKind::Qemu).collect();
         vms.sort_by_key(|vm| (vm.has_run_since, vm.backup_time));
-        let is_online = |row: &GuestRow| nodes.iter().any(|node| node.online && node.name == row.guest.node);
-        let readable = vms.iter().map(|vm| vm.row).filter(|row| is_online(row)).take(most_configs);
-        let requests: Vec<_> = readable.map(|row| (row, row.guest.at(&["config"]))).collect();
-        let (mut times, configs) = tokio::join!(
-            from_tasks(pve, nodes, since, deadline),
-            read_guests(pve, deadline, requests, meta_ctime)
+        let online: Vec<_> = nodes.iter().filter(|node| node.online).collect();
+        let is_online = |row: &GuestRow| online.iter().any(|node| node.name == row.guest.node);
+        let readable: Vec<_> =
+            vms.iter().map(|vm| vm.row).filter(|row| is_online(row)).take(most_configs).collect();
+        let model = pve.model();
+        let (histories, configs) = tokio::join!(
+            model.each(online).until(deadline).read(|node| events_on(pve, &node.name, since)),
+            model.each(readable).until(deadline).one_at_a_time().read(|row| made_at(pve, row)),
         );
-        let read: HashMap<_, _> =
-            configs.into_iter().filter_map(|(row, time)| Some((row.vmid(), time.ok()?))).collect();
-        for (vmid, time) in read.iter().filter_map(|(vmid, time)| Some((*vmid, (*time)?))) {
-            times.entry(vmid).and_modify(|known| *known = time.max(*known)).or_insert(time);
+        let mut events = Vec::new();
+        let mut failed_nodes = HashMap::new();
+        for (node, history) in histories {
+            match history {
+                Ok(found) => events.extend(found),
+                Err(error) => drop(failed_nodes.insert(&node.name, error)),
+            }
         }
-        let unread = vms.iter().filter(|vm| !vm.has_run_since && !read.contains_key(&vm.row.vmid()));
-        Self { times, unread_vms: unread.count() }
+        let mut creations = Self { times: times_by_tasks(events), ..Self::default() };
+        let configs: HashMap<_, _> = configs.into_iter().map(|(row, time)| (row.vmid(), time)).collect();
+        for BackedUp { row, has_run_since, .. } in &guests {
+            let (vmid, config) = (row.vmid(), configs.get(&row.vmid()));
+            if let Some(Ok(Some(time))) = config {
+                creations.times.entry(vmid).and_modify(|known| *known = (*time).max(*known)).or_insert(*time);
+            }
+            if *has_run_since {
+                continue;
+            }
+            match failed_nodes.get(&row.guest.node).or(config.and_then(|read| read.as_ref().err())) {
+                Some(error) => {
+                    let reason = format!("A backup may be of an earlier guest with the same id: {error}");
+                    creations.unknown.insert(vmid, reason);
+                }
+                None if config.is_none() && row.guest.kind == GuestKind::Qemu => creations.unread_vms += 1,
+                None => {}
+            }
+        }
+        creations
+    }
+
+    pub(super) fn why_unknown(&self, vmid: Vmid) -> Option<&String> {
+        self.unknown.get(&vmid)
     }
 
     /// The guest did not exist before this time, if one is known.
@@ -63,8 +91,9 @@ impl Creations {
     }
 }
 
-fn meta_ctime(config: Value) -> Option<i64> {
-    PropertyString::parse(config.text("meta")).get("ctime")?.parse().ok()
+async fn made_at(pve: &Reader, vm: &GuestRow) -> Result<Option<i64>> {
+    let config = pve.model().read_object(vm.guest.at(&["config"])).await?;
+    Ok(PropertyString::parse(config.text("meta")).get("ctime").and_then(|time| time.parse().ok()))
 }
 
 /// A task that made, destroyed or restored a guest; nothing for any other.
@@ -92,11 +121,7 @@ impl From<Value> for Listed {
 
 /// A container has no `meta`, and a clone has its source's. A clone's task bears the id of its source too, so for a
 /// clone it is the destruction of the earlier guest that tells.
-async fn from_tasks(pve: &Reader, nodes: &[Node], since: i64, deadline: Instant) -> HashMap<Vmid, i64> {
-    let online = nodes.iter().filter(|node| node.online);
-    let reads: Vec<_> = online.map(|node| pve.within(deadline, events_on(pve, &node.name, since))).collect();
-    // Without a node's history its guests are judged by their configs alone.
-    let mut events: Vec<_> = join_all(reads).await.into_iter().flatten().flatten().flatten().collect();
+fn times_by_tasks(mut events: Vec<Event>) -> HashMap<Vmid, i64> {
     events.sort_by_key(|event| event.time);
     let mut times = HashMap::new();
     for Event { vmid, time, is_restore } in events {

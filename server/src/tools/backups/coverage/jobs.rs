@@ -16,7 +16,7 @@ pub(crate) struct Job {
 }
 
 pub(crate) async fn enabled(pve: &Reader, rights: &Rights) -> Result<Vec<Job>> {
-    let rows = pve.rows(api!["cluster", "backup"], &["id"]).await?;
+    let rows = pve.model().backup_jobs().await?.to_vec();
     let job = |row: Value| Job {
         listed: vmids(&row["vmid"]),
         excluded: vmids(&row["exclude"]),

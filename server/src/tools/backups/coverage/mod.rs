@@ -47,11 +47,15 @@ impl Query for BackupCoverage {
         let (rows, rights, now) = tokio::try_join!(self.filter.guests(pve), pve.rights(), pve.now())?;
         let most_configs = self.max_guests.unwrap_or(DEFAULT_MAX_GUESTS);
         let bounds = Bounds { now, max_age_days: self.max_age_days, most_configs, deadline };
-        let (coverage, jobs) =
-            tokio::join!(Coverage::read(pve, &rights, &rows, bounds), jobs::enabled(pve, &rights));
+        let (coverage, jobs, hidden) = tokio::join!(
+            Coverage::read(pve, &rights, &rows, bounds),
+            jobs::enabled(pve, &rights),
+            pve.model().hidden_guests()
+        );
         let jobs = pve.or_warn("The backup jobs", jobs);
-        if !rows.is_empty() && !rights.holds_below("/vms", "VM.Audit") {
-            pve.warn(format!("Guests may be hidden. {}", rights.lack("/vms", "VM.Audit")));
+        let hidden = pve.or_warn("Whether guests are hidden", hidden);
+        if let Some(reason) = hidden.and_then(|hidden| hidden.reason()) {
+            pve.warn(format!("Guests may be hidden. {reason}"));
         }
         let guests = rows.iter().filter(|row| !row.is_template);
         let mut judged: Vec<_> = guests.map(|row| (coverage.of(row), row)).collect();
@@ -75,7 +79,7 @@ impl Query for BackupCoverage {
             ),
             "max_age_days": self.max_age_days,
             "counts": { "ok": ok.len(), "missing": missing.len(), "too_old": too_old.len(), "unknown": unknown.len() },
-            "not_seen": abridged(coverage.archive.blind_spots(&unknown)),
+            "not_seen": abridged(coverage.blind_spots(&unknown)),
         });
         if let Some(caveat) = coverage.caveat() {
             reply["note"] = caveat.into();

@@ -1,5 +1,6 @@
 //! Whether a guest counts as backed up.
 
+use itertools::Itertools;
 use tokio::time::Instant;
 
 use super::{
@@ -84,12 +85,20 @@ impl<'a> Coverage<'a> {
             .or(sound.filter(|_| newest.is_none()).map(|backup| (backup, Flaw::EarlierGuest)));
         let Bounds { now, max_age_days, .. } = self.bounds;
         let cover = match newest {
-            Some(backup) if now.saturating_sub(backup.time) as f64 <= max_age_days * DAY => Cover::Recent,
+            Some(backup) if now.saturating_sub(backup.time) as f64 <= max_age_days * DAY => {
+                if self.creations.why_unknown(row.vmid()).is_some() { Cover::Unknown } else { Cover::Recent }
+            }
             _ if self.archive.may_hide_backups_of(row) => Cover::Unknown,
             Some(_) => Cover::TooOld,
             None => Cover::Missing,
         };
         Verdict { cover, newest, rejected }
+    }
+
+    /// Why it is not known whether these guests have a recent backup.
+    pub(crate) fn blind_spots(&self, guests: &[&GuestRow]) -> Vec<String> {
+        let of_creation = guests.iter().filter_map(|row| self.creations.why_unknown(row.vmid())).unique();
+        self.archive.blind_spots(guests).into_iter().chain(of_creation.cloned()).collect()
     }
 
     /// What the bound on configs leaves open, if anything.

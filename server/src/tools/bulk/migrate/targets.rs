@@ -37,13 +37,10 @@ impl ClusterFacts {
         members: &[Member],
         targets: &[NodeName],
     ) -> Result<Self> {
-        let (rows, jobs) = tokio::try_join!(
-            pve.rows(api!["cluster", "resources"].with("type", "storage"), &[]),
-            pve.rows(api!["cluster", "replication"], &["target"]),
-        )?;
+        let (rows, jobs) = tokio::try_join!(pve.model().storage_states(), pve.model().replication_jobs(),)?;
         let keyed = |row: Value| ((row.text("node").to_owned(), row.text("storage").to_owned()), row);
         let mut replica_nodes: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for job in jobs {
+        for job in jobs.iter() {
             let Some(vmid) = job.integer("guest").and_then(|vmid| vmid.try_into().ok()) else { continue };
             replica_nodes.entry(vmid).or_default().push(job.text("target").to_owned());
         }
@@ -60,7 +57,7 @@ impl ClusterFacts {
             false => None,
         };
         Ok(Self {
-            storages: rows.into_iter().map(keyed).collect(),
+            storages: rows.iter().cloned().map(keyed).collect(),
             replica_nodes,
             hosts,
             preferences: preferences.unwrap_or_default(),

@@ -42,7 +42,7 @@ const NEARLY_ALL: f64 = 0.9;
 pub(crate) async fn read_config(survey: &mut Survey<'_>) -> Value {
     let mut config = Value::Null;
     if let Some(row) = survey.guests.first().filter(|row| !survey.is_offline(row.node())) {
-        let read = survey.pve.get(row.guest.at(&["config"]));
+        let read = survey.pve.model().read_object(row.guest.at(&["config"]));
         config = survey.read(Check::Start, &row.label(), read).await.unwrap_or_default();
     }
     let volumes = volumes_in_use(&config);
@@ -87,7 +87,7 @@ pub(crate) fn describe_backups(survey: &Survey, backups: &Backups) {
 }
 
 async fn check_pending(survey: &Survey<'_>, row: &GuestRow) {
-    let read = survey.pve.rows(row.guest.at(&["pending"]), &["key"]);
+    let read = survey.pve.model().read_list(row.guest.at(&["pending"]), &["key"]);
     let keys = survey.read(Check::Start, &row.label(), read).await.unwrap_or_default();
     let change = |entry: &Value| match (&entry["pending"], entry.text("key")) {
         (_, key) if entry.flag("delete") => Some(format!("{key} is removed")),
@@ -102,7 +102,7 @@ async fn check_pending(survey: &Survey<'_>, row: &GuestRow) {
 }
 
 async fn check_status(survey: &Survey<'_>, row: &GuestRow, config: &Value) {
-    let (subject, read) = (row.label(), survey.pve.get(row.guest.at(&["status", "current"])));
+    let (subject, read) = (row.label(), survey.pve.model().read_object(row.guest.at(&["status", "current"])));
     let Some(status) = survey.read(Check::Load, &subject, read).await else { return };
     let state = status["qmpstatus"].as_str().unwrap_or(status.text("status"));
     survey.detail("status", if row.is_template { "template, which cannot start" } else { state }.into());
@@ -137,7 +137,7 @@ fn has_agent(config: &Value) -> bool {
 }
 
 async fn ask_agent(survey: &Survey<'_>, row: &GuestRow) {
-    let read = survey.pve.get(row.guest.at(&["agent", "get-fsinfo"]));
+    let read = survey.pve.model().read_object(row.guest.at(&["agent", "get-fsinfo"]));
     let Some(answer) = survey.read(Check::Filesystems, &row.label(), read).await else { return };
     let Some(mounts) = answer["result"].as_array() else {
         let reason = format!("The agent answered: {}", answer["result"]["error"].text("desc"));

@@ -31,15 +31,11 @@ pub(super) async fn describe(survey: &Survey<'_>, node: &str, about: Option<Vmid
     if !survey.rights.holds(&path, "Sys.Syslog") {
         return survey.missed(Check::Journal, subject, survey.rights.lack("/nodes", "Sys.Syslog"));
     }
-    let read = survey.pve.get(api!["nodes", node, "journal"].with("lastentries", LINES_SEARCHED));
+    let read =
+        survey.pve.answer::<Vec<Value>>(api!["nodes", node, "journal"].with("lastentries", LINES_SEARCHED));
     let Some(journal) = survey.read(Check::Journal, &subject, read).await else { return };
     // The first and the last item are cursors.
-    let lines = journal
-        .as_array()
-        .into_iter()
-        .flatten()
-        .filter_map(Value::as_str)
-        .filter(|line| !line.starts_with("s="));
+    let lines = journal.data.iter().filter_map(Value::as_str).filter(|line| !line.starts_with("s="));
     let relevant = lines.filter(|line| about.is_none_or(|vmid| names_guest(line, vmid)));
     let (troubles, others): (Vec<_>, Vec<_>) = relevant.partition(|line| {
         let line = line.to_ascii_lowercase();

@@ -42,7 +42,7 @@ pub(crate) async fn check(survey: &Survey<'_>) {
 async fn check_load(survey: &Survey<'_>, node: &str) {
     let subject = format!("node {node}");
     let (status, samples) = tokio::join!(
-        survey.read(Check::Load, &subject, survey.pve.get(api!["nodes", node, "status"])),
+        survey.read(Check::Load, &subject, survey.pve.model().read_object(api!["nodes", node, "status"])),
         survey.read(Check::Load, &subject, read_history(survey.pve, api!["nodes", node, "rrddata"], "hour")),
     );
     // The status has no pressure, and the newest sample can still be empty.

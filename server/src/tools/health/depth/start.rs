@@ -53,7 +53,7 @@ async fn check_volume(survey: &Survey<'_>, row: &GuestRow, volume: &AttachedVolu
         Some(_) => {}
     }
     // Proxmox makes a cloud-init drive again when it is missing.
-    if volume.volid.contains("-cloudinit") {
+    if volume.volid.is_cloud_init() {
         return;
     }
     let owner = volume.volid.owner();
@@ -80,7 +80,8 @@ async fn check_bridges(survey: &Survey<'_>, row: &GuestRow, config: &Value) {
     if !survey.rights.sees_bridges() {
         return survey.missed(Check::Start, "its bridges", survey.rights.lack("/sdn", "SDN.Audit"));
     }
-    let list = survey.pve.rows(api!["nodes", row.node(), "network"].with("type", "any_bridge"), &[]);
+    let list =
+        survey.pve.model().read_list(api!["nodes", row.node(), "network"].with("type", "any_bridge"), &[]);
     let Some(present) = survey.read(Check::Start, "its bridges", list).await else { return };
     for (key, bridge) in bridges {
         if !present.iter().any(|interface| interface["iface"] == bridge) {

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::history::{rounded, series};
 use crate::{
     error::Cause,
-    tools::common::{DEFAULT_MAX_GUESTS, GuestRow, Load, counted, prelude::*, read_guests},
+    tools::common::{DEFAULT_MAX_GUESTS, GuestRow, Load, counted, prelude::*},
 };
 
 /// Some clients give up on a call after a minute.
@@ -101,9 +101,12 @@ impl<'a> Ranking<'a> {
         // All the memory of a stopped guest looks idle.
         candidates.sort_by_key(|entry| entry.row.uptime == 0);
         let total = candidates.len();
-        let history = |row: &'a GuestRow| (row, row.guest.at(&["rrddata"]).with("timeframe", timeframe));
-        let requests: Vec<_> = candidates.into_iter().take(most).map(|entry| history(entry.row)).collect();
-        let replies = read_guests(pve, Instant::now() + PATIENCE, requests, mean_and_peaks).await;
+        let rows: Vec<_> = candidates.into_iter().take(most).map(|entry| entry.row).collect();
+        let each = pve.model().each(rows).until(Instant::now() + PATIENCE);
+        let history = |row: &'a GuestRow| async move {
+            pve.get(row.guest.at(&["rrddata"]).with("timeframe", timeframe)).await.map(mean_and_peaks)
+        };
+        let replies = each.read(history).await;
         let (mut entries, mut read, mut failures) = (Vec::new(), 0, Vec::new());
         for (row, reply) in replies {
             match reply {
