@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::param::{Param, flag, flatten, formatted, group, node, text};
+use super::param::{Param, flag, flatten, formatted, group, int, node, text};
 use super::section::{DELETE, chosen, inside_lock, parsed, typed};
 use super::storage::vzdump;
 use super::{Call, Route, joined, row};
@@ -11,7 +11,7 @@ use crate::schema::CalendarEvent;
 use crate::state::State;
 use crate::state::access::{ROOT, derived_uuid};
 use crate::state::guest::{Guest, Kind, Vmid, disks};
-use crate::state::values::{Props, split_list};
+use crate::state::values::{Props, Time, split_list};
 
 const JOB: &[Param] = &[
     formatted("schedule", "pve-calendar-event").max_len(128),
@@ -39,7 +39,20 @@ pub(super) const ROUTES: &[Route] = &[
     Route::delete("/cluster/backup/{id}", delete).needs("/", "Sys.Modify"),
     Route::get("/cluster/backup/{id}/included_volumes", included_volumes).needs("/", "Sys.Audit"),
     Route::get("/cluster/backup-info/not-backed-up", not_backed_up).needs("/", "Sys.Audit"),
+    Route::get("/cluster/jobs/schedule-analyze", analyze_schedule).params(&[
+        formatted("schedule", "pve-calendar-event").max_len(128).required(),
+        int("starttime"),
+        int("iterations").range(1, 100),
+    ]),
 ];
+
+fn analyze_schedule(state: &mut State, call: &Call) -> ApiResult {
+    let schedule: CalendarEvent = call.given("schedule").parse().map_err(ApiError::failed)?;
+    let start = call.number("starttime").unwrap_or(state.now.0);
+    let runs = std::iter::successors(schedule.next_after(start), |run| schedule.next_after(*run));
+    let runs = runs.take(call.number("iterations").unwrap_or(10));
+    Ok(runs.map(|run| row! { "timestamp": run, "utc": Time(run).format("%a %b %e %H:%M:%S %Y") }).collect())
+}
 
 fn list(state: &mut State, _: &Call) -> ApiResult {
     let rows = state.backup_jobs.iter();

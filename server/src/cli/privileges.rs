@@ -18,7 +18,7 @@ use Level::{Admin, Operate, Read};
 pub(super) enum Level {
     /// Look, and change nothing
     Read,
-    /// Also power, configure, snapshot, back up and migrate existing guests
+    /// Also power, configure, snapshot, back up, migrate and enter existing guests
     Operate,
     /// All that the tools can do
     Admin,
@@ -100,10 +100,10 @@ const ABILITIES: &[Ability] = {
         new(Replication, Admin, "change replication jobs", &["Datastore.Allocate"]).on(Major::V8),
         new(Replication, Admin, "change replication jobs", &["VM.Replicate"]).on(Major::V9),
         new(Sdn, Read, "read SDN", &["SDN.Audit"]),
-        new(Guest, Read, "find guests for SSH", &["VM.Audit"]),
+        new(Guest, Operate, "run commands in guests over SSH", &["VM.Audit", "VM.Console"]),
         new(Guest, Admin, "run commands through a VM's agent", &["VM.Monitor"]).on(Major::V8),
         new(Guest, Admin, "run commands through a VM's agent", &["VM.GuestAgent.Unrestricted"]).on(Major::V9),
-        new(Console, Admin, "see the screens of VMs, and type at them", &["VM.Console"]),
+        new(Console, Operate, "see the screens of VMs, and type at them", &["VM.Console"]),
         new(Host, Admin, "unlock guests, set maintenance mode and upgrade nodes", &["Sys.Console"]),
         new(Smoke, Read, "check a smoke test's source", &["Pool.Audit", "VM.Audit"]),
         new(Smoke, Admin, "remove the guests of smoke tests", &["VM.Allocate", "VM.PowerMgmt"]),

@@ -109,12 +109,10 @@ fn closing(level: Level, token: &str) -> Vec<String> {
         "#   export PROXMOX_TOKEN_SECRET=...".to_owned(),
         "#   proxmoxctl doctor".to_owned(),
     ];
-    let switch = match level {
-        Level::Read => "PROXMOX_READ_ONLY=1",
-        _ => "PROXMOX_TOOLSETS without `guest`",
-    };
-    lines.push(format!(
-        "# No token limits what an SSH key can do inside guests. {switch} turns those tools off."
-    ));
+    if level != Level::Read {
+        lines.push(
+            "# With an SSH key, VM.Console lets the toolset `guest` run commands inside guests.".to_owned(),
+        );
+    }
     lines
 }

@@ -28,6 +28,7 @@ pub use crate::{
     pve::Endpoint,
 };
 pub(crate) use crate::{ids::Param, pve::api};
+pub(crate) use checks::shells::NODE_SHELL_PRIVILEGE;
 #[doc(hidden)]
 pub use cluster::command::Argv;
 pub(crate) use cluster::{Cluster, hints::FreeVmid};

@@ -10,6 +10,7 @@ pub(crate) mod locks;
 pub(crate) mod methods;
 pub(crate) mod operations;
 mod property_string;
+pub(crate) mod retention;
 mod rights;
 mod row;
 pub(crate) mod secrets;

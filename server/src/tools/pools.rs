@@ -1,5 +1,6 @@
 //! Resource pools. Their id goes in a parameter, since a path cannot hold a nested one.
 
+use super::backups::pruning::pruned_on_joining;
 use super::common::{Comment, Filtered, List, doubt_offline_guests, joined, prelude::*};
 use crate::{engine::Endpoint, pve::sort_rows};
 
@@ -99,12 +100,15 @@ pub(super) struct UpdatePool {
     remove: Option<bool>,
     /// Take guests from other pools.
     allow_move: Option<bool>,
+    /// Let the pool's backup job prune their backups.
+    #[serde(default)]
+    prune: bool,
 }
 
 impl Change for UpdatePool {
     const NAME: &str = "proxmox_update_pool";
     const TOOLSET: Toolset = Toolset::Pools;
-    const GATE: Gate<Self> = Gate::Write;
+    const GATE: Gate<Self> = Gate::DestructiveIf("`prune` is true", |update| update.prune);
     const EXAMPLE: &str = r#"{"poolid": "lab/dev", "vms": "104,204"}"#;
 
     async fn plan(self, pve: &Reader) -> Result<Plan> {
@@ -137,8 +141,27 @@ impl Change for UpdatePool {
             .with_flag("delete", removes)
             .with_flag("allow-move", moves);
         let reply = json!({ "poolid": id, "vms": self.vms.joined(), "storage": self.storage.joined(), "removed": removes });
-        Ok(Plan::new([Step::put(endpoint, words)], reply).likely_failure(elsewhere))
+        let pruned = if self.vms.is_empty() || removes {
+            Ok(Vec::new())
+        } else {
+            pruned_on_joining(pve, &id, &self.vms).await
+        };
+        let refusal = if self.prune { None } else { refuse_pruning(&pruned) };
+        let step = Step::put(endpoint, words).erasing(pruned.unwrap_or_default());
+        Ok(Plan::new([step], reply).blocked_by(refusal).likely_failure(elsewhere))
     }
+}
+
+/// A backup job can choose its guests by pool, and then prunes the backups of each new member.
+fn refuse_pruning(pruned: &Result<Vec<String>>) -> Option<Error> {
+    let danger = match pruned {
+        Ok(erased) if erased.is_empty() => return None,
+        Ok(erased) => format!("This would erase {}.", erased.join("; and ")),
+        Err(unknown) => {
+            format!("Whether a backup job for this pool would erase their backups cannot be told: {unknown}")
+        }
+    };
+    Some(Error::blocked(danger).adding("To accept that, pass `prune: true`, which is destructive."))
 }
 
 /// Deletes an empty pool and its ACLs.

@@ -1,7 +1,13 @@
 //! Starting, stopping and pausing a guest.
 
 use super::common::prelude::*;
-use crate::pve::ha;
+use crate::{error::Kind, pve::ha};
+
+/// How long a guest under HA gets to shut down. When the time is up, the HA manager cuts a VM's power and puts a
+/// container into the state `error`, so Proxmox's default of one minute is far too short for a database.
+const HA_SHUTDOWN_SECONDS: u32 = 30 * 60;
+/// How long a container gets to shut down in a reboot. If it stops any later, nothing starts it again.
+const CONTAINER_REBOOT_SECONDS: u32 = 10 * 60;
 
 /// Starts a VM or container.
 #[derive(Deserialize, JsonSchema)]
@@ -36,7 +42,7 @@ impl Change for StartResource {
 #[serde(rename_all = "camelCase")]
 pub(super) struct StopResource {
     vmid: Vmid,
-    /// How long the guest may take.
+    /// How long the guest may take. Under HA: default 1800, and then a VM's power is cut.
     #[schemars(range(min = 1))]
     timeout_seconds: Option<u32>,
 }
@@ -50,22 +56,22 @@ impl Change for StopResource {
 
     async fn plan(self, pve: &Reader) -> Result<Plan> {
         let (guest, status) = pve.guest(self.vmid).await?;
-        if status["ha"].flag("managed") {
-            let if_slow = guest.kind.pick("cuts its power", "gives up on it");
-            pve.warn(format!("The HA manager stops this guest, and {if_slow} if the shutdown times out."));
-        }
+        let timeout = shutdown_timeout(self.timeout_seconds, status["ha"].flag("managed"));
         let paused =
             (status["qmpstatus"] == "paused").then(|| format!("{guest} is paused; resume it first."));
-        let plan = on_running(&guest, &status, shut_down(&guest, self.timeout_seconds));
+        let plan = on_running(&guest, &status, [shut_down(&guest, timeout)]);
         Ok(plan.blocked_by(dropped_by_ha(&guest, &status)).likely_failure(paused))
     }
 }
 
-/// Restarts a guest cleanly, which applies pending config changes. A container that is slow to
-/// stop is killed.
+/// Restarts a guest cleanly, which applies pending config changes. It never cuts the power.
 #[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub(super) struct RebootResource {
     vmid: Vmid,
+    /// How long the guest may take to stop.
+    #[schemars(range(min = 1, max = 3000))]
+    timeout_seconds: Option<u32>,
 }
 
 impl Change for RebootResource {
@@ -77,10 +83,10 @@ impl Change for RebootResource {
 
     async fn plan(self, pve: &Reader) -> Result<Plan> {
         let (guest, status) = pve.guest(self.vmid).await?;
-        if guest.kind == GuestKind::Lxc {
-            pve.warn("In a reboot Proxmox kills a container that has not stopped after 60 seconds.");
-        }
-        Ok(on_running(&guest, &status, reboot(&guest, None)))
+        let plan = on_running(&guest, &status, reboot(&guest, self.timeout_seconds));
+        // A container's shutdown goes through the HA manager, but a VM's reboot does not.
+        let is_container = guest.kind == GuestKind::Lxc;
+        Ok(plan.blocked_by(dropped_by_ha(&guest, &status).filter(|_| is_container)))
     }
 }
 
@@ -99,7 +105,8 @@ impl Change for ForceStopResource {
 
     async fn plan(self, pve: &Reader) -> Result<Plan> {
         let (guest, status) = pve.guest(self.vmid).await?;
-        Ok(on_running(&guest, &status, hard_stop(&guest, &status)).blocked_by(dropped_by_ha(&guest, &status)))
+        Ok(on_running(&guest, &status, [hard_stop(&guest, &status)])
+            .blocked_by(dropped_by_ha(&guest, &status)))
     }
 }
 
@@ -119,7 +126,8 @@ impl Change for ResetResource {
     async fn plan(self, pve: &Reader) -> Result<Plan> {
         let (guest, status) = pve.guest(self.vmid).await?;
         guest.require(GuestKind::Qemu, "A container has no reset; use proxmox_reboot_resource.")?;
-        Ok(on_running(&guest, &status, Step::post(guest.at(&["status", "reset"]), format!("Reset {guest}"))))
+        let reset = Step::post(guest.at(&["status", "reset"]), format!("Reset {guest}"));
+        Ok(on_running(&guest, &status, [reset]))
     }
 }
 
@@ -142,11 +150,8 @@ impl Change for SuspendResource {
         let (guest, status) = pve.guest(self.vmid).await?;
         let hibernates = self.todisk == Some(true) && guest.kind == GuestKind::Qemu;
         let words = format!("{} {guest}", if hibernates { "Hibernate" } else { "Suspend" });
-        Ok(on_running(
-            &guest,
-            &status,
-            Step::post(guest.at(&["status", "suspend"]).with_flag("todisk", hibernates), words),
-        ))
+        let endpoint = guest.at(&["status", "suspend"]).with_flag("todisk", hibernates);
+        Ok(on_running(&guest, &status, [Step::post(endpoint, words)]))
     }
 }
 
@@ -171,9 +176,9 @@ impl Change for ResumeResource {
     }
 }
 
-fn on_running(guest: &Guest, status: &Value, step: Step) -> Plan {
+fn on_running(guest: &Guest, status: &Value, steps: impl IntoIterator<Item = Step>) -> Plan {
     let stopped = (status["status"] == "stopped").then(|| format!("{guest} is not running."));
-    Plan::new([step], guest.reply(json!({}))).blocked_by(guest.lock_in(status, &[])).likely_failure(stopped)
+    Plan::new(steps, guest.reply(json!({}))).blocked_by(guest.lock_in(status, &[])).likely_failure(stopped)
 }
 
 /// Proxmox would accept a request to stop or move the guest, and nothing would come of it.
@@ -182,20 +187,56 @@ pub(super) fn dropped_by_ha(guest: &Guest, status: &Value) -> Option<Error> {
     Some(Error::blocked(format!("Nothing was sent for {guest}: {reason}. proxmox_ha_status has its state.")))
 }
 
-/// A reboot that kills nothing: for a container, a shutdown and a start.
-pub(super) fn reboot_cleanly(guest: &Guest, timeout_seconds: Option<u32>) -> Vec<Step> {
+/// Proxmox's own reboot kills a container that is slow to stop, so a container is shut down and started instead.
+pub(super) fn reboot(guest: &Guest, timeout_seconds: Option<u32>) -> Vec<Step> {
     match guest.kind {
-        GuestKind::Qemu => vec![reboot(guest, timeout_seconds)],
-        GuestKind::Lxc => [shut_down(guest, timeout_seconds), start(guest)]
-            .map(|step| step.requires_tool(RebootResource::NAME))
-            .into(),
+        GuestKind::Qemu => {
+            let endpoint = guest.at(&["status", "reboot"]).with("timeout", timeout_seconds);
+            vec![Step::post(endpoint, format!("Reboot {guest}"))]
+        }
+        GuestKind::Lxc => {
+            let timeout = timeout_seconds.unwrap_or(CONTAINER_REBOOT_SECONDS);
+            let steps = [shut_down(guest, Some(timeout)), start(guest)];
+            steps.map(|step| step.requires_tool(RebootResource::NAME)).into()
+        }
     }
 }
 
-fn reboot(guest: &Guest, timeout_seconds: Option<u32>) -> Step {
-    let words = format!("Reboot {guest}{}", guest.kind.pick("", ", killing it if it is slow to stop"));
-    Step::post(guest.at(&["status", "reboot"]).with("timeout", timeout_seconds), words)
+/// The time that a shutdown is given: the caller's, or else ours for a guest under HA, or else Proxmox's default.
+pub(super) fn shutdown_timeout(given: Option<u32>, is_under_ha: bool) -> Option<u32> {
+    given.or(is_under_ha.then_some(HA_SHUTDOWN_SECONDS))
 }
+
+/// The step that must come before a request for the HA state `stopped` or `disabled`, if the guest is a running VM.
+///
+/// The HA manager would give the VM one minute and then cut its power, and that request has no way to name a time.
+pub(super) fn shutdown_before_ha_stops(guest: &Guest, status: &Value) -> Result<Option<Step>> {
+    let ha_state = status["ha"].text("state");
+    let is_stopping = ha_state == "request_stop";
+    if guest.kind == GuestKind::Lxc || status["status"] != "running" || is_stopping {
+        return Ok(None);
+    }
+    if ha_state == "error" {
+        return Err(Error::blocked(format!("Nothing was sent for {guest}. {RUNNING_IN_HA_ERROR}")));
+    }
+    match dropped_by_ha(guest, status) {
+        Some(refusal) => Err(refusal),
+        None => Ok(Some(shut_down(guest, Some(HA_SHUTDOWN_SECONDS)))),
+    }
+}
+
+/// As [`shutdown_before_ha_stops`], for an HA resource, which stays editable when its guest is gone or its node down.
+pub(super) async fn shutdown_before_ha_stops_resource(pve: &Reader, vmid: Vmid) -> Result<Option<Step>> {
+    match pve.guest(vmid).await {
+        Ok((guest, status)) => shutdown_before_ha_stops(&guest, &status),
+        Err(error) if matches!(error.kind, Kind::VmidNotFound | Kind::Http(595)) => Ok(None),
+        Err(error) => Err(error),
+    }
+}
+
+/// In the HA state `error` Proxmox refuses a shutdown, so the time for one cannot be set.
+pub(super) const RUNNING_IN_HA_ERROR: &str = "The VM still runs, and disabling its HA resource would cut its power \
+    after one minute. Shut it down from inside first. To clear the error while it runs, take it out of HA and add it again.";
 
 pub(super) fn start(guest: &Guest) -> Step {
     Step::post(guest.at(&["status", "start"]), format!("Start {guest}"))

@@ -103,6 +103,9 @@ impl Change for RollbackSnapshot {
 pub(super) struct DeleteSnapshot {
     vmid: Vmid,
     snapname: SnapshotName,
+    /// Drop it from the config even if a disk's part cannot be removed.
+    #[serde(default)]
+    force: bool,
 }
 
 impl Change for DeleteSnapshot {
@@ -115,7 +118,8 @@ impl Change for DeleteSnapshot {
     async fn plan(self, pve: &Reader) -> Result<Plan> {
         let name = self.snapname;
         let (guest, status) = pve.guest(self.vmid).await?;
-        let step = Step::delete(guest.at(&["snapshot", &name]), format!("Delete snapshot {name} of {guest}"))
+        let endpoint = guest.at(&["snapshot", &name]).with_flag("force", self.force);
+        let step = Step::delete(endpoint, format!("Delete snapshot {name} of {guest}"))
             .erasing([format!("snapshot {name}")]);
         Ok(Plan::new([step], guest.reply(json!({ "snapname": name })))
             .blocked_by(guest.lock_in(&status, &[]))

@@ -5,6 +5,7 @@ mod masks;
 mod methods;
 mod nodes;
 mod protection;
+pub(super) mod shells;
 mod volumes;
 
 use crate::{
@@ -37,6 +38,9 @@ pub(super) async fn run(
     plan.blockers.extend(unknown_dependants);
     plan.blockers.extend(masks::blockers(plan));
     volumes::check(reader, plan, tier).await;
+    if let Err(refusal) = shells::check(reader, plan).await {
+        plan.blockers.insert(0, refusal);
+    }
     // First among the blockers, since mending any other would not get the call through.
     let protection = async {
         methods::check_reach_is_known(controls, plan, tool)?;

@@ -56,6 +56,7 @@ impl<'a> Watch<'a> {
         let state = match self.goal {
             Goal::Running => "running".to_owned(),
             Goal::Stopped => "stopped".to_owned(),
+            Goal::Disabled => "disabled in HA".to_owned(),
             Goal::OnNode(node) => format!("settled on {node}"),
         };
         format!("Proxmox took the request, but the guest was not {state} when the wait ended.")
@@ -78,6 +79,7 @@ impl<'a> Watch<'a> {
         let has_reached = match self.goal {
             Goal::Running => is_running && !self.is_starting(&guest, request).await?,
             Goal::Stopped => status["status"] == "stopped" && state != "started",
+            Goal::Disabled => status["status"] == "stopped" && !matches!(state, "started" | "error"),
             Goal::OnNode(_) if !is_on_target || status["lock"] == "migrate" || state == "error" => false,
             // A container arrives stopped, and the manager starts it afterwards.
             Goal::OnNode(_) => {
@@ -92,6 +94,8 @@ impl<'a> Watch<'a> {
             ("freeze", _) => format!(
                 "The HA manager has frozen {guest}, as when HA is disarmed, and does not act on the request."
             ),
+            // The manager clears the error in its next round.
+            ("error", Goal::Disabled) => return Ok(false),
             ("error", _) => {
                 let message =
                     format!("The HA manager has given up on {guest}. proxmox_ha_status has its state.");
@@ -118,7 +122,9 @@ impl<'a> Watch<'a> {
                 }
                 return self.fail_if_dropped(&guest, request).await;
             }
-            ("started", Goal::Stopped) => return self.fail_if_dropped(&guest, request).await,
+            ("started", Goal::Stopped | Goal::Disabled) => {
+                return self.fail_if_dropped(&guest, request).await;
+            }
             _ => return Ok(false),
         };
         Err(Error::new(Kind::TaskFailed, failure))

@@ -66,8 +66,11 @@ impl Params {
             None => self.values(test).next().is_some(),
             Some((name, "1")) => self.values(name).any(|given| given != "0"),
             Some((name, "0")) => self.values(name).any(|given| !is_on(given)),
+            // Proxmox ignores the letter case of a firewall's names, and of the words for on and off.
             Some((name, wanted)) => {
-                self.items(name).any(|item| wanted.split('|').any(|one| matches(one, item)))
+                let wanted = wanted.to_lowercase();
+                let mut items = self.items(name).map(str::to_lowercase);
+                items.any(|item| wanted.split('|').any(|one| matches(one, &item)))
             }
         }
     }

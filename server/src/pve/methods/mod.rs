@@ -37,6 +37,11 @@ pub(crate) fn find(verb: &str, endpoint: &Endpoint) -> Option<Request> {
     })
 }
 
+/// Lets a tool's gate take its tier from the table, for a request that follows from the tool's arguments.
+pub(crate) fn is_destructive(verb: &str, endpoint: &Endpoint) -> bool {
+    find(verb, endpoint).is_some_and(|request| request.class() == Class::Destructive)
+}
+
 /// For this project's property tests: the tier that the table gives a request, or `None` if it may never be sent.
 pub fn tier_by_table(verb: &str, endpoint: &Endpoint) -> Option<u8> {
     find(verb, endpoint)?.class().tier()

@@ -10,7 +10,7 @@ use crate::pve::operations::Kind;
 pub(crate) enum Class {
     Read,
     Write,
-    /// Harmless by Proxmox's source, which no test confirms. Only a tool written for it may send it at tier 2.
+    /// Harmless by Proxmox's source, which no test confirms. So it is tier 3, whichever tool sends it.
     Unmodelled,
     Destructive,
     #[default]

@@ -108,6 +108,7 @@ fn the_class_follows_from_the_parameters() {
         ("DELETE /cluster/replication/101-0 keep=0", Destructive),
         ("DELETE /cluster/replication/101-0 keep=1", Write),
         ("DELETE /cluster/replication/101-0 force=1", Write),
+        ("POST N/lxc/200/status/reboot", Destructive),
         ("POST N/services/corosync/restart", Destructive),
         ("POST N/services/corosync\n/restart", Destructive),
     ];

@@ -58,7 +58,9 @@ impl Meaning for HaOperation {
         let applying = |vmid, when| vec![Effect::applying_pending(Guests::with_ids([vmid]), when)];
         Ok(match (self, self.goal()) {
             (Self::Resource { .. }, Some((vmid, Goal::Running))) => applying(vmid, When::IfStopped),
-            (Self::Resource { .. }, Some((vmid, Goal::Stopped))) => applying(vmid, When::IfRunning),
+            (Self::Resource { .. }, Some((vmid, Goal::Stopped | Goal::Disabled))) => {
+                applying(vmid, When::IfRunning)
+            }
             (Self::Move { vmid, .. }, _) => Effect::of_migrating(Guests::with_ids(*vmid)),
             (Self::Resource { .. } | Self::Rule { .. }, _) => Vec::new(),
         })
@@ -68,7 +70,8 @@ impl Meaning for HaOperation {
         match self {
             Self::Resource { vmid, state, .. } => match state.as_deref()? {
                 "started" | "enabled" => vmid.zip(Some(Goal::Running)),
-                "stopped" | "disabled" => vmid.zip(Some(Goal::Stopped)),
+                "stopped" => vmid.zip(Some(Goal::Stopped)),
+                "disabled" => vmid.zip(Some(Goal::Disabled)),
                 _ => None,
             },
             Self::Move { vmid, target } => vmid.zip(target.clone().map(Goal::OnNode)),

@@ -69,6 +69,8 @@ pub(crate) trait Meaning {
 pub(crate) enum Goal {
     Running,
     Stopped,
+    /// Stopped, and out of the HA state `error`, which only a request for the state `disabled` clears.
+    Disabled,
     OnNode(NodeName),
 }
 

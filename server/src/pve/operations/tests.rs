@@ -80,7 +80,7 @@ fn a_goal_follows_from_the_request_alone() {
         ("POST", rollback.with("start", false), None),
         ("POST", api!["nodes", "pve1", "lxc"].with("vmid", 200).with("start", true), Some("Running")),
         ("POST", api!["cluster", "ha", "resources"].with("sid", "200"), Some("Running")),
-        ("PUT", resource.clone().with("state", "disabled"), Some("Stopped")),
+        ("PUT", resource.clone().with("state", "disabled"), Some("Disabled")),
         ("PUT", resource.clone().with("delete", "state"), Some("Running")),
         ("PUT", resource.clone().with("state", "ignored"), None),
         ("POST", resource.clone().join("relocate").with("node", "pve2"), Some("OnNode")),

@@ -3,11 +3,10 @@
 use super::previous::Previous;
 use crate::{
     pve::{
-        methods::{Class, Request},
+        methods::Class,
         operations::{Operation, SettingsChange, StorageOperation, Thing, Write},
-        split_list,
     },
-    tools::common::prelude::*,
+    tools::{backups::pruning::check_job_edit, common::prelude::*},
 };
 
 /// For the preview and the approval question. The engine itself adds a guest's volumes.
@@ -47,31 +46,13 @@ pub(super) async fn erased_by(pve: &Reader, write: &Write) -> Result<Vec<String>
     })
 }
 
-/// A job that prunes would go on to erase the older backups of any guest or storage that an edit gives it.
-pub(super) fn wider_pruning(request: &Request, previous: Option<&Previous>) -> Option<Error> {
-    if request.method.path != "/cluster/backup/{id}" || request.class() == Class::Destructive {
-        return None;
+/// Refuses an edit below tier 3 that makes a backup job prune more.
+pub(super) async fn check_pruning(pve: &Reader, write: &Write, previous: Option<&Previous>) -> Result<()> {
+    let Operation::Settings(SettingsChange { thing: Thing::BackupJob, .. }) = write.operation else {
+        return Ok(());
+    };
+    if write.request.class() == Class::Destructive {
+        return Ok(());
     }
-    let job = previous.map_or(&Value::Null, |previous| &previous.values);
-    let keeps_all = job.integer("remove") == Some(0)
-        || job["prune-backups"].flag("keep-all")
-        || job["prune-backups"] == "keep-all=1"
-        || request.param("remove") == Some("0")
-        || request.param("prune-backups") == Some("keep-all=1");
-    let changes = |key: &str| request.param(key).is_some_and(|value| value != job.text(key));
-    let is_covered = |vmid: &str| job.lists("vmid", vmid) || (job.flag("all") && !job.lists("exclude", vmid));
-    let is_still_excluded = |vmid: &str| request.items("exclude").any(|listed| listed == vmid);
-    let excludes_fewer = !job.flag("all") || !split_list(job.text("exclude")).all(is_still_excluded);
-    let widens = ["storage", "pool", "node"].into_iter().any(changes)
-        || !request.items("vmid").all(is_covered)
-        || (request.param("all") == Some("1") && !job.flag("all"))
-        || (request.param("exclude").is_some() && excludes_fewer)
-        || request.items("delete").any(|key| matches!(key, "storage" | "pool" | "node" | "exclude"));
-    (widens && !keeps_all).then(|| {
-        Error::blocked(
-            "This job prunes after each run, so it would erase older backups of the guests, or on the storage, that \
-             this edit gives it. Add `remove: 0` to `params` to keep every backup, or `remove: 1`, which is \
-             destructive, to let it prune them.",
-        )
-    })
+    check_job_edit(pve, &write.request, previous.map_or(&Value::Null, |previous| &previous.values)).await
 }

@@ -1,7 +1,7 @@
 //! Any change that has no tool of its own.
 
 use super::{
-    losses::{erased_by, wider_pruning},
+    losses::{check_pruning, erased_by},
     never_sent,
     path::{Params, Verb, resolve},
     previous::{Previous, edits},
@@ -11,9 +11,9 @@ use crate::{
     engine::Target,
     pve::{
         methods::{Class, Method, Reach, Request, Staging},
-        operations::Write,
+        operations::{Goal, HaOperation, Meaning, Operation, Write},
     },
-    tools::common::prelude::*,
+    tools::{common::prelude::*, power},
 };
 
 /// Sends any change to the Proxmox API that no other tool covers. proxmox_api_search gives the method, its
@@ -46,18 +46,23 @@ impl Change for ApiWrite {
         let request = &write.request;
         let method = request.method;
         check_is_ours(pve, request)?;
-        let (previous, wrong, erased) = tokio::join!(
+        let (previous, wrong, erased, shutdown) = tokio::join!(
             Previous::read(pve, request, &endpoint),
             wrong_params(pve, method, &endpoint),
             erased_by(pve, &write),
+            shutdown_before(pve, &write),
         );
         let edits = previous.as_ref().map(|previous| edits(previous, request)).unwrap_or_default();
         let changes: Value =
             edits.iter().map(|edit| (&edit.key, json!({ "old": edit.old, "new": edit.new }))).collect();
         let mut reply = json!({ "method": method.verb, "path": endpoint.to_string(), "changes": changes });
         let words = format!("Send {} {endpoint}{}", method.verb, cautions(request));
+        let shutdown = shutdown?;
         let guard = previous.as_ref().filter(|_| method.takes_digest && request.param("digest").is_none());
-        let endpoint = endpoint.with("digest", guard.and_then(|previous| previous.values["digest"].as_str()));
+        // A shutdown through the HA manager rewrites HA's config, which outdates the digest that was read before it.
+        let digest =
+            guard.filter(|_| shutdown.is_none()).and_then(|previous| previous.values["digest"].as_str());
+        let endpoint = endpoint.with("digest", digest);
         let step = match self.method {
             Verb::Get => Step::get(endpoint, words),
             Verb::Post => Step::post(endpoint, words),
@@ -66,7 +71,7 @@ impl Change for ApiWrite {
         };
         let unnamed = request.reach().contains(&Reach::Unknown).then_some(Target::AllGuests);
         let step = step.editing(edits).erasing(erased?).touching(unnamed);
-        let plan = Plan::replying([step], move |mut outputs| {
+        let plan = Plan::replying(shutdown.into_iter().chain([step]), move |mut outputs| {
             reply["data"] = outputs.pop().map(|output| output.data).unwrap_or_default();
             method.mask_reply(&mut reply["data"]);
             if let Some(note) = takes_effect_later(method) {
@@ -74,8 +79,26 @@ impl Change for ApiWrite {
             }
             Ok(reply)
         });
-        Ok(plan.likely_failure(wrong).blocked_by(wider_pruning(request, previous.as_ref())))
+        let more_pruning = check_pruning(pve, &write, previous.as_ref()).await.err();
+        Ok(plan.likely_failure(wrong).blocked_by(more_pruning))
     }
+}
+
+/// A request that asks HA to stop a running VM comes after a shutdown, which can give the VM time.
+async fn shutdown_before(pve: &Reader, write: &Write) -> Result<Option<Step>> {
+    let (Operation::Ha(HaOperation::Resource { .. }), Some((vmid, Goal::Stopped | Goal::Disabled))) =
+        (&write.operation, write.operation.goal())
+    else {
+        return Ok(None);
+    };
+    let shutdown = power::shutdown_before_ha_stops_resource(pve, vmid).await?;
+    if shutdown.is_some() && write.request.param("digest").is_some() {
+        return Err(Error::input(
+            "The VM is shut down first, which changes HA's config. Leave out `digest`, or call proxmox_stop_resource \
+             before you read it.",
+        ));
+    }
+    Ok(shutdown)
 }
 
 impl ApiWrite {

@@ -1,10 +1,10 @@
 //! Scheduled backups.
 
-use super::{Destination, Mode};
+use super::{Destination, Mode, NotesTemplate, pruning::retention_of};
 use crate::{
     engine::{Endpoint, Target},
     ids::text_id,
-    pve::split_list,
+    pve::{retention::Retention, split_list},
     tools::common::{Comment, List, Schedule, prelude::*},
 };
 
@@ -38,7 +38,7 @@ enum Compression {
     None,
 }
 
-/// Schedules backups of one of `all`, `vmid` or `pool`. Without `prune` it keeps every backup, and so fills the storage.
+/// Schedules backups of one of `all`, `vmid` or `pool`.
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct CreateBackupJob {
     /// Default: a new one.
@@ -62,15 +62,15 @@ pub(crate) struct CreateBackupJob {
     #[serde(default)]
     mailto: List<String>,
     comment: Option<Comment>,
-    /// Apply the storage's retention.
-    #[serde(default)]
-    prune: bool,
+    notes_template: Option<NotesTemplate>,
+    /// True applies the storage's retention; false keeps every backup. Required if it has one.
+    prune: Option<bool>,
 }
 
 impl Change for CreateBackupJob {
     const NAME: &str = "proxmox_create_backup_job";
     const TOOLSET: Toolset = Toolset::Backups;
-    const GATE: Gate<Self> = Gate::DestructiveIf("`prune` is true", |job| job.prune);
+    const GATE: Gate<Self> = Gate::DestructiveIf("`prune` is true", |job| job.prune == Some(true));
     const EXAMPLE: &str = r#"{"schedule": "sun 04:00", "storage": "pbs", "pool": "prod"}"#;
 
     async fn plan(self, pve: &Reader) -> Result<Plan> {
@@ -86,7 +86,9 @@ impl Change for CreateBackupJob {
             (false, None, Some(pool)) => format!("pool {pool}"),
             _ => return Err(Error::input("Give exactly one of `all`, `vmid` and `pool`.")),
         };
-        let to = Destination::read(pve, self.storage, self.prune).await?;
+        let to = Destination::read(pve, self.storage, self.prune == Some(true)).await?;
+        let undecided =
+            if self.prune.is_none() { overridden_retention(pve, &to.storage).await } else { None };
         if !self.vmid.is_empty() {
             let rows = pve.guest_rows().await?;
             for vmid in self.vmid.iter().filter(|vmid| !rows.iter().any(|row| row.vmid() == Some(**vmid))) {
@@ -105,7 +107,8 @@ impl Change for CreateBackupJob {
             .with("compress", word(self.compress))
             .with("enabled", self.enabled)
             .with("mailto", self.mailto)
-            .with("comment", self.comment);
+            .with("comment", self.comment)
+            .with("notes-template", self.notes_template);
         let id = self.id.map_or_else(|| id_for(&endpoint), |id| id.to_string());
         let words = format!("Schedule backups of {whom} to {} at {}", to.storage, self.schedule);
         let step =
@@ -114,8 +117,21 @@ impl Change for CreateBackupJob {
             "id": id, "schedule": self.schedule, "storage": to.storage, "created": true, "retention": to.outcome(),
         });
         // Proxmox would take the job, and then fail every run.
-        Ok(Plan::new([step], reply).blocked_by(to.obstacle().map(Error::blocked)))
+        Ok(Plan::new([step], reply).blocked_by(to.obstacle().map(Error::blocked)).blocked_by(undecided))
     }
+}
+
+/// Neither choice is safe as a default: applying a retention erases backups, and overriding it fills the storage.
+async fn overridden_retention(pve: &Reader, storage: &StorageId) -> Option<Error> {
+    let retention = match retention_of(pve, &json!({ "storage": storage })).await {
+        Ok(Retention::KeepsAll) => return None,
+        Ok(Retention::Prunes(rule)) => format!("Backups on {storage} have a retention ({rule})."),
+        Err(unknown) => format!("Whether backups on {storage} have a retention cannot be told: {unknown}"),
+    };
+    Some(Error::blocked(format!(
+        "{retention} Pass `prune: true`, which is destructive, to apply it after each run. Or pass `prune: false` to \
+         keep every backup, which fills the storage in time."
+    )))
 }
 
 /// Proxmox does not say which id it invents. One that follows from the job also makes a repeated call fail, not double it.

@@ -2,6 +2,7 @@
 
 pub(super) mod coverage;
 mod jobs;
+pub(super) mod pruning;
 mod survey;
 mod vzdump;
 
@@ -10,6 +11,7 @@ use std::cmp::Reverse;
 use super::common::prelude::*;
 pub(super) use jobs::{CreateBackupJob, DeleteBackupJob, ListBackupJobs};
 pub(super) use survey::{Found, Survey};
+use vzdump::NotesTemplate;
 pub(super) use vzdump::{Destination, Mode};
 
 /// Lists backups on all storages and nodes, newest first.
@@ -49,6 +51,7 @@ pub(super) struct RunBackup {
     /// Erase backups beyond the storage's retention.
     #[serde(default)]
     prune: bool,
+    notes_template: Option<NotesTemplate>,
 }
 
 impl Change for RunBackup {
@@ -65,7 +68,7 @@ impl Change for RunBackup {
         let lack = pve.missing_privilege(&format!("/vms/{}", guest.vmid), "VM.Backup").await;
         let reply =
             guest.reply(json!({ "storage": to.storage, "mode": self.mode, "retention": to.outcome() }));
-        Ok(Plan::new([to.back_up(&guest, self.mode)], reply)
+        Ok(Plan::new([to.back_up(&guest, self.mode, self.notes_template)], reply)
             .blocked_by(guest.lock_in(&status, &[]))
             .likely_failure(to.obstacle().or_else(|| to.obstacle_for(&guest, &status, self.mode)))
             .likely_failure(lack))

@@ -2,8 +2,14 @@
 
 use crate::{
     engine::Endpoint,
+    ids::text_id,
+    pve::retention::Retention,
     tools::common::{definition_of, lack, prelude::*},
 };
+
+text_id!(NotesTemplate, about: "Notes for each backup, such as {{guestname}}.",
+    expected: "one line of up to 1024 characters, in which \\n stands for a line break",
+    pattern: r"[^\x00-\x1f\x7f]{1,1024}");
 
 #[derive(Clone, Copy, Default, Deserialize, serde::Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -46,9 +52,10 @@ impl Destination {
         endpoint.with("storage", &self.storage).with("remove", self.prune).with("prune-backups", keep_all)
     }
 
-    pub(crate) fn back_up(&self, guest: &Guest, mode: Mode) -> Step {
+    pub(super) fn back_up(&self, guest: &Guest, mode: Mode, notes: Option<NotesTemplate>) -> Step {
         let endpoint = api!["nodes", guest.node, "vzdump"].with("vmid", guest.vmid);
         let endpoint = self.add_to(endpoint).with("mode", word(mode)).with("compress", "zstd");
+        let endpoint = endpoint.with("notes-template", notes);
         Step::post(endpoint, format!("Back up {guest} to {} in {} mode", self.storage, word(mode)))
             .needing_task()
             .erasing(self.pruned(guest))
@@ -61,7 +68,8 @@ impl Destination {
 
     /// For the reply: what becomes of older backups.
     pub(crate) fn outcome(&self) -> String {
-        match self.own_retention() {
+        match Retention::stated_in(&self.definition) {
+            Some(Retention::KeepsAll) => "All older backups are kept.".to_owned(),
             _ if self.prune => format!("Older backups beyond {} are erased.", self.retention()),
             Some(_) if !self.may_override_retention => format!(
                 "All older backups are kept. Without Datastore.Allocate on the storage, the backup fails if they \
@@ -94,13 +102,10 @@ impl Destination {
             .then(|| format!("HA keeps {guest} running, so it cannot be backed up in stop mode."))
     }
 
-    fn own_retention(&self) -> Option<&str> {
-        self.definition["prune-backups"].as_str().filter(|rule| *rule != "keep-all=1")
-    }
-
     fn retention(&self) -> String {
-        match self.definition["prune-backups"].as_str() {
-            Some(rule) => format!("the storage's retention ({rule})"),
+        match Retention::stated_in(&self.definition) {
+            Some(Retention::Prunes(rule)) => format!("the storage's retention ({rule})"),
+            Some(Retention::KeepsAll) => "the storage's retention, which now keeps all".to_owned(),
             None => "the node's default retention".to_owned(),
         }
     }

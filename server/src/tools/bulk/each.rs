@@ -26,7 +26,7 @@ pub(super) async fn start(pve: &Reader, args: &BulkAction) -> Result<Plan> {
         true => Some(Verdict::cannot(PAUSED)),
         false => member.is_running.then(|| Verdict::skipped("Already running.")),
     };
-    Ok(plan(args, select(pve, args, exception).await?, "Start", |guest| vec![power::start(guest)]))
+    Ok(plan(args, select(pve, args, exception).await?, "Start", |member| vec![power::start(&member.guest)]))
 }
 
 pub(super) async fn shut_down(pve: &Reader, args: &BulkAction) -> Result<Plan> {
@@ -36,18 +36,21 @@ pub(super) async fn shut_down(pve: &Reader, args: &BulkAction) -> Result<Plan> {
             (member.is_under_ha() && member.guest.kind == GuestKind::Qemu).then(|| {
                 Verdict::cannot(
                     "the HA manager cuts the power of a VM that is slow to shut down, and this tool never hard-stops. \
-                     To accept that, use proxmox_stop_resource.",
+                     proxmox_stop_resource gives it 30 minutes.",
                 )
             })
         })
     };
-    let step = |guest: &Guest| vec![power::shut_down(guest, args.shutdown_timeout)];
+    let step = |member: &Member| {
+        let timeout = power::shutdown_timeout(args.shutdown_timeout, member.is_under_ha());
+        vec![power::shut_down(&member.guest, timeout)]
+    };
     Ok(plan(args, select(pve, args, exception).await?, "Shut down", step))
 }
 
 pub(super) async fn reboot(pve: &Reader, args: &BulkAction) -> Result<Plan> {
     let chosen = select(pve, args, |member| unless_running(member, "Not running.")).await?;
-    Ok(plan(args, chosen, "Reboot", |guest| power::reboot_cleanly(guest, args.shutdown_timeout)))
+    Ok(plan(args, chosen, "Reboot", |member| power::reboot(&member.guest, args.shutdown_timeout)))
 }
 
 pub(super) async fn snapshot(pve: &Reader, args: &BulkAction, name: &SnapshotName) -> Result<Plan> {
@@ -65,7 +68,9 @@ pub(super) async fn snapshot(pve: &Reader, args: &BulkAction, name: &SnapshotNam
             Err(error) => tally.record(member.guest.vmid, Verdict::cannot(error)),
         }
     }
-    Ok(plan(args, (lacking, tally), "Snapshot", |guest| vec![snapshots::take(guest, name, None, false)]))
+    Ok(plan(args, (lacking, tally), "Snapshot", |member| {
+        vec![snapshots::take(&member.guest, name, None, false)]
+    }))
 }
 
 fn unless_running(member: &Member, stopped: &str) -> Option<Verdict> {
@@ -80,12 +85,10 @@ fn plan(
     args: &BulkAction,
     (members, mut tally): (Vec<Member>, Tally),
     verb: &str,
-    steps: impl Fn(&Guest) -> Vec<Step>,
+    steps: impl Fn(&Member) -> Vec<Step>,
 ) -> Plan {
-    let branches: Vec<_> = members
-        .iter()
-        .map(|member| steps(&member.guest).into_iter().map(Step::needing_task).collect())
-        .collect();
+    let branches: Vec<_> =
+        members.iter().map(|member| steps(member).into_iter().map(Step::needing_task).collect()).collect();
     let vmids: Vec<_> = members.iter().map(|member| member.guest.vmid).collect();
     let words = format!("{verb} {}, up to {TASKS_AT_ONCE} at a time", counted(vmids.len(), "guest"));
     let group = (!branches.is_empty()).then(|| Step::group(branches, TASKS_AT_ONCE, words));

@@ -5,7 +5,11 @@ use std::{borrow::Cow, collections::BTreeMap};
 use schemars::{Schema, SchemaGenerator, json_schema};
 
 use super::prelude::*;
-use crate::{engine::Param, ids::ConfigKey, pve::LARGEST_PARAMS};
+use crate::{
+    engine::{Endpoint, Param},
+    ids::ConfigKey,
+    pve::LARGEST_PARAMS,
+};
 
 /// Parameters that steer a request instead of describing a thing. Through a map they would get round the gate.
 const API_CONTROLS: [&str; 11] = [
@@ -35,8 +39,9 @@ impl FreeForm {
         Ok(())
     }
 
-    pub(crate) fn has(&self, key: &str) -> bool {
-        self.0.keys().any(|own| **own == *key)
+    /// The request with these entries as parameters.
+    pub(crate) fn add_to(&self, endpoint: Endpoint) -> Endpoint {
+        self.0.iter().fold(endpoint, |endpoint, (key, value)| endpoint.with(key, value))
     }
 
     /// The `typed` arguments that were given, then the map's entries. None may override a typed one.

@@ -53,6 +53,18 @@ pub(crate) struct MoveDisk {
     /// Else the original stays, as an unused disk.
     #[serde(default)]
     delete_source: bool,
+    /// Of a VM's copy.
+    format: Option<ImageFormat>,
+    /// KiB/s.
+    bwlimit: Option<u32>,
+}
+
+#[derive(Clone, Copy, Deserialize, serde::Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum ImageFormat {
+    Raw,
+    Qcow2,
+    Vmdk,
 }
 
 impl Change for MoveDisk {
@@ -64,14 +76,22 @@ impl Change for MoveDisk {
     const STARTS_TASK: bool = true;
 
     async fn plan(self, pve: &Reader) -> Result<Plan> {
-        let Self { vmid, disk, target_storage, delete_source } = self;
+        let Self { vmid, disk, target_storage, delete_source, format, bwlimit } = self;
         let (guest, config) = pve.read_guest(vmid, &["config"]).await?;
+        if format.is_some() {
+            guest.require(
+                GuestKind::Qemu,
+                "The storage decides the format of its volumes; leave out `format`.",
+            )?;
+        }
         let (route, disk_param) = guest.kind.pick(("move_disk", "disk"), ("move_volume", "volume"));
         let endpoint = guest
             .at(&[route])
             .with(disk_param, &disk)
             .with("storage", &target_storage)
             .with_flag("delete", delete_source)
+            .with("format", format.map(word))
+            .with("bwlimit", bwlimit)
             .with("digest", config["digest"].as_str());
         let source = attached_volumes(&config).into_iter().find(|volume| volume.key == *disk);
         let size = source.as_ref().and_then(|source| DiskSize::bytes_in_config(source.options.get("size")?));

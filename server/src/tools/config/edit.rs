@@ -12,7 +12,7 @@ use super::{
 use crate::{
     engine::{Edit, Param, Target},
     ids::{Digest, TagList},
-    pve::{PropertyString, attached_volumes, is_on},
+    pve::{PropertyString, attached_volumes, methods},
     tools::{
         common::DELETE_VOLUME,
         common::{
@@ -96,15 +96,14 @@ impl ConfigEdit {
         Ok(Self { vmid, set, unset, members, digest: shared.digest })
     }
 
-    pub(super) fn can_erase(&self) -> bool {
-        self.unset
-            .iter()
-            .chain(self.members.keys())
-            .any(|key| holds_last_reference(key) || key == "protection")
-            || self
-                .set
-                .iter()
-                .any(|(key, value)| holds_last_reference(key) || (key == "protection" && !is_on(value)))
+    /// Whether the method table puts the edit at tier 3, as far as its arguments tell.
+    pub(super) fn is_destructive(&self, kind: GuestKind) -> bool {
+        // The tier is the same on every node.
+        let config = api!["nodes", "any", kind.api_name(), self.vmid, "config"];
+        let settings = self.set.iter().cloned().chain(self.members.clone().applied_to(&Value::Null));
+        let request = settings.fold(config, |request, (key, value)| request.with(&key, value));
+        let request = self.unset.iter().fold(request, |request, key| request.with("delete", key));
+        self.keys().any(|key| holds_last_reference(key)) || methods::is_destructive("PUT", &request)
     }
 
     fn keys(&self) -> impl Iterator<Item = &String> {
@@ -117,8 +116,15 @@ impl ConfigEdit {
         }
         let (guest, config) = pve.read_guest(self.vmid, &["config"]).await?;
         guest.require(kind, otherwise)?;
+        let was_destructive = self.is_destructive(kind);
         for (key, value) in std::mem::take(&mut self.members).applied_to(&config) {
             if value.is_empty() { self.unset.push(key) } else { self.set.push((key, value)) }
+        }
+        if self.is_destructive(kind) && !was_destructive {
+            return Err(Error::blocked(
+                "The members that stay would be sent again, and one of them is destructive to set: `replicate=0` or a \
+                 `mapping`. Name that member in `set` too, and make the call as a destructive one.",
+            ));
         }
         let dropped = self.complete_values(pve, &guest, &config).await?;
         self.warn(pve, &guest, &config).await;

@@ -33,7 +33,7 @@ const BARE_MEMBERS: [(&[&str], &[&str]); 12] = [
 ];
 
 /// The members to change, by config key. No value means that the member is removed.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Members(BTreeMap<String, BTreeMap<String, Option<String>>>);
 
 impl Members {

@@ -17,8 +17,6 @@ pub(super) use pending::pending_changes;
 pub(super) use root_only::{is_host_path, needs_root};
 pub(super) use values::{as_proxmox_takes, is_cloud_init_key, is_mac};
 
-const ERASES: &str = "it clears protection or edits unused<n> or vmstate";
-
 /// Removing or replacing one of these erases its volume at once.
 pub(super) fn holds_last_reference(key: &str) -> bool {
     key.starts_with("unused") || key == "vmstate"
@@ -71,7 +69,10 @@ impl TryFrom<VmArguments> for UpdateVmConfig {
 impl Change for UpdateVmConfig {
     const NAME: &str = "proxmox_update_vm_config";
     const TOOLSET: Toolset = Toolset::Config;
-    const GATE: Gate<Self> = Gate::DestructiveIf(ERASES, |update| update.edit.can_erase());
+    const GATE: Gate<Self> = Gate::DestructiveIf(
+        "it clears protection, sets replicate=0, edits unused<n> or vmstate, or adds a host device or folder",
+        |update| update.edit.is_destructive(GuestKind::Qemu),
+    );
     const EXAMPLE: &str = r#"{"vmid": 102, "memory": 6144, "set": {"net0": "virtio,bridge=vmbr1"}}"#;
     const STARTS_TASK: bool = true;
 
@@ -116,7 +117,10 @@ impl TryFrom<ContainerArguments> for UpdateContainerConfig {
 impl Change for UpdateContainerConfig {
     const NAME: &str = "proxmox_update_container_config";
     const TOOLSET: Toolset = Toolset::Config;
-    const GATE: Gate<Self> = Gate::DestructiveIf(ERASES, |update| update.0.can_erase());
+    const GATE: Gate<Self> =
+        Gate::DestructiveIf("it clears protection, sets replicate=0 or edits unused<n>", |update| {
+            update.0.is_destructive(GuestKind::Lxc)
+        });
     const EXAMPLE: &str = r#"{"vmid": 200, "memory": 1536, "tags": "dns;prod"}"#;
 
     async fn plan(self, pve: &Reader) -> Result<Plan> {

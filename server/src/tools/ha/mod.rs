@@ -135,13 +135,20 @@ impl Change for AddHaResource {
             }
             _ => None,
         };
+        let is_managed = status["ha"].flag("managed");
+        let shutdown = match self.state {
+            RequestedState::Stopped | RequestedState::Disabled if !is_managed => {
+                power::shutdown_before_ha_stops(&guest, &status)?
+            }
+            _ => None,
+        };
         let endpoint = api!["cluster", "ha", "resources"]
             .with("sid", &sid)
             .with("state", word(self.state))
             .with("comment", self.comment)
             .with("max_restart", self.max_restart)
             .with("max_relocate", self.max_relocate);
-        let step = match power_change {
+        let step = match power_change.filter(|_| shutdown.is_none()) {
             Some((effect, tool)) => {
                 pve.warn(format!("Once HA manages {guest}, it {effect}."));
                 Step::post(endpoint, format!("Put {guest} under HA, which {effect}")).requires_tool(tool)
@@ -152,14 +159,14 @@ impl Change for AddHaResource {
             .flag("template")
             .then(|| Error::blocked(format!("{guest} is a template, which cannot run.")));
         let reply = json!({ "sid": sid, "state": self.state, "added": true });
-        let plan = Plan::replying([step], |outputs| {
-            let awaited = outputs.iter().find_map(|output| output.task.as_ref());
+        let plan = Plan::replying(shutdown.into_iter().chain([step]), |outputs| {
+            let awaited = outputs.last().and_then(|output| output.task.as_ref());
             Ok(merged(reply, awaited.map_or(json!({}), |report| json!({ "done": report.done }))))
         });
         Ok(plan
             .waiting(self.wait.then(|| Wait::up_to(Duration::from_secs(self.wait_timeout.unwrap_or(120)))))
             .blocked_by(template)
-            .likely_failure(status["ha"].flag("managed").then(|| format!("HA already manages {guest}."))))
+            .likely_failure(is_managed.then(|| format!("HA already manages {guest}."))))
     }
 }
 

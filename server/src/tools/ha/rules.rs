@@ -1,6 +1,6 @@
 //! Where HA's rules (PVE 9) and groups (PVE 8) want a guest.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
     engine::Node,
@@ -52,6 +52,8 @@ pub(crate) fn why_unusable(node: &Node) -> Option<String> {
 #[derive(Default)]
 pub(crate) struct NodePreferences {
     by_guest: BTreeMap<Vmid, Preference>,
+    /// The guests that HA leaves on any node that they may use, even when they prefer another.
+    without_failback: BTreeSet<Vmid>,
     usable_nodes: Vec<NodeName>,
 }
 
@@ -60,7 +62,13 @@ struct Preference {
     source: String,
     priorities: BTreeMap<String, i64>,
     is_strict: bool,
-    has_failback: bool,
+}
+
+impl Preference {
+    /// `None` for a node that the guest may not use.
+    fn priority(&self, node: &str) -> Option<i64> {
+        self.priorities.get(node).copied().or((!self.is_strict).then_some(UNLISTED))
+    }
 }
 
 impl NodePreferences {
@@ -72,12 +80,21 @@ impl NodePreferences {
         sources.retain(|source| {
             source.get("nodes").is_some() && !source.flag("disable") && source.get("errors").is_none()
         });
-        let preference = |resource: &Value| {
-            let vmid = ha::vmid_of(resource.text("sid"))?;
+        let usable = nodes.iter().filter(|node| why_unusable(node).is_none());
+        let mut all =
+            Self { usable_nodes: usable.map(|node| node.name.clone()).collect(), ..Self::default() };
+        for resource in &resources {
+            let Some(vmid) = ha::vmid_of(resource.text("sid")) else { continue };
             let source = sources.iter().find(|source| match has_groups {
                 true => source["group"] == resource["group"],
                 false => members(source).any(|member| member == vmid),
-            })?;
+            });
+            // PVE 9 has this switch on the resource, and PVE 8 on the group.
+            let is_switched_off = resource.get("failback").is_some() && !resource.flag("failback");
+            if is_switched_off || source.is_some_and(|group| group.flag("nofailback")) {
+                all.without_failback.insert(vmid);
+            }
+            let Some(source) = source else { continue };
             let noun = if has_groups { "group" } else { "rule" };
             let nodes =
                 split_list(source.text("nodes")).map(|node| node.split_once(':').unwrap_or((node, "0")));
@@ -87,30 +104,39 @@ impl NodePreferences {
                     .map(|(node, priority)| (node.into(), priority.parse().unwrap_or(0)))
                     .collect(),
                 is_strict: source.flag("strict") || source.flag("restricted"),
-                has_failback: !source.flag("nofailback")
-                    && (resource.get("failback").is_none() || resource.flag("failback")),
             };
-            Some((vmid, preference))
-        };
-        let usable = nodes.iter().filter(|node| why_unusable(node).is_none());
-        Ok(Self {
-            by_guest: resources.iter().filter_map(preference).collect(),
-            usable_nodes: usable.map(|node| node.name.clone()).collect(),
-        })
+            all.by_guest.insert(vmid, preference);
+        }
+        Ok(all)
     }
 
     /// Why HA would not leave this guest on `target` while it is meant to run.
     pub(crate) fn objection(&self, vmid: Vmid, target: &NodeName) -> Option<String> {
-        let Preference { source, priorities, is_strict, has_failback } = self.by_guest.get(&vmid)?;
-        let priority =
-            |node: &NodeName| priorities.get(&**node).copied().or((!is_strict).then_some(UNLISTED));
-        if priority(target).is_none() {
-            let allowed = Vec::from_iter(priorities.keys().map(String::as_str)).join(", ");
+        let preference = self.by_guest.get(&vmid)?;
+        let source = &preference.source;
+        if preference.priority(target).is_none() {
+            let allowed = Vec::from_iter(preference.priorities.keys().map(String::as_str)).join(", ");
             return Some(format!("the HA {source} allows it only on {allowed}"));
         }
-        let best = self.usable_nodes.iter().max_by_key(|node| priority(node))?;
-        (*has_failback && priority(best) > priority(target))
+        let best = self.usable_nodes.iter().max_by_key(|node| preference.priority(node))?;
+        (!self.stays_on(vmid, target) && preference.priority(best) > preference.priority(target))
             .then(|| format!("HA would move it straight to {best}, which the {source} prefers (failback)"))
+    }
+
+    /// Whether failback is off, so that HA does not move the guest from `node` for the sake of a better one.
+    pub(crate) fn stays_on(&self, vmid: Vmid, node: &str) -> bool {
+        self.without_failback.contains(&vmid) && self.priority(vmid, node).is_some()
+    }
+
+    /// Whether the guest may use `node`, and prefers no usable node to it.
+    pub(crate) fn is_a_first_choice(&self, vmid: Vmid, node: &str) -> bool {
+        let priority = self.priority(vmid, node);
+        priority.is_some() && self.usable_nodes.iter().all(|other| self.priority(vmid, other) <= priority)
+    }
+
+    /// `None` for a node that the guest may not use. Without a rule or a group, all nodes are alike.
+    pub(crate) fn priority(&self, vmid: Vmid, node: &str) -> Option<i64> {
+        self.by_guest.get(&vmid).map_or(Some(UNLISTED), |preference| preference.priority(node))
     }
 }
 

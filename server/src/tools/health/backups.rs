@@ -7,7 +7,7 @@ use super::{
     survey::Survey,
 };
 use crate::{
-    pve::PropertyString,
+    pve::retention::Retention,
     tools::{
         backups::coverage::{Bounds, Cover, Coverage, Flaw, Job, enabled_jobs},
         common::{GuestRow, counted, joined, prelude::*, span},
@@ -126,28 +126,8 @@ impl<'a> Backups<'a> {
             survey.found(NO_TARGET, subject, format!("storage {id} is disabled"));
         } else if !storage.lists("content", "backup") {
             survey.found(NO_TARGET, subject, format!("storage {id} takes no backups"));
-        } else if keeps_all(&job.row, storage) {
+        } else if !matches!(Retention::of(&job.row, storage), Some(Retention::Prunes(_))) {
             survey.found(KEEPS_ALL, subject, format!("it removes no older backup from storage {id}"));
         }
-    }
-}
-
-/// A job's own retention goes before its storage's, and `remove=0` switches both off.
-fn keeps_all(job: &Value, storage: &Value) -> bool {
-    let is_switched_off = job.get("remove").is_some() && !job.flag("remove");
-    is_switched_off || !limits_backups(job).or(limits_backups(storage)).unwrap_or(false)
-}
-
-/// `None` if it states no retention. A job's comes parsed, and a storage's as a property string.
-fn limits_backups(settings: &Value) -> Option<bool> {
-    let limits = |key: &str, count: Option<i64>| key != "keep-all" && count.is_some_and(|count| count > 0);
-    match &settings["prune-backups"] {
-        parsed @ Value::Object(entries) => Some(entries.keys().any(|key| limits(key, parsed.integer(key)))),
-        Value::String(text) => Some(
-            PropertyString::parse(text)
-                .items()
-                .any(|(key, count)| limits(key.unwrap_or(""), count.parse().ok())),
-        ),
-        _ => settings.integer("maxfiles").map(|count| count > 0),
     }
 }

@@ -1,11 +1,12 @@
 //! The fix for each kind of finding that has one.
 
 use super::survey::Survey;
+use crate::engine::NODE_SHELL_PRIVILEGE;
 use crate::tools::{
     backups::RunBackup,
     common::{Fix, GuestRow, joined, prelude::*},
-    host::{NodeMaintenance, SHELL_PRIVILEGE, UnlockGuest},
-    power::{ForceStopResource, ResumeResource, StartResource},
+    host::{NodeMaintenance, UnlockGuest},
+    power::{ForceStopResource, RUNNING_IN_HA_ERROR, ResumeResource, StartResource},
     snapshots::DeleteSnapshot,
 };
 
@@ -59,7 +60,7 @@ pub(super) fn unlock(survey: &Survey, row: &GuestRow) -> Fix {
     nodes()
         .fold(Fix::default(), |fix, node| fix.needs(format!("/nodes/{node}"), "Sys.Audit"))
         .call(UnlockGuest::NAME, json!({ "vmid": row.vmid() }))
-        .needs(format!("/nodes/{}", row.node()), SHELL_PRIVILEGE)
+        .needs(format!("/nodes/{}", row.node()), NODE_SHELL_PRIVILEGE)
         .changing(row)
         .blocked_by(
             offline
@@ -125,16 +126,18 @@ pub(super) fn clear_ha_error(survey: &Survey, resource: &Value) -> Fix {
     let fix = ["disabled", wanted].into_iter().fold(Fix::default(), |fix, state| {
         fix.api_write("PUT", format!("/cluster/ha/resources/{sid}"), json!({ "state": state }))
     });
-    // The manager acts every ten seconds, and Proxmox refuses the second command until it has.
-    let fix = fix
-        .needs("/", "Sys.Console")
-        .or_run(node, &["ha-manager", "set", sid, "--state", "disabled"])
-        .or_run(node, &["sleep", "30"])
-        .or_run(node, &["ha-manager", "set", sid, "--state", wanted]);
-    match crate::pve::ha::vmid_of(sid).and_then(|vmid| survey.guest(vmid)) {
+    let fix = fix.needs("/", "Sys.Console");
+    let fix = match crate::pve::ha::vmid_of(sid).and_then(|vmid| survey.guest(vmid)) {
+        Some(row) if row.guest.kind == GuestKind::Qemu && row.status == "running" => {
+            return fix.changing(row).blocked_by(Some(RUNNING_IN_HA_ERROR.to_owned()));
+        }
         Some(row) => fix.changing(row),
         None => fix,
-    }
+    };
+    // The manager acts every ten seconds, and Proxmox refuses the second command until it has.
+    fix.or_run(node, &["ha-manager", "set", sid, "--state", "disabled"])
+        .or_run(node, &["sleep", "30"])
+        .or_run(node, &["ha-manager", "set", sid, "--state", wanted])
 }
 
 pub(super) fn arm_ha(node: &str) -> Fix {
@@ -147,7 +150,7 @@ pub(super) fn arm_ha(node: &str) -> Fix {
 pub(super) fn end_maintenance(node: &str) -> Fix {
     Fix::default()
         .call(NodeMaintenance::NAME, json!({ "node": node, "enable": false, "wait": true }))
-        .needs(format!("/nodes/{node}"), SHELL_PRIVILEGE)
+        .needs(format!("/nodes/{node}"), NODE_SHELL_PRIVILEGE)
         .or_run(node, &["ha-manager", "crm-command", "node-maintenance", "disable", node])
 }
 

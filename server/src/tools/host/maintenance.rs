@@ -7,8 +7,11 @@ use futures::FutureExt;
 use crate::{
     engine::{NodeJob, Target},
     error::Kind,
-    pve::{ha, split_list},
-    tools::common::{counted, prelude::*},
+    pve::ha,
+    tools::{
+        common::{counted, prelude::*},
+        ha::rules::NodePreferences,
+    },
 };
 
 /// Sets HA's maintenance mode of a node: HA moves its running guests away, and back when the mode ends. For other
@@ -34,20 +37,20 @@ impl Change for NodeMaintenance {
     async fn plan(self, pve: &Reader) -> Result<Plan> {
         let node = &self.node;
         let (obstacle, manager) = tokio::try_join!(super::obstacle_on(pve, node), manager_status(pve))?;
-        let mut movers = self.guests(&manager, |service| self.is_due(service));
-        if !self.enable {
-            movers.extend(drawn_by_priority(pve, node, &manager).await?);
-            movers.sort();
-            movers.dedup();
-        }
+        let Moves { expected: movers, possible } = if self.enable {
+            let leaving = guests_in(&manager, |_, service| should_run(service) && service["node"] == **node);
+            Moves { expected: leaving.clone(), possible: leaving }
+        } else {
+            moves_back(pve, node, &manager).await?
+        };
         let (verb, direction) = if self.enable { ("Begin", "away") } else { ("End", "back") };
         let words = format!(
             "{verb} maintenance of node {node}, so that HA moves {} {direction}",
             counted(movers.len(), "guest")
         );
         let step = pve.step_on_node(node, NodeJob::Maintenance { enable: self.enable }, words).await;
-        let mut step = step.touching(movers.iter().copied().map(Target::Guest));
-        if !movers.is_empty() {
+        let mut step = step.touching(possible.iter().copied().map(Target::Guest));
+        if !possible.is_empty() {
             step = step.requires_tool("proxmox_migrate_resource");
         }
         Ok(Plan::with_async_reply([step], move |pve, _| self.reply(pve, movers).boxed()).blocked_by(obstacle))
@@ -55,22 +58,13 @@ impl Change for NodeMaintenance {
 }
 
 impl NodeMaintenance {
-    /// Whether the manager has yet to move this resource because of the mode.
-    fn is_due(&self, service: &Value) -> bool {
-        let (is_here, state) = (service["node"] == *self.node, service.text("state"));
-        let should_run = state == "started" || (ha::is_busy(state) && state != "request_stop");
-        should_run
-            && if self.enable { is_here } else { !is_here && service["maintenance_node"] == *self.node }
-    }
-
-    fn guests(&self, manager: &Value, is_wanted: impl Fn(&Value) -> bool) -> Vec<Vmid> {
-        let services = manager["service_status"].as_object().into_iter().flatten();
-        let mut vmids: Vec<_> = services
-            .filter(|(_, service)| is_wanted(service))
-            .filter_map(|(sid, _)| ha::vmid_of(sid))
-            .collect();
-        vmids.sort();
-        vmids
+    /// Whether the manager is at work on this resource, or has yet to move it because of the mode.
+    fn is_pending(&self, service: &Value) -> bool {
+        let is_here = service["node"] == *self.node;
+        // The manager forgets where a guest came from when it chooses another node for it.
+        let is_due =
+            if self.enable { is_here } else { !is_here && service["maintenance_node"] == *self.node };
+        ha::is_busy(service.text("state")) || (should_run(service) && is_due)
     }
 
     async fn reply(self, pve: &Reader, movers: Vec<Vmid>) -> Result<Value> {
@@ -79,14 +73,8 @@ impl NodeMaintenance {
             reply["note"] = "HA acts on this in its own time; proxmox_ha_status shows how far it is.".into();
             return Ok(reply);
         }
-        let among_movers = |mut vmids: Vec<Vmid>| {
-            vmids.retain(|vmid| movers.contains(vmid));
-            vmids
-        };
         let pending = |manager: &Value| {
-            among_movers(
-                self.guests(manager, |service| self.is_due(service) || ha::is_busy(service.text("state"))),
-            )
+            guests_in(manager, |vmid, service| movers.contains(&vmid) && self.is_pending(service))
         };
         let is_settled = |manager: &Value| {
             (manager["node_status"][&*self.node] == "maintenance") == self.enable
@@ -97,7 +85,8 @@ impl NodeMaintenance {
         let last = pve.poll(limit, progress, || manager_status(pve), is_settled).await;
         let is_done = last.as_ref().is_some_and(is_settled);
         let manager = last.unwrap_or_default();
-        let failed = among_movers(self.guests(&manager, |service| service["state"] == "error"));
+        let failed =
+            guests_in(&manager, |vmid, service| movers.contains(&vmid) && service["state"] == "error");
         if !failed.is_empty() {
             let message = format!(
                 "The mode is set, but HA has given up on guests {}. proxmox_health says why.",
@@ -124,30 +113,39 @@ async fn manager_status(pve: &Reader) -> Result<Value> {
     manager.ok_or_else(|| Error::new(Kind::BadReply, "Proxmox did not answer with the HA manager's status."))
 }
 
-/// The guests whose rule or group prefers `node` to the one that they are on.
-async fn drawn_by_priority(pve: &Reader, node: &str, manager: &Value) -> Result<Vec<Vmid>> {
-    let list = |what: &str| pve.rows(api!["cluster", "ha", what], &[]);
-    let mut preferences = Vec::new();
-    if pve.is_before_pve_9().await? {
-        let (resources, groups) = tokio::try_join!(list("resources"), list("groups"))?;
-        for resource in &resources {
-            let group = groups.iter().find(|group| group["group"] == resource["group"]);
-            preferences
-                .extend(group.map(|group| json!({ "resources": resource["sid"], "nodes": group["nodes"] })));
-        }
-    } else {
-        preferences = list("rules").await?;
-    }
-    let drawn = preferences.iter().flat_map(|preference| {
-        let priority = |name: &str| {
-            let mut items =
-                split_list(preference.text("nodes")).map(|item| item.split_once(':').unwrap_or((item, "0")));
-            items.find(|(listed, _)| *listed == name).and_then(|(_, priority)| priority.parse::<i64>().ok())
-        };
-        split_list(preference.text("resources")).filter(move |sid| {
-            let service = &manager["service_status"][sid];
-            service["state"] == "started" && priority(node) > priority(service.text("node"))
-        })
-    });
-    Ok(drawn.filter_map(ha::vmid_of).collect())
+/// The guests whose entry in the manager's status `is_wanted`, in order.
+fn guests_in(manager: &Value, is_wanted: impl Fn(Vmid, &Value) -> bool) -> Vec<Vmid> {
+    let services = manager["service_status"].as_object().into_iter().flatten();
+    let mut vmids: Vec<_> = services
+        .filter_map(|(sid, service)| ha::vmid_of(sid).filter(|vmid| is_wanted(*vmid, service)))
+        .collect();
+    vmids.sort();
+    vmids
+}
+
+fn should_run(service: &Value) -> bool {
+    let state = service.text("state");
+    state == "started" || (ha::is_busy(state) && state != "request_stop")
+}
+
+struct Moves {
+    /// The guests to wait for.
+    expected: Vec<Vmid>,
+    /// Those that protection must consider. A guest without failback can still draw others that HA keeps with it.
+    possible: Vec<Vmid>,
+}
+
+/// The guests that left `node` for its maintenance, and those whose rule or group prefers it to where they are.
+async fn moves_back(pve: &Reader, node: &str, manager: &Value) -> Result<Moves> {
+    let preferences = NodePreferences::read(pve, &pve.nodes().await?).await?;
+    let is_drawn = |vmid: Vmid, service: &Value| {
+        let prefers_it = preferences.priority(vmid, node) > preferences.priority(vmid, service.text("node"));
+        should_run(service) && service["node"] != node && (service["maintenance_node"] == node || prefers_it)
+    };
+    let will_move = |vmid: Vmid, service: &Value| {
+        is_drawn(vmid, service)
+            && preferences.is_a_first_choice(vmid, node)
+            && !preferences.stays_on(vmid, service.text("node"))
+    };
+    Ok(Moves { expected: guests_in(manager, will_move), possible: guests_in(manager, is_drawn) })
 }

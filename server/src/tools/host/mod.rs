@@ -5,7 +5,7 @@ mod unlock;
 
 use std::time::Duration;
 
-use super::common::{counted, lack, prelude::*, require_node};
+use super::common::{counted, prelude::*, require_node};
 use crate::engine::NodeJob;
 pub(super) use maintenance::NodeMaintenance;
 pub(super) use unlock::UnlockGuest;
@@ -45,18 +45,12 @@ impl Change for UpgradeNode {
     }
 }
 
-/// SSH is outside Proxmox's permissions, so this is asked of the token: that of a node's shell in the web interface.
-pub(super) const SHELL_PRIVILEGE: &str = "Sys.Console";
-
 /// Why no command should run on the node. Without quorum /etc/pve is read-only, on which Proxmox's programs and
 /// packages fail halfway.
 async fn obstacle_on(pve: &Reader, node: &NodeName) -> Result<Option<Error>> {
     let (nodes, members) = tokio::try_join!(pve.nodes(), pve.rows(api!["cluster", "status"], &[]))?;
     require_node(&nodes, "node", node)?;
-    let path = format!("/nodes/{node}");
-    let problem = if !pve.privileges(&path).await?.contains_key(SHELL_PRIVILEGE) {
-        lack(pve, &path, SHELL_PRIVILEGE)
-    } else if !super::nodes::is_quorate(&members) {
+    let problem = if !super::nodes::is_quorate(&members) {
         "The cluster has no quorum. proxmox_health says what is wrong.".to_owned()
     } else if !super::nodes::is_member(&members, node) {
         format!("Node {node} is offline.")

@@ -98,7 +98,11 @@ enum OsType {
 impl Change for CreateVm {
     const NAME: &str = "proxmox_create_vm";
     const TOOLSET: Toolset = Toolset::Provision;
-    const GATE: Gate<Self> = Gate::Write;
+    const GATE: Gate<Self> = Gate::DestructiveIf("`set` has a device or folder of the host", |vm| {
+        // The tier is the same on every node.
+        let request = vm.new.set.as_ref().map(|set| set.add_to(api!["nodes", "any", "qemu"]));
+        request.is_some_and(|request| crate::pve::methods::is_destructive("POST", &request))
+    });
     const EXAMPLE: &str = r#"{"name": "app", "image": "local:import/debian-12-genericcloud-amd64.qcow2",
         "ciuser": "admin", "agent": true, "start": true, "wait": true}"#;
     const STARTS_TASK: bool = true;

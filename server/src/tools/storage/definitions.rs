@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::{
     engine::{Target, volumes::Depth},
+    pve::methods,
     tools::common::{ContentFilter, Filtered, FreeForm, List, joined, prelude::*},
 };
 
@@ -62,8 +63,15 @@ pub(crate) struct CreateStorage {
 impl Change for CreateStorage {
     const NAME: &str = "proxmox_create_storage";
     const TOOLSET: Toolset = Toolset::Storage;
-    const GATE: Gate<Self> =
-        Gate::DestructiveIf("`options` has `base`, a LUN that LVM wipes", |args| args.options.has("base"));
+    const GATE: Gate<Self> = Gate::DestructiveIf(
+        "`options` has `base` (a LUN that LVM wipes), `content-dirs`, or the `path` to mount a share at",
+        |args| {
+            methods::is_destructive(
+                "POST",
+                &args.options.add_to(api!["storage"].with("type", word(args.kind))),
+            )
+        },
+    );
     const EXAMPLE: &str =
         r#"{"storage": "media", "type": "dir", "content": "iso", "options": {"path": "/mnt/media"}}"#;
 

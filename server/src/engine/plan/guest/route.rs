@@ -124,6 +124,12 @@ impl Reader {
     }
 }
 
+impl Route {
+    pub(in crate::engine) fn uses_ssh(&self) -> bool {
+        !matches!(self.way, Way::Agent)
+    }
+}
+
 impl NodeWay {
     pub(crate) fn as_root(&self, argv: Argv) -> Argv {
         if self.target.login.user == "root" { argv } else { argv.after(&["sudo", "-n"]) }

@@ -36,7 +36,7 @@ pub(crate) enum NodeJob {
 }
 
 pub(in crate::engine) struct NodeWork {
-    node: NodeName,
+    pub node: NodeName,
     way: NodeWay,
     pub job: NodeJob,
 }
