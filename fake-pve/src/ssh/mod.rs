@@ -53,7 +53,7 @@ impl Access {
     }
 
     /// An empty value unsets a variable of the user's that would lead elsewhere.
-    pub(crate) fn env(&self, api: SocketAddr) -> [(&'static str, String); 11] {
+    pub(crate) fn env(&self, api: SocketAddr) -> [(&'static str, String); 12] {
         let file = |name| self.folder.path().join(name).display().to_string();
         [
             ("PROXMOX_SSH_HOST", api.ip().to_string()),
@@ -63,6 +63,7 @@ impl Access {
             ("PROXMOX_SSH_NODES", String::new()),
             ("PROXMOX_SSH_HOST_KEYS", "accept-new".into()),
             ("PROXMOX_SSH_KNOWN_HOSTS", file("known_hosts")),
+            ("PROXMOX_SSH_GLOBAL_KNOWN_HOSTS", file("ssh_known_hosts")),
             ("PROXMOX_STATE_DIR", file("state")),
             ("PROXMOX_VM_SSH_USER", String::new()),
             ("PROXMOX_VM_SSH_KEY", String::new()),

@@ -15,7 +15,7 @@ use super::{ConfigError, Vars};
 pub(crate) struct Connection {
     /// What comes before `/api2/json`, with no query or fragment.
     pub url: Url,
-    /// Other addresses of the same cluster, for when `url` takes no connection.
+    /// Other addresses of the same cluster, for when `url` fails.
     pub fallbacks: Vec<Url>,
     /// Empty for requests that are to carry no token.
     pub token_id: String,
@@ -25,16 +25,46 @@ pub(crate) struct Connection {
 
 #[derive(Clone, Debug)]
 pub(crate) enum Trust {
-    SystemRoots,
-    OwnCa(RootCertStore),
+    /// With those of `NODE_EXTRA_CA_CERTS`.
+    SystemRoots(Authorities),
+    OwnCa(Authorities),
     /// Any one of these certificates, since each node has its own.
     Pinned(Vec<Fingerprint>),
     Anything,
 }
 
+/// The certificates of a PEM file.
+#[derive(Clone, Debug)]
+pub(crate) struct Authorities {
+    pub roots: RootCertStore,
+    /// Of the same certificates, since a node may present one of them as its own.
+    pub fingerprints: Vec<Fingerprint>,
+}
+
+impl Authorities {
+    fn in_pem(pem: &str) -> Self {
+        let certificates: Vec<_> = CertificateDer::pem_slice_iter(pem.as_bytes()).flatten().collect();
+        let fingerprints = certificates.iter().map(|certificate| Fingerprint::of(certificate)).collect();
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(certificates);
+        Self { roots, fingerprints }
+    }
+}
+
+/// Node.js adds this file to its roots, so people who come from a server written for it have it set.
+pub(crate) const EXTRA_ROOTS: &str = "NODE_EXTRA_CA_CERTS";
+
 /// The SHA-256 of a certificate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Fingerprint(pub [u8; 32]);
+
+impl Fingerprint {
+    pub(crate) fn of(certificate: &[u8]) -> Self {
+        let mut bytes = [0; 32];
+        bytes.copy_from_slice(ring::digest::digest(&ring::digest::SHA256, certificate).as_ref());
+        Self(bytes)
+    }
+}
 
 impl fmt::Display for Fingerprint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -151,9 +181,9 @@ pub(crate) fn trust(vars: Vars) -> Result<Trust, ConfigError> {
     let insecure = vars.permission("PROXMOX_TLS_INSECURE");
     Ok(match (&fingerprints(vars)?[..], own_ca(vars)?) {
         (pins @ [_, ..], _) => Trust::Pinned(pins.to_vec()),
-        ([], Some(roots)) => Trust::OwnCa(roots),
+        ([], Some(own)) => Trust::OwnCa(own),
         ([], None) if insecure => Trust::Anything,
-        ([], None) => Trust::SystemRoots,
+        ([], None) => Trust::SystemRoots(extra_roots(vars)),
     })
 }
 
@@ -171,16 +201,21 @@ fn fingerprints(vars: Vars) -> Result<Vec<Fingerprint>, ConfigError> {
     value.trim_end_matches(',').split([',', '\n']).map(fingerprint).collect()
 }
 
-fn own_ca(vars: Vars) -> Result<Option<RootCertStore>, ConfigError> {
+fn own_ca(vars: Vars) -> Result<Option<Authorities>, ConfigError> {
     const NAME: &str = "PROXMOX_CA_FILE";
     let Some(pem) = vars.file_text(NAME)? else { return Ok(None) };
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(CertificateDer::pem_slice_iter(pem.as_bytes()).flatten());
-    if roots.is_empty() {
+    let own = Authorities::in_pem(&pem);
+    if own.roots.is_empty() {
         return Err(ConfigError::new(
             NAME,
             "no certificate in it; expected PEM, as in /etc/pve/pve-root-ca.pem",
         ));
     }
-    Ok(Some(roots))
+    Ok(Some(own))
+}
+
+/// The variable may be meant for another program, so as in Node.js a file that cannot be read costs only a warning.
+fn extra_roots(vars: Vars) -> Authorities {
+    let pem = vars.file_text(EXTRA_ROOTS).inspect_err(|mistake| tracing::warn!("{mistake}; it is not used"));
+    Authorities::in_pem(&pem.ok().flatten().unwrap_or_default())
 }

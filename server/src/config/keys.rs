@@ -20,8 +20,8 @@ const KEYS: [(Scope, &str); 5] = [
     ),
     (
         Scope::Clusters,
-        "timeout exec_backend ssh_user ssh_key ssh_known_hosts ssh_host_keys ssh_max_output_bytes vm_ssh_user \
-         vm_ssh_key vm_ssh_jump",
+        "timeout exec_backend ssh_user ssh_key ssh_known_hosts ssh_global_known_hosts ssh_host_keys \
+         ssh_max_output_bytes vm_ssh_user vm_ssh_key vm_ssh_jump",
     ),
     (
         Scope::OneCluster,

@@ -19,8 +19,8 @@ pub(crate) use file::{NAME_RULE, Section, is_name};
 pub(crate) use layers::Settings;
 pub(crate) use ssh::{HostKeyFiles, SSH_PORT, Ssh, SshAddress, SshLogin};
 pub use toolset::Toolset;
-pub(crate) use vars::read_text;
 pub use vars::{ConfigError, Vars};
+pub(crate) use vars::{read_text, shown_path};
 
 #[derive(Debug)]
 pub struct Config {
@@ -95,10 +95,10 @@ pub(crate) fn without_connection(vars: &BTreeMap<String, String>) -> BTreeMap<St
 
 /// This program's own variables, with paths that hold in any folder.
 pub(crate) fn portable(vars: Vars) -> BTreeMap<String, String> {
-    const CONFIG: &str = "PROXMOX_CONFIG";
+    let is_other_path = |name: &str| ["PROXMOX_CONFIG", connection::EXTRA_ROOTS].contains(&name);
     let entries =
-        vars.0.keys().filter(|name| keys::is_variable(name) || *name == CONFIG).filter_map(|name| {
-            let value = match name == CONFIG || keys::is_path(&keys::key_of(name)) {
+        vars.0.keys().filter(|name| keys::is_variable(name) || is_other_path(name)).filter_map(|name| {
+            let value = match is_other_path(name) || keys::is_path(&keys::key_of(name)) {
                 true => std::path::absolute(vars.path(name)?).ok()?.display().to_string(),
                 false => vars.get(name)?.to_owned(),
             };

@@ -8,6 +8,9 @@ use super::{ConfigError, Vars};
 use crate::{error::quoted, ids::Vmid};
 
 pub(crate) const SSH_PORT: u16 = 22;
+/// OpenSSH's defaults for `UserKnownHostsFile` and `GlobalKnownHostsFile`.
+const USERS_LISTS: [&str; 2] = [".ssh/known_hosts", ".ssh/known_hosts2"];
+const GLOBAL_LISTS: [&str; 2] = ["/etc/ssh/ssh_known_hosts", "/etc/ssh/ssh_known_hosts2"];
 
 #[derive(Clone, Debug)]
 pub(crate) struct Ssh {
@@ -51,8 +54,10 @@ pub(crate) struct VmLogin {
 
 #[derive(Clone, Debug)]
 pub(crate) struct HostKeyFiles {
-    /// The user's own list, which is never written.
-    pub known: Option<PathBuf>,
+    /// The user's own lists, which are never written.
+    pub known: Vec<PathBuf>,
+    /// The machine's lists, which are never written either.
+    pub global: Vec<PathBuf>,
     pub remembered: Option<PathBuf>,
     pub strict: bool,
 }
@@ -77,7 +82,14 @@ impl Ssh {
             use_guest_agent: vars.choice("PROXMOX_EXEC_BACKEND", &backends)?.unwrap_or(false),
             max_output_bytes: vars.number("PROXMOX_SSH_MAX_OUTPUT_BYTES", "bytes", 1..=1 << 30, 1 << 20)?,
             host_keys: HostKeyFiles {
-                known: vars.path("PROXMOX_SSH_KNOWN_HOSTS").or(in_home(".ssh/known_hosts")),
+                known: match vars.path("PROXMOX_SSH_KNOWN_HOSTS") {
+                    Some(named) => vec![named],
+                    None => USERS_LISTS.into_iter().filter_map(in_home).collect(),
+                },
+                global: match vars.path("PROXMOX_SSH_GLOBAL_KNOWN_HOSTS") {
+                    Some(named) => vec![named],
+                    None => GLOBAL_LISTS.map(PathBuf::from).to_vec(),
+                },
                 remembered: vars.state_folder().map(|folder| folder.join("known_hosts")),
                 strict: vars.choice("PROXMOX_SSH_HOST_KEYS", &[("accept-new", false), ("strict", true)])?
                     == Some(true),
@@ -191,7 +203,8 @@ mod tests {
         let ssh = read(&[("HOME", "/home/me")]).unwrap();
         assert_eq!((ssh.entry.address.to_string().as_str(), ssh.entry.user.as_str()), ("fd00::1", "root"));
         assert_eq!(ssh.entry.key, Some("/home/me/.ssh/id_ed25519".into()));
-        assert_eq!(ssh.host_keys.known, Some("/home/me/.ssh/known_hosts".into()));
+        assert_eq!(ssh.host_keys.known[0], PathBuf::from("/home/me/.ssh/known_hosts"));
+        assert_eq!(ssh.host_keys.global[0], PathBuf::from("/etc/ssh/ssh_known_hosts"));
         assert_eq!(ssh.host_keys.remembered, Some("/home/me/.local/state/proxmox-mcp/known_hosts".into()));
     }
 

@@ -145,11 +145,13 @@ pub(crate) fn shown_path(path: &Path) -> String {
     text
 }
 
-/// A text file of the user's, in whichever form their editor saved it.
+/// A text file of the user's, in whichever form their editor saved it. A byte that is not UTF-8, as in a comment in
+/// Latin-1, is replaced.
 pub(crate) fn read_text(path: &Path) -> std::io::Result<String> {
     const LARGEST: u64 = 64 << 20;
-    let (file, mut text) = (std::fs::File::open(path)?.take(LARGEST), String::new());
-    let mut decoder = encoding_rs_io::DecodeReaderBytesBuilder::new();
-    decoder.strip_bom(true).build(file).read_to_string(&mut text)?;
+    let file = std::fs::File::open(path)?.take(LARGEST);
+    let mut bytes = Vec::new();
+    encoding_rs_io::DecodeReaderBytesBuilder::new().strip_bom(true).build(file).read_to_end(&mut bytes)?;
+    let text = String::from_utf8_lossy(&bytes).into_owned();
     Ok(text)
 }

@@ -79,6 +79,91 @@ async fn a_ca_file_a_fingerprint_or_the_insecure_switch_each_give_trust() -> Res
 }
 
 #[tokio::test]
+async fn the_extra_roots_of_node_js_give_trust() -> Result<()> {
+    let mut rig = Rig::homelab(&[]).await?;
+    let ca_file = rig.pve.env()["PROXMOX_CA_FILE"].clone();
+    status_with(&mut rig, &[NO_CA, ("NODE_EXTRA_CA_CERTS", &ca_file)]).await?.expect_success()?;
+    let absent = format!("{ca_file}.absent");
+    status_with(&mut rig, &[NO_CA, ("NODE_EXTRA_CA_CERTS", &absent)])
+        .await?
+        .expect_error("PROXMOX_UNREACHABLE")
+}
+
+/// Serves an empty list over TLS, under a self-signed certificate. Gives its URL and the certificate as PEM.
+#[expect(deprecated, reason = "the provider that the server uses")]
+fn self_signed_node(is_ca: rcgen::IsCa) -> Result<(String, String)> {
+    let mut params = rcgen::CertificateParams::new(["127.0.0.1".to_owned()])?;
+    params.is_ca = is_ca;
+    let key = rcgen::KeyPair::generate()?;
+    let certificate = params.self_signed(&key)?;
+    let key = rustls::pki_types::PrivatePkcs8KeyDer::from(key.serialize_der());
+    let config = rustls::ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into())
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_single_cert(vec![certificate.der().clone()], key.into())?;
+    let config = std::sync::Arc::new(config);
+    let listener = std::net::TcpListener::bind("127.0.0.1:0")?;
+    let url = format!("https://{}", listener.local_addr()?);
+    let answer = move |socket| {
+        let mut stream = rustls::StreamOwned::new(rustls::ServerConnection::new(config.clone())?, socket);
+        anyhow::ensure!(std::io::Read::read(&mut stream, &mut [0; 8192])? > 0, "no request");
+        stream
+            .write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 11\r\nConnection: close\r\n\r\n{\"data\":[]}")?;
+        anyhow::Ok(stream.flush()?)
+    };
+    // A handshake that the server breaks off is part of the test.
+    std::thread::spawn(move || {
+        listener.incoming().flatten().for_each(|socket: std::net::TcpStream| drop(answer(socket)))
+    });
+    Ok((url, certificate.pem()))
+}
+
+#[tokio::test]
+async fn a_self_signed_certificate_can_be_its_own_ca_file() -> Result<()> {
+    let mut rig = Rig::homelab(&[]).await?;
+    let pools = Call::new("proxmox_list_pools", json!({}));
+    // `openssl req -x509` marks its certificate as a CA.
+    for is_ca in [rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained), rcgen::IsCa::NoCa] {
+        let (url, pem) = self_signed_node(is_ca)?;
+        let (_file, path) = file_of(&[&b"# Z\xfcrich\n"[..], pem.as_bytes()].concat())?;
+        rig.restart_server(&[("PROXMOX_URL", &url), ("PROXMOX_CA_FILE", &path)])?;
+        rig.call(&pools).await?.expect_success()?;
+
+        rig.restart_server(&[("PROXMOX_URL", &url)])?;
+        let outcome = rig.call(&pools).await?;
+        assert!(outcome.says("(it is self-signed") || outcome.says("(its issuer is unknown)"), "{outcome}");
+        outcome.expect_error("PROXMOX_UNREACHABLE")?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_handshake_that_fails_names_its_cause_and_does_not_doubt_that_the_node_is_up() -> Result<()> {
+    let mut rig = Rig::homelab(&[]).await?;
+    // The first is the alert with which OpenSSL refuses a client that cannot verify its P-521 key.
+    let replies: [(&[u8], _); 3] = [
+        (&[21, 3, 3, 0, 2, 2, 40], "P-521"),
+        (&[21, 3, 3, 0, 2, 2, 70], "TLS 1.2"),
+        (b"HTTP/1.1 400 Bad Request\r\n\r\n", "does not speak TLS"),
+    ];
+    for (reply, cause) in replies {
+        let listener = TcpListener::bind("127.0.0.1:0").await?;
+        let url = format!("https://{}", listener.local_addr()?);
+        tokio::spawn(async move {
+            while let Ok((mut stream, _)) = listener.accept().await {
+                if stream.read(&mut [0; 8192]).await.is_ok() {
+                    let _ = stream.write_all(reply).await;
+                }
+            }
+        });
+        let outcome = status_with(&mut rig, &[("PROXMOX_URL", &url)]).await?;
+        assert!(outcome.says(cause) && outcome.says(&url) && !outcome.says("node is up"), "{outcome}");
+        outcome.expect_error("PROXMOX_UNREACHABLE")?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn pasted_values_work_like_clean_ones() -> Result<()> {
     let mut rig = Rig::homelab(&[]).await?;
     let (url, secret) = (rig.pve.url(), rig.secret());

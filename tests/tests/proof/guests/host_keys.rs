@@ -5,7 +5,7 @@ use std::{fs, path::PathBuf};
 use anyhow::{Context, Result};
 use proxmox_mcp_tests::Rig;
 use ring::hmac;
-use russh::keys::ssh_key::known_hosts::HostPatterns;
+use russh::{kex, keys::ssh_key::known_hosts::HostPatterns};
 
 use super::{FAR, NEAR, VM, change, expect_entry, expect_no_entry, strange_key};
 
@@ -13,6 +13,7 @@ const STRICT: (&str, &str) = ("PROXMOX_SSH_HOST_KEYS", "strict");
 
 struct Lists {
     users: PathBuf,
+    machines: PathBuf,
     servers: PathBuf,
     /// The SSH host, as a list names it.
     host: String,
@@ -23,6 +24,7 @@ impl Lists {
         let env = rig.pve.env();
         Self {
             users: env["PROXMOX_SSH_KNOWN_HOSTS"].clone().into(),
+            machines: env["PROXMOX_SSH_GLOBAL_KNOWN_HOSTS"].clone().into(),
             servers: PathBuf::from(&env["PROXMOX_STATE_DIR"]).join("known_hosts"),
             host: format!("[{}]:{}", env["PROXMOX_SSH_HOST"], env["PROXMOX_SSH_PORT"]),
         }
@@ -133,5 +135,72 @@ async fn a_list_that_cannot_be_read_or_kept_stops_the_login() -> Result<()> {
     fs::remove_dir(&lists.users)?;
     rig.restart_server(&[("PROXMOX_STATE_DIR", "")])?;
     expect_no_entry(&rig, NEAR, &["cannot be remembered", "PROXMOX_STATE_DIR"]).await?;
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_machines_list_counts_beside_the_users() -> Result<()> {
+    let mut rig = Rig::homelab(&[]).await?;
+    let lists = Lists::of(&rig);
+    let (right, wrong) = (lists.take_key(&rig).await?, strange_key(1).public_key().to_openssh()?);
+    fs::write(&lists.machines, format!("{} {wrong}\n", lists.host))?;
+    rig.restart_server(&[])?;
+    expect_no_entry(&rig, NEAR, &["has changed", &lists.machines.to_string_lossy()]).await?;
+
+    // As in OpenSSH, a key in either list is enough.
+    for (users, machines) in [(&right, &wrong), (&wrong, &right)] {
+        fs::write(&lists.users, format!("{} {users}\n", lists.host))?;
+        fs::write(&lists.machines, format!("{} {machines}\n", lists.host))?;
+        rig.restart_server(&[STRICT])?;
+        expect_entry(&rig, NEAR).await?;
+    }
+
+    fs::write(&lists.users, format!("{} {right}\n", lists.host))?;
+    fs::write(&lists.machines, format!("@revoked * {right}\n"))?;
+    rig.restart_server(&[])?;
+    expect_no_entry(&rig, NEAR, &["revoked"]).await?;
+    assert!(!lists.servers.exists());
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_comment_in_latin_1_spoils_neither_the_list_nor_its_own_line() -> Result<()> {
+    let mut rig = Rig::homelab(&[]).await?;
+    let lists = Lists::of(&rig);
+    let line = format!("{} {}", lists.host, lists.take_key(&rig).await?);
+    fs::write(&lists.users, [&b"# Z\xfcrich\n"[..], line.as_bytes(), b" j\xfcrgen@b\xfcro #2\n"].concat())?;
+    rig.restart_server(&[STRICT])?;
+    expect_entry(&rig, NEAR).await.map(drop)
+}
+
+/// An sshd that lets nobody in.
+struct ClosedHost;
+
+impl russh::server::Handler for ClosedHost {
+    type Error = russh::Error;
+}
+
+#[tokio::test]
+async fn a_host_that_offers_only_one_key_exchange_is_reached() -> Result<()> {
+    let mut rig = Rig::homelab(&[]).await?;
+    for name in [kex::MLKEM768X25519_SHA256, kex::ECDH_SHA2_NISTP256, kex::DH_G14_SHA256] {
+        let mut config = russh::server::Config::default();
+        config.keys.push(strange_key(2));
+        config.preferred.kex = vec![name].into();
+        config.auth_rejection_time = std::time::Duration::ZERO;
+        let config = std::sync::Arc::new(config);
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+        let port = listener.local_addr()?.port().to_string();
+        tokio::spawn(async move {
+            while let Ok((socket, _)) = listener.accept().await {
+                if let Ok(session) = russh::server::run_stream(config.clone(), socket, ClosedHost).await {
+                    let _ = session.await;
+                }
+            }
+        });
+        rig.restart_server(&[("PROXMOX_SSH_PORT", &port)])?;
+        // A login is tried only once the keys have been exchanged.
+        expect_no_entry(&rig, NEAR, &["refused the login"]).await.context(name.as_ref().to_owned())?;
+    }
     Ok(())
 }

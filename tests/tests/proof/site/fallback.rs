@@ -9,6 +9,7 @@ use std::{
 };
 
 use anyhow::Result;
+use fake_pve::{Cluster, FakePve, Options};
 use proxmox_mcp_tests::{Call, Rig};
 use serde_json::json;
 use tokio::{net::TcpListener, task::JoinHandle};
@@ -92,4 +93,78 @@ async fn a_wait_goes_on_at_the_next_address() -> Result<()> {
     let (outcome, ()) = tokio::try_join!(rig.call(&call), fail_node)?;
     assert_eq!(outcome.body["task"]["ok"], true, "{outcome}");
     Ok(())
+}
+
+/// Two emulators stand for two nodes of one cluster, so that each has its own journal, faults and certificate.
+async fn two_nodes() -> Result<(Rig, FakePve)> {
+    let cluster = Cluster::load("homelab")?;
+    let first = FakePve::start(cluster.clone(), Options::default()).await?;
+    let mut rig = Rig::start(cluster, &[]).await?;
+    let urls = format!("{},{}", first.url(), rig.pve.url());
+    let pins = format!("{},{}", first.fingerprint(), rig.pve.fingerprint());
+    rig.restart_server(&[("PROXMOX_URL", &urls), ("PROXMOX_TLS_FINGERPRINT", &pins)])?;
+    Ok((rig, first))
+}
+
+#[tokio::test]
+async fn reads_leave_an_address_that_brings_no_answer_and_writes_follow() -> Result<()> {
+    for mut sickness in [
+        json!({ "on": "* /nodes/**", "do": "status", "status": 595 }),
+        json!({ "on": "* /**", "do": "status", "status": 502 }),
+        json!({ "on": "* /**", "do": "status", "status": 503 }),
+        json!({ "on": "* /**", "do": "drop" }),
+    ] {
+        let (rig, first) = two_nodes().await?;
+        sickness["times"] = 0.into();
+        first.inject(fault(sickness.clone()));
+        let started = rig.call(&start(102)).await?;
+        assert!(!started.is_error && started.writes().len() == 1, "{sickness}\n{started}");
+        let seen = first.take_journal().requests;
+        assert!(!seen.is_empty() && seen.iter().all(|request| request.method == "GET"), "{sickness}");
+        rig.call(&status()).await?.expect_success()?;
+        assert!(first.take_journal().requests.is_empty(), "{sickness}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_address_whose_certificate_was_renewed_is_passed_over() -> Result<()> {
+    let (mut rig, first) = two_nodes().await?;
+    let (urls, pin) = (format!("{},{}", first.url(), rig.pve.url()), rig.pve.fingerprint().to_owned());
+    rig.restart_server(&[("PROXMOX_URL", &urls), ("PROXMOX_TLS_FINGERPRINT", &pin)])?;
+    rig.call(&start(102)).await?.expect_success()?;
+    assert!(first.take_journal().requests.is_empty());
+
+    // When no address works, the error names the certificate and the address that has it.
+    let (dead, _) = dead_node().await?;
+    let urls = format!("https://{dead},{}", first.url());
+    rig.restart_server(&[("PROXMOX_URL", &urls), ("PROXMOX_TLS_FINGERPRINT", &pin)])?;
+    let outcome = rig.call(&status()).await?;
+    assert!(
+        outcome.says(&format!("certificate of {}", first.url())) && outcome.says(first.fingerprint()),
+        "{outcome}"
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_node_that_no_address_reaches_is_named_and_the_first_address_stays_first() -> Result<()> {
+    let (rig, first) = two_nodes().await?;
+    for pve in [&first, &rig.pve] {
+        pve.inject(fault(json!({ "on": "GET /nodes/pve2/**", "do": "status", "status": 595, "times": 0 })));
+    }
+    let services = Call::new("proxmox_list_node_services", json!({ "node": "pve2" }));
+    rig.call(&services).await?.expect_error("PROXMOX_HTTP_595")?;
+    let next = rig.call(&status()).await?;
+    assert!(!next.is_error && next.journal.requests.is_empty(), "{next}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_write_that_a_proxy_answers_with_502_goes_to_no_second_address() -> Result<()> {
+    let (rig, first) = two_nodes().await?;
+    first.inject(fault(json!({ "on": "POST /**", "do": "status", "status": 502, "handled": true })));
+    let outcome = rig.call(&start(102)).await?;
+    assert!(outcome.writes().is_empty(), "{outcome}");
+    outcome.expect_error("OUTCOME_UNKNOWN")
 }

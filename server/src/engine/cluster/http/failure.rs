@@ -6,7 +6,10 @@ use hyper::ext::ReasonPhrase;
 use serde_json::Value;
 use url::Url;
 
-use super::{Method, tls::Rejected};
+use super::{
+    Method,
+    tls::{self, Rejected},
+};
 use crate::{
     engine::cluster::Redactor,
     error::{Cause, Error, Kind, quoted},
@@ -15,10 +18,24 @@ use crate::{
 
 pub(super) enum Failure {
     Queued(Duration),
-    NoConnection(String),
-    Certificate(Rejected),
+    NoConnection {
+        address: String,
+        cause: String,
+    },
+    /// The address answers, but no TLS connection could be agreed.
+    Handshake {
+        address: String,
+        cause: String,
+    },
+    Certificate {
+        address: String,
+        rejected: Rejected,
+    },
     /// The connection broke after the request was handed to it.
-    Broken(String),
+    Broken {
+        address: String,
+        cause: String,
+    },
     TimedOut(Duration),
     TooLarge(usize),
     Unreadable(String),
@@ -38,10 +55,62 @@ impl Failure {
             Some(io::ErrorKind::UnexpectedEof) => "the other side closed the connection".to_owned(),
             _ => root.to_string(),
         };
-        match Rejected::find_in(&error) {
-            Some(rejected) => Self::Certificate(rejected),
-            None if error.is_connect() || error.is_builder() => Self::NoConnection(cause),
-            None => Self::Broken(cause),
+        // `at` fills this in.
+        let address = String::new();
+        if let Some(tls_error) = tls::error_in(&error).filter(|_| error.is_connect()) {
+            return match Rejected::of(tls_error) {
+                Some(rejected) => Self::Certificate { address, rejected },
+                None => Self::Handshake { address, cause: tls::handshake_failure_in_words(tls_error) },
+            };
+        }
+        if error.is_connect() || error.is_builder() {
+            Self::NoConnection { address, cause }
+        } else {
+            Self::Broken { address, cause }
+        }
+    }
+
+    /// Notes which of the cluster's addresses failed.
+    pub(super) fn at(mut self, url: &Url) -> Self {
+        if let Self::NoConnection { address, .. }
+        | Self::Handshake { address, .. }
+        | Self::Certificate { address, .. }
+        | Self::Broken { address, .. } = &mut self
+        {
+            *address = url.to_string();
+        }
+        self
+    }
+
+    /// The one failure to report when every address has failed: the first that got furthest.
+    pub(super) fn most_telling(failures: Vec<Self>) -> Self {
+        let mut unconnected = Vec::new();
+        let mut untrusted = None;
+        for failure in failures {
+            match failure {
+                Self::NoConnection { address, cause } => unconnected.push((address, cause)),
+                failure if failure.made_no_connection() => untrusted = untrusted.or(Some(failure)),
+                failure => return failure,
+            }
+        }
+        untrusted.unwrap_or_else(|| {
+            let mut unconnected = unconnected.into_iter();
+            let (address, mut cause) = unconnected.next().unwrap_or_default();
+            cause.extend(unconnected.map(|(address, cause)| format!("; nor to {address}: {cause}")));
+            Self::NoConnection { address, cause }
+        })
+    }
+
+    pub(super) fn made_no_connection(&self) -> bool {
+        matches!(self, Self::NoConnection { .. } | Self::Handshake { .. } | Self::Certificate { .. })
+    }
+
+    /// Whether the way to the node that has to answer failed, so that another address may do better.
+    pub(super) fn brought_no_answer(&self) -> bool {
+        match self {
+            Self::Broken { .. } | Self::TimedOut(_) => true,
+            Self::Status { code, .. } => *code == 595 || is_gateway_failure(*code),
+            _ => false,
         }
     }
 
@@ -96,31 +165,28 @@ impl Failure {
     /// Whether trying again at once could help.
     pub(super) fn is_transient(&self) -> bool {
         match self {
-            Self::NoConnection(_) | Self::Broken(_) | Self::Unreadable(_) => true,
+            Self::NoConnection { .. } | Self::Broken { .. } | Self::Unreadable(_) => true,
             Self::Status { code, .. } => is_gateway_failure(*code),
-            Self::Queued(_) | Self::Certificate(_) | Self::TimedOut(_) | Self::TooLarge(_) => false,
+            Self::Queued(_) | Self::TimedOut(_) | Self::TooLarge(_) => false,
+            Self::Handshake { .. } | Self::Certificate { .. } => false,
         }
     }
 
     /// Whether Proxmox may have acted on the request.
     pub(super) fn may_have_arrived(&self) -> bool {
         match self {
-            Self::Broken(_) | Self::TimedOut(_) | Self::TooLarge(_) | Self::Unreadable(_) => true,
+            Self::Broken { .. } | Self::TimedOut(_) | Self::TooLarge(_) | Self::Unreadable(_) => true,
             Self::Status { code, .. } => is_gateway_failure(*code),
-            Self::Queued(_) | Self::NoConnection(_) | Self::Certificate(_) => false,
+            Self::Queued(_)
+            | Self::NoConnection { .. }
+            | Self::Handshake { .. }
+            | Self::Certificate { .. } => false,
         }
     }
 
-    pub(super) fn explain(
-        self,
-        method: &Method,
-        endpoint: &Endpoint,
-        url: &Url,
-        token: &str,
-        is_write: bool,
-    ) -> Error {
+    pub(super) fn explain(self, method: &Method, endpoint: &Endpoint, token: &str, is_write: bool) -> Error {
         let in_doubt = is_write && self.may_have_arrived();
-        let mut error = self.describe(&format!("{method} {endpoint}"), endpoint, url, token);
+        let mut error = self.describe(&format!("{method} {endpoint}"), endpoint, token);
         if in_doubt {
             error.kind = Kind::OutcomeUnknown;
             error = error.adding(
@@ -131,25 +197,30 @@ impl Failure {
         error
     }
 
-    fn describe(self, request: &str, endpoint: &Endpoint, url: &Url, token: &str) -> Error {
+    fn describe(self, request: &str, endpoint: &Endpoint, token: &str) -> Error {
         let unreachable = |message| Error::new(Kind::Unreachable, message);
         match self {
             Self::Queued(limit) => unreachable(format!(
                 "{request} was not sent: for {limit:?}, earlier requests to {} were still waiting for their replies.",
                 endpoint.node().unwrap_or("the cluster")
             )),
-            Self::NoConnection(cause) => unreachable(format!(
-                "Cannot connect to {cause}. Check PROXMOX_URL (Proxmox listens on port 8006, with https) and \
+            Self::NoConnection { address, cause } => unreachable(format!(
+                "Cannot connect to {address}: {cause}. Check PROXMOX_URL (Proxmox listens on port 8006, with https) and \
                  that the node is up."
             )),
-            Self::Certificate(Rejected { cause, fingerprint }) => unreachable(format!(
-                "The certificate of {url} is not trusted ({cause}), so nothing was sent. Set PROXMOX_CA_FILE to a \
+            Self::Handshake { address, cause } => {
+                unreachable(format!("The TLS handshake with {address} failed, so nothing was sent. {cause}"))
+            }
+            Self::Certificate { address, rejected: Rejected { cause, fingerprint } } => unreachable(format!(
+                "The certificate of {address} is not trusted ({cause}), so nothing was sent. Set PROXMOX_CA_FILE to a \
                  copy of the cluster's /etc/pve/pve-root-ca.pem; or compare this fingerprint with the node's \
                  System > Certificates page and set PROXMOX_TLS_FINGERPRINT={fingerprint}; or turn verification off \
                  with PROXMOX_TLS_INSECURE=1 in place of both."
             ))
             .with("fingerprint", fingerprint.to_string()),
-            Self::Broken(cause) => unreachable(format!("The connection to {url} broke during {request}: {cause}.")),
+            Self::Broken { address, cause } => {
+                unreachable(format!("The connection to {address} broke during {request}: {cause}."))
+            }
             Self::TimedOut(limit) => unreachable(format!("{request} got no reply within {limit:?} (PROXMOX_TIMEOUT).")),
             Self::TooLarge(limit) => {
                 Error::new(Kind::BadReply, format!("The reply to {request} is over the limit of {} MiB.", limit >> 20))

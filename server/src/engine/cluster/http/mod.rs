@@ -30,7 +30,7 @@ use crate::{
         api_docs::{self, ApiDocs},
     },
 };
-use addresses::Addresses;
+use addresses::{Addresses, Resend};
 use body::Body;
 use failure::Failure;
 pub(crate) use reqwest::Method;
@@ -132,7 +132,11 @@ impl Api {
             let file = api_docs::PATH.split('/').skip(1).fold(Endpoint::default(), Endpoint::join);
             let fetch =
                 |base: &str| Body::fetch(client.get(format!("{base}{}", api_docs::PATH)), &self.large_reply);
-            match self.at_any_address(fetch).await.and_then(|body| body.decode(ApiDocs::parse)) {
+            match self
+                .at_any_address(self.resend_of_read(), fetch)
+                .await
+                .and_then(|body| body.decode(ApiDocs::parse))
+            {
                 Ok(docs) => Ok(Ok(docs)),
                 Err(failure) => {
                     let will_last =
@@ -215,7 +219,8 @@ impl Api {
             None => slot.await,
         };
         let Some(slot) = slot else { return Ok(Err(Failure::Queued(self.timeout))) };
-        let result = self.at_any_address(|base| Body::fetch(request(base), &self.large_reply)).await;
+        let resend = if write.is_some() { Resend::Never } else { self.resend_of_read() };
+        let result = self.at_any_address(resend, |base| Body::fetch(request(base), &self.large_reply)).await;
         match result {
             Ok(_) => slot.note_reply(),
             Err(_) => tracing::debug!("{method} {endpoint} failed"),
@@ -223,8 +228,13 @@ impl Api {
         Ok(result)
     }
 
+    /// After a slow failure the caller has waited long enough, and only later requests go to another address.
+    fn resend_of_read(&self) -> Resend {
+        Resend::Until(Instant::now() + self.timeout / 2)
+    }
+
     /// Each address gets the whole deadline, so that a dead one leaves no write in doubt.
-    async fn at_any_address<T, F>(&self, attempt: impl Fn(&str) -> F) -> Result<T, Failure>
+    async fn at_any_address<T, F>(&self, resend: Resend, attempt: impl Fn(&str) -> F) -> Result<T, Failure>
     where
         F: Future<Output = Result<T, Failure>>,
     {
@@ -233,11 +243,11 @@ impl Api {
             let timed = Box::pin(timeout(self.timeout, attempt(base)));
             async { timed.await.unwrap_or(Err(Failure::TimedOut(self.timeout))) }
         };
-        self.addresses.try_in_turn(in_time).await
+        self.addresses.try_in_turn(resend, in_time).await
     }
 
     fn explain(&self, failure: Failure, method: &Method, endpoint: &Endpoint, is_write: bool) -> Error {
-        failure.explain(method, endpoint, self.url(), &self.connection.token_id, is_write)
+        failure.explain(method, endpoint, &self.connection.token_id, is_write)
     }
 
     async fn client(&self) -> Result<&reqwest::Client> {

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use rustls::{
-    CertificateError, ClientConfig, DigitallySignedStruct, OtherError, RootCertStore, SignatureScheme,
+    AlertDescription, CertificateError, ClientConfig, DigitallySignedStruct, OtherError, RootCertStore,
+    SignatureScheme,
     client::{
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
         verify_server_cert_signed_by_trust_anchor, verify_server_name,
@@ -24,12 +25,12 @@ pub(super) fn client_config(trust: &Trust) -> Result<ClientConfig, rustls::Error
     // The first group is the one that a handshake opens with, and P-384 costs many times as much.
     provider.kx_groups.sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
     let rule = match trust {
-        Trust::SystemRoots => {
-            let mut roots = RootCertStore::empty();
+        Trust::SystemRoots(more) => {
+            let mut roots = more.roots.clone();
             roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-            Rule::IssuedBy(roots)
+            Rule::IssuedBy { roots, or_one_of: more.fingerprints.clone() }
         }
-        Trust::OwnCa(roots) => Rule::IssuedBy(roots.clone()),
+        Trust::OwnCa(own) => Rule::IssuedBy { roots: own.roots.clone(), or_one_of: own.fingerprints.clone() },
         Trust::Pinned(pins) => Rule::OneOf(pins.clone()),
         Trust::Anything => Rule::Any,
     };
@@ -50,22 +51,89 @@ pub(super) struct Rejected {
 }
 
 impl Rejected {
-    pub(super) fn find_in(error: &(dyn std::error::Error + 'static)) -> Option<Self> {
-        if let Some(rustls::Error::InvalidCertificate(CertificateError::Other(other))) = error.downcast_ref()
-        {
-            return other.0.downcast_ref().cloned();
+    pub(super) fn of(error: &rustls::Error) -> Option<Self> {
+        match error {
+            rustls::Error::InvalidCertificate(CertificateError::Other(other)) => {
+                other.0.downcast_ref().cloned()
+            }
+            _ => None,
         }
-        // `source` skips the error that an `io::Error` wraps.
-        match error.downcast_ref::<std::io::Error>() {
-            Some(wrapper) => Self::find_in(wrapper.get_ref()?),
-            None => Self::find_in(error.source()?),
+    }
+}
+
+/// The failure of TLS that caused `error`, if one did.
+pub(super) fn error_in<'a>(error: &'a (dyn std::error::Error + 'static)) -> Option<&'a rustls::Error> {
+    if let Some(found) = error.downcast_ref::<rustls::Error>() {
+        return Some(found);
+    }
+    // `source` skips the error that an `io::Error` wraps.
+    match error.downcast_ref::<std::io::Error>() {
+        Some(wrapper) => error_in(wrapper.get_ref()?),
+        None => error_in(error.source()?),
+    }
+}
+
+/// The cause and the way out. No setting of trust helps with any of these.
+pub(super) fn handshake_failure_in_words(error: &rustls::Error) -> String {
+    use rustls::Error::{AlertReceived, InvalidCertificate, InvalidMessage, PeerIncompatible};
+    const USABLE_KEYS: &str = "an RSA key of 2048 to 8192 bits, or a P-256, P-384 or Ed25519 key";
+    match error {
+        InvalidMessage(_) => {
+            "That port does not speak TLS. Check PROXMOX_URL: Proxmox listens on port 8006.".into()
         }
+        AlertReceived(AlertDescription::ProtocolVersion) => {
+            "It offers neither TLS 1.2 nor 1.3. Turn one on.".into()
+        }
+        AlertReceived(AlertDescription::UnrecognisedName) => {
+            "It has no certificate for that name. Use the name that its proxy serves in PROXMOX_URL.".into()
+        }
+        AlertReceived(AlertDescription::HandshakeFailure | AlertDescription::InsufficientSecurity)
+        | PeerIncompatible(_) => format!(
+            "It shares no kind of key or cipher with this server. Most often its certificate has a P-521 key, which \
+             is not supported: give it a certificate with {USABLE_KEYS}. Otherwise allow it ECDHE with AES-GCM."
+        ),
+        InvalidCertificate(_) => format!(
+            "Its certificate cannot be used, or its key did not sign the handshake. Give it an X.509 version 3 \
+             certificate with {USABLE_KEYS}."
+        ),
+        other => format!("The cause is: {other}. Check the TLS settings of the node, or of its proxy."),
+    }
+}
+
+/// Why a certificate is not trusted. rustls words most of these as dumps of its own types.
+fn distrust_in_words(error: &rustls::Error, name: &ServerName<'_>) -> String {
+    use CertificateError::*;
+    let rustls::Error::InvalidCertificate(cause) = error else { return error.to_string() };
+    match cause {
+        UnknownIssuer => "its issuer is unknown".into(),
+        Expired | ExpiredContext { .. } => "it has expired".into(),
+        NotValidYet | NotValidYetContext { .. } => {
+            "it is not valid yet; is this machine's clock right?".into()
+        }
+        NotValidForName | NotValidForNameContext { .. } => {
+            format!("it is not for {}; use a name or address that it lists", name.to_str())
+        }
+        BadSignature => "another CA of the same name has signed it".into(),
+        UnsupportedSignatureAlgorithmContext { .. }
+        | UnsupportedSignatureAlgorithmForPublicKeyContext { .. } => {
+            "its CA signs with an algorithm that is not supported, such as P-521 or SHA-1; a pin still works"
+                .into()
+        }
+        InvalidPurpose | InvalidPurposeContext { .. } => "it is not meant for a server".into(),
+        Other(other) if other.to_string().contains("CaUsedAsEndEntity") => {
+            "it is self-signed or a CA's own; PROXMOX_CA_FILE may hold a copy of this very certificate".into()
+        }
+        _ => "it is malformed, or has an extension that is not supported".into(),
     }
 }
 
 #[derive(Debug)]
 enum Rule {
-    IssuedBy(RootCertStore),
+    /// A certificate that is itself among the operator's own roots needs no issuer, as when it is self-signed.
+    IssuedBy {
+        roots: RootCertStore,
+        or_one_of: Vec<Fingerprint>,
+    },
     OneOf(Vec<Fingerprint>),
     Any,
 }
@@ -85,10 +153,10 @@ impl ServerCertVerifier for Verifier {
         _ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        let mut fingerprint = Fingerprint([0; 32]);
-        fingerprint.0.copy_from_slice(ring::digest::digest(&ring::digest::SHA256, leaf).as_ref());
+        let fingerprint = Fingerprint::of(leaf);
         let verdict = match &self.rule {
-            Rule::IssuedBy(roots) => ParsedCertificate::try_from(leaf)
+            Rule::IssuedBy { or_one_of, .. } if or_one_of.contains(&fingerprint) => Ok(()),
+            Rule::IssuedBy { roots, .. } => ParsedCertificate::try_from(leaf)
                 .and_then(|leaf| {
                     verify_server_cert_signed_by_trust_anchor(
                         &leaf,
@@ -99,7 +167,7 @@ impl ServerCertVerifier for Verifier {
                     )?;
                     verify_server_name(&leaf, name)
                 })
-                .map_err(|cause| cause.to_string()),
+                .map_err(|cause| distrust_in_words(&cause, name)),
             Rule::OneOf(pins) if !pins.contains(&fingerprint) => {
                 Err("it is not the pinned one; was it renewed?".to_owned())
             }

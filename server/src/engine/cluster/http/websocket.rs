@@ -9,7 +9,7 @@ use tokio_tungstenite::{
     tungstenite::protocol::{Message, Role, WebSocketConfig},
 };
 
-use super::{Api, Method, Redactor, failure::Failure};
+use super::{Api, Method, Redactor, Resend, failure::Failure};
 use crate::{engine::gate::WritePermit, error::Result, pve::Endpoint};
 
 /// Proxmox's frames have 128 KiB at most.
@@ -26,7 +26,7 @@ impl Api {
     ) -> Result<DuplexStream> {
         let (path, params) = Self::check(endpoint)?;
         let client = self.client().await?;
-        let opened = self.at_any_address(|base| {
+        let opened = self.at_any_address(Resend::Never, |base| {
             let request = client
                 .get(format!("{base}/api2/json{path}?{params}"))
                 .header(header::CONNECTION, "Upgrade")

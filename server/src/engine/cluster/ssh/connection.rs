@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use russh::{
     client::{self, Handle},
+    kex,
     keys::PublicKeyOrCertificate,
 };
 use tokio::{
@@ -19,6 +20,25 @@ use crate::{config::Ssh, error::Result};
 /// sshd allows 10, and counts one for a moment after it has closed.
 pub(super) const SESSIONS_PER_CONNECTION: usize = 8;
 const LOGIN_LIMIT: Duration = Duration::from_secs(20);
+
+/// Those that OpenSSH's client offers, but for sntrup761. Fixed groups come before a group exchange, whose 8192 bits
+/// would keep other calls waiting. The last two names announce extensions of the protocol.
+const KEY_EXCHANGES: &[kex::Name] = &[
+    kex::MLKEM768X25519_SHA256,
+    kex::CURVE25519,
+    kex::CURVE25519_PRE_RFC_8731,
+    kex::MLKEM768NISTP256_SHA256,
+    kex::MLKEM1024NISTP384_SHA384,
+    kex::ECDH_SHA2_NISTP256,
+    kex::ECDH_SHA2_NISTP384,
+    kex::ECDH_SHA2_NISTP521,
+    kex::DH_G16_SHA512,
+    kex::DH_G14_SHA256,
+    kex::DH_GEX_SHA256,
+    kex::DH_G18_SHA512,
+    kex::EXTENSION_SUPPORT_AS_CLIENT,
+    kex::EXTENSION_OPENSSH_STRICT_KEX_AS_CLIENT,
+];
 
 pub(super) struct Connection {
     pub handle: Handle<Expected>,
@@ -96,6 +116,7 @@ async fn handshake(
 ) -> Result<Handle<Expected>, String> {
     let mut config = client::Config::default();
     config.keepalive_interval = Some(Duration::from_secs(15));
+    config.preferred.kex = KEY_EXCHANGES.into();
     config.preferred.key.to_mut().sort_by_key(|algorithm| !expected.lists(algorithm));
     client::connect_stream(Arc::new(config), stream, expected).await.map_err(|cause| cause.to_string())
 }

@@ -2,16 +2,13 @@
 //!
 //! russh's own check ignores wildcards and `@revoked`, and takes an unreadable file for an empty one.
 
-use std::{
-    io::ErrorKind,
-    path::{Path, PathBuf},
-};
+use std::{io::ErrorKind, path::PathBuf};
 
 use ring::hmac;
 use russh::keys::{
     Algorithm, HashAlg, PublicKey,
     known_hosts::learn_known_hosts_path,
-    ssh_key::known_hosts::{Entry, HostPatterns, KnownHosts, Marker},
+    ssh_key::known_hosts::{Entry, HostPatterns, Marker},
 };
 
 use crate::config::{HostKeyFiles, SshAddress, read_text};
@@ -21,25 +18,37 @@ pub(super) struct Expected {
     address: SshAddress,
     files: HostKeyFiles,
     revoked: Vec<PublicKey>,
-    /// From the first list that has the host, so that the user's own overrules what was remembered.
-    listed: Option<(PathBuf, Vec<PublicKey>)>,
+    /// Each with its file. What was remembered counts only when no other list has the host.
+    listed: Vec<(PathBuf, PublicKey)>,
 }
 
 impl Expected {
     pub(super) fn load(files: &HostKeyFiles, address: &SshAddress) -> Result<Self, String> {
         let mut expected =
-            Self { address: address.clone(), files: files.clone(), revoked: Vec::new(), listed: None };
-        for path in files.known.iter().chain(&files.remembered) {
-            let mut keys = Vec::new();
-            for entry in entries_for(path, &address.to_string())? {
+            Self { address: address.clone(), files: files.clone(), revoked: Vec::new(), listed: Vec::new() };
+        for path in files.known.iter().chain(&files.global).chain(&files.remembered) {
+            let is_overruled = files.remembered.as_ref() == Some(path) && !expected.listed.is_empty();
+            let text = match read_text(path) {
+                Ok(text) => text,
+                Err(cause) if cause.kind() == ErrorKind::NotFound => continue,
+                // On a node this file may be a link into /etc/pve/priv, which only root can read.
+                Err(cause) if cause.kind() == ErrorKind::PermissionDenied && files.global.contains(path) => {
+                    tracing::warn!("{} is not used: {cause}", path.display());
+                    continue;
+                }
+                Err(cause) => {
+                    let path = path.display();
+                    return Err(format!(
+                        "its host key cannot be checked, because {path} is unreadable: {cause}"
+                    ));
+                }
+            };
+            for entry in entries_for(&text, &address.to_string()) {
                 match entry.marker() {
                     Some(Marker::Revoked) => expected.revoked.push(entry.into()),
-                    Some(Marker::CertAuthority) => {}
-                    None => keys.push(entry.into()),
+                    None if !is_overruled => expected.listed.push((path.clone(), entry.into())),
+                    _ => {}
                 }
-            }
-            if !keys.is_empty() {
-                expected.listed.get_or_insert((path.clone(), keys));
             }
         }
         Ok(expected)
@@ -48,19 +57,21 @@ impl Expected {
     /// A host has several keys, and must be asked for one that is listed.
     pub(super) fn lists(&self, algorithm: &Algorithm) -> bool {
         let is_rsa = |algorithm: &Algorithm| matches!(algorithm, Algorithm::Rsa { .. });
-        let mut listed = self.listed.iter().flat_map(|(_, keys)| keys).map(PublicKey::algorithm);
+        let mut listed = self.listed.iter().map(|(_, key)| key.algorithm());
         listed.any(|listed| listed == *algorithm || (is_rsa(&listed) && is_rsa(algorithm)))
     }
 
     /// Accepts a new host by remembering it.
     pub(super) fn check(&self, key: &PublicKey) -> Result<(), String> {
-        let among = |keys: &[PublicKey]| keys.iter().any(|listed| listed.key_data() == key.key_data());
+        let is_same = |listed: &PublicKey| listed.key_data() == key.key_data();
         let fingerprint = key.fingerprint(HashAlg::Sha256);
-        if among(&self.revoked) {
+        if self.revoked.iter().any(is_same) {
             return Err(format!("its host key {fingerprint} is marked as revoked in known_hosts"));
         }
-        match (&self.listed, &self.files.remembered) {
-            (Some((_, keys)), _) if among(keys) => Ok(()),
+        if self.listed.iter().any(|(_, listed)| is_same(listed)) {
+            return Ok(());
+        }
+        match (self.listed.first(), &self.files.remembered) {
             (Some((path, _)), _) => {
                 let mend = ["ssh-keygen", "-f", &path.to_string_lossy(), "-R", &self.address.to_string()];
                 Err(format!(
@@ -85,17 +96,14 @@ fn unremembered(cause: &str) -> String {
     format!("its new host key cannot be remembered ({cause}). Set PROXMOX_STATE_DIR to a writable folder")
 }
 
-/// Like OpenSSH, passes over lines that it cannot read.
-fn entries_for(path: &Path, host: &str) -> Result<Vec<Entry>, String> {
-    match read_text(path) {
-        Ok(text) => {
-            Ok(KnownHosts::new(&text).flatten().filter(|entry| covers(entry.host_patterns(), host)).collect())
-        }
-        Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(Vec::new()),
-        Err(cause) => {
-            Err(format!("its host key cannot be checked, because {} is unreadable: {cause}", path.display()))
-        }
-    }
+/// Like OpenSSH, passes over lines that it cannot read, and over whatever follows a key.
+fn entries_for<'a>(list: &'a str, host: &'a str) -> impl Iterator<Item = Entry> + 'a {
+    let lines = list.lines().map(str::trim_start).filter(|line| !line.starts_with('#'));
+    let entries = lines.filter_map(|line| {
+        let fields = if line.starts_with('@') { 4 } else { 3 };
+        line.split_ascii_whitespace().take(fields).collect::<Vec<_>>().join(" ").parse::<Entry>().ok()
+    });
+    entries.filter(move |entry| covers(entry.host_patterns(), host))
 }
 
 fn covers(patterns: &HostPatterns, host: &str) -> bool {

@@ -11,7 +11,7 @@ use russh::{
 };
 use tokio::{net::UnixStream, time::timeout};
 
-use crate::config::read_text;
+use crate::config::{read_text, shown_path};
 
 /// An agent that wants a touch or a password may take longer to sign, but not to list its keys.
 const AGENT_LIMIT: Duration = Duration::from_secs(5);
@@ -94,7 +94,7 @@ impl<'a> Credentials<'a> {
 
 fn read_key(path: Option<&Path>) -> Result<(PrivateKey, String), String> {
     let path = path.ok_or("PROXMOX_SSH_KEY is not set")?;
-    let shown = path.display().to_string();
+    let shown = shown_path(path);
     let text = read_text(path).map_err(|cause| format!("the key {shown} cannot be read: {cause}"))?;
     match keys::decode_secret_key(&text, None) {
         Ok(key) => Ok((key, shown)),
