@@ -151,6 +151,11 @@ class Console(unittest.IsolatedAsyncioTestCase):
             await self.send(client, text=PRINTABLE + "\t\n")
             await qemu.has_got(PRINTABLE + "\t\r")
 
+    async def test_a_letter_held_with_shift_is_a_capital(self) -> None:
+        async with console() as (qemu, client):
+            await self.send(client, keys=["shift-a", "b", "shift-1", "C"])
+            await qemu.has_got("Ab!C")
+
     async def test_a_long_text_arrives(self) -> None:
         # Most take Shift, and so four events. Together they are far more than QEMU's queue holds.
         text = "".join(f"LINE_{number}: ~!@#$%^&*(AAbb){{}}|<>? " for number in range(10))

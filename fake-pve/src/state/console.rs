@@ -42,7 +42,8 @@ impl Consoles {
     }
 }
 
-/// A US keyboard. As in QEMU, a keysym only names a key: Shift alone decides which of its characters comes.
+/// A US keyboard. As in QEMU, a keysym only names a key: Shift decides which of its characters comes.
+/// A letter is the exception, since QEMU switches Caps Lock so that it comes in the case of its keysym.
 #[derive(Default)]
 pub(crate) struct Keyboard {
     held: BTreeSet<&'static str>,
@@ -79,9 +80,7 @@ impl Keyboard {
             0x20..=0x7e => {
                 let character = keysym as u8;
                 let caps = KEY_CAPS.as_bytes().chunks(2).find(|caps| caps.contains(&character));
-                let letter =
-                    if has_shift { character.to_ascii_uppercase() } else { character.to_ascii_lowercase() };
-                return char::from(caps.map_or(letter, |caps| caps[usize::from(has_shift)])).into();
+                return char::from(caps.map_or(character, |caps| caps[usize::from(has_shift)])).into();
             }
             0xffbe..=0xffc9 => return format!("f{}", keysym - 0xffbd),
             0xff08 => "backspace",

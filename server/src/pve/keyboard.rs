@@ -65,14 +65,7 @@ impl Keys {
     /// `layout` is the VM's option `keyboard`, by which QEMU finds the key of a keysym.
     pub(crate) fn of_text(text: &str, layout: &str) -> Result<Self> {
         let stroke = |c: char| {
-            let is_on_any_layout = c.is_ascii_alphabetic() || matches!(c, ' ' | '\n' | '\t');
-            if !is_on_any_layout && !matches!(layout, "" | "en-us") {
-                return Err(Error::input(format!(
-                    "`text`: with the VM's keyboard layout {}, only the letters a to z and blanks can be typed, so \
-                     not {c:?}. No key was sent.",
-                    quoted(layout)
-                )));
-            }
+            check_layout("text", c, layout)?;
             stroke_of(c).ok_or_else(|| {
                 Error::input(format!("`text`: a US keyboard cannot type {c:?}. No key was sent."))
             })
@@ -81,7 +74,7 @@ impl Keys {
     }
 
     /// Each item is a key, or several joined by `-` or `+`.
-    pub(crate) fn of_names(items: &[String]) -> Result<Self> {
+    pub(crate) fn of_names(items: &[String], layout: &str) -> Result<Self> {
         let stroke = |item: &String| {
             let item = item.trim();
             let names: Vec<_> =
@@ -91,14 +84,20 @@ impl Keys {
                 1 => keys_named(name),
                 _ => keys_named(&name.trim().to_ascii_lowercase()),
             });
-            keys.collect::<Option<Vec<_>>>().map(|keys| keys.concat()).ok_or_else(|| {
+            let keys = keys.collect::<Option<Vec<_>>>().map(|keys| keys.concat()).ok_or_else(|| {
                 Error::input(format!(
                     "`keys`: {} is not a key. Use one character, f1 to f12, {}; or several, as in ctrl-alt-delete. \
                      No key was sent.",
                     quoted(item),
                     NAMED.map(|(name, _)| name).join(", ")
                 ))
-            })
+            })?;
+            for name in &names {
+                if let Some(c) = character_named(name.trim()) {
+                    check_layout("keys", c, layout)?;
+                }
+            }
+            Ok(held_together(keys))
         };
         Self::new("keys", items.to_vec(), items.iter().map(stroke))
     }
@@ -122,6 +121,44 @@ impl Keys {
     pub(crate) fn strokes(&self) -> &[Vec<u32>] {
         &self.strokes
     }
+}
+
+/// Where a sign lies, and whether it takes Shift or AltGr, is known only for a US keyboard.
+fn check_layout(argument: &str, c: char, layout: &str) -> Result<()> {
+    // On these, the top row gives digits only with Shift or AltGr.
+    let has_plain_digits = !matches!(layout, "fr" | "fr-be" | "lt");
+    let is_safe =
+        c.is_ascii_alphabetic() || matches!(c, ' ' | '\n' | '\t') || (c.is_ascii_digit() && has_plain_digits);
+    if is_safe || matches!(layout, "" | "en-us") {
+        return Ok(());
+    }
+    Err(Error::input(format!(
+        "`{argument}`: with the VM's keyboard layout {}, only the letters a to z{} and blanks can be typed, so not \
+         {c:?}. No key was sent.",
+        quoted(layout),
+        if has_plain_digits { ", digits" } else { "" }
+    )))
+}
+
+/// The character that a key's name stands for, if it types one.
+fn character_named(name: &str) -> Option<char> {
+    if name.eq_ignore_ascii_case("minus") { Some('-') } else { name.parse().ok() }
+}
+
+/// Each key once, and a letter that is pressed while Shift is held as a capital. Given a small letter then, QEMU would
+/// switch Caps Lock on so that it comes out small.
+fn held_together(keys: Vec<u32>) -> Vec<u32> {
+    let mut held = Vec::new();
+    for key in keys {
+        let key = match char::from_u32(key) {
+            Some(c) if held.contains(&SHIFT) => c.to_ascii_uppercase().into(),
+            _ => key,
+        };
+        if !held.contains(&key) {
+            held.push(key);
+        }
+    }
+    held
 }
 
 fn stroke_of(c: char) -> Option<Vec<u32>> {
@@ -152,7 +189,8 @@ mod tests {
 
     #[test]
     fn keys_are_read_as_people_write_them() {
-        let strokes = |item: &str| Keys::of_names(&[item.to_owned()]).ok().map(|keys| keys.strokes.concat());
+        let strokes =
+            |item: &str| Keys::of_names(&[item.to_owned()], "").ok().map(|keys| keys.strokes.concat());
         for spelling in ["ctrl-alt-delete", "Ctrl+Alt+Del", " CONTROL - alt - delete "] {
             assert_eq!(strokes(spelling), Some(vec![0xffe3, 0xffe9, 0xffff]), "{spelling}");
         }

@@ -57,7 +57,7 @@ impl Change for SendKeys {
         let (verb, keys) = if names.is_empty() {
             ("Type text", Keys::of_text(&text, &layout)?)
         } else {
-            ("Press keys", Keys::of_names(&names)?)
+            ("Press keys", Keys::of_names(&names, &layout)?)
         };
         if state != "running" {
             return Err(Error::blocked(format!("{guest} is {state}, so it takes no keys. Resume it first.")));
