@@ -30,6 +30,7 @@ use crate::{
     launch,
     pve::Row,
 };
+use advice::Program;
 use output::Failure;
 use session::Session;
 
@@ -37,9 +38,13 @@ pub fn main(name: &'static str) -> ExitCode {
     launch::block_on(async {
         let matches = match grammar::command(name).try_get_matches() {
             Ok(matches) => matches,
-            Err(stop) => return grammar::explain(&stop).unwrap_or_else(|failure| failure.report(false)),
+            Err(stop) => {
+                return grammar::explain(&stop)
+                    .unwrap_or_else(|failure| failure.report(&Program::default(), false));
+            }
         };
-        run(name, &matches).await.unwrap_or_else(|failure| failure.report(matches.get_flag("json")))
+        let program = Program::new(&session::options(grammar::innermost(&matches).1), None);
+        run(name, &matches).await.unwrap_or_else(|failure| failure.report(&program, matches.get_flag("json")))
     })
 }
 
@@ -116,19 +121,19 @@ async fn show(
     } else if let Some(each) = result["clusters"].as_array() {
         for one in each {
             output::print(&format!("== {} ==", output::one_line(one.text("cluster"))))?;
-            print_result(tool, one)?;
+            print_result(tool, one, &Program::new(&options, one["cluster"].as_str()))?;
         }
-        view::notes(&result).iter().for_each(|note| output::note(note));
+        view::notes(&result, &Program::new(&options, None)).iter().for_each(|note| output::note(note));
     } else {
-        print_result(tool, &result)?;
+        print_result(tool, &result, &Program::new(&options, None))?;
     }
     Ok(result)
 }
 
-fn print_result(tool: &Tool, result: &Value) -> Result<(), Failure> {
+fn print_result(tool: &Tool, result: &Value, program: &Program) -> Result<(), Failure> {
     let print = if short_name(tool) == "health" { output::print_findings } else { output::print };
-    print(&view::render(short_name(tool), result))?;
-    view::notes(result).iter().for_each(|note| output::note(note));
+    print(&view::render(short_name(tool), result, program))?;
+    view::notes(result, program).iter().for_each(|note| output::note(note));
     Ok(())
 }
 

@@ -9,7 +9,7 @@ use std::{
 use clap::builder::styling::AnsiColor;
 use serde_json::Value;
 
-use super::advice::in_commands;
+use super::advice::Program;
 use crate::{
     config::{self, ConfigError},
     error::Error,
@@ -31,11 +31,13 @@ impl Failure {
         Self::Reply(serde_json::json!({ "error": message, "code": code, "name": "Error" }))
     }
 
-    pub(super) fn report(self, as_json: bool) -> ExitCode {
+    pub(super) fn report(self, program: &Program, as_json: bool) -> ExitCode {
         match &self {
             Self::Usage(text) => note(text),
             Self::Reply(error) if as_json => note(&json_text(error)),
-            Self::Reply(error) => note(&format!("error: {}", one_line(&in_commands(error.text("error"))))),
+            Self::Reply(error) => {
+                note(&format!("error: {}", one_line(&program.in_own_words(error.text("error")))))
+            }
         }
         ExitCode::from(if matches!(self, Self::Usage(_)) { 2 } else { 1 })
     }

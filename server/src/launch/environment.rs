@@ -149,6 +149,11 @@ impl ClusterSettings {
         Ok(clusters)
     }
 
+    /// `None` for a cluster that the config file has no section for.
+    pub(crate) fn section_name(&self) -> Option<&str> {
+        self.section.as_ref().map(|section| section.name.as_str())
+    }
+
     pub(crate) fn config(&self, client: Option<&Section>) -> Result<Config, ConfigError> {
         self.settings.config(&self.vars, self.section.as_ref(), client)
     }

@@ -150,3 +150,16 @@ async fn a_rule_that_protects_no_guest_is_pointed_out() {
     assert_eq!(statuses(&mistyped, 0).await, "settings warning");
     run(&mistyped, "doctor").await.says("PROXMOX_PROTECT, tag:prdo, pool:Lab matches no guest");
 }
+
+#[tokio::test]
+async fn a_toolset_that_is_turned_on_and_cannot_work_is_a_failure() {
+    let pve = serve("homelab", "login.grants = { '/' = ['PVEAuditor', 'VM.PowerMgmt'] }").await;
+    run(&pve.env(), "doctor").await.exits(0).says("Ready.");
+    let all = vars(&pve, &[("PROXMOX_TOOLSETS", "all")]);
+    assert_eq!(statuses(&all, 1).await, "privileges failed");
+    let report = run(&all, "doctor").await.says("`console`").says("`host`").says("Sys.Console");
+    assert!(!report.out.contains("Ready"), "{}", report.out);
+
+    let without_key = [("PROXMOX_TOOLSETS", "default,host"), ("PROXMOX_SSH_KEY", "")];
+    assert_eq!(statuses(&vars(&serve("homelab", "").await, &without_key), 1).await, "ssh failed");
+}

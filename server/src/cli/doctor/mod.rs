@@ -10,12 +10,13 @@ use serde_json::{Value, json};
 use url::Url;
 
 use super::{
+    advice::Program,
     output::{self, Failure},
     privileges::Major,
 };
 use crate::{
     config::{self, ConfigError, Trust, Vars, connection},
-    engine::{Inspector, Reader, api},
+    engine::{Inspector, Reader, Toolset, api},
     error::{Cause, Error, Kind},
     launch::{ClusterSettings, Options},
     pve::Row,
@@ -31,6 +32,7 @@ pub(super) async fn run(options: &Options, as_json: bool) -> Result<ExitCode, Fa
             for cluster in &environment.clusters {
                 let mut report = Report::new();
                 examine(&mut report, cluster).await;
+                report.address_fixes(&Program::new(options, cluster.name.as_deref()), cluster.section_name());
                 reports.push((cluster.name.clone().unwrap_or_default(), report));
             }
         }
@@ -41,10 +43,10 @@ pub(super) async fn run(options: &Options, as_json: bool) -> Result<ExitCode, Fa
         }
     }
     let is_fine = reports.iter().all(|(_, report)| report.is_fine());
-    let verdict = match is_fine {
+    let verdict = Program::new(options, None).in_own_words(match is_fine {
         true => "Ready. `proxmoxctl client-config CLIENT` prints what to give your MCP client.",
         false => "Mend what failed, and run `proxmoxctl doctor` again.",
-    };
+    });
     match (&reports[..], as_json) {
         ([(_, only)], true) => output::print_json(&only.to_json())?,
         ([(_, only)], false) => output::print(&format!("{}\n{verdict}", only.to_text()))?,
@@ -55,7 +57,7 @@ pub(super) async fn run(options: &Options, as_json: bool) -> Result<ExitCode, Fa
         (all, false) => {
             let text: String =
                 all.iter().map(|(name, report)| format!("== {name} ==\n{}\n", report.to_text())).collect();
-            output::print(&(text + verdict))?;
+            output::print(&(text + &verdict))?;
         }
     }
     Ok(output::exit_code(is_fine))
@@ -70,8 +72,9 @@ async fn examine(report: &mut Report, cluster: &ClusterSettings) -> Option<()> {
     }
     // Their mistakes are reported already.
     connection::url(vars).and(connection::trust(vars)).ok()?;
-    let inspector = settle(report, cluster).await;
-    let inspector = inspector.map_err(|mistake| report.set(Check::Settings, stops_start_up(mistake))).ok()?;
+    let settled = settle(report, cluster).await;
+    let (inspector, listed) =
+        settled.map_err(|mistake| report.set(Check::Settings, stops_start_up(mistake))).ok()?;
     let pve = inspector.reader().ok().filter(|_| is_reached)?;
     let version = pve.get(api!["version"]).await;
     let version = version.inspect_err(|error| report.set(Check::Token, refused(error, &pve))).ok()?;
@@ -81,7 +84,7 @@ async fn examine(report: &mut Report, cluster: &ClusterSettings) -> Option<()> {
     if let Some(finding) = idle_protection(&pve).await {
         report.set(Check::Settings, finding);
     }
-    match toolsets::check(&pve, Major::nearest(&version).0).await {
+    match toolsets::check(&pve, &listed, Major::nearest(&version).0).await {
         Ok((finding, allowances)) => {
             report.set(Check::Privileges, finding);
             report.toolsets = allowances;
@@ -167,23 +170,34 @@ fn check_trust(urls: &[Url], trust: &Trust) -> Finding {
         }
         Trust::Anything => exposed("The certificate is not verified")
             .fix("Unset PROXMOX_TLS_INSECURE and run this again, to be shown the fingerprint to pin."),
-        Trust::SystemRoots => Finding::ok("The certificate is trusted by the system's roots."),
+        Trust::SystemRoots(more) if more.roots.is_empty() => {
+            Finding::ok("The certificate is trusted by the system's roots.")
+        }
+        Trust::SystemRoots(_) => {
+            Finding::ok("The certificate is trusted by the system's roots or by NODE_EXTRA_CA_CERTS.")
+        }
         Trust::OwnCa(_) => Finding::ok("The certificate is from the CA in PROXMOX_CA_FILE."),
         Trust::Pinned(_) => Finding::ok("The certificate has the pinned fingerprint."),
     }
 }
 
-/// Reads the settings as the server would at start-up.
-async fn settle(report: &mut Report, cluster: &ClusterSettings) -> Result<Inspector, ConfigError> {
+/// Reads the settings as the server would at start-up. Also gives the toolsets of the tools that it would list.
+async fn settle(
+    report: &mut Report,
+    cluster: &ClusterSettings,
+) -> Result<(Inspector, Vec<Toolset>), ConfigError> {
     let (config, vars) = (cluster.config(None)?, Vars(&cluster.vars));
-    report.set(Check::Ssh, ssh::check(&config.ssh, vars).await);
+    let ssh_settings = config.ssh.clone();
     let destructive =
         if config.controls.destructive_enabled && !config.controls.read_only { "on" } else { "off" };
     let engine = crate::Engine::new(config).map_err(|mistake| cluster.locate(mistake))?;
     let (listed, all) = (engine.listed_tools().count(), crate::tools::ALL.len());
     let summary = format!("The server lists {listed} of {all} tools. Destructive calls are {destructive}.");
     report.set(Check::Settings, Finding::ok(summary));
-    Ok(Inspector::new(engine))
+    let is_listed = |toolset: &Toolset| engine.listed_tools().any(|tool| tool.toolset == *toolset);
+    let toolsets: Vec<_> = Toolset::EVERY.iter().copied().filter(is_listed).collect();
+    report.set(Check::Ssh, ssh::check(&ssh_settings, vars, toolsets.contains(&Toolset::Host)).await);
+    Ok((Inspector::new(engine), toolsets))
 }
 
 fn stops_start_up(mistake: ConfigError) -> Finding {
@@ -200,7 +214,7 @@ async fn idle_protection(pve: &Reader) -> Option<Finding> {
     );
     Some(
         finding.fix(
-            "Compare its spelling with the tags and pools in `proxmoxctl vms list` and `containers list`.",
+            "Compare its spelling with the tags and pools in `proxmoxctl vms list` and `proxmoxctl containers list`.",
         ),
     )
 }

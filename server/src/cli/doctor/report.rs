@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::toolsets::Allowance;
 use crate::{
-    cli::{output::one_line, view::table},
+    cli::{advice::Program, output::one_line, view::table},
     config::ConfigError,
     error::Error,
 };
@@ -87,6 +87,20 @@ impl Report {
 
     pub(super) fn set(&mut self, check: Check, finding: Finding) {
         self.findings[check as usize] = finding;
+    }
+
+    /// Makes each fix work as it is printed. A cluster that has a `section` in the config file takes its connection
+    /// from there, and not from variables.
+    pub(super) fn address_fixes(&mut self, program: &Program, section: Option<&str>) {
+        for line in self.findings.iter_mut().flat_map(|finding| &mut finding.fix) {
+            let exported = line.split_once("export PROXMOX_").and_then(|(_, rest)| rest.split_once('='));
+            *line = match exported.zip(section) {
+                Some(((name, value), section)) => {
+                    format!("  Under [cluster.{section}], set: {} = \"{value}\"", name.to_lowercase())
+                }
+                None => program.in_own_words(line),
+            };
+        }
     }
 
     pub(super) fn is_fine(&self) -> bool {

@@ -7,7 +7,8 @@ use crate::{
     engine::guest::Credentials,
 };
 
-pub(super) async fn check(ssh: &Ssh, vars: Vars<'_>) -> Finding {
+/// `is_needed` when the operator has turned on a toolset that can do nothing without SSH.
+pub(super) async fn check(ssh: &Ssh, vars: Vars<'_>, is_needed: bool) -> Finding {
     let is_ours = |name: &&String| name.starts_with("PROXMOX_") && vars.get(name).is_some();
     let set: Vec<_> = vars.0.keys().filter(is_ours).filter(|name| name.contains("_SSH_")).collect();
     let agent = ssh.agent_socket.as_deref();
@@ -18,7 +19,7 @@ pub(super) async fn check(ssh: &Ssh, vars: Vars<'_>) -> Finding {
         let is_named = vars.get(variable).is_some();
         let agent = agent.filter(|_| !is_named || key.as_ref().is_some_and(|key| key.exists()));
         if let Err(problem) = Credentials::gather(key.as_deref(), agent).await {
-            let status = if is_named { Status::Failed } else { Status::Warning };
+            let status = if is_named || is_needed { Status::Failed } else { Status::Warning };
             return Finding::new(
                 status,
                 format!("For the toolsets `guest` and `host`, which alone use SSH, {problem}."),
@@ -31,7 +32,8 @@ pub(super) async fn check(ssh: &Ssh, vars: Vars<'_>) -> Finding {
     let key = login.key.as_ref().filter(|key| key.exists()).map(|key| key.display().to_string());
     let identity: Vec<_> = key.iter().flat_map(|key| ["-i", key]).collect();
     let trial = shell_line(&[&["ssh", "-p", &port][..], &identity, &[&target, "true"]].concat());
-    if files.strict && ![&files.known, &files.remembered].into_iter().flatten().any(|file| file.exists()) {
+    let mut lists = files.known.iter().chain(&files.global).chain(&files.remembered);
+    if files.strict && !lists.any(|file| file.exists()) {
         return Finding::new(
             Status::Failed,
             "PROXMOX_SSH_HOST_KEYS is strict, but there is no known_hosts file.",

@@ -34,7 +34,11 @@ struct Held {
     somewhere: BTreeSet<String>,
 }
 
-pub(super) async fn check(pve: &Reader, major: Major) -> Result<(Finding, Vec<Allowance>)> {
+pub(super) async fn check(
+    pve: &Reader,
+    listed: &[Toolset],
+    major: Major,
+) -> Result<(Finding, Vec<Allowance>)> {
     let held = Held::read(pve, major).await?;
     let allowance = |toolset: Toolset| {
         let abilities: Vec<_> = major.abilities().filter(|ability| ability.toolset == toolset).collect();
@@ -46,7 +50,34 @@ pub(super) async fn check(pve: &Reader, major: Major) -> Result<(Finding, Vec<Al
         };
         (!abilities.is_empty()).then_some(Allowance { toolset: toolset.name(), allowed, cannot })
     };
-    Ok((held.verdict(pve.token_id(), major), Toolset::defaults().into_iter().filter_map(allowance).collect()))
+    let allowances: Vec<_> = listed.iter().copied().filter_map(allowance).collect();
+    let finding =
+        unusable_choice(&allowances, pve.token_id()).unwrap_or_else(|| held.verdict(pve.token_id(), major));
+    Ok((finding, allowances))
+}
+
+/// A narrow token beside the default toolsets is a usual set-up. One that cannot use a toolset which the operator has
+/// turned on is a mistake.
+fn unusable_choice(allowances: &[Allowance], token: &str) -> Option<Finding> {
+    let defaults = Toolset::defaults();
+    let is_chosen =
+        |allowance: &&Allowance| defaults.iter().all(|toolset| toolset.name() != allowance.toolset);
+    let unusable: Vec<_> =
+        allowances.iter().filter(is_chosen).filter(|allowance| allowance.allowed == "none").collect();
+    if unusable.is_empty() {
+        return None;
+    }
+    let names: Vec<_> = unusable.iter().map(|allowance| format!("`{}`", allowance.toolset)).collect();
+    let detail = format!("The token can use no tool of {}, which the settings turn on.", names.join(" or "));
+    let missing: BTreeSet<_> =
+        unusable.iter().flat_map(|allowance| &allowance.cannot).flat_map(|lack| &lack.missing).collect();
+    let finding = Finding::new(Status::Failed, detail)
+        .fix("Leave that out of PROXMOX_TOOLSETS, or grant what it needs.");
+    Some(
+        missing
+            .into_iter()
+            .fold(finding, |finding, privilege| finding.fix(grant_advice(token, "/", privilege))),
+    )
 }
 
 impl Held {

@@ -6,10 +6,7 @@ mod units;
 
 use serde_json::{Value, json};
 
-use super::{
-    advice::in_commands,
-    output::{one_line, shell_line},
-};
+use super::{advice::Program, output::one_line};
 use crate::{engine::plan_in_words, pve::Row};
 
 /// Keys that are about the listing itself. Those that matter to a person are among the [`notes`].
@@ -50,14 +47,14 @@ const COLUMNS: &[(&str, &str, &str)] = &[
 
 const GUEST: &str = "vmid name node status lock cpu mem maxmem maxdisk uptime pool tags";
 
-pub(super) fn render(tool: &str, result: &Value) -> String {
+pub(super) fn render(tool: &str, result: &Value, program: &Program) -> String {
     match tool {
         "next_vmid" => units::plain(&result["vmid"]),
         "get_task_log" => items(result, "lines").iter().map(|line| format!("{}\n", log_line(line))).collect(),
         "status" => document(tool, &json!({ "version": result["version"], "nodes": result["nodes"] })),
-        "health" => health(result),
+        "health" => health(result, program),
         "backup_coverage" => coverage(result),
-        "preview" => preview(result),
+        "preview" => preview(result, program),
         "list_storage" => document(tool, &json!({ "nodes": storage_rows(result) })),
         "recent_tasks" => document(tool, result) + &explanations(items(result, "tasks")),
         "resource_usage" => usage(result),
@@ -66,10 +63,11 @@ pub(super) fn render(tool: &str, result: &Value) -> String {
 }
 
 /// What goes to stderr beside the tables.
-pub(super) fn notes(result: &Value) -> Vec<String> {
+pub(super) fn notes(result: &Value, program: &Program) -> Vec<String> {
     let warnings = items(result, "warnings").iter().chain(items(result, "not_seen"));
-    let warnings = warnings.map(|warning| format!("warning: {}", in_commands(&units::plain(warning))));
-    let note = result["note"].as_str().map(|note| format!("note: {}", one_line(&in_commands(note))));
+    let warnings =
+        warnings.map(|warning| format!("warning: {}", program.in_own_words(&units::plain(warning))));
+    let note = result["note"].as_str().map(|note| format!("note: {}", one_line(&program.in_own_words(note))));
     let more = [("next_offset", "--offset"), ("next_start", "--start")].map(|(key, flag)| {
         result.integer(key).map(|next| format!("note: there is more; go on with {flag} {next}"))
     });
@@ -176,7 +174,7 @@ fn coverage(result: &Value) -> String {
 }
 
 /// The steps as an approval question shows them, and what stands before a real call.
-fn preview(result: &Value) -> String {
+fn preview(result: &Value, program: &Program) -> String {
     let needs =
         result["needs"].as_object().into_iter().flatten().filter(|(_, is_needed)| **is_needed == true);
     let needs: Value = needs.map(|(name, _)| name.as_str()).collect();
@@ -192,7 +190,7 @@ fn preview(result: &Value) -> String {
     let undo = match result["undoable"].as_bool() {
         Some(true) => "It can be undone.\n".to_owned(),
         Some(false) => {
-            format!("It cannot be undone. {}\n", one_line(&in_commands(result.text("undo_reason"))))
+            format!("It cannot be undone. {}\n", one_line(&program.in_own_words(result.text("undo_reason"))))
         }
         None => String::new(),
     };
@@ -203,7 +201,7 @@ fn preview(result: &Value) -> String {
         .join("\n")
 }
 
-fn health(result: &Value) -> String {
+fn health(result: &Value, program: &Program) -> String {
     let mut text = String::new();
     for finding in items(result, "findings").iter().chain(items(result, "notices")) {
         let [severity, problem, next_step] =
@@ -217,9 +215,9 @@ fn health(result: &Value) -> String {
         }
         items(finding, "items")
             .iter()
-            .flat_map(fix_lines)
+            .flat_map(|item| fix_lines(item, program))
             .for_each(|line| text += &format!("{:10}{line}\n", ""));
-        text += &format!("{:10}Next: {}\n\n", "", in_commands(&next_step));
+        text += &format!("{:10}Next: {}\n\n", "", program.in_own_words(&next_step));
     }
     for sample in items(result, "sampled") {
         text += &format!(
@@ -240,13 +238,12 @@ fn health(result: &Value) -> String {
 }
 
 /// This program changes nothing, so a fix is shown as the command that previews it.
-fn fix_lines(item: &Value) -> Vec<String> {
+fn fix_lines(item: &Value, program: &Program) -> Vec<String> {
     let subject = units::plain(&item["subject"]);
     let previews = items(item, "fix").iter().map(|call| {
         let (tool, arguments) =
             (call.text("tool").trim_start_matches("proxmox_"), call["arguments"].to_string());
-        let command =
-            shell_line(&["proxmoxctl", "call", "preview", "--tool", tool, "--arguments", &arguments]);
+        let command = program.command(&["call", "preview", "--tool", tool, "--arguments", &arguments]);
         format!("Fix for {subject}, to preview: {}", one_line(&command))
     });
     let notes = [("fix_erases", "It erases"), ("fix_command", "By hand")].into_iter();

@@ -3,7 +3,10 @@
 use jiff::{RoundMode, Span, SpanRound, Unit};
 use serde_json::Value;
 
-use crate::{cli::output::one_line, pve::Row};
+use crate::{
+    cli::output::one_line,
+    pve::{Row, size_in_units},
+};
 
 const ABSENT: &str = "-";
 
@@ -33,7 +36,7 @@ pub(super) fn human(key: &str, value: &Value) -> String {
     match key {
         "mem" | "maxmem" | "memhost" | "freemem" | "balloon" | "swap" | "maxswap" | "disk" | "maxdisk"
         | "size" | "total" | "used" | "avail" | "netin" | "netout" | "diskread" | "diskwrite" => {
-            bytes(number)
+            size_in_units(number.round(), true)
         }
         "cpu" | "used_fraction" => format!("{:.1}%", number * 100.0),
         "uptime" => duration(number as u64),
@@ -70,13 +73,6 @@ pub(super) fn heading(key: &str) -> String {
         other => other,
     })
     .to_uppercase()
-}
-
-fn bytes(amount: f64) -> String {
-    humansize::format_size_i(
-        amount.round(),
-        humansize::BINARY.decimal_places(1).decimal_zeroes(usize::from(amount >= 1024.0)),
-    )
 }
 
 /// In its two largest units.
@@ -117,6 +113,7 @@ mod tests {
             ("size", json!(1_048_576), "1.0 MiB"),
             ("maxdisk", json!("34359738368"), "32.0 GiB"),
             ("total", json!(500u64 << 30), "500.0 GiB"),
+            ("size", json!(1e308), "1e308 B"),
             ("used", json!("LVM"), "LVM"),
             ("cpu", json!(0.0421), "4.2%"),
             ("uptime", json!(0), "-"),

@@ -6,6 +6,7 @@ mod fallback;
 mod file;
 mod http;
 mod http_client;
+mod printed_commands;
 mod terminal;
 
 use std::{
