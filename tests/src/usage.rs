@@ -14,3 +14,13 @@ pub fn memory_mib(pid: u32, key: &str) -> Result<f64> {
 pub fn open_files(pid: u32) -> Result<usize> {
     Ok(std::fs::read_dir(format!("/proc/{pid}/fd")).context("this needs Linux's /proc")?.count())
 }
+
+/// The CPU time of the process's living threads. `/proc/PID/stat` would count it only in steps of 10 ms.
+pub fn cpu_ms(pid: u32) -> Result<f64> {
+    let mut nanoseconds = 0.0;
+    for thread in std::fs::read_dir(format!("/proc/{pid}/task")).context("this needs Linux's /proc")? {
+        let figures = std::fs::read_to_string(thread?.path().join("schedstat"))?;
+        nanoseconds += figures.split(' ').next().context("no figure")?.parse::<f64>()?;
+    }
+    Ok(nanoseconds / 1e6)
+}

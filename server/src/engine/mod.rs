@@ -56,5 +56,5 @@ pub(crate) use reader::{
     model, volumes,
 };
 pub(crate) use tool::catalogue::Catalogue;
-pub use tool::{Change, Query, Tool};
+pub use tool::{Change, Limit, Query, Tool};
 pub(crate) use wait::Wait;

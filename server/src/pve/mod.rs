@@ -10,6 +10,7 @@ pub(crate) mod locks;
 pub(crate) mod methods;
 pub(crate) mod operations;
 mod property_string;
+mod raw_row;
 pub(crate) mod retention;
 mod rights;
 mod row;
@@ -26,9 +27,10 @@ pub(crate) use guest::{bridges_in, nic_with_mac, volumes_in_use};
 #[doc(hidden)]
 pub use methods::tier_by_table;
 pub use property_string::PropertyString;
+pub(crate) use raw_row::RawRow;
 pub(crate) use rights::Rights;
 pub use row::{Row, is_on, split_list};
-pub(crate) use row::{key_stem, sort_rows};
+pub(crate) use row::{key_stem, size_in_units, sort_rows};
 
 /// The commands that give a token one privilege. Its user gets it too, since a token never holds more than its user.
 pub(crate) fn grant_advice(token_id: &str, path: &str, privilege: &str) -> String {

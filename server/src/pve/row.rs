@@ -26,7 +26,7 @@ impl Row for Value {
     }
 
     fn integer(&self, key: &str) -> Option<i64> {
-        self[key].as_i64().or_else(|| self.number(key).map(|number| number as i64))
+        self.number(key).map(|number| number as i64)
     }
 
     fn flag(&self, key: &str) -> bool {
@@ -45,8 +45,13 @@ impl Row for Value {
     }
 }
 
+/// No real size, time or count is larger than this, which is 256 PiB. Holding every number to it keeps a difference
+/// or a short sum from overflowing, whatever a sick node reports.
+const LARGEST_NUMBER: f64 = (1u64 << 58) as f64;
+
 fn to_number(value: &Value) -> Option<f64> {
-    value.as_f64().or_else(|| value.as_str()?.parse().ok())
+    let number = value.as_f64().or_else(|| value.as_str()?.parse().ok())?;
+    number.is_finite().then(|| number.clamp(-LARGEST_NUMBER, LARGEST_NUMBER))
 }
 
 /// A flag may be a boolean, a number or a word.
@@ -69,9 +74,22 @@ pub fn split_list(list: &str) -> impl Iterator<Item = &str> {
     list.split(|c: char| matches!(c, ',' | ';' | '\0') || c.is_whitespace()).filter(|item| !item.is_empty())
 }
 
+/// A size in binary units. With `zeroes`, a whole number of KiB or more keeps its `.0`, so that a column lines up.
+pub(crate) fn size_in_units(bytes: f64, zeroes: bool) -> String {
+    // humansize panics beyond its last unit, and never returns from infinity.
+    if !(..=u64::MAX as f64).contains(&bytes.abs()) {
+        return format!("{bytes:e} B");
+    }
+    let format = humansize::BINARY.decimal_places(1).decimal_zeroes(usize::from(bytes >= 1024.0));
+    let text = humansize::format_size_i(bytes, format);
+    if zeroes { text } else { text.replace(".0 ", " ") }
+}
+
 /// Proxmox's order changes from call to call, and pages need one that does not.
 pub(crate) fn sort_rows(rows: &mut [Value], keys: &[&str]) {
-    rows.sort_by_cached_key(|row| {
-        keys.iter().map(|key| (row.integer(key), row.text(key).to_owned())).collect::<Vec<_>>()
-    });
+    rows.sort_by_cached_key(|row| sort_key(row, keys));
+}
+
+pub(super) fn sort_key(row: &Value, keys: &[&str]) -> Vec<(Option<i64>, String)> {
+    keys.iter().map(|key| (row.integer(key), row.text(key).to_owned())).collect()
 }

@@ -15,7 +15,7 @@ use programs::Programs;
 
 type Measure = fn(&Programs) -> Result<()>;
 
-const MEASURES: [(&str, Measure); 13] = [
+const MEASURES: [(&str, Measure); 15] = [
     ("start", speed::start_up),
     ("warm", speed::warm_read),
     ("nodes", speed::many_nodes),
@@ -25,6 +25,8 @@ const MEASURES: [(&str, Measure); 13] = [
     ("pipelined", memory::pipelined_reads),
     ("scale", memory::many_guests),
     ("record", memory::recording),
+    ("history", memory::long_history),
+    ("reclaimable", speed::reclaimable),
     ("input", memory::large_inputs),
     ("http", http::warm_read),
     ("clients", http::many_clients),

@@ -1,5 +1,7 @@
 //! The most memory that large clusters and large inputs take.
 
+use std::io::{BufWriter, Write};
+
 use anyhow::{Result, ensure};
 use fake_pve::Cluster;
 use serde_json::json;
@@ -65,6 +67,38 @@ pub(crate) fn recording(programs: &Programs) -> Result<()> {
     let mut server = programs.demo(file.path())?;
     server.call("proxmox_health", &json!({}))?;
     report_peak("`--demo` on that recording, and `health`", server.peak_mib()?, 256.0);
+    Ok(())
+}
+
+/// The log is what a server wrote for one call, repeated under other ids, in four files as logrotate leaves them.
+pub(crate) fn long_history(programs: &Programs) -> Result<()> {
+    const BYTES_PER_FILE: usize = 25_000_000;
+    let folder = tempfile::tempdir()?;
+    let log = folder.path().join("audit.jsonl");
+    let mut emulator = Setting::of("homelab").start()?;
+    emulator.vars.insert("PROXMOX_AUDIT_LOG".to_owned(), log.display().to_string());
+    programs.server(&emulator)?.call("proxmox_start_resource", &json!({ "vmid": 102, "confirm": true }))?;
+    let records = std::fs::read_to_string(&log)?;
+    let first: serde_json::Value = serde_json::from_str(records.lines().next().unwrap_or_default())?;
+    let id = first["call"].as_str().unwrap_or_default();
+
+    let mut calls = 0;
+    for suffix in [".3.gz", ".2.gz", ".1", ""] {
+        let file = std::fs::File::create(format!("{}{suffix}", log.display()))?;
+        let mut file: Box<dyn Write> = match suffix.ends_with(".gz") {
+            true => Box::new(flate2::write::GzEncoder::new(file, flate2::Compression::fast())),
+            false => Box::new(BufWriter::new(file)),
+        };
+        for _ in 0..BYTES_PER_FILE.div_ceil(records.len()) {
+            calls += 1;
+            file.write_all(records.replace(id, &format!("{calls:036}")).as_bytes())?;
+        }
+    }
+    let mut table = Vec::new();
+    let peak = programs.cli(&emulator, "history")?.copy_output(&mut table)?;
+    let rows = table.iter().filter(|byte| **byte == b'\n').count();
+    ensure!(rows == 1 + calls, "{rows} rows for {calls} calls");
+    report_peak(&format!("`history` of a 100 MB audit log in four files, {calls} calls"), peak, 64.0);
     Ok(())
 }
 

@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use proxmox_mcp_tests::usage::memory_mib;
+use proxmox_mcp_tests::usage::{cpu_ms, memory_mib};
 use serde_json::{Value, json};
 
 use crate::emulator::Emulator;
@@ -163,6 +163,10 @@ impl Server {
     pub(crate) fn tool_list(&mut self) -> Result<String> {
         self.begin("tools/list", json!({}))?;
         self.process.line()
+    }
+
+    pub(crate) fn cpu_ms(&self) -> Result<f64> {
+        cpu_ms(self.process.child.id())
     }
 
     pub(crate) fn peak_mib(&self) -> Result<f64> {

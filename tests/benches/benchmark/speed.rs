@@ -117,3 +117,17 @@ pub(crate) fn volume_search(programs: &Programs) -> Result<()> {
     report(measure, format!("{elapsed:.1} s"), "3 s", elapsed <= 3.0);
     Ok(())
 }
+
+pub(crate) fn reclaimable(programs: &Programs) -> Result<()> {
+    let emulators = [Setting::of("generated:1000").start()?, Setting::of("generated:10000").start()?];
+    let cpu_of_call = |emulator| {
+        let mut server = programs.server(emulator)?;
+        let before = server.cpu_ms()?;
+        server.call("proxmox_list_storage", &json!({ "reclaimable": true }))?;
+        anyhow::Ok(server.cpu_ms()? - before)
+    };
+    let [small, large] = medians(5, || Ok([cpu_of_call(&emulators[0])?, cpu_of_call(&emulators[1])?]))?;
+    let result = format!("{small:.0} to {large:.0} ms: {:.1}×", large / small);
+    report("CPU time of `reclaimable`, from 1000 to 10000 guests", result, "12×", large / small <= 12.0);
+    Ok(())
+}

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Map, Value};
 
-use super::{ParseError, Prepared, Tool, names, schema::DEFAULT_WAIT_SECONDS};
+use super::{Limit, ParseError, Prepared, Tool, names, schema::DEFAULT_WAIT_SECONDS};
 use crate::{
     engine::{
         gate::{Flags, Need},
@@ -20,8 +20,6 @@ use crate::{
     pve::{secrets::length_of, split_list},
 };
 
-const LONGEST_TEXT: usize = 8 << 20;
-const MOST_ITEMS: usize = 20_000;
 const MOST_REFUSED_KEPT: usize = 30;
 const LONGEST_NAME_KEPT: usize = 40;
 
@@ -72,16 +70,16 @@ impl Arguments {
         self.mistakes.extend(missing.map(|name| format!("`{name}` is required")));
         let mut unknown = Vec::new();
         for (name, value) in raw {
-            match declaration.schema["properties"].get(&name) {
+            match declaration.schema["properties"].get(&name).zip(declaration.limits.get(&name)) {
                 None => {
                     unknown.push(quoted(&name));
                     self.refuse(&name, length_of(&value));
                 }
                 Some(_) if value.is_null() => {}
-                Some(property) => match (length_of(&value), conform(value, property)) {
+                Some((property, &limit)) => match (length_of(&value), conform(value, property, limit)) {
                     (_, Some(value)) => drop(self.values.insert(name, value)),
                     (length, None) => {
-                        self.mistakes.push(format!("`{name}` must be {}", expectation(property)));
+                        self.mistakes.push(format!("`{name}` must be {}", expectation(property, limit)));
                         self.refuse(&name, length);
                     }
                 },
@@ -217,11 +215,14 @@ fn is_added_by_client(name: &str) -> bool {
 }
 
 /// The value with the property's type, if it can be read as that and lies within its bounds.
-fn conform(value: Value, property: &Value) -> Option<Value> {
+fn conform(value: Value, property: &Value, limit: Limit) -> Option<Value> {
+    if !limit.allows(&value) {
+        return None;
+    }
     match (property["type"].as_str()?, value) {
         ("string", value) => {
             let text = match value {
-                Value::String(text) if text.len() <= LONGEST_TEXT => text,
+                Value::String(text) => text,
                 Value::Number(_) | Value::Bool(_) => value.to_string(),
                 _ => return None,
             };
@@ -246,19 +247,21 @@ fn conform(value: Value, property: &Value) -> Option<Value> {
             let is_valid = (least..=most).contains(&number) && (is_whole || kind == "number");
             is_valid.then(|| if is_whole { (number as i64).into() } else { number.into() })
         }
-        ("array", Value::Array(items)) if items.len() <= MOST_ITEMS => {
-            items.into_iter().map(|item| conform(item, &property["items"])).collect()
+        ("array", Value::Array(items)) => {
+            items.into_iter().map(|item| conform(item, &property["items"], limit)).collect()
         }
         ("array", Value::String(text)) if !text.trim_start().starts_with('[') => {
             match property["items"]["type"].as_str() {
-                Some("integer") => conform(split_list(&text).take(MOST_ITEMS + 1).collect(), property),
-                _ => conform(vec![text].into(), property),
+                Some("integer") => {
+                    conform(split_list(&text).take(limit.items + 1).collect(), property, limit)
+                }
+                _ => conform(vec![text].into(), property, limit),
             }
         }
-        ("array", lone @ Value::Number(_)) => conform(vec![lone].into(), property),
-        ("object", Value::Object(entries)) if entries.len() <= MOST_ITEMS => Some(entries.into()),
-        ("array" | "object", Value::String(text)) if text.len() <= LONGEST_TEXT => {
-            conform(json_in(&text).filter(|json| !json.is_string())?, property)
+        ("array", lone @ Value::Number(_)) => conform(vec![lone].into(), property, limit),
+        ("object", Value::Object(entries)) => Some(entries.into()),
+        ("array" | "object", Value::String(text)) => {
+            conform(json_in(&text).filter(|json| !json.is_string())?, property, limit)
         }
         _ => None,
     }
@@ -268,7 +271,7 @@ fn conform(value: Value, property: &Value) -> Option<Value> {
 const LARGEST_EXACT: f64 = (1u64 << 53) as f64;
 
 /// What a property allows. The value is never repeated, since it could be a password in the wrong place.
-fn expectation(property: &Value) -> String {
+fn expectation(property: &Value, limit: Limit) -> String {
     if let Some(choices) = property["enum"].as_array() {
         return format!(
             "one of: {}",
@@ -280,12 +283,18 @@ fn expectation(property: &Value) -> String {
         (Some(least), None) => format!(" of at least {least}"),
         _ => String::new(),
     };
+    let (items, size) = (limit.items, limit.size());
     match property["type"].as_str().unwrap_or_default() {
         "integer" => format!("a whole number{bounds}"),
         "number" => format!("a number{bounds}"),
         "boolean" => "true or false".to_owned(),
-        "array" => format!("an array of up to {MOST_ITEMS} items, each {}", expectation(&property["items"])),
-        "object" => format!("an object of up to {MOST_ITEMS} keys"),
-        _ => format!("a string of up to {} MiB", LONGEST_TEXT >> 20),
+        "array" => {
+            format!(
+                "an array of up to {items} items and {size}, each {}",
+                expectation(&property["items"], limit)
+            )
+        }
+        "object" => format!("an object of up to {items} keys and {size}"),
+        _ => format!("a string of up to {size}"),
     }
 }

@@ -2,6 +2,7 @@
 
 pub(super) mod arguments;
 pub(super) mod catalogue;
+mod limits;
 mod names;
 mod schema;
 
@@ -26,6 +27,7 @@ use crate::{
     },
     error::Result,
 };
+pub use limits::Limit;
 use schema::Declaration;
 
 /// A tier 1 tool. The type is its arguments, and the type's doc comment its description.
@@ -203,6 +205,11 @@ impl Tool {
         let declaration = self.declaration();
         let id = declaration.guest.filter(|guest| guest.is_required).map(|guest| guest.id);
         id.into_iter().chain(declaration.required()).map(str::to_owned).collect()
+    }
+
+    /// How much one of its arguments may hold.
+    pub fn limit_of(&self, argument: &str) -> Option<Limit> {
+        self.declaration().limits.get(argument).copied()
     }
 
     pub fn example(&self) -> Map<String, Value> {

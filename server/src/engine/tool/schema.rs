@@ -1,11 +1,11 @@
 //! A tool's input schema, in the plain form that every client takes: a flat object with one `type` a property.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use schemars::{JsonSchema, generate::SchemaSettings};
 use serde_json::{Map, Value, json};
 
-use super::{Tool, names::GuestArgument};
+use super::{Limit, Tool, names::GuestArgument};
 use crate::{config::Tier, engine::reader::guard::GUARD_ARGUMENT};
 
 pub(in crate::engine) const DEFAULT_WAIT_SECONDS: u64 = 120;
@@ -14,6 +14,8 @@ pub(in crate::engine) struct Declaration {
     pub description: String,
     pub schema: Arc<Map<String, Value>>,
     pub guest: Option<GuestArgument>,
+    /// Of every argument.
+    pub limits: HashMap<String, Limit>,
 }
 
 pub(in crate::engine) fn derive<T: JsonSchema>() -> Value {
@@ -34,6 +36,10 @@ impl Declaration {
         for (name, property) in engine_arguments(tool) {
             properties.entry(name).or_insert(property);
         }
+        let limits = properties
+            .iter()
+            .map(|(name, property)| (name.clone(), Limit::of(property, &derived["properties"][name])))
+            .collect();
         let mut schema =
             Map::from_iter([("type".into(), "object".into()), ("properties".into(), properties.into())]);
         let mut required = derived["required"].as_array().cloned().unwrap_or_default();
@@ -42,7 +48,7 @@ impl Declaration {
             schema.insert("required".into(), required.into());
         }
         schema.insert("additionalProperties".into(), false.into());
-        Self { description: one_line(&derived["description"]), schema: Arc::new(schema), guest }
+        Self { description: one_line(&derived["description"]), schema: Arc::new(schema), guest, limits }
     }
 
     pub(crate) fn properties(&self) -> impl Iterator<Item = (&String, &Value)> {

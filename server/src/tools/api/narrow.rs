@@ -2,26 +2,42 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
-use crate::pve::sort_rows;
+use crate::pve::RawRow;
 
 /// Rows with one of these keys come in an order that means something, as in a log or a list of rules.
 const ORDERED_BY: [&str; 5] = ["n", "pos", "seq", "time", "starttime"];
 const NAMES: [&str; 5] = ["name", "iface", "storage", "node", "path"];
 
+/// Keeps the rows that hold `wanted`, and gives an object with every key that they have.
+///
 /// Most lists come in another order on each call, which pages cannot bear. Ids sort them, then names, then other text.
-pub(super) fn put_in_order(data: &mut Value) {
-    let Value::Array(rows) = data else { return };
-    if rows.iter().all(|row| ORDERED_BY.iter().any(|key| row.get(key).is_some())) {
-        return;
+pub(super) fn select_in_order(rows: &mut Vec<RawRow>, wanted: Option<&str>) -> Value {
+    let mut all_keys = Map::new();
+    let mut steady_keys = BTreeSet::new();
+    let mut has_own_order = true;
+    rows.retain(|row| {
+        let row = row.value();
+        has_own_order &= ORDERED_BY.iter().any(|key| row.get(key).is_some());
+        let is_kept = wanted.is_none_or(|wanted| holds(&row, wanted));
+        for (key, value) in row.as_object().into_iter().flatten().filter(|_| is_kept) {
+            // Figures are left out, since they change between one page and the next.
+            if (value.is_string() || key == "vmid") && !steady_keys.contains(key) {
+                steady_keys.insert(key.clone());
+            }
+            if !all_keys.contains_key(key) {
+                all_keys.insert(key.clone(), Value::Null);
+            }
+        }
+        is_kept
+    });
+    if !has_own_order {
+        let mut keys: Vec<_> = steady_keys.iter().map(String::as_str).collect();
+        keys.sort_by_key(|key| (!key.ends_with("id"), !NAMES.contains(key)));
+        RawRow::sort(rows, &keys);
     }
-    let entries = rows.iter().filter_map(Value::as_object).flatten();
-    // Figures are left out, since they change between one page and the next.
-    let steady = entries.filter(|(key, value)| value.is_string() || *key == "vmid");
-    let keys: BTreeSet<_> =
-        steady.map(|(key, _)| (!key.ends_with("id"), !NAMES.contains(&key.as_str()), key.clone())).collect();
-    sort_rows(rows, &keys.iter().map(|(.., key)| key.as_str()).collect::<Vec<_>>());
+    all_keys.into()
 }
 
 /// Keeps the rows of a list, the entries of an object, or the branches of a tree that hold `wanted`, in lower case.
@@ -37,7 +53,7 @@ pub(super) fn keep_matches(data: &mut Value, wanted: &str) {
 }
 
 /// Ceph's OSDs and a ZFS pool's devices come as trees of `children`.
-fn prune(value: &mut Value, wanted: &str) {
+pub(super) fn prune(value: &mut Value, wanted: &str) {
     match value {
         Value::Array(rows) => rows.iter_mut().for_each(|row| prune(row, wanted)),
         Value::Object(entries) => {

@@ -1,15 +1,17 @@
 //! Any read of the API.
 
+use serde_json::value::RawValue;
+
 use super::{
     ApiWrite,
-    narrow::{keep_matches, put_in_order},
+    narrow::{keep_matches, prune, select_in_order},
     never_sent,
     path::{Params, Verb, resolve},
     use_instead, wrong_params,
 };
 use crate::{
     error::Kind,
-    pve::methods::Class,
+    pve::{RawRow, methods::Class},
     tools::common::{List, keep_fields, prelude::*},
 };
 
@@ -49,7 +51,7 @@ impl Query for ApiRead {
                 return Err(use_instead(pve, reason, tools.first().map_or(ApiWrite::NAME, String::as_str)));
             }
         }
-        let answer = match pve.answer::<Value>(endpoint.clone()).await {
+        let answer = match pve.answer::<Box<RawValue>>(endpoint.clone()).await {
             Err(error) if error.kind == Kind::Http(400) => {
                 return Err(wrong_params(pve, method, &endpoint)
                     .await
@@ -58,27 +60,64 @@ impl Query for ApiRead {
             }
             answer => answer?,
         };
-        let (mut data, length) = (answer.data, json!({ "all": answer.total }).integer("all"));
-        if let Some((rows, all)) =
-            data.as_array().zip(length).filter(|(rows, all)| (rows.len() as i64) < *all)
-        {
-            let sent = rows.len();
-            pve.warn(format!(
-                "Proxmox sent {sent} of its {all} rows. `start` and `limit` in `params` choose which."
-            ));
-        }
+        let wanted = self.wanted.as_ref().map(|wanted| wanted.trim().to_lowercase());
+        let body = match serde_json::from_str::<Vec<RawRow>>(answer.data.get()) {
+            Ok(rows) => {
+                drop(answer.data);
+                let sent = rows.len();
+                if let Some(all) =
+                    json!({ "all": answer.total }).integer("all").filter(|all| (sent as i64) < *all)
+                {
+                    pve.warn(format!(
+                        "Proxmox sent {sent} of its {all} rows. `start` and `limit` in `params` choose which."
+                    ));
+                }
+                self.page_of_list(pve, rows, wanted.as_deref())
+            }
+            Err(_) => {
+                let data = serde_json::from_str(answer.data.get()).map_err(|cause| {
+                    Error::new(
+                        Kind::BadReply,
+                        format!("The reply to GET {endpoint} cannot be read: {cause}."),
+                    )
+                })?;
+                self.narrowed(pve, data, wanted.as_deref())
+            }
+        };
+        Ok(merged(json!({ "path": endpoint.to_string() }), body))
+    }
+}
+
+impl ApiRead {
+    /// A list may be too long to parse whole, so only the rows of this page become values.
+    fn page_of_list(&self, pve: &Reader, mut rows: Vec<RawRow>, wanted: Option<&str>) -> Value {
+        let mut shown_keys = select_in_order(&mut rows, wanted);
+        keep_fields(pve, &mut shown_keys, &self.fields);
+        let page = pve.page_of(rows.iter().map(|row| {
+            let mut row = row.value();
+            if let Some(wanted) = wanted {
+                prune(&mut row, wanted);
+            }
+            if let Some(entries) = row.as_object_mut() {
+                entries.retain(|key, _| shown_keys.get(key).is_some());
+            }
+            row
+        }));
+        json!({ "count": rows.len(), "data": page })
+    }
+
+    /// A text of several lines becomes a list of them.
+    fn narrowed(&self, pve: &Reader, mut data: Value, wanted: Option<&str>) -> Value {
         if let Some(text) = data.as_str().filter(|text| text.contains('\n')) {
             data = text.lines().collect();
         }
-        put_in_order(&mut data);
-        if let Some(wanted) = self.wanted {
-            keep_matches(&mut data, &wanted.trim().to_lowercase());
+        if let Some(wanted) = wanted {
+            keep_matches(&mut data, wanted);
         }
         keep_fields(pve, &mut data, &self.fields);
-        let body = match data {
-            Value::Array(rows) => listing("data", rows),
+        match data {
+            Value::Array(lines) => listing("data", lines),
             data => json!({ "data": data }),
-        };
-        Ok(merged(json!({ "path": endpoint.to_string() }), body))
+        }
     }
 }

@@ -9,6 +9,7 @@ mod vzdump;
 use std::cmp::Reverse;
 
 use super::common::prelude::*;
+use crate::pve::RawRow;
 pub(super) use jobs::{CreateBackupJob, DeleteBackupJob, ListBackupJobs};
 pub(super) use survey::{Found, Survey};
 use vzdump::NotesTemplate;
@@ -29,14 +30,29 @@ impl Query for ListBackups {
     const LISTS: &[&str] = &["backups"];
 
     async fn answer(self, pve: &Reader) -> Result<Value> {
-        let survey = Survey::<serde_json::Map<_, _>>::take(pve, self.node.as_ref(), self.vmid).await?;
-        let mut rows = Vec::new();
-        for Found { storage, node, shared, backups } in survey.found {
-            let place = json!({ "storage": storage, "node": node, "shared": shared });
-            rows.extend(backups.into_iter().map(|row| merged(row.into(), place.clone())));
-        }
-        rows.sort_by_cached_key(|row| (Reverse(row.integer("ctime")), row.text("volid").to_owned()));
-        Ok(merged(json!({ "node": self.node }), listing("backups", rows)))
+        let survey = Survey::<RawRow>::take(pve, self.node.as_ref(), self.vmid).await?;
+        let mut rows: Vec<(&Found<RawRow>, &RawRow)> =
+            survey.found.iter().flat_map(|found| found.backups.iter().map(move |row| (found, row))).collect();
+        rows.sort_by_cached_key(|(_, row)| row.read::<Order>().newest_first());
+        let count = rows.len();
+        let page = pve.page_of(rows.into_iter().map(|(Found { storage, node, shared, .. }, row)| {
+            merged(row.value(), json!({ "storage": storage, "node": node, "shared": shared }))
+        }));
+        Ok(json!({ "node": self.node, "count": count, "backups": page }))
+    }
+}
+
+/// What backups are sorted by.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Order {
+    ctime: Value,
+    volid: String,
+}
+
+impl Order {
+    fn newest_first(self) -> (Reverse<Option<i64>>, String) {
+        (Reverse(json!({ "ctime": self.ctime }).integer("ctime")), self.volid)
     }
 }
 

@@ -8,6 +8,8 @@ pub(crate) struct Preview {
     /// The gated tool's name.
     tool: String,
     /// Its arguments; no flags needed.
+    // Room for a file's content. Each of them is then held to its own limit.
+    #[schemars(extend("maxLength" = 9 << 20))]
     arguments: Option<serde_json::Map<String, Value>>,
 }
 

@@ -6,7 +6,7 @@ pub(crate) fn counted(count: usize, noun: &str) -> String {
 }
 
 pub(crate) fn in_units(bytes: f64) -> String {
-    humansize::format_size_i(bytes, humansize::BINARY.decimal_places(1)).replace(".0 ", " ")
+    crate::pve::size_in_units(bytes, false)
 }
 
 /// A span of time in its largest whole unit.

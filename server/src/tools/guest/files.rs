@@ -95,6 +95,7 @@ pub(crate) struct WriteFile {
     vmid: Vmid,
     path: GuestPath,
     /// The whole new content.
+    #[schemars(extend("maxLength" = 8 << 20))]
     content: String,
     /// Of `content`. Default text.
     encoding: Option<Encoding>,

@@ -7,7 +7,7 @@ mod download;
 mod reclaim;
 
 use super::common::{ContentFilter, Filtered, GuestVolumes, choose_node, definition_of, prelude::*};
-use crate::pve::sort_rows;
+use crate::pve::{RawRow, sort_rows};
 pub(super) use definitions::{CreateStorage, DeleteStorage, ListStorageConfig};
 pub(super) use delete_volume::DeleteVolume;
 pub(super) use download::DownloadUrl;
@@ -87,8 +87,8 @@ impl Query for ListStorageContent {
     async fn answer(self, pve: &Reader) -> Result<Value> {
         let content = self.content.map(word);
         let filter = ContentFilter { content: content.as_deref(), vmid: self.vmid };
-        let (rows, definition) = tokio::try_join!(
-            volumes(pve, &self.node, &self.storage, filter),
+        let (mut rows, definition) = tokio::try_join!(
+            filter.read::<RawRow>(pve, &self.node, &self.storage),
             definition_of(pve, &self.storage)
         )?;
         let is_listed = |kind: Content| {
@@ -100,7 +100,9 @@ impl Query for ListStorageContent {
         if is_listed(Content::Images) || is_listed(Content::Rootdir) {
             GuestVolumes::Disks.warn_if_hidden(pve, &self.storage, self.vmid).await?;
         }
-        Ok(merged(json!({ "node": self.node, "storage": self.storage }), listing("content", rows)))
+        RawRow::sort(&mut rows, &["volid"]);
+        let page = pve.page_of(rows.iter().map(RawRow::value));
+        Ok(json!({ "node": self.node, "storage": self.storage, "count": rows.len(), "content": page }))
     }
 }
 

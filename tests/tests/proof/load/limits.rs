@@ -33,7 +33,7 @@ fn capped_command() -> Command {
     command
 }
 
-async fn capped_server(vars: &BTreeMap<String, String>) -> Result<Client> {
+pub(super) async fn capped_server(vars: &BTreeMap<String, String>) -> Result<Client> {
     Client::connect(capped_command().envs(vars), Generation::Handshake).await
 }
 
@@ -82,12 +82,17 @@ async fn an_argument_past_its_limit_is_refused_with_the_limit() -> Result<()> {
     let mut client = capped_server(&rig.pve.env()).await?;
     let edit =
         |args: Value| Call::new("proxmox_update_vm_config", json!({ "vmid": 100 })).with(&args).confirmed();
+    let many_keys: Value = (0..20_000).map(|number| (format!("k{number}"), 1)).collect();
+    let escaped = "&".repeat(100_000);
     for (call, limit) in [
-        (edit(json!({ "description": "x".repeat(9 * MIB) })), "up to 8 MiB"),
-        (edit(json!({ "unset": vec!["tags"; 20_001] })), "up to 20000 items"),
-        (edit(json!({ "unset": format!("[{}0]", "0,".repeat(3_000_000)) })), "up to 20000 items"),
-        (edit(json!({ "set": { "net0": "a,".repeat(4 * MIB) } })), "Proxmox takes 524288 at most"),
-        (edit(json!({ "description": "x".repeat(600_000) })), "Proxmox takes 524288 at most"),
+        (edit(json!({ "description": "x".repeat(9 * MIB) })), "up to 128 KiB"),
+        (edit(json!({ "if_unchanged": "x".repeat(8 * MIB) })), "`if_unchanged` must be a string of up to"),
+        (edit(json!({ "unset": vec!["tags"; 1_001] })), "up to 1000 items"),
+        (edit(json!({ "unset": format!("[{}0]", "0,".repeat(3_000_000)) })), "up to 1000 items"),
+        (edit(json!({ "set": { "net0": "a,".repeat(4 * MIB) } })), "up to 1000 keys and 128 KiB"),
+        (edit(json!({ "set": many_keys })), "up to 1000 keys"),
+        // Each is within its own limit, but together they are more than a request can hold.
+        (edit(json!({ "description": escaped, "set": { "args": escaped } })), "Proxmox takes 524288 at most"),
     ] {
         let reply = client.call(&call).await?;
         assert_eq!(reply["code"], "TOOL_INPUT_INVALID", "{limit}");

@@ -1,7 +1,9 @@
 //! What calls cost, and how the server holds up under many, large or faulty ones.
 
+mod arguments;
 mod costs;
 mod limits;
+mod odd_replies;
 mod shutdown;
 #[cfg(target_os = "linux")]
 mod stress;
@@ -21,6 +23,11 @@ const NO_TIMEOUT: (&str, &str) = ("PROXMOX_TIMEOUT", "600");
 
 fn get_resource(vmid: impl serde::Serialize) -> Call {
     Call::new("proxmox_get_resource", json!({ "vmid": vmid }))
+}
+
+/// The engine turns a panic into an error reply with these words.
+fn tells_of_a_panic(reply: &serde_json::Value) -> bool {
+    reply.to_string().contains("hit a bug")
 }
 
 /// The requests that have arrived once `least` have, and any more have had a moment to follow.
