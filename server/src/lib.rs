@@ -19,4 +19,4 @@ pub mod pve;
 pub mod tools;
 
 pub use config::Config;
-pub use engine::{Approval, Caller, Engine, Question, Reply, Response};
+pub use engine::{Activity, Approval, Caller, Engine, Question, Reply, Response};

@@ -12,7 +12,7 @@ pub mod undo;
 pub mod usage;
 
 pub use calls::Call;
-pub use rig::{Outcome, Rig, VERSIONS, block_on, homelab, object, options, strings_in};
+pub use rig::{NO_JOBS, Outcome, Rig, VERSIONS, block_on, homelab, object, options, strings_in};
 
 /// The same cases on every run, and no files of past failures.
 pub fn seeded(cases: u32) -> proptest::test_runner::Config {

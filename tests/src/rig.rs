@@ -15,6 +15,8 @@ use serde_json::{Map, Value};
 use crate::Call;
 
 pub const VERSIONS: [Version; 2] = [Version::V8, Version::V9];
+/// On a loaded machine, any call could otherwise be slow enough to go on as a job.
+pub const NO_JOBS: (&str, &str) = ("PROXMOX_MAX_WAIT", "86400");
 const TURNS_FOR_ABANDONED_READS: usize = 16;
 
 pub struct Rig {
@@ -98,6 +100,7 @@ fn engine(pve: &FakePve, vars: &[(&str, &str)]) -> Result<Arc<Engine>> {
     let mut all: BTreeMap<_, _> = pve.env();
     // Every tool is tested, those that are off by default too.
     all.insert("PROXMOX_TOOLSETS".into(), "all".into());
+    all.insert(NO_JOBS.0.into(), NO_JOBS.1.into());
     all.extend(vars.iter().map(|(name, value)| (name.to_string(), value.to_string())));
     Ok(Engine::new(Config::from_vars(&all)?)?)
 }

@@ -12,6 +12,9 @@ use crate::{
     launch::Options,
 };
 
+const GONE: &str =
+    "It may have expired, been cancelled or been answered elsewhere, or its server may have ended.";
+
 /// Show each call that awaits your approval, and ask
 #[derive(clap::Args)]
 pub(super) struct Approve {
@@ -31,8 +34,7 @@ impl Approve {
         if let Some(code) = &self.code {
             waiting.retain(|request| request.code.eq_ignore_ascii_case(code.trim()));
             if waiting.is_empty() {
-                let problem =
-                    format!("No call with the code {} waits in {folder}. It may have expired.", quoted(code));
+                let problem = format!("Nobody is waiting for the code {} in {folder}. {GONE}", quoted(code));
                 return Err(Error::blocked(problem).into());
             }
         }
@@ -46,7 +48,7 @@ impl Approve {
             output::print(&format!("Request {}\n{}", request.code, request.question))?;
             let Some(is_approved) = ask() else { return output::print("Left open.") };
             let gone = |_| {
-                Error::blocked(format!("Request {} has expired, or was answered elsewhere.", request.code))
+                Error::blocked(format!("Nobody is waiting for request {} any more. {GONE}", request.code))
             };
             requests.answer(&request.code, is_approved).map_err(gone)?;
             output::print(if is_approved { "Approved.\n\n" } else { "Declined.\n\n" })?;

@@ -11,6 +11,7 @@ mod guest_names;
 mod history;
 mod output;
 mod privileges;
+mod progress;
 mod recipe;
 #[cfg(feature = "demo")]
 mod record;
@@ -115,7 +116,8 @@ async fn show(
         arguments["vmid"] = guest_names::vmid_of(&session, &name).await?.number().into();
         call = checked(arguments)?;
     }
-    let result = session.call(call).await.map_err(Failure::Reply)?;
+    let result =
+        progress::shown_during(session.activity(), session.call(call)).await.map_err(Failure::Reply)?;
     if given.get_flag("json") {
         output::print_json(&result)?;
     } else if let Some(each) = result["clusters"].as_array() {

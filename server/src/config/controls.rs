@@ -28,6 +28,8 @@ pub(crate) struct Controls {
     pub approval_from: Option<Tier>,
     pub(crate) terminal_approval: Option<TerminalApproval>,
     pub audit_log: Option<PathBuf>,
+    /// How long a call may take before it goes on as a job, whatever its arguments ask for.
+    pub max_wait: Option<Duration>,
 }
 
 /// `PROXMOX_APPROVAL_VIA=terminal`.
@@ -76,6 +78,7 @@ impl Controls {
             approval_from: approval_from.into_iter().min(),
             terminal_approval: TerminalApproval::read(layers)?,
             audit_log: audit_log(layers)?,
+            max_wait: in_each(layers, max_wait)?.pop(),
         })
     }
 }
@@ -86,6 +89,13 @@ fn in_each<T>(
     read: impl Fn(Vars) -> Result<Option<T>, ConfigError>,
 ) -> Result<Vec<T>, ConfigError> {
     layers.iter().filter_map(|vars| read(*vars).transpose()).collect()
+}
+
+/// It fits the server to a client and restricts nothing, so the innermost layer's value counts.
+fn max_wait(vars: Vars) -> Result<Option<Duration>, ConfigError> {
+    const NAME: &str = "PROXMOX_MAX_WAIT";
+    let seconds = vars.get(NAME).map(|_| vars.number(NAME, "seconds", 0.1..=1e9, 0.0)).transpose()?;
+    Ok(seconds.map(Duration::from_secs_f64))
 }
 
 fn audit_log(layers: &[Vars]) -> Result<Option<PathBuf>, ConfigError> {

@@ -14,6 +14,7 @@ mod checks;
 mod cluster;
 mod entry;
 mod gate;
+mod jobs;
 #[cfg(must_not_compile = "types")]
 mod must_not_compile;
 mod output;
@@ -38,6 +39,7 @@ pub(crate) use entry::{
     inspector::{Inspector, ReadCall},
 };
 pub use gate::Gate;
+pub use jobs::Activity;
 pub(crate) use plan::{
     Edit, Output, Target,
     console::ConsoleSession,

@@ -1,21 +1,23 @@
 //! The engine as an MCP server, under both protocol generations.
 
+use std::sync::Arc;
+
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use rmcp::{
     ErrorData, RoleServer, ServerHandler,
     model::{
-        CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, ElicitRequest,
-        ElicitRequestParams, ElicitationSchema, GetPromptRequestParams, GetPromptResponse, Implementation,
-        InputRequest, InputRequiredResult, ListPromptsResult, ListToolsResult, PaginatedRequestParams,
-        ProgressNotificationParam, ProtocolVersion, ServerCapabilities, ServerConfig, ToolAnnotations,
+        CallToolRequestParams, CallToolResponse, CallToolResult, CancelledNotificationParam, ContentBlock,
+        ElicitRequest, ElicitRequestParams, ElicitationSchema, GetPromptRequestParams, GetPromptResponse,
+        Implementation, InputRequest, InputRequiredResult, ListPromptsResult, ListToolsResult,
+        PaginatedRequestParams, ProtocolVersion, ServerCapabilities, ServerConfig, ServerRequest,
     },
-    service::RequestContext,
+    service::{PeerRequestOptions, RequestContext},
 };
-use serde_json::{Map, Value};
-use tokio::sync::mpsc;
+use serde_json::{Value, json};
+use tokio::time::Instant;
 
-use super::prompts;
-use crate::engine::{ANSWER_WITHIN, Approval, Caller, Engines, Question, Response, Tier, Tool, Toolset};
+use super::{http::SessionEnd, listing, progress, prompts};
+use crate::engine::{ANSWER_WITHIN, Approval, Caller, Engines, Question, Reply, Response, Toolset};
 
 const INSTRUCTIONS: &str = "\
 Manages a Proxmox VE cluster. Start with proxmox_health (is anything wrong?) or proxmox_list_vms and \
@@ -25,7 +27,8 @@ must have enabled such calls. Set these flags only for what the user asked for. 
 gated call would send and erase.
 A write's reply has `undo`, the calls that put things back; add the flags to make them.
 Without `wait: true` a task is only submitted. After OUTCOME_UNKNOWN, check the state before repeating a call. \
-Long lists come in pages: follow `next_offset`.";
+A reply with `finished: false` means that the call goes on: never repeat it, but give its `job` to \
+proxmox_wait_task. Long lists come in pages: follow `next_offset`.";
 
 /// Where to turn for a job that no dedicated tool does.
 fn beyond_the_tools(engines: &Engines) -> &'static str {
@@ -100,7 +103,7 @@ impl ServerHandler for Handler {
             ));
         }
         Ok(ListToolsResult::with_all_items(
-            self.0.listed_tools().map(|tool| listing(&self.0, tool)).collect(),
+            self.0.listed_tools().map(|tool| listing::of(&self.0, tool)).collect(),
         ))
     }
 
@@ -109,79 +112,75 @@ impl ServerHandler for Handler {
         request: CallToolRequestParams,
         context: Context,
     ) -> Result<CallToolResponse, ErrorData> {
-        let mut approval = opening_approval(&request, &context);
+        let caller = Caller {
+            cancel: context.ct.child_token(),
+            approval: opening_approval(&request, &context),
+            began: Some(Instant::now()),
+            reservation: Some(Arc::new(context.extensions.clone())),
+            ..Caller::default()
+        };
+        let (cancel, activity) = (caller.cancel.clone(), caller.activity.clone());
+        let mut call =
+            Box::pin(progress::reported(&context, &activity, self.call(request, caller, &context)));
+        // The library would let the calls of a closed session go on for five seconds before it cancels them.
+        if let Some(SessionEnd(ended)) = SessionEnd::of(&context) {
+            if let Some(response) = ended.run_until_cancelled(&mut call).await {
+                return Ok(response);
+            }
+            cancel.cancel();
+        }
+        Ok(call.await)
+    }
+}
+
+impl Handler {
+    /// Calls the engine. Before revision 2026-07-28 it also asks the engine's question, and calls again with the answer.
+    async fn call(
+        &self,
+        request: CallToolRequestParams,
+        mut caller: Caller,
+        context: &Context,
+    ) -> CallToolResponse {
         let arguments = request.arguments.unwrap_or_default();
         let asks_by_round_trip =
             context.protocol_version().is_some_and(|version| version >= ProtocolVersion::V_2026_07_28);
         loop {
-            approval = match self.call(&request.name, arguments.clone(), approval, &context).await {
-                Response::Reply(reply) => {
-                    let mut content = vec![ContentBlock::text(reply.body.to_string())];
-                    content.extend(
-                        reply.image.map(|png| ContentBlock::image(BASE64_STANDARD.encode(png), "image/png")),
-                    );
-                    let result = if reply.is_error {
-                        CallToolResult::error(content)
-                    } else {
-                        CallToolResult::success(content)
-                    };
-                    return Ok(result.into());
-                }
+            caller.approval = match self.0.call(&request.name, arguments.clone(), caller.clone()).await {
+                Response::Reply(reply) => return result_of(reply).into(),
                 Response::Question(question) if asks_by_round_trip => {
                     let ask = InputRequest::Elicitation(ElicitRequest::new(form(&question)));
-                    return Ok(InputRequiredResult::new(
-                        Some([(APPROVAL.into(), ask)].into()),
-                        Some(question.ticket),
-                    )
-                    .into());
+                    let asks = [(APPROVAL.into(), ask)];
+                    return InputRequiredResult::new(Some(asks.into()), Some(question.ticket)).into();
                 }
-                Response::Question(question) => {
-                    let asking =
-                        context.peer.create_elicitation_with_timeout(form(&question), Some(ANSWER_WITHIN));
-                    let answer = context.ct.run_until_cancelled(asking).await;
-                    let accepted = matches!(answer, Some(Ok(answer)) if says_yes(&serde_json::json!(answer)));
-                    Approval::Answered { ticket: question.ticket, accepted }
-                }
+                Response::Question(question) => Box::pin(ask(question, &caller, context)).await,
             };
         }
     }
 }
 
-impl Handler {
-    /// One call of the engine, with its progress passed on if the client asked for that.
-    async fn call(
-        &self,
-        name: &str,
-        arguments: Map<String, Value>,
-        approval: Approval,
-        context: &Context,
-    ) -> Response {
-        let mut caller = Caller { cancel: context.ct.clone(), approval, ..Caller::default() };
-        let Some(token) = context.meta.get_progress_token() else {
-            return self.0.call(name, arguments, caller).await;
-        };
-        let (sender, mut lines) = mpsc::channel(1);
-        caller.progress = Some(sender);
-        let pass_on = async {
-            let mut sent = 0.0;
-            while let Some(line) = lines.recv().await {
-                sent += 1.0;
-                let notification = ProgressNotificationParam::new(token.clone(), sent).with_message(line);
-                // A client that has gone away is noticed by the session.
-                let _ = context.peer.notify_progress(notification).await;
-            }
-        };
-        tokio::join!(self.0.call(name, arguments, caller), Box::pin(pass_on)).0
-    }
+fn result_of(reply: Reply) -> CallToolResult {
+    let mut content = vec![ContentBlock::text(reply.body.to_string())];
+    content.extend(reply.image.map(|png| ContentBlock::image(BASE64_STANDARD.encode(png), "image/png")));
+    if reply.is_error { CallToolResult::error(content) } else { CallToolResult::success(content) }
 }
 
-fn listing(engines: &Engines, tool: &Tool) -> rmcp::model::Tool {
-    let mut annotations = ToolAnnotations::new().read_only(!tool.is_gated());
-    if tool.is_gated() {
-        annotations = annotations.destructive(tool.highest_tier() == Tier::Destructive);
+/// Puts the question to the client as a request of our own, and takes it back if the call is cancelled.
+async fn ask(question: Question, caller: &Caller, context: &Context) -> Approval {
+    let request = ServerRequest::ElicitRequest(ElicitRequest::new(form(&question)));
+    let ticket = question.ticket;
+    let options = PeerRequestOptions::with_timeout(ANSWER_WITHIN);
+    let Ok(asked) = context.peer.send_cancellable_request(request, options).await else {
+        return Approval::Answered { ticket, accepted: false };
+    };
+    let id = asked.id.clone();
+    let answer = caller.cancel.run_until_cancelled(asked.await_response()).await;
+    if caller.cancel.is_cancelled() {
+        let reason = "The call was cancelled.".to_owned();
+        // A client that has gone away shows no question any more.
+        let _ = context.peer.notify_cancelled(CancelledNotificationParam::new(Some(id), Some(reason))).await;
+        return Approval::Withdrawn { ticket };
     }
-    rmcp::model::Tool::new(tool.name, tool.description(), engines.input_schema(tool))
-        .with_annotations(annotations)
+    Approval::Answered { ticket, accepted: matches!(answer, Some(Ok(answer)) if says_yes(&json!(answer))) }
 }
 
 /// A response counts only with a ticket, which the engine checks against its own open questions. A retry that lacks

@@ -4,6 +4,8 @@ mod batch;
 mod handler;
 mod http;
 mod limits;
+mod listing;
+mod progress;
 mod prompts;
 mod transport;
 

@@ -86,6 +86,34 @@ async fn an_answer_is_good_for_no_other_call_or_plan() -> Result<()> {
 }
 
 #[tokio::test]
+async fn an_answer_is_good_for_no_guest_that_was_rebuilt_under_its_id_and_name() -> Result<()> {
+    let rig = Rig::homelab(&[DESTRUCTIVE_ENABLED, FOR_WRITES]).await?;
+    let destroy =
+        |vmid: u32| Call::new("proxmox_destroy_resource", json!({ "vmid": vmid, "force": true })).confirmed();
+    let restored = "tasks.'UPID:pve1:00003000:00030000:6968D600:vzrestore:200:root@pam:'.exitstatus = 'OK'";
+    for (call, rebuilding) in [
+        (destroy(102), "qemu.102.config.smbios1 = 'uuid=00000000-0000-4000-8000-000000000001'"),
+        (start(102), "qemu.102.config.meta = 'creation-qemu=9.2.0,ctime=1768478000'"),
+        (
+            destroy(200),
+            "lxc.200.config.net0 = 'name=eth0,bridge=vmbr0,hwaddr=BC:24:11:FF:FF:01,ip=dhcp,type=veth'",
+        ),
+        (destroy(200), restored),
+    ] {
+        rig.reset();
+        let question = ask(&rig, &call).await?;
+        rig.pve.merge(rebuilding.parse()?)?;
+        let outcome = answer(&rig, &call, &question, true).await?;
+        wrote_nothing(&outcome, "APPROVAL_STALE")?;
+        ensure!(outcome.says("rebuilt"), "{rebuilding}\n{outcome}");
+    }
+    rig.reset();
+    let question = ask(&rig, &destroy(102)).await?;
+    rig.pve.merge("qemu.102.config.description = 'still the same guest'".parse()?)?;
+    answer(&rig, &destroy(102), &question, true).await?.expect_success()
+}
+
+#[tokio::test]
 async fn a_question_shows_what_is_erased_and_no_password_or_forged_line() -> Result<()> {
     let rig = Rig::homelab(&[DESTRUCTIVE_ENABLED, FOR_WRITES]).await?;
     let set = json!({ "cipassword": PASSWORD });

@@ -39,11 +39,12 @@ pub(crate) struct Client {
     pub greeting: Value,
 }
 
-/// The server's binary with exactly these variables.
+/// The server's binary with exactly these variables. Unless they say otherwise, no call becomes a job.
 pub(crate) fn server(vars: &BTreeMap<String, String>) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_server-under-test"));
     command
         .env_clear()
+        .envs([proxmox_mcp_tests::NO_JOBS])
         .envs(vars)
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())

@@ -19,8 +19,8 @@ const LAYERS: [&[&str]; 7] = [
 
 /// The folders of `engine/`, from the bottom up.
 const ENGINE: &[&str] = &[
-    "gate", "cluster", "output", "policy", "reader", "wait", "plan", "tool", "checks", "apply", "call",
-    "entry",
+    "gate", "cluster", "output", "jobs", "policy", "reader", "wait", "plan", "tool", "checks", "apply",
+    "call", "entry",
 ];
 
 /// A path from the crate's root, such as `["engine", "plan", "Step"]`.

@@ -110,8 +110,48 @@ async fn annotations_and_flags_follow_the_tier_table() -> Result<()> {
         let declares = |flag: &str| tool["inputSchema"]["properties"][flag]["type"] == "boolean";
         assert_eq!((declares("confirm"), declares("destructive")), (is_gated, is_destructive), "{name}");
         assert_eq!(tool["annotations"]["readOnlyHint"], !is_gated, "{name}");
-        assert_eq!(tool["annotations"]["destructiveHint"] == true, is_destructive, "{name}");
+        let only_adds = ADDITIVE.iter().any(|short| name == format!("proxmox_{short}"))
+            || (row_of(name).tier == Tier::GuestRead && !is_destructive);
+        assert_eq!(tool["annotations"]["destructiveHint"] == true, is_gated && !only_adds, "{name}");
+        assert!(!(is_destructive && only_adds), "{name}");
+        assert_eq!(always_asks(&tool), row_of(name).tier == Tier::Destructive, "{name}");
     }
+    Ok(())
+}
+
+/// The writes that alter, stop and remove nothing. Every other one is destructive in MCP's sense of the word.
+const ADDITIVE: [&str; 11] = [
+    "start_resource",
+    "resume_resource",
+    "create_vm",
+    "create_container",
+    "clone_resource",
+    "service_start",
+    "snapshot_resource",
+    "download_url",
+    "create_token",
+    "create_pool",
+    "create_replication",
+];
+
+fn always_asks(tool: &Value) -> bool {
+    tool["_meta"]["anthropic/requiresUserInteraction"] == true
+}
+
+#[tokio::test]
+async fn each_tool_has_a_title_and_claude_code_asks_before_any_that_can_reach_tier_3() -> Result<()> {
+    let mut command = server(&BTreeMap::new());
+    command.arg("--demo").args(EVERY_TOOL).env("PROXMOX_ENABLE_DESTRUCTIVE", "1");
+    let tools = Client::connect(&mut command, Generation::Handshake).await?.tools().await?;
+    for tool in &tools {
+        assert_eq!(always_asks(tool), tool["inputSchema"]["properties"]["destructive"].is_object(), "{tool}");
+        assert!(tool["title"].as_str().is_some_and(|title| title.starts_with(char::is_uppercase)), "{tool}");
+    }
+    assert!(
+        ["List VMs", "HA status", "Exec"]
+            .iter()
+            .all(|title| tools.iter().any(|tool| tool["title"] == *title))
+    );
     Ok(())
 }
 

@@ -16,6 +16,7 @@ mod json_rpc;
 mod layers;
 mod listing;
 mod load;
+mod long_calls;
 mod method_table;
 mod parsers;
 mod readme;

@@ -7,11 +7,14 @@ mod sections;
 mod source;
 mod storage;
 
+use std::io::IsTerminal;
+
 use serde_json::{Value, json};
 
 use super::{
     output::{self, Failure, one_line},
     privileges::{Major, held_everywhere},
+    progress,
     session::Session,
 };
 use crate::{
@@ -23,7 +26,7 @@ use crate::{
 };
 use source::{CLUSTER, Part, Source, each};
 
-/// A large cluster takes minutes, which must not look like a hang.
+/// A large cluster takes minutes, which must not look like a hang. A terminal has the progress bar instead.
 const GUESTS_BETWEEN_NOTES: usize = 250;
 
 /// Proxmox leaves these out of its lists, with no error, unless the token has one of the sets of privileges.
@@ -40,7 +43,7 @@ const FILTERED: [(&str, &[&[&str]]); 7] = [
 pub(super) async fn run(options: &Options, as_json: bool) -> Result<(), Failure> {
     let session = Session::open(options).await?;
     let source = Source::new(&session).await?;
-    let mut text = record(&source).await?;
+    let mut text = progress::shown_during(session.activity(), record(&source)).await?;
     let gaps = source.gaps();
 
     let mut heading = String::from(
@@ -124,7 +127,7 @@ async fn record(source: &Source) -> Result<String> {
 
     let guests: Vec<_> = guest_rows.iter().filter_map(|row| Some((Guest::from_row(row)?, row))).collect();
     for (index, batch) in guests.chunks(GUESTS_BETWEEN_NOTES).enumerate() {
-        if guests.len() > GUESTS_BETWEEN_NOTES {
+        if guests.len() > GUESTS_BETWEEN_NOTES && !std::io::stderr().is_terminal() {
             output::note(&format!("read {} of {} guests", index * GUESTS_BETWEEN_NOTES, guests.len()));
         }
         let entries = each(batch.iter().map(|(guest, row)| {

@@ -57,6 +57,8 @@ struct Facts {
     tasks: Vec<Upid>,
     undo: Map<String, Value>,
     is_approved: bool,
+    /// The call named none of the client's clusters.
+    has_no_cluster: bool,
     /// The plan's own task writes the closing record.
     is_applied: bool,
 }
@@ -93,6 +95,10 @@ impl AuditTrail {
         self.with_facts(|facts| {
             (facts.steps, facts.is_applied) = (Some(plan.describe(Audience::AuditLog)), false)
         });
+    }
+
+    pub(crate) fn note_no_cluster(&self) {
+        self.with_facts(|facts| facts.has_no_cluster = true);
     }
 
     pub(crate) fn note_approved(&self) {
@@ -209,10 +215,11 @@ impl Entry {
             "tasks": facts.tasks,
             "outcome": outcome,
         });
-        for (key, name) in
-            [("cluster", &self.context.cluster.name), ("client", &self.context.policy.client.name)]
-        {
-            name.iter().for_each(|name| record[key] = name.as_str().into());
+        if let Some(cluster) = self.context.cluster.name.as_deref().filter(|_| !facts.has_no_cluster) {
+            record["cluster"] = cluster.into();
+        }
+        if let Some(client) = self.context.policy.client.name.as_deref() {
+            record["client"] = client.into();
         }
         facts.undo.iter().for_each(|(key, value)| record[key] = value.clone());
         mask::apply(&mut record, self.context.cluster.token_secret());

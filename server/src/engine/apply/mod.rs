@@ -12,6 +12,7 @@ use crate::{
     engine::{
         cluster::{Cancellation, http::Method},
         gate::WritePermit,
+        jobs::StepEnd,
         plan::{Action, FreshDigest, Output, Plan, Step, TaskSource, undo::Undo},
         reader::Reader,
         wait::{Wait, after_a_write},
@@ -45,6 +46,10 @@ pub(super) async fn run(
             None
         };
         trail.record_intent(&cancellation).await?;
+        reader
+            .caller
+            .activity
+            .begin_plan(plan.all_steps().into_iter().filter(|step| is_counted(step)).count());
         let applier = Applier { reader: &reader, permit: &permit, trail: &trail };
         let last = Awaiting { wait: plan.wait.or(wait), is_needed: false };
         let outputs = applier.sequence(&plan.steps, last, &cancellation).await;
@@ -133,7 +138,7 @@ impl Applier<'_> {
             for (index, step) in steps.iter().enumerate() {
                 let awaiting = if Some(index) == last_write { last } else { needed };
                 let has_begun = steps[..index].iter().any(|step| !step.is_observation());
-                match self.step(step, awaiting, if has_begun { &never } else { cancellation }).await {
+                match self.watched_step(step, awaiting, if has_begun { &never } else { cancellation }).await {
                     Ok(output) => outputs.push(output),
                     Err(error) if !has_begun => return Err(error),
                     Err(error) => return Err(after(error, &steps[..index], &outputs)),
@@ -142,6 +147,28 @@ impl Applier<'_> {
             Ok(outputs)
         }
         .boxed()
+    }
+
+    /// Carries out a step, and tells whoever watches the call. A step whose task goes on stays under way.
+    async fn watched_step(
+        &self,
+        step: &Step,
+        awaiting: Awaiting,
+        cancellation: &Cancellation,
+    ) -> Result<Output> {
+        if !is_counted(step) {
+            return self.step(step, awaiting, cancellation).await;
+        }
+        let activity = &self.reader.caller.activity;
+        activity.begin_step(&step.words);
+        let result = self.step(step, awaiting, cancellation).await;
+        match &result {
+            Ok(output) if output.task.as_ref().map_or(output.upid.is_some(), |task| !task.done) => {}
+            Ok(_) => activity.end_step(&step.words, StepEnd::Completed),
+            Err(error) if error.is(Cause::NotBegun) => activity.end_step(&step.words, StepEnd::NotBegun),
+            Err(_) => activity.end_step(&step.words, StepEnd::Failed),
+        }
+        result
     }
 
     async fn step(&self, step: &Step, awaiting: Awaiting, cancellation: &Cancellation) -> Result<Output> {
@@ -245,7 +272,11 @@ impl Applier<'_> {
             _ => named,
         };
         let mut output = Output { data, upid, ..Output::default() };
-        let upid = output.upid.as_ref().inspect(|upid| self.trail.note_task(upid));
+        let upid = output.upid.as_ref();
+        if let Some(upid) = upid {
+            self.trail.note_task(upid);
+            self.reader.caller.activity.note_task(upid);
+        }
         if let Some(wait) = awaiting.wait.filter(|_| upid.is_some() || step.goal.is_some()) {
             let stop = async {
                 if awaiting.is_needed { std::future::pending().await } else { self.reader.abandoned().await }
@@ -262,6 +293,11 @@ impl Applier<'_> {
         }
         Ok(output)
     }
+}
+
+/// Whether a report of progress counts the step. Of a group it counts the steps inside.
+fn is_counted(step: &Step) -> bool {
+    !step.is_observation() && !matches!(step.action, Action::Group { .. })
 }
 
 fn may_still_run(branch: &Result<Vec<Output>>) -> bool {

@@ -1,10 +1,14 @@
 //! One call, from its arguments to its result.
 
+mod identity;
 mod other_tools;
 mod preview;
 mod proposal;
 
-use std::sync::Arc;
+use std::{
+    collections::HashMap,
+    sync::{Arc, OnceLock},
+};
 
 use serde_json::{Map, Value};
 
@@ -16,6 +20,7 @@ use crate::{
         checks,
         cluster::Redactor,
         gate::{self, Permits, WritePermit},
+        jobs::JOB,
         output::budget,
         output::mask,
         plan::{
@@ -33,6 +38,7 @@ use crate::{
         tool::{Prepared, Tool, arguments::Arguments},
     },
     error::{Cause, Error, Kind, Result},
+    ids::Vmid,
 };
 
 /// How often a new guest's id is chosen again after someone else has taken it.
@@ -46,6 +52,8 @@ pub(super) struct Call<'a> {
     caller: Caller,
     budget: usize,
     trail: AuditTrail,
+    /// The code of the question that this call has put to the operator's terminal.
+    asked_in_terminal: OnceLock<String>,
 }
 
 pub(super) enum Done {
@@ -66,12 +74,24 @@ impl<'a> Call<'a> {
     ) -> Self {
         let arguments = Arguments::read(tool, raw);
         let trail = AuditTrail::new(context, tool, &arguments);
-        Self { context, catalogue, tool, arguments, caller, budget, trail }
+        Self {
+            context,
+            catalogue,
+            tool,
+            arguments,
+            caller,
+            budget,
+            trail,
+            asked_in_terminal: OnceLock::new(),
+        }
     }
 
     pub(super) async fn run(self) -> Result<Done> {
         let result = self.attempt().await;
         self.trail.close_unapplied(unapplied(&result)).await;
+        if result.as_ref().is_err_and(|error| error.kind == Kind::ApprovalPending) {
+            self.log_a_late_no();
+        }
         result
     }
 
@@ -82,7 +102,7 @@ impl<'a> Call<'a> {
         policy.controls.check_chosen(self.tool)?;
         self.trail.note_tier(tier);
         let permits = self.open_gate()?;
-        let _in_flight = policy.client.begin_call()?;
+        let _in_flight = policy.client.begin_call(self.arguments.values.contains_key(JOB))?;
         self.arguments.check()?;
         match policy.terminal.as_ref().filter(|_| policy.needs_approval(tier)) {
             Some(terminal) => Box::pin(self.run_with_terminal(permits, terminal)).await,
@@ -102,10 +122,32 @@ impl<'a> Call<'a> {
             let planned = self.run_with(permits, Approval::CanAsk).await;
             let Ok(Done::Asks(question)) = &planned else { return planned };
             terminal.ask(&call, question)?;
+            self.asked_in_terminal.get_or_init(|| terminal.code_of(&call).unwrap_or_default());
             self.trail.close_unapplied(Unapplied::Asked).await;
         }
-        let answer = self.context.unless_cancelled(&self.caller, Box::pin(terminal.answer(&call))).await?;
+        let code = terminal.code_of(&call).unwrap_or_default();
+        self.caller.activity.report(format!("Waiting for the operator to run `proxmoxctl approve {code}`"));
+        let answer = match self.context.unless_cancelled(&self.caller, Box::pin(terminal.answer(&call))).await
+        {
+            Err(error) if error.kind == Kind::Cancelled => {
+                Approval::Withdrawn { ticket: terminal.withdraw(&call).ok_or(error)? }
+            }
+            answer => answer?,
+        };
         self.run_with(self.open_gate()?, answer).await
+    }
+
+    /// The operator can answer after the call has ended, and an agent that never calls again must not hide a no.
+    fn log_a_late_no(&self) {
+        let Some(code) = self.asked_in_terminal.get().cloned() else { return };
+        let (context, trail, call) = (self.context.clone(), self.trail.clone(), self.fingerprint());
+        tokio::spawn(async move {
+            if let Some(terminal) = &context.policy.terminal
+                && terminal.is_declined(&call, &code).await
+            {
+                trail.close_unapplied(Unapplied::Refused(&approval::declined())).await;
+            }
+        });
     }
 
     async fn run_with(&self, permits: Permits, approval: Approval) -> Result<Done> {
@@ -181,10 +223,15 @@ impl<'a> Call<'a> {
             }))
             .await?;
         if self.context.policy.needs_approval(self.arguments.need.tier) {
+            if reader.choices.approved.is_none() && matches!(reader.caller.approval, Approval::CannotAsk) {
+                return Err(approval::unavailable());
+            }
+            let identities = identity::of_guests(reader, &plan, self.arguments.need.tier);
+            let identities = reader.unless_cancelled(Box::pin(async { Ok(identities.await) })).await?;
             let Some(approved) = &reader.choices.approved else {
-                return self.ask(plan, undo, reader).map(Done::Asks);
+                return Ok(Done::Asks(self.ask(plan, undo, identities, reader)));
             };
-            proposal::check(&reader.choices, approved, &mut plan)?;
+            proposal::check(&reader.choices, approved, &mut plan, identities)?;
             self.trail.note_approved();
         }
         self.context.policy.client.begin_write()?;
@@ -201,6 +248,10 @@ impl<'a> Call<'a> {
             return Ok(None);
         }
         policy.tickets.forget_expired();
+        if let Approval::Withdrawn { ticket } = answer {
+            policy.tickets.withdraw(ticket);
+            return Err(approval::withdrawn());
+        }
         let Approval::Answered { ticket, accepted } = answer else { return Ok(None) };
         let proposal = policy.tickets.redeem(ticket, *accepted)?;
         if proposal.call != self.fingerprint() {
@@ -209,10 +260,13 @@ impl<'a> Call<'a> {
         Ok(Some(proposal))
     }
 
-    fn ask(&self, mut plan: Plan, undo: Option<Result<Undo, String>>, reader: &Reader) -> Result<Question> {
-        if matches!(reader.caller.approval, Approval::CannotAsk) {
-            return Err(approval::unavailable());
-        }
+    fn ask(
+        &self,
+        mut plan: Plan,
+        undo: Option<Result<Undo, String>>,
+        identities: HashMap<Vmid, Fingerprint>,
+        reader: &Reader,
+    ) -> Question {
         let kind =
             if self.arguments.need.tier == Tier::Destructive { "a DESTRUCTIVE change" } else { "a change" };
         let steps = description::in_words(&plan.describe(Audience::Caller), &plan.left_out);
@@ -249,8 +303,9 @@ impl<'a> Call<'a> {
             &reader.choices,
             self.fingerprint(),
             &mut plan,
+            identities,
         ));
-        Ok(Question { text: text.as_str().unwrap_or_default().to_owned(), ticket })
+        Question { text: text.as_str().unwrap_or_default().to_owned(), ticket }
     }
 
     fn fingerprint(&self) -> Fingerprint {

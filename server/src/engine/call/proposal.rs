@@ -1,5 +1,7 @@
 //! What a question commits to, and whether a plan that is made after the answer still keeps to it.
 
+use std::collections::HashMap;
+
 use parking_lot::Mutex;
 
 use crate::{
@@ -12,10 +14,16 @@ use crate::{
         reader::choices::{Choices, fingerprint},
     },
     error::Result,
+    ids::Vmid,
 };
 
 /// What a question about `plan` commits to. It takes over the plan's hold on a new id.
-pub(super) fn of_plan(choices: &Choices, call: Fingerprint, plan: &mut Plan) -> Proposal {
+pub(super) fn of_plan(
+    choices: &Choices,
+    call: Fingerprint,
+    plan: &mut Plan,
+    identities: HashMap<Vmid, Fingerprint>,
+) -> Proposal {
     let mut steps = plan.describe(Audience::Caller);
     let mut branches = Vec::new();
     for step in &mut steps {
@@ -31,6 +39,7 @@ pub(super) fn of_plan(choices: &Choices, call: Fingerprint, plan: &mut Plan) -> 
         outline: of_steps(steps),
         branches: branches.into_iter().map(of_steps).collect(),
         guests: guests.collect(),
+        identities,
         choices: choices.made(),
         free_vmid: Mutex::new(plan.free_vmid.take()),
     }
@@ -38,13 +47,27 @@ pub(super) fn of_plan(choices: &Choices, call: Fingerprint, plan: &mut Plan) -> 
 
 /// Fails unless the person saw all that `plan` would do. It may do less, as when one of many guests needs nothing
 /// done any more.
-pub(super) fn check(choices: &Choices, approved: &Proposal, plan: &mut Plan) -> Result<()> {
-    let now = of_plan(choices, Fingerprint::new(), plan);
+pub(super) fn check(
+    choices: &Choices,
+    approved: &Proposal,
+    plan: &mut Plan,
+    identities: HashMap<Vmid, Fingerprint>,
+) -> Result<()> {
+    let now = of_plan(choices, Fingerprint::new(), plan, identities);
     plan.free_vmid = now.free_vmid.into_inner();
-    if now.outline == approved.outline && now.branches.is_subset(&approved.branches) {
-        return Ok(());
+    if now.outline != approved.outline || !now.branches.is_subset(&approved.branches) {
+        return Err(approval::stale(
+            "The cluster has changed, so that the call would not do what was approved.",
+        ));
     }
-    Err(approval::stale("The cluster has changed, so that the call would not do what was approved."))
+    let replaced =
+        now.identities.iter().filter(|(vmid, identity)| approved.identities.get(*vmid) != Some(*identity));
+    match replaced.map(|(vmid, _)| vmid).min() {
+        Some(vmid) => Err(approval::stale(&format!(
+            "Guest {vmid} or its snapshot may have been rebuilt since the question, so it is not the one that was approved."
+        ))),
+        None => Ok(()),
+    }
 }
 
 /// A digest only guards a write against changes since its read, so one that differs alone is no other step.

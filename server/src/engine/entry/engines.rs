@@ -3,14 +3,19 @@
 use std::sync::Arc;
 
 use futures::future::join_all;
+use itertools::Itertools;
 use serde_json::{Map, Value, json};
 
-use super::{Engine, Reply, Response};
+use super::{Engine, Reply, Response, all_clusters};
 use crate::{
-    engine::reader::CLUSTER,
-    engine::{reader::Caller, tool::Tool},
+    config::Tier,
+    engine::{
+        apply::audit::{AuditTrail, Unapplied},
+        jobs::JOB,
+        reader::{CLUSTER, Caller},
+        tool::{Tool, arguments::Arguments},
+    },
     error::{Error, Result, quoted},
-    pve::Row,
 };
 
 #[derive(Clone)]
@@ -37,6 +42,12 @@ impl Engines {
 
     fn listing(&self, tool: &Tool) -> impl Iterator<Item = &Arc<Engine>> {
         self.0.iter().filter(move |engine| engine.lists(tool))
+    }
+
+    /// Whether a call of the tool can be of tier 3 and pass the gate, on some cluster.
+    pub(crate) fn allows_destructive_call(&self, tool: &Tool) -> bool {
+        tool.highest_tier() == Tier::Destructive
+            && self.listing(tool).any(|engine| engine.context.policy.controls.destructive_enabled)
     }
 
     /// The tool's own, and with several clusters also `cluster`.
@@ -69,17 +80,22 @@ impl Engines {
             (Err(error), _) => Err(error),
             (Ok(None), _) => match self.first().catalogue.tool(name) {
                 Ok(tool) if tool.covers_all_clusters => {
-                    return Box::pin(self.call_all(tool, arguments, caller)).await;
+                    return Response::Reply(
+                        Box::pin(all_clusters::call(&self.0, tool, arguments, caller)).await,
+                    );
                 }
-                Ok(_) => {
-                    Err(self.refusal(format!("{name}: `cluster` is required, since there is no default")))
-                }
+                Ok(_) => self.owner_of_job(&arguments).ok_or_else(|| {
+                    self.refusal(format!("{name}: `cluster` is required, since there is no default"))
+                }),
                 Err(error) => Err(error),
             },
         };
         match chosen {
             Ok(engine) => engine.call(name, arguments, caller).await,
-            Err(error) => Response::Reply(Reply { is_error: true, body: error.to_json(), image: None }),
+            Err(error) => {
+                Box::pin(self.log_refusal(name, arguments, &error)).await;
+                Response::Reply(Reply { is_error: true, body: error.to_json(), image: None })
+            }
         }
     }
 
@@ -108,31 +124,25 @@ impl Engines {
         Error::input(format!("{problem}. Name one of: {}. Nothing was sent.", names.join(", ")))
     }
 
-    /// Each cluster's result under `clusters`. One that fails costs a warning, unless all do.
-    async fn call_all(&self, tool: &Tool, arguments: Map<String, Value>, caller: Caller) -> Response {
-        let calls = self
-            .0
-            .iter()
-            .map(|engine| engine.call_as_one_of(self.0.len(), tool.name, arguments.clone(), caller.clone()));
-        let replies = join_all(calls).await.into_iter().filter_map(|response| match response {
-            Response::Reply(reply) => Some(reply),
-            Response::Question(_) => None,
-        });
-        let (failed, answered): (Vec<_>, Vec<_>) = replies.partition(|reply| reply.is_error);
-        let warning = |reply: &Reply| {
-            format!("Cluster {} could not be read: {}", reply.body.text(CLUSTER), reply.body.text("error"))
-        };
-        let mut reply = match failed.first() {
-            Some(first) if answered.is_empty() => first.clone(),
-            _ => {
-                let results: Vec<_> = answered.into_iter().map(|reply| reply.body).collect();
-                Reply { is_error: false, body: Value::from_iter([("clusters", results)]), image: None }
-            }
-        };
-        if !failed.is_empty() {
-            reply.body["warnings"] = failed.iter().map(warning).collect();
+    /// A call that names no cluster, or a wrong one, is recorded in each audit log that it could have been meant for.
+    async fn log_refusal(&self, name: &str, arguments: Map<String, Value>, error: &Error) {
+        let Ok(tool) = self.first().catalogue.tool(name) else { return };
+        let arguments = Arguments::read(tool, arguments);
+        let contexts = self.0.iter().map(|engine| &engine.context);
+        let contexts: Vec<_> =
+            contexts.unique_by(|context| context.policy.controls.audit_log.clone()).collect();
+        for context in contexts {
+            let trail = AuditTrail::new(context, tool, &arguments);
+            trail.note_tier(arguments.need.tier);
+            trail.note_no_cluster();
+            trail.close_unapplied(Unapplied::Refused(error)).await;
         }
-        Response::Reply(reply)
+    }
+
+    /// A job's id is enough to find its cluster.
+    fn owner_of_job(&self, arguments: &Map<String, Value>) -> Option<&Arc<Engine>> {
+        let id = arguments.get(JOB)?.as_str()?;
+        self.0.iter().find(|engine| engine.context.jobs.find(id).is_ok())
     }
 
     pub(crate) fn cancel_waiting(&self) {

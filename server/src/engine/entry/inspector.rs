@@ -11,6 +11,7 @@ use crate::{
     engine::{
         cluster::http::{Api, Sender, Slots},
         gate::{self, Flags, Need, ReadPermit},
+        jobs::Activity,
         reader::{Caller, Reader},
         tool::{Tool, arguments::Arguments},
     },
@@ -19,7 +20,11 @@ use crate::{
 };
 
 /// It never hands the gate a flag, and without one the gate makes no write permit.
-pub(crate) struct Inspector(Engines);
+pub(crate) struct Inspector {
+    engines: Engines,
+    /// Of all its calls and readers together.
+    activity: Activity,
+}
 
 /// A call whose arguments are valid and leave it at tier 1.
 pub(crate) struct ReadCall {
@@ -48,17 +53,25 @@ impl ReadCall {
 
 impl Inspector {
     pub(crate) fn new(engine: Arc<Engine>) -> Self {
-        Self(Engines::new(engine, []))
+        Self::of_all(Engines::new(engine, []))
     }
 
     /// Only [`Self::call`] reaches others than the first.
     pub(crate) fn of_all(engines: Engines) -> Self {
-        Self(engines)
+        Self { engines, activity: Activity::default() }
+    }
+
+    pub(crate) fn activity(&self) -> &Activity {
+        &self.activity
+    }
+
+    fn unpaged(&self) -> Caller {
+        Caller { complete: true, activity: self.activity.clone(), ..Caller::default() }
     }
 
     /// The tool's whole result, or its error reply.
     pub(crate) async fn call(&self, call: ReadCall) -> Result<Value, Value> {
-        match self.0.call(call.tool.name, call.arguments, unpaged()).await {
+        match self.engines.call(call.tool.name, call.arguments, self.unpaged()).await {
             Response::Reply(reply) if reply.is_error => Err(reply.body),
             Response::Reply(reply) => Ok(reply.body),
             Response::Question(_) => Err(ReadCall::refusal(call.tool).to_json()),
@@ -67,7 +80,7 @@ impl Inspector {
 
     /// For reads that no tool makes.
     pub(crate) fn reader(&self) -> Result<Reader> {
-        Ok(Reader::new(self.0.first().context.clone(), read_permit()?, unpaged(), usize::MAX))
+        Ok(Reader::new(self.engines.first().context.clone(), read_permit()?, self.unpaged(), usize::MAX))
     }
 
     /// Whether the API answers at `url` under a trusted certificate. The request carries no token.
@@ -89,10 +102,6 @@ impl Inspector {
     }
 }
 
-fn read_permit() -> Result<ReadPermit> {
+pub(super) fn read_permit() -> Result<ReadPermit> {
     Ok(gate::open("reading", Need { tier: Tier::Read, when: None }, &Flags::default(), false)?.read)
-}
-
-fn unpaged() -> Caller {
-    Caller { complete: true, ..Caller::default() }
 }

@@ -1,12 +1,15 @@
 //! Where a call enters the engine, and where its result leaves it.
 
+mod all_clusters;
 pub(super) mod engines;
+mod in_time;
 pub(super) mod inspector;
 
-use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use futures::FutureExt;
+use parking_lot::Mutex;
 use serde_json::{Map, Value};
+use tokio::time::Instant;
 
 use crate::{
     config::{Config, ConfigError},
@@ -18,7 +21,7 @@ use crate::{
         reader::{CLUSTER, Caller, Context},
         tool::{Tool, catalogue::Catalogue},
     },
-    error::{Error, Kind, quoted},
+    error::quoted,
 };
 
 /// Of many clusters, each still gets room for a few rows.
@@ -29,6 +32,8 @@ const TIME_FOR_LAST_RECORDS: Duration = Duration::from_secs(2);
 pub struct Engine {
     context: Arc<Context>,
     catalogue: Catalogue,
+    /// When a call for all clusters gave up on this one, unless it has answered such a call since.
+    found_silent: Mutex<Option<Instant>>,
 }
 
 #[derive(Debug)]
@@ -61,7 +66,7 @@ impl Engine {
     /// One client's engine for a cluster that other engines may share.
     pub(crate) fn from_parts(cluster: Arc<Cluster>, policy: Policy, catalogue: Catalogue) -> Arc<Self> {
         let context = Arc::new(Context::new(cluster, policy, Box::new(catalogue)));
-        Arc::new(Self { context, catalogue })
+        Arc::new(Self { context, catalogue, found_silent: Mutex::default() })
     }
 
     /// The tools that the operator's controls leave callable.
@@ -74,6 +79,7 @@ impl Engine {
         controls.check_chosen(tool).and(controls.check_writable(tool)).is_ok()
     }
 
+    /// A call that has not ended within its time limit goes on as a job, and the reply has `finished: false`.
     pub async fn call(
         self: &Arc<Self>,
         name: &str,
@@ -91,29 +97,13 @@ impl Engine {
         arguments: Map<String, Value>,
         caller: Caller,
     ) -> Response {
-        // A call that a shutdown cancels still has its audit record to write.
-        let _tracked = self.context.work_in_flight.token();
         let share = (self.context.policy.result_budget / clusters)
             .saturating_sub(self.context.name_among_several().map_or(0, |_| budget::RESERVE));
         let budget = if caller.complete { usize::MAX } else { share.max(SMALLEST_BUDGET) };
-        let call = async {
-            call::Call::new(
-                &self.context,
-                self.catalogue,
-                self.catalogue.tool(name)?,
-                arguments,
-                caller,
-                budget,
-            )
-            .run()
-            .await
+        let result = match self.catalogue.tool(name) {
+            Ok(tool) => self.run_in_time(tool, arguments, caller, budget).await,
+            Err(error) => Err(error),
         };
-        let result = AssertUnwindSafe(call).catch_unwind().await.unwrap_or_else(|_| {
-            Err(Error::new(
-                Kind::Internal,
-                format!("{name} hit a bug in this server before it sent any write."),
-            ))
-        });
         let (is_error, mut body, image) = match result {
             Ok(call::Done::Answered(body)) => (false, body, None),
             Ok(call::Done::Shows(body, png)) => (false, body, Some(png)),
@@ -123,12 +113,16 @@ impl Engine {
         tracing::info!(tool = quoted(name), code = body["code"].as_str().filter(|_| is_error), "call ended");
         mask::apply(&mut body, self.context.cluster.token_secret());
         budget::shrink(&mut body, budget);
+        self.name_cluster_in(&mut body);
+        Response::Reply(Reply { is_error, body, image })
+    }
+
+    fn name_cluster_in(&self, body: &mut Value) {
         if let Some(name) = self.context.name_among_several() {
             // `proxmox_cluster_status` has a key `cluster` of its own.
             let key = if body.get(CLUSTER).is_some() { "cluster_name" } else { CLUSTER };
             body[key] = name.into();
         }
-        Response::Reply(Reply { is_error, body, image })
     }
 
     /// Ends reads and waits and begins nothing new. A guest whose steps have begun gets the time of one request.

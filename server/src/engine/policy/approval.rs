@@ -25,6 +25,10 @@ pub enum Approval {
         ticket: String,
         accepted: bool,
     },
+    /// The client cancelled the call while the question was open.
+    Withdrawn {
+        ticket: String,
+    },
 }
 
 #[derive(Clone, Debug)]
@@ -53,13 +57,15 @@ impl<Subject> Tickets<Subject> {
     /// Uses the ticket up, and gives its subject if the person accepted.
     pub(crate) fn redeem(&self, ticket: &str, accepted: bool) -> Result<Subject> {
         match self.open().remove(ticket) {
-            _ if !accepted => Err(refusal(
-                Kind::ApprovalDeclined,
-                "The person declined, or did not answer. Do not retry unasked.",
-            )),
+            _ if !accepted => Err(declined()),
             Some((subject, _)) => Ok(subject),
             None => Err(stale("That approval is used up, expired or unknown.")),
         }
+    }
+
+    /// Closes a question that will get no answer.
+    pub(crate) fn withdraw(&self, ticket: &str) {
+        self.open().remove(ticket);
     }
 
     /// Drops the subjects of expired questions, and so whatever they hold.
@@ -72,6 +78,14 @@ impl<Subject> Tickets<Subject> {
         open.retain(|_, (_, asked)| asked.elapsed() < self.lifetime);
         open
     }
+}
+
+pub(in crate::engine) fn declined() -> Error {
+    refusal(Kind::ApprovalDeclined, "The person declined, or did not answer. Do not retry unasked.")
+}
+
+pub(in crate::engine) fn withdrawn() -> Error {
+    refusal(Kind::Cancelled, "The call was cancelled while its question was open.")
 }
 
 pub(in crate::engine) fn stale(why: &str) -> Error {
@@ -98,6 +112,8 @@ pub(in crate::engine) struct Proposal {
     pub outline: Fingerprint,
     pub branches: HashSet<Fingerprint>,
     pub guests: HashSet<Vmid>,
+    /// What tells each of these guests from a later one with the same id.
+    pub identities: HashMap<Vmid, Fingerprint>,
     pub choices: HashMap<String, String>,
     /// Held while the question is open, so that no other call of this server takes the id.
     pub free_vmid: Mutex<Option<FreeVmid>>,

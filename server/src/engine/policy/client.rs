@@ -17,7 +17,10 @@ pub(crate) struct Client {
     pub(in crate::engine) name: Option<String>,
     pub(in crate::engine) has_several_clusters: bool,
     most_calls: usize,
+    /// A job keeps its call's place.
     calls: Semaphore,
+    /// Counted apart, so that a client whose jobs take every place can still follow and cancel them.
+    calls_about_jobs: Semaphore,
     most_writes: Option<usize>,
     /// When those of the last minute began, oldest first.
     writes: Mutex<VecDeque<Instant>>,
@@ -34,15 +37,23 @@ impl Client {
         most_calls: usize,
         most_writes: Option<usize>,
     ) -> Self {
-        let (calls, writes) = (Semaphore::new(most_calls), Mutex::default());
-        Self { name, has_several_clusters: clusters > 1, most_calls, calls, most_writes, writes }
+        Self {
+            name,
+            has_several_clusters: clusters > 1,
+            most_calls,
+            calls: Semaphore::new(most_calls),
+            calls_about_jobs: Semaphore::new(most_calls),
+            most_writes,
+            writes: Mutex::default(),
+        }
     }
 
-    pub(in crate::engine) fn begin_call(&self) -> Result<SemaphorePermit<'_>> {
-        let busy = |_| {
-            Error::new(Kind::Busy, format!("{} calls are in flight already; try again.", self.most_calls))
-        };
-        self.calls.try_acquire().map_err(busy)
+    pub(in crate::engine) fn begin_call(&self, is_about_a_job: bool) -> Result<SemaphorePermit<'_>> {
+        let places = if is_about_a_job { &self.calls_about_jobs } else { &self.calls };
+        places.try_acquire().map_err(|_| {
+            let most = self.most_calls;
+            Error::new(Kind::Busy, format!("{most} calls or jobs are in flight already; try again."))
+        })
     }
 
     /// Counts one call that writes, however many requests it sends.

@@ -1,11 +1,11 @@
 //! The folder in which servers leave their questions for `proxmoxctl approve`. A file's extension is its state, so
-//! that answering is one rename.
+//! that answering is one rename. A server keeps the file of each open question locked, which shows that it still runs.
 
 use std::{
-    fs::{self, DirBuilder, Permissions},
-    io,
+    fs::{self, DirBuilder, File, Permissions, TryLockError},
+    io::{self, Write},
     os::unix::fs::{DirBuilderExt, PermissionsExt},
-    path::PathBuf,
+    path::{Path, PathBuf},
 };
 
 use serde::{Deserialize, Serialize};
@@ -33,16 +33,20 @@ impl Requests {
         fs::set_permissions(&self.0, Permissions::from_mode(OWNER_ONLY))
     }
 
-    pub(super) fn add(&self, request: &Request) -> io::Result<()> {
+    /// The question counts as open for as long as the file that this gives is.
+    pub(super) fn add(&self, request: &Request) -> io::Result<File> {
         self.prepare()?;
         // This clears away what a killed server has left.
         self.waiting()?;
         let draft = self.file(&request.code, "draft");
-        fs::write(&draft, serde_json::to_vec(request)?)?;
-        fs::rename(draft, self.file(&request.code, ASKED))
+        let mut file = File::create(&draft)?;
+        file.lock()?;
+        file.write_all(&serde_json::to_vec(request)?)?;
+        fs::rename(draft, self.file(&request.code, ASKED))?;
+        Ok(file)
     }
 
-    /// Those that await an answer, oldest first. Expired ones are deleted.
+    /// Those that await an answer, oldest first. Those that have expired or lost their server are deleted.
     pub(crate) fn waiting(&self) -> io::Result<Vec<Request>> {
         let entries = match fs::read_dir(&self.0) {
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
@@ -57,7 +61,7 @@ impl Requests {
             else {
                 continue;
             };
-            if request.expires <= jiff::Timestamp::now().as_second() {
+            if request.expires <= jiff::Timestamp::now().as_second() || is_abandoned(&path) {
                 let _ = fs::remove_file(path);
             } else if path == self.file(&request.code, ASKED) {
                 waiting.push(request);
@@ -68,6 +72,10 @@ impl Requests {
     }
 
     pub(crate) fn answer(&self, code: &str, is_approved: bool) -> io::Result<()> {
+        if is_abandoned(&self.file(code, ASKED)) {
+            self.remove(code);
+            return Err(io::ErrorKind::NotFound.into());
+        }
         fs::rename(self.file(code, ASKED), self.file(code, if is_approved { APPROVED } else { DECLINED }))
     }
 
@@ -86,4 +94,9 @@ impl Requests {
     fn file(&self, code: &str, state: &str) -> PathBuf {
         self.0.join(format!("{code}.{state}"))
     }
+}
+
+/// The system frees a lock when its process ends, however it ends.
+fn is_abandoned(path: &Path) -> bool {
+    File::open(path).is_ok_and(|file| !matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
 }

@@ -3,7 +3,7 @@
 //! The files carry only a question's words and the answer. Which call, plan and client an answer is good for stays in
 //! this process.
 
-use std::{collections::HashMap, time::Duration};
+use std::{collections::HashMap, fs::File, time::Duration};
 
 use parking_lot::{Mutex, MutexGuard};
 use tokio::time::{Instant, sleep};
@@ -35,6 +35,7 @@ struct Open {
     code: String,
     ticket: String,
     asked: Instant,
+    _lock: File,
 }
 
 impl Terminal {
@@ -66,7 +67,8 @@ impl Terminal {
         }
         let code = hex::encode(&uuid::Uuid::new_v4().as_bytes()[..4]);
         let expires = jiff::Timestamp::now().as_second() + ANSWER_WITHIN.as_secs() as i64;
-        self.requests
+        let lock = self
+            .requests
             .add(&Request { code: code.clone(), question: question.text.clone(), expires })
             .map_err(|cause| {
                 let folder = self.requests.0.display();
@@ -76,7 +78,7 @@ impl Terminal {
                 )
             })?;
         let (requests, ticket) = (self.requests.clone(), question.ticket.clone());
-        open.insert(call.clone(), Open { requests, code, ticket, asked: Instant::now() });
+        open.insert(call.clone(), Open { requests, code, ticket, asked: Instant::now(), _lock: lock });
         Ok(())
     }
 
@@ -91,7 +93,7 @@ impl Terminal {
             }
         };
         tokio::time::timeout(self.wait, wait).await.unwrap_or_else(|_| {
-            let code = self.unexpired().get(call).map(|open| open.code.clone()).unwrap_or_default();
+            let code = self.code_of(call).unwrap_or_default();
             let message = format!(
                 "The operator has not answered yet. Ask them to run `proxmoxctl approve {code}`, which you must never \
                  do yourself. Then make the same call again, within {} minutes of the first. Nothing was written.",
@@ -99,6 +101,27 @@ impl Terminal {
             );
             Err(Error::new(Kind::ApprovalPending, message).with("approval_code", code))
         })
+    }
+
+    /// What the operator gives `proxmoxctl approve` to answer the call's question.
+    pub(crate) fn code_of(&self, call: &Fingerprint) -> Option<String> {
+        self.unexpired().get(call).map(|open| open.code.clone())
+    }
+
+    /// Waits until the question with this code is answered or closed, and leaves the answer for a call to use.
+    pub(crate) async fn is_declined(&self, call: &Fingerprint, code: &str) -> bool {
+        while self.code_of(call).is_some_and(|open| open == code) {
+            if let Some(accepted) = self.requests.answer_to(code) {
+                return !accepted;
+            }
+            sleep(POLL).await;
+        }
+        false
+    }
+
+    /// Takes the call's question away from the operator, and gives its ticket.
+    pub(crate) fn withdraw(&self, call: &Fingerprint) -> Option<String> {
+        self.unexpired().remove(call).map(|open| open.ticket.clone())
     }
 
     /// No answer can be used once the server has gone.

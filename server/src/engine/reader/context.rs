@@ -1,16 +1,17 @@
 //! What all calls of one client on one cluster share, and what the engine knows of whoever makes a call.
 
-use std::sync::Arc;
+use std::{any::Any, sync::Arc};
 
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
-use tokio::sync::mpsc;
+use tokio::time::Instant;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::other_tools::OtherTools;
 use crate::{
     engine::{
         cluster::{Cancellation, Cluster, http::Slots},
+        jobs::{Activity, Jobs},
         policy::{Policy, approval::Approval},
     },
     error::{Error, Kind},
@@ -25,6 +26,7 @@ pub(in crate::engine) struct Context {
     pub tools: Box<dyn OtherTools>,
     /// This client's share of the cluster's requests.
     pub slots: Slots,
+    pub jobs: Jobs,
     pub work_in_flight: TaskTracker,
     /// Ends the writes that wait for their turn. It is replaced each time that it is cancelled.
     waiting: Mutex<CancellationToken>,
@@ -39,11 +41,16 @@ pub(in crate::engine) struct Context {
 pub struct Caller {
     /// Ends reads and waits, and begins no further guest. The steps of a guest that was begun go on.
     pub cancel: CancellationToken,
-    /// Gets a line now and then during a wait.
-    pub progress: Option<mpsc::Sender<String>>,
+    /// Keep a clone to watch the call.
+    pub activity: Activity,
     pub approval: Approval,
-    /// The result is not for a model's context, so it is neither paged nor cut to the budget.
+    /// The result is not for a model's context, so it is neither paged nor cut to the budget, and the call never
+    /// becomes a job.
     pub complete: bool,
+    /// When the client began to wait, if that was before this call, as it is after a question.
+    pub began: Option<Instant>,
+    /// Kept until the call's work has ended, even as a job. The transports count a request's memory by it.
+    pub reservation: Option<Arc<dyn Any + Send + Sync>>,
 }
 
 impl Context {
@@ -53,6 +60,7 @@ impl Context {
             policy,
             tools,
             slots: Slots::of_client(),
+            jobs: Jobs::default(),
             work_in_flight: TaskTracker::new(),
             waiting: Mutex::default(),
             closing: CancellationToken::new(),

@@ -3,6 +3,7 @@
 pub(super) mod choices;
 mod context;
 pub(super) mod guard;
+mod jobs;
 mod locator;
 pub(super) mod method_tier;
 pub(crate) mod model;
@@ -91,7 +92,12 @@ impl Reader {
         endpoint: Endpoint,
     ) -> Result<Answer<T>> {
         method_tier::check_tier("GET", &endpoint, Tier::Read)?;
-        cluster.api.read(&self.permit, &endpoint, self.sender(&self.redactor)).await
+        self.caller.activity.note_request();
+        let answer = cluster.api.read(&self.permit, &endpoint, self.sender(&self.redactor)).await;
+        if !answer.as_ref().is_err_and(|error| error.kind == Kind::Unreachable) {
+            self.caller.activity.note_reply();
+        }
+        answer
     }
 
     /// Out of a tool's reach twice over: it is private, and only the gate makes its permit.
@@ -303,12 +309,9 @@ impl Reader {
         self.budget - taken.min(self.budget / 2)
     }
 
-    /// Tells a client that asked for progress that a wait goes on.
+    /// Tells whoever watches the call what it is waiting for.
     pub(crate) fn report_progress(&self, line: String) {
-        if let Some(progress) = &self.caller.progress {
-            // A full channel means that the client is behind, and a newer line will follow.
-            let _ = progress.try_send(line);
-        }
+        self.caller.activity.report(line);
     }
 
     /// Adds a line to the result's `warnings`.

@@ -74,6 +74,7 @@ pub struct Tool {
     pub(super) least: Need,
     pub(super) is_guarded: bool,
     pub(super) changes_nothing: bool,
+    is_additive: bool,
     pub(crate) covers_all_clusters: bool,
     declared_by: TypeId,
     example: &'static str,
@@ -105,6 +106,7 @@ impl Tool {
             in_core: false,
             is_guarded: false,
             changes_nothing: false,
+            is_additive: false,
             covers_all_clusters: false,
             lists: T::LISTS,
             starts_task: false,
@@ -133,6 +135,7 @@ impl Tool {
             in_core: false,
             is_guarded: false,
             changes_nothing: false,
+            is_additive: false,
             covers_all_clusters: false,
             lists: T::LISTS,
             starts_task: T::STARTS_TASK,
@@ -172,6 +175,16 @@ impl Tool {
     /// The tool is gated only because it enters a guest, so there is nothing to undo.
     pub(crate) const fn changing_nothing(self) -> Self {
         Self { changes_nothing: true, ..self }
+    }
+
+    /// The tool makes or starts something, and alters, stops and removes nothing that was there.
+    pub(crate) const fn additive(self) -> Self {
+        Self { is_additive: true, ..self }
+    }
+
+    /// Whether no call of this gated tool does more than add something.
+    pub(crate) fn only_adds(&self) -> bool {
+        (self.is_additive || self.changes_nothing) && self.highest_tier() < Tier::Destructive
     }
 
     /// The lowest tier that a call can have.

@@ -1,7 +1,9 @@
 //! Streamable HTTP: the listener, and its bounds on connections.
 
+mod connections;
 mod routes;
 mod sessions;
+mod streams;
 
 use std::{
     convert::Infallible,
@@ -27,10 +29,10 @@ use crate::{
     error::quoted,
     launch::Options,
 };
+use connections::MOST_CONNECTIONS;
 use routes::Routes;
+pub(super) use sessions::SessionEnd;
 
-/// Well below the usual limit of 1,024 open files. More wait until one closes.
-const MOST_CONNECTIONS: usize = 512;
 /// For a TLS handshake, and for a request's headers. It also ends a connection that is idle.
 const TIME_FOR_HEADERS: Duration = Duration::from_secs(15);
 const LARGEST_HEADERS: usize = 64 << 10;
@@ -108,7 +110,9 @@ async fn accept(listener: TcpListener, tls: Option<TlsAcceptor>, routes: Arc<Rou
 
 /// A failure is the client's to notice: it sees the connection close.
 async fn converse(stream: Either<TcpStream, TlsStream<TcpStream>>, routes: Arc<Routes>) {
-    let answer = service_fn(|request| async { Ok::<_, Infallible>(routes.answer(request).await) });
+    let connection = routes.shares.connection();
+    let answer =
+        service_fn(|request| async { Ok::<_, Infallible>(routes.answer(request, &connection).await) });
     let _ = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(TIME_FOR_HEADERS)

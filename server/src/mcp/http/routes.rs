@@ -4,7 +4,7 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use http_body_util::{BodyExt, Full, combinators::BoxBody};
 use hyper::{
-    Request, StatusCode,
+    HeaderMap, Request, StatusCode,
     body::{Body, Bytes, Incoming},
     header::{self, HeaderValue},
 };
@@ -13,7 +13,10 @@ use rmcp::ErrorData;
 use serde_json::{Value, json};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::sessions::Sessions;
+use super::{
+    connections::{Connection, Shares},
+    sessions::Sessions,
+};
 use crate::{
     config::http::HttpClient,
     engine::Engines,
@@ -27,6 +30,7 @@ pub(super) type Response = hyper::Response<BoxBody<Bytes, Infallible>>;
 
 pub(super) struct Routes {
     clients: Vec<Client>,
+    pub shares: Shares,
     /// For the unanswered requests of all clients. No one of them can fill it.
     room: Arc<Semaphore>,
 }
@@ -53,20 +57,30 @@ impl Routes {
             sessions: Sessions::new(engines, hosts),
             room: Arc::new(Semaphore::new(MOST_BYTES_IN_FLIGHT)),
         });
-        Self { clients: clients.collect(), room: Arc::new(Semaphore::new(MOST_BYTES_IN_FLIGHT * 3 / 2)) }
+        let clients: Vec<_> = clients.collect();
+        Self {
+            shares: Shares::new(clients.len()),
+            clients,
+            room: Arc::new(Semaphore::new(MOST_BYTES_IN_FLIGHT * 3 / 2)),
+        }
     }
 
-    pub(super) async fn answer(&self, request: Request<Incoming>) -> Response {
+    pub(super) async fn answer(&self, request: Request<Incoming>, connection: &Connection) -> Response {
         let path = request.uri().path().trim_end_matches('/');
         if path == "/health" {
             return last_word(StatusCode::OK, &json!({ "status": "ok" }));
         }
-        let Some(client) = self.client_of(&request) else {
+        let Some((place, client)) = self.client_of(&request) else {
             let mut response =
                 refusal(StatusCode::UNAUTHORIZED, "Send a client's key as `Authorization: Bearer KEY`.");
             response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
             return response;
         };
+        if !connection.count_for(place) {
+            let why =
+                "This client holds its whole share of the server's connections. Close some, and try again.";
+            return refusal(StatusCode::TOO_MANY_REQUESTS, why);
+        }
         if path != "/mcp" {
             return refusal(StatusCode::NOT_FOUND, "MCP is served at /mcp.");
         }
@@ -82,19 +96,21 @@ impl Routes {
                 // The handler's context takes it, and so frees it however the call ends.
                 head.extensions.insert(Arc::new(share));
                 head.headers.remove(header::AUTHORIZATION);
-                client.sessions.answer(Request::from_parts(head, Full::new(bytes))).await
+                spell_out_accept(&mut head.headers);
+                client.sessions.answer(head, bytes).await
             }
             Err((status, error)) => last_word(status, &json!({ "jsonrpc": "2.0", "error": error })),
         }
     }
 
     /// Only hashes are compared, so the time that it takes tells nothing of a key.
-    fn client_of(&self, request: &Request<Incoming>) -> Option<&Client> {
+    fn client_of(&self, request: &Request<Incoming>) -> Option<(usize, &Client)> {
         let (scheme, key) = request.headers().get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
         let hash = digest(&SHA256, key.trim().as_bytes());
         self.clients
             .iter()
-            .find(|client| scheme.eq_ignore_ascii_case("bearer") && client.key_sha256 == hash.as_ref())
+            .enumerate()
+            .find(|(_, client)| scheme.eq_ignore_ascii_case("bearer") && client.key_sha256 == hash.as_ref())
     }
 
     async fn read(&self, client: &Client, mut body: Incoming) -> Result<(Bytes, Share), Refusal> {
@@ -131,12 +147,32 @@ impl Share {
     }
 }
 
+/// The MCP library looks for its two media types by name. In HTTP a wildcard covers them too, and so does a request
+/// without the header (RFC 9110, section 12.5.1).
+fn spell_out_accept(headers: &mut HeaderMap) {
+    let lines: Vec<_> =
+        headers.get_all(header::ACCEPT).iter().filter_map(|line| line.to_str().ok()).collect();
+    let given = if lines.is_empty() { "*/*".to_owned() } else { lines.join(",").to_ascii_lowercase() };
+    let parameters_of = |range: &str| {
+        let mut entries = given.split(',').map(|entry| entry.split_once(';').unwrap_or((entry, "q=1")));
+        entries.find(|(name, _)| name.trim() == range).map(|(_, parameters)| parameters)
+    };
+    for (name, family) in [("application/json", "application/*"), ("text/event-stream", "text/*")] {
+        if parameters_of(name).is_none()
+            && let Some(parameters) = parameters_of(family).or(parameters_of("*/*"))
+            && let Ok(value) = HeaderValue::from_str(&format!("{name};{parameters}"))
+        {
+            headers.append(header::ACCEPT, value);
+        }
+    }
+}
+
 fn refusal(status: StatusCode, why: &str) -> Response {
     last_word(status, &json!({ "error": why }))
 }
 
 /// A reply after which the connection closes, so that only a client with a key can keep one open.
-fn last_word(status: StatusCode, body: &Value) -> Response {
+pub(super) fn last_word(status: StatusCode, body: &Value) -> Response {
     let mut response = Response::new(Full::from(body.to_string()).boxed());
     *response.status_mut() = status;
     let headers = [(header::CONTENT_TYPE, "application/json"), (header::CONNECTION, "close")];

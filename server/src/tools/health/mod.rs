@@ -60,8 +60,13 @@ impl Query for Health {
             (None, Some(node)) => Scope::Node(node),
             (None, None) => Scope::Cluster,
         };
-        let mut survey =
-            Survey::begin(pve, scope, Duration::from_secs(self.timeout_seconds), self.max_guests).await?;
+        let timeout = Duration::from_secs(self.timeout_seconds);
+        let begun = tokio::time::timeout(timeout, Survey::begin(pve, scope, timeout, self.max_guests)).await;
+        let mut survey = begun.map_err(|_| {
+            let message =
+                "Proxmox did not list its nodes and guests within `timeout_seconds`, so nothing was checked.";
+            Error::new(crate::error::Kind::Unreachable, message)
+        })??;
         let (subject, config) = match &survey.scope {
             Scope::Cluster => (None, Value::Null),
             Scope::Node(node) => (Some(format!("node {node}")), Value::Null),

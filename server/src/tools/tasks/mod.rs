@@ -1,9 +1,11 @@
-//! One task: its status, its log, waiting for it and stopping it.
+//! One task: its status, its log, waiting for it and stopping it. The last two also serve this server's jobs.
 
 mod history;
 mod shared;
 
 use std::time::Duration;
+
+use futures::FutureExt;
 
 use super::common::prelude::*;
 use crate::{engine::Wait, ids::Upid};
@@ -70,11 +72,28 @@ impl Query for GetTaskLog {
     }
 }
 
-/// Waits for a task to end. One that failed is the error TASK_FAILED, with the log lines that say why.
+enum Subject {
+    Task(Upid),
+    Job(String),
+}
+
+impl Subject {
+    /// Some models fill in every argument, so a blank one counts as not given.
+    fn of(upid: Option<String>, job: Option<String>) -> Result<Self> {
+        match [upid, job].map(|id| id.filter(|id| !id.trim().is_empty())) {
+            [Some(upid), None] => Ok(Self::Task(upid.parse()?)),
+            [None, Some(job)] => Ok(Self::Job(job)),
+            _ => Err(Error::input("Give either `upid` or `job`.")),
+        }
+    }
+}
+
+/// Waits for a task, or for the result of a `job`. A failed task is the error TASK_FAILED, with the log lines that say why.
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct WaitTask {
-    upid: String,
+    upid: Option<String>,
+    job: Option<String>,
     /// Default 60.
     #[serde(default = "default_timeout")]
     #[schemars(range(min = 1, max = 3600))]
@@ -99,8 +118,12 @@ impl Query for WaitTask {
     const EXAMPLE: &str = r#"{"upid": "UPID:pve1:00001000:00010000:69684AA0:vzdump::root@pam:"}"#;
 
     async fn answer(self, pve: &Reader) -> Result<Value> {
-        let upid: Upid = self.upid.parse()?;
         let timeout = Duration::from_secs(self.timeout_seconds);
+        let upid = match Subject::of(self.upid, self.job)? {
+            Subject::Task(upid) => upid,
+            Subject::Job(job) => return pve.await_job(&job, timeout).await,
+        };
+        let timeout = pve.time_to_wait(timeout);
         let wait = Wait { timeout, longest_pause: Duration::from_millis(self.interval_ms) };
         if upid.is_ha_request() {
             pve.warn("This task only hands a request to the HA manager. proxmox_get_resource shows when it has acted.");
@@ -109,10 +132,11 @@ impl Query for WaitTask {
     }
 }
 
-/// Aborts a running task, which can leave its guest locked.
+/// Aborts a running task, which can leave its guest locked. With `job`, that call begins no further guest.
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct CancelTask {
-    upid: String,
+    upid: Option<String>,
+    job: Option<String>,
 }
 
 impl Change for CancelTask {
@@ -122,7 +146,16 @@ impl Change for CancelTask {
     const EXAMPLE: &str = r#"{"upid": "UPID:pve1:00002000:00020000:6968D5E8:vncshell::root@pam:"}"#;
 
     async fn plan(self, pve: &Reader) -> Result<Plan> {
-        let upid: Upid = self.upid.parse()?;
+        let upid = match Subject::of(self.upid, self.job)? {
+            Subject::Task(upid) => upid,
+            Subject::Job(job) => {
+                pve.check_job_exists(&job)?;
+                // It happens in the reply, so that a preview cancels nothing.
+                return Ok(Plan::with_async_reply([], move |pve, _| {
+                    std::future::ready(pve.cancel_job(&job)).boxed()
+                }));
+            }
+        };
         let status = pve.task_status(&upid).await?;
         let mut reply = json!({ "upid": upid, "node": upid.node, "stopped": status["status"] != "stopped" });
         // Proxmox answers a stop of a finished task as if it had stopped it.

@@ -58,6 +58,11 @@ impl Service {
             .header("Accept", "application/json, text/event-stream")
     }
 
+    /// A request without any header but the key.
+    pub(super) fn bare(&self, method: reqwest::Method, key: &str) -> RequestBuilder {
+        self.http.request(method, &self.url).bearer_auth(key)
+    }
+
     pub(super) fn get(&self, path: &str) -> RequestBuilder {
         self.http.get(self.url.replace("/mcp", path))
     }
@@ -85,7 +90,11 @@ impl Service {
 
     /// Makes the older handshake, and gives the session's id.
     pub(super) async fn open_session(&self, key: &str) -> Result<String> {
-        let opening = json!({ "protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": { "name": "proof", "version": "1" } });
+        self.open_session_under("2025-06-18", key).await
+    }
+
+    pub(super) async fn open_session_under(&self, revision: &str, key: &str) -> Result<String> {
+        let opening = json!({ "protocolVersion": revision, "capabilities": {}, "clientInfo": { "name": "proof", "version": "1" } });
         let response = self
             .post(key, json!({ "jsonrpc": "2.0", "id": 0, "method": "initialize", "params": opening }))
             .send()

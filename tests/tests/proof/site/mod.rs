@@ -7,6 +7,7 @@ mod file;
 mod http;
 mod http_client;
 mod printed_commands;
+mod slow;
 mod terminal;
 
 use std::{
@@ -101,6 +102,17 @@ impl Site {
 
 fn on(cluster: &str, call: Call) -> Call {
     call.with(&json!({ "cluster": cluster }))
+}
+
+/// Waits until `holds`.
+async fn eventually(mut holds: impl AsyncFnMut() -> Result<bool>) -> Result<()> {
+    let looking = async {
+        while !holds().await? {
+            tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+        }
+        anyhow::Ok(())
+    };
+    tokio::time::timeout(crate::client::PATIENCE, looking).await?
 }
 
 fn printed(output: &Output) -> String {

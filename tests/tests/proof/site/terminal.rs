@@ -7,12 +7,12 @@ use proxmox_mcp_tests::Call;
 use serde_json::{Value, json};
 
 use super::{
-    Site,
+    Site, eventually,
     http_client::{Service, answering, section},
     printed, status_of,
 };
 use crate::{
-    client::{PATIENCE, body},
+    client::{PATIENCE, body, params},
     start,
 };
 
@@ -107,5 +107,50 @@ async fn the_demo_asks_in_the_operators_folder_and_takes_its_questions_with_it()
     assert_eq!(waiting(&site).await?, 1);
     client.leave().await?;
     assert_eq!(waiting(&site).await?, 0);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_no_is_logged_though_the_agent_never_calls_again() -> Result<()> {
+    let site = Site::start().await?;
+    site.configure(&format!("{ASK}\napproval_wait = 0\nHOME"))?;
+    let mut client = site.connect().await?;
+    assert_eq!(client.call(&start(102)).await?["code"], "APPROVAL_PENDING");
+    assert!(printed(&site.cli("approve", "n\n").await?).contains("Declined"));
+    let is_logged =
+        |log: Vec<Value>| log.iter().any(|record| record["outcome"]["code"] == "APPROVAL_DECLINED");
+    eventually(async || Ok(site.audit_log().is_ok_and(is_logged))).await?;
+    assert_eq!(client.call(&start(102)).await?["code"], "APPROVAL_DECLINED");
+    Ok(())
+}
+
+#[tokio::test]
+async fn nobody_waits_for_an_answer_once_the_server_is_killed() -> Result<()> {
+    let site = Site::start().await?;
+    site.configure(&format!("{ASK}\napproval_wait = 0\nHOME"))?;
+    let mut client = site.connect().await?;
+    let code = client.call(&start(102)).await?["approval_code"].as_str().context("no code")?.to_owned();
+    client.server.kill().await?;
+    let answered = site.cli(&format!("approve {code}"), "y\n").await?;
+    assert!(
+        !answered.status.success() && printed(&answered).contains("Nobody is waiting"),
+        "{}",
+        printed(&answered)
+    );
+    assert_eq!(waiting(&site).await?, 0);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_cancel_takes_the_question_off_the_terminal() -> Result<()> {
+    let site = Site::start().await?;
+    site.configure(&format!("{ASK}\napproval_wait = 600\nHOME"))?;
+    let mut client = site.connect().await?;
+    let id = client.begin("tools/call", params(&start(102))).await?;
+    eventually(async || Ok(waiting(&site).await? == 1)).await?;
+    client.notify("notifications/cancelled", json!({ "requestId": id })).await?;
+    eventually(async || Ok(waiting(&site).await? == 0)).await?;
+    client.leave().await?;
+    assert_eq!(site.audit_log()?.last().context("no record")?["outcome"]["code"], "CANCELLED");
     Ok(())
 }
