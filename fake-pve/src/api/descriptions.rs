@@ -174,6 +174,8 @@ const ACTIONS: &str = "
     DELETE C/firewall/ipset/{name}: Remove a firewall IP set of the datacenter
     POST C/ha/resources/{sid}/migrate: Ask high availability (HA) to migrate a guest
     POST C/ha/resources/{sid}/relocate: Ask high availability (HA) to stop a guest and start it on another node
+    GET C/jobs/schedule-analyze: Show when a schedule runs next
+    POST C/notifications/targets/{name}/test: Send a test notification
     PUT C/sdn: Apply the pending SDN changes
     POST C/sdn/lock: Lock the SDN configuration
     DELETE C/sdn/lock: Unlock the SDN configuration
@@ -182,6 +184,9 @@ const ACTIONS: &str = "
     POST G/agent/exec: Run a command in a GUEST through its agent
     GET G/agent/file-read: Read a file in a GUEST through its agent
     POST G/agent/file-write: Write a file in a GUEST through its agent
+    POST G/agent/fsfreeze-status: Check whether a GUEST's file systems are frozen
+    POST G/agent/fsfreeze-thaw: Thaw a GUEST's frozen file systems
+    POST G/agent/fstrim: Trim a GUEST's file systems, to give unused space back to the storage
     POST G/agent/ping: Check that a GUEST's agent answers
     POST G/clone: Clone a GUEST
     POST G/config: Change the configuration of a GUEST in a task
@@ -227,6 +232,7 @@ const ACTIONS: &str = "
     DELETE N/storage/{storage}/prunebackups: Prune old backups by a retention
     POST N/storage/{storage}/upload: Upload an ISO image or template
     DELETE N/tasks/{upid}: Stop a running task
+    POST N/wakeonlan: Wake a node by wake-on-LAN
     POST N/vzdump: Back up guests now
     GET N/vzdump/extractconfig: Read the configuration inside a backup
 ";

@@ -14,9 +14,9 @@ use crate::{Vars, run, serve, vars};
 /// The reads that a token of level `read` is refused, since Proxmox asks a privilege that can also write.
 const CLOSED_READS: [&str; 2] = ["list_updates", "list_tokens"];
 
-/// SSH is not the token's to allow.
-const OVER_SSH: &str = "exec read_file write_file stat_path list_directory service_status service_start service_stop \
-    service_restart";
+/// These take `VM.Console`.
+const ENTER_GUESTS: &str = "exec read_file write_file stat_path list_directory service_status service_start service_stop \
+    service_restart screenshot send_keys";
 
 const OF_AN_OPERATOR: &str = "start_resource stop_resource reboot_resource force_stop_resource reset_resource \
     suspend_resource resume_resource migrate_resource update_vm_config update_container_config resize_disk move_disk \
@@ -32,8 +32,7 @@ fn is_promised(level: &str, version: Version, call: &Call) -> bool {
         "admin" => true,
         _ if asks_an_agent => version == Version::V9,
         _ if call.tier() == Tier::Read => !CLOSED_READS.contains(&tool),
-        _ if is_among(OVER_SSH) => true,
-        "operate" => is_among(OF_AN_OPERATOR) || is_of_a_guest || is_of_a_backup,
+        "operate" => is_among(OF_AN_OPERATOR) || is_among(ENTER_GUESTS) || is_of_a_guest || is_of_a_backup,
         _ => false,
     }
 }

@@ -92,8 +92,13 @@ async fn a_read_cannot_enter_a_guest() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_harmless_write_that_the_emulator_lacks_is_still_sent() -> Result<()> {
-    let outcome = call(&careless(json!({ "post": "nodes/pve1/qemu/100/agent/suspend-hybrid" })), &[]).await?;
+async fn a_write_that_the_emulator_lacks_is_sent_only_at_tier_3() -> Result<()> {
+    let request = json!({ "post": "nodes/pve1/qemu/100/agent/suspend-hybrid" });
+    let outcome = call(&careless(request.clone()), &[DESTRUCTIVE_ENABLED]).await?;
+    outcome.expect_refusal("TOOL_ERROR")?;
+    ensure!(outcome.says("needs tier 3"), "{outcome}");
+    let admitted = careless(request).with(&json!({ "admits_loss": true }));
+    let outcome = call(&admitted, &[DESTRUCTIVE_ENABLED]).await?;
     ensure!(outcome.writes().len() == 1, "{outcome}");
     Ok(())
 }

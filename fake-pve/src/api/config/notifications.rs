@@ -13,8 +13,12 @@ use crate::state::{Cluster, State};
 const ACL: &str = "/mapping/notifications";
 const MAY_LIST: &str = "Mapping.Modify|Mapping.Audit|Mapping.Use";
 
-pub(crate) const ROUTES: &[Route] =
-    &[Route::get("/cluster/notifications/targets", list_targets).needs(ACL, MAY_LIST)];
+pub(crate) const ROUTES: &[Route] = &[
+    Route::get("/cluster/notifications/targets", list_targets).needs(ACL, MAY_LIST),
+    Route::post("/cluster/notifications/targets/{name}/test", test_target)
+        .needs(ACL, MAY_LIST)
+        .params(&[formatted("name", "pve-configid").required()]),
+];
 
 pub(crate) const SECTIONS: &[Section] = &[GOTIFY, SENDMAIL, SMTP, WEBHOOK, MATCHERS];
 const TARGETS: &[Section] = &[GOTIFY, SENDMAIL, SMTP, WEBHOOK];
@@ -188,4 +192,14 @@ fn list_targets(state: &mut State, call: &Call) -> ApiResult {
         }));
     }
     Ok(rows.into())
+}
+
+/// The journal notes the message that a node would send.
+fn test_target(state: &mut State, call: &Call) -> ApiResult {
+    let name = call.given("name");
+    if !TARGETS.iter().any(|section| section.load(state).contains_key(name)) {
+        return Err(ApiError::new(404, format!("endpoint '{name}' does not exist")));
+    }
+    state.journal.effects.push(crate::Effect::changed(format!("notification to {name}"), None));
+    Ok(Value::Null)
 }

@@ -20,6 +20,9 @@ const QUERY: &str = "VM.Monitor|VM.GuestAgent.Audit|VM.GuestAgent.Unrestricted";
 const READ: &str = "VM.Monitor|VM.GuestAgent.FileRead|VM.GuestAgent.Unrestricted";
 const WRITE: &str = "VM.Monitor|VM.GuestAgent.FileWrite|VM.GuestAgent.Unrestricted";
 const RUN: &str = "VM.Monitor|VM.GuestAgent.Unrestricted";
+const MANAGE: &str = "VM.Monitor|VM.GuestAgent.FileSystemMgmt|VM.GuestAgent.Unrestricted";
+const QUERY_OR_MANAGE: &str =
+    "VM.Monitor|VM.GuestAgent.Audit|VM.GuestAgent.FileSystemMgmt|VM.GuestAgent.Unrestricted";
 const LONGEST_OUTPUT: usize = 16 << 20;
 const FILE: Param = text("file").required();
 
@@ -29,6 +32,10 @@ pub(crate) const ROUTES: &[Route] = &[
     Route::get("/nodes/{node}/qemu/{vmid}/agent/network-get-interfaces", interfaces).needs_on_guest(QUERY),
     Route::get("/nodes/{node}/qemu/{vmid}/agent/get-fsinfo", filesystems).needs_on_guest(QUERY),
     Route::get("/nodes/{node}/qemu/{vmid}/agent/get-osinfo", operating_system).needs_on_guest(QUERY),
+    Route::post("/nodes/{node}/qemu/{vmid}/agent/fstrim", trim).needs_on_guest(MANAGE),
+    Route::post("/nodes/{node}/qemu/{vmid}/agent/fsfreeze-thaw", thaw).needs_on_guest(MANAGE),
+    Route::post("/nodes/{node}/qemu/{vmid}/agent/fsfreeze-status", freeze_status)
+        .needs_on_guest(QUERY_OR_MANAGE),
     Route::post("/nodes/{node}/qemu/{vmid}/agent/exec", exec)
         .needs_on_guest(RUN)
         .params(&[array("command").required(), text("input-data").max_len(65_536)]),
@@ -126,6 +133,25 @@ fn operating_system(state: &mut State, call: &Call) -> ApiResult {
         "id": id, "name": name, "pretty-name": format!("{name} {version}"), "version": version,
         "version-id": version, "kernel-release": kernel, "kernel-version": "#1 SMP", "machine": "x86_64",
     } }))
+}
+
+/// The emulator's disks have no blocks, so nothing is left to discard.
+fn trim(state: &mut State, call: &Call) -> ApiResult {
+    let listed = filesystems(state, call)?;
+    let mounts = listed["result"].as_array().into_iter().flatten();
+    let paths: Vec<_> =
+        mounts.map(|mount| json!({ "path": mount["mountpoint"], "trimmed": 0, "minimum": 0 })).collect();
+    enter(state, call)?;
+    Ok(json!({ "result": { "paths": paths } }))
+}
+
+/// The reply counts the file systems that were frozen. The emulator never freezes one.
+fn thaw(state: &mut State, call: &Call) -> ApiResult {
+    enter(state, call).map(|_| json!({ "result": 0 }))
+}
+
+fn freeze_status(state: &mut State, call: &Call) -> ApiResult {
+    answering(state, call).map(|_| json!({ "result": "thawed" }))
 }
 
 fn exec(state: &mut State, call: &Call) -> ApiResult {

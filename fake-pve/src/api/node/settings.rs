@@ -8,8 +8,9 @@ use crate::api::section::{
     DELETE, DIGEST, as_text, check_digest, chosen_nonempty, description, digest, edit_described, typed,
 };
 use crate::api::{Call, Route, joined, row};
-use crate::error::{ApiError, ApiResult};
+use crate::error::{ApiError, ApiResult, ensure};
 use crate::state::State;
+use crate::state::values::Props;
 use crate::state::values::Version::{V8, V9};
 
 const DNS: &[Param] =
@@ -73,6 +74,7 @@ pub(crate) const ROUTES: &[Route] = &[
     Route::put("/nodes/{node}/time", set_timezone)
         .needs(NODE, "Sys.Modify")
         .params(&[text("timezone").required()]),
+    Route::post("/nodes/{node}/wakeonlan", wake).needs(NODE, "Sys.PowerMgmt").unproxied(),
     Route::get("/nodes/{node}/hosts", read_hosts).needs("/", "Sys.Audit"),
     Route::post("/nodes/{node}/hosts", write_hosts)
         .needs(NODE, "Sys.Modify")
@@ -121,6 +123,18 @@ fn set_timezone(state: &mut State, call: &Call) -> ApiResult {
     }
     state.node_mut(call.node())?.timezone = zone.into();
     Ok(Value::Null)
+}
+
+/// The node that was dialled sends one packet. Whether the other wakes is up to its hardware, so here it does not.
+fn wake(state: &mut State, call: &Call) -> ApiResult {
+    let node = call.node();
+    ensure!(node != state.entry_node(), "'{node}' is local node, cannot wake my self!");
+    let setting = state.node(node)?.config.text("wakeonlan");
+    let mac = setting.and_then(|setting| Props::parse(setting, "mac").remove("mac"));
+    let mac =
+        mac.ok_or_else(|| ApiError::failed(format!("No wake on LAN MAC address defined for '{node}'!")))?;
+    state.journal.effects.push(crate::Effect::changed(format!("wake-on-LAN packet to {node}"), None));
+    Ok(mac.into())
 }
 
 fn read_hosts(state: &mut State, call: &Call) -> ApiResult {
