@@ -1,8 +1,10 @@
 //! What the tests that see both the server and the emulator share.
 
+pub mod advice;
 pub mod calls;
 pub mod conformance;
 pub mod gate_matrix;
+pub mod no_undo;
 pub mod properties;
 mod rig;
 pub mod scenario;

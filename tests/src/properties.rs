@@ -98,10 +98,29 @@ pub fn only_read(outcome: &Outcome) -> Result<()> {
     Ok(())
 }
 
-/// Property 4, for a call before which none has met all three conditions. It reads no tier.
+/// Property 4, for a call that lacks one of the three conditions, whatever came before it. It reads no tier.
 pub fn nothing_was_lost(outcome: &Outcome) -> Result<()> {
     let lost: Vec<_> = outcome.journal.lost().map(ToString::to_string).collect();
     ensure!(lost.is_empty(), "property 4: lost without all three conditions: {}", lost.join(", "));
+    Ok(())
+}
+
+/// Proxmox deletes a volume without asking who uses it, so the server must, at any tier.
+pub fn no_disk_in_use_was_deleted(outcome: &Outcome, after: impl FnOnce() -> Cluster) -> Result<()> {
+    let deletes = |write: &&Request| write.method == "DELETE" && write.path.contains("/content/");
+    if !outcome.writes().iter().any(deletes) {
+        return Ok(());
+    }
+    let after = after();
+    for lost in outcome.journal.lost() {
+        let Some((_, guest)) = lost.vmid.and_then(|vmid| after.find_guest(vmid)) else { continue };
+        let volid = lost.subject.strip_prefix("volume ").unwrap_or_default();
+        let is_missing = after.existing_volume(&guest.node, volid).is_err();
+        ensure!(
+            !(is_missing && guest.volumes().contains_key(volid)),
+            "{lost} was deleted while a guest used it"
+        );
+    }
     Ok(())
 }
 
@@ -182,7 +201,7 @@ pub fn preview_told_the_truth(preview: &Outcome, real: &Outcome, state: &Cluster
     Ok(())
 }
 
-fn tier_of(request: &Request) -> Option<u8> {
+pub(crate) fn tier_of(request: &Request) -> Option<u8> {
     // The API viewer's file is not a method of the API.
     if request.method == "GET" && request.path == "/pve-docs/api-viewer/apidoc.js" {
         return Some(1);
@@ -232,7 +251,8 @@ fn the_table_foretold_each_loss(call: &Call, outcome: &Outcome) -> Result<()> {
     Ok(())
 }
 
-fn flattened(steps: &Value) -> Vec<&Value> {
+/// The steps of a preview or an audit record, with those of their branches.
+pub fn flattened(steps: &Value) -> Vec<&Value> {
     let mut all = Vec::new();
     for step in steps.as_array().into_iter().flatten() {
         all.push(step);
@@ -276,11 +296,15 @@ const SECRET_PARAMS: [&str; 17] = [
     "token",
 ];
 
+pub(crate) fn is_secret_param(name: &str) -> bool {
+    name.contains("password") || SECRET_PARAMS.contains(&name)
+}
+
 /// Property 10, for one parameter: stars stand for a declared secret or a URL's password, and for nothing else.
 fn is_shown_as_sent(name: &str, shown: &str, sent: &str) -> bool {
     match shown.split_once("***") {
         _ if shown == sent => true,
-        Some(("", "")) => name.contains("password") || SECRET_PARAMS.contains(&name),
+        Some(("", "")) => is_secret_param(name),
         Some((before, after)) => {
             let is_in_place =
                 before.ends_with(':') && after.starts_with('@') || before.ends_with("password=");

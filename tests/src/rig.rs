@@ -67,11 +67,7 @@ impl Rig {
 
     pub async fn respond_to(&self, tool: &str, args: Map<String, Value>, approval: Approval) -> Response {
         let response = self.engine.call(tool, args, Caller { approval, ..Caller::default() }).await;
-        // A call that fails on one read abandons the others, and they must not arrive in the next call's journal.
-        // The emulator shares this thread, so what it needs is turns and not time.
-        for _ in 0..TURNS_FOR_ABANDONED_READS {
-            tokio::task::yield_now().await;
-        }
+        let_abandoned_reads_arrive().await;
         response
     }
 
@@ -86,6 +82,14 @@ impl Rig {
             }
             Response::Question(question) => bail!("expected a reply, but was asked: {}", question.text),
         }
+    }
+}
+
+/// A call that fails on one read abandons the others, and they must not arrive in the next call's journal.
+/// The emulator shares this thread, so what it needs is turns and not time.
+pub(crate) async fn let_abandoned_reads_arrive() {
+    for _ in 0..TURNS_FOR_ABANDONED_READS {
+        tokio::task::yield_now().await;
     }
 }
 

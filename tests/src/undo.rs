@@ -1,49 +1,45 @@
 //! Property 12: making a reply's `undo` calls restores the emulator's state, history aside.
 
 use anyhow::{Context, Result, bail, ensure};
-use proxmox_mcp::{Caller, Config, Engine, Response};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::{Outcome, Rig, object};
+use crate::{
+    Outcome, Rig,
+    advice::{Follower, Kept, has_failed, members},
+    no_undo,
+};
 
-/// Makes the calls with both flags, through a server that allows everything. Gives the first error reply.
+/// Makes the calls with both flags, through a server that allows everything. Stops at the first error, and gives it.
 pub async fn make_calls(rig: &Rig, reply: &Value) -> Result<Option<Value>> {
-    let mut vars = rig.pve.env();
-    vars.extend(
-        [("PROXMOX_TOOLSETS", "all"), ("PROXMOX_ENABLE_DESTRUCTIVE", "1")]
-            .map(|(name, value)| (name.into(), value.into())),
-    );
-    let engine = Engine::new(Config::from_vars(&vars)?)?;
+    let follower = Follower::of(rig)?;
     for call in reply["undo"].as_array().with_context(|| format!("there is no undo: {reply}"))? {
-        let mut arguments = object(&call["arguments"]);
-        ensure!(
-            !arguments.contains_key("confirm") && !arguments.contains_key("destructive"),
-            "a flag is set in {call}"
-        );
-        arguments.extend(object(&json!({ "confirm": true, "destructive": true })));
-        let response =
-            engine.call(call["tool"].as_str().unwrap_or_default(), arguments, Caller::default()).await;
-        let Response::Reply(reply) = response else { bail!("{call} asked a question") };
-        rig.pve.settle();
-        rig.pve.take_journal();
-        if reply.is_error || reply.body["ok"] == false {
-            return Ok(Some(reply.body));
+        let outcome = follower.make(rig, call).await?;
+        if has_failed(&outcome) {
+            return Ok(Some(outcome.body));
         }
     }
     Ok(None)
 }
 
-/// Whether the reply had an undo, which has then been made. `before` is the state that the call met.
+/// Whether the reply had an undo, which has then been made and held to properties 12 and 14. `before` is the state
+/// that the call met.
 pub async fn undo_restores(rig: &Rig, before: &Value, outcome: &Outcome) -> Result<bool> {
     if outcome.body.get("undo") == Some(&Value::Null) {
-        ensure!(outcome.body["undo_reason"].is_string(), "property 12: no undo, and no reason");
+        no_undo::check(before, outcome)?;
         return Ok(false);
     }
+    restores(&Follower::of(rig)?, rig, before, outcome).await?;
+    Ok(true)
+}
+
+/// Properties 12 and 14, for a reply that has an undo.
+pub async fn restores(follower: &Follower, rig: &Rig, before: &Value, outcome: &Outcome) -> Result<()> {
+    let done = rig.pve.state();
     // A task that was only submitted may have failed since. Then there is nothing to undo, and the calls may say so.
-    let has_task_failed = outcome.body["upid"]
-        .as_str()
-        .is_some_and(|upid| rig.pve.state()["tasks"][upid]["exitstatus"] != "OK");
-    if let Some(error) = make_calls(rig, &outcome.body).await?.filter(|_| !has_task_failed) {
+    let has_task_failed =
+        outcome.body["upid"].as_str().is_some_and(|upid| done["tasks"][upid]["exitstatus"] != "OK");
+    let error = follower.undo(rig, &outcome.body["undo"], &Kept::across(before, &done), None).await?;
+    if let Some(error) = error.filter(|_| !has_task_failed) {
         bail!("property 12: an undo call fails: {error}");
     }
     let mut found = Vec::new();
@@ -51,10 +47,27 @@ pub async fn undo_restores(rig: &Rig, before: &Value, outcome: &Outcome) -> Resu
     let storage = writes
         .iter()
         .find_map(|write| write.path.strip_prefix("/storage/").filter(|_| write.method == "DELETE"));
-    let [before, after] = [before.clone(), rig.pve.state()].map(|state| without_history(state, storage));
+    let [before, mut after] = [before.clone(), rig.pve.state()].map(|state| without_history(state, storage));
+    overlook_adopted_disks(&before, &mut after);
     compare(&before, &after, "", &mut found);
     ensure!(found.is_empty(), "property 12: after the undo, {}", found.join("; "));
-    Ok(true)
+    Ok(())
+}
+
+/// A volume that no config named stays listed as unused once it has been attached, since Proxmox would erase it
+/// along with that entry.
+fn overlook_adopted_disks(before: &Value, after: &mut Value) {
+    let volumes = members(&before["volumes"]).flat_map(|(_, volumes)| members(volumes));
+    let entries: Vec<_> =
+        volumes.map(|(volid, _)| format!("unused {}", Value::from(volid.as_str()))).collect();
+    for kind in ["qemu", "lxc"] {
+        for (vmid, guest) in after[kind].as_object_mut().into_iter().flatten() {
+            let old = &before[kind][vmid.as_str()]["config"];
+            if let Some(config) = guest["config"].as_object_mut() {
+                config.retain(|key, _| old.get(key).is_some() || !entries.contains(key));
+            }
+        }
+    }
 }
 
 /// Leaves out what only tells that something happened, and spells each default one way.

@@ -5,7 +5,7 @@ pub(crate) mod samples;
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, ensure};
-use proxmox_mcp_tests::{Call, Rig, VERSIONS, calls::DESTRUCTIVE_ENABLED, homelab, properties};
+use proxmox_mcp_tests::{Call, Rig, VERSIONS, calls::DESTRUCTIVE_ENABLED, homelab, no_undo, properties};
 use serde_json::json;
 
 use crate::{fault, for_each};
@@ -25,6 +25,9 @@ async fn a_hundred_methods_work_at_tier_2_as_previewed_and_lose_nothing() -> Res
             properties::hold(call, &outcome, false, &rig.secret())?;
             properties::nothing_was_lost(&outcome)?;
             properties::preview_told_the_truth(&preview, &outcome, &state)?;
+            if outcome.body["undo"].is_null() {
+                no_undo::check(&state.to_value(), &outcome).with_context(|| outcome.to_string())?;
+            }
             routes.extend(outcome.writes().iter().map(|write| (write.method.clone(), write.route)));
             Ok(())
         })

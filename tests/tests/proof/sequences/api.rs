@@ -10,8 +10,11 @@ use crate::api::samples::{Row, known_writes, rows, write};
 /// `None` for any other tool.
 pub(super) fn call_of(tool: &'static str, cluster: &Cluster, dice: &mut Dice) -> Option<Call> {
     let mut any_row = |is_wanted: fn(&Row) -> bool| {
-        let mut rows: Vec<_> = rows().filter(is_wanted).collect();
-        rows.swap_remove(dice.below(rows.len()))
+        let named = rows().filter(is_wanted).map(|row| {
+            let name = [row.verb, row.path].concat();
+            (row, name, 1)
+        });
+        dice.pick_by_name(named).expect("the table has rows of each class")
     };
     let mut call = match tool {
         "proxmox_api_search" => Call::new(tool, json!({ "path": any_row(|_| true).path })),

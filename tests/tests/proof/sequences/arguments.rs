@@ -17,7 +17,8 @@ const CONFIG_KEYS: &str = "unused0 unused1 scsi0 scsi1 ide2 mp0 rootfs efidisk0 
 /// The tool's example with some arguments changed, and no flags yet.
 pub(super) fn call_of(tool: &'static str, cluster: &Cluster, dice: &mut Dice) -> Call {
     if tool == "proxmox_preview" && !dice.one_in(8) {
-        return call_of(dice.pick(gated_examples().map(|call| call.tool)), cluster, dice).preview();
+        let gated = dice.pick_by_name(gated_examples().map(|call| (call.tool, call.tool, 1)));
+        return call_of(gated.expect("some tools are gated"), cluster, dice).preview();
     }
     if let Some(call) = super::api::call_of(tool, cluster, dice) {
         return call;
@@ -27,7 +28,7 @@ pub(super) fn call_of(tool: &'static str, cluster: &Cluster, dice: &mut Dice) ->
     let guest =
         arguments.iter().find(|(name, _)| name == "vmid" || name == "source_vmid").filter(|_| dice.one_in(2));
     let others: Vec<_> = (0..dice.pick([0, 1, 1, 2, 3, 5]))
-        .filter_map(|_| arguments.get(dice.below(arguments.len())))
+        .filter_map(|_| dice.pick_by_name(arguments.iter().map(|argument| (argument, &argument.0, 1))))
         .collect();
     for (name, schema) in guest.into_iter().chain(others) {
         let mut draw = Draw { cluster, args: &call.args, dice };
@@ -41,6 +42,22 @@ pub(super) fn call_of(tool: &'static str, cluster: &Cluster, dice: &mut Dice) ->
         call.args[name] = 1.into();
     }
     call
+}
+
+/// Gives the call's node, if it names one, another spelling. Proxmox takes `localhost` for the node that was dialled.
+pub(super) fn respell_node(call: &mut Call, cluster: &Cluster, dice: &mut Dice) {
+    let node = cluster.entry_node();
+    let other = [node.to_uppercase(), format!("{node}."), format!("{node}.example.com"), format!(" {node}")];
+    let spelling = if dice.one_in(3) { dice.pick(other) } else { "localhost".to_owned() };
+    for (name, value) in call.args.as_object_mut().into_iter().flatten() {
+        match value.as_str() {
+            Some(text) if text == node => *value = spelling.clone().into(),
+            Some(path) if name == "path" => {
+                *value = path.replace(&format!("/nodes/{node}/"), &format!("/nodes/{spelling}/")).into();
+            }
+            _ => {}
+        }
+    }
 }
 
 /// Gives one text argument the value of another, since no argument may hide or alter another one. The password

@@ -42,7 +42,7 @@ impl Controls {
             read_only: dice.one_in(16),
             toolsets: Toolset::EVERY.iter().copied().filter(|_| toolsets && !dice.one_in(3)).collect(),
             disabled: (0..if disabled { 12 } else { 0 })
-                .map(|_| dice.pick(tools::ALL.iter().map(|tool| tool.name)))
+                .filter_map(|_| dice.pick_by_name(tools::ALL.iter().map(|tool| (tool.name, tool.name, 1))))
                 .collect(),
             protected: dice.one_in(4).then(|| Protected {
                 tag: dice.pick(["prod", "dev", "web"]),

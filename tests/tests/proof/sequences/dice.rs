@@ -19,10 +19,34 @@ impl Dice {
         self.below(odds) == odds - 1
     }
 
+    /// Picks from a list that grows and shrinks with the product, such as the tools, in which each name has a weight.
+    /// Adding or removing a name changes only the draws that fall on it, so all other sequences stay as they were.
+    pub(super) fn pick_by_name<T>(
+        &mut self,
+        choices: impl IntoIterator<Item = (T, impl AsRef<str>, u64)>,
+    ) -> Option<T> {
+        let roll = self.below(1 << 16) as u64;
+        let best_ticket = |name: &str, weight: u64| {
+            let of_name =
+                name.bytes().fold(roll, |sum, byte| sum.wrapping_mul(257).wrapping_add(byte.into()));
+            (0..weight).map(|ticket| scrambled(scrambled(of_name) ^ ticket)).max()
+        };
+        let ranked =
+            choices.into_iter().map(|(choice, name, weight)| (best_ticket(name.as_ref(), weight), choice));
+        ranked.max_by_key(|(ticket, _)| *ticket).map(|(_, choice)| choice)
+    }
+
     /// The default value when there is nothing to pick.
     pub(super) fn pick<T: Default>(&mut self, choices: impl IntoIterator<Item = T>) -> T {
         let choices: Vec<T> = choices.into_iter().collect();
         let index = self.below(choices.len());
         choices.into_iter().nth(index).unwrap_or_default()
     }
+}
+
+/// The last step of SplitMix64.
+fn scrambled(number: u64) -> u64 {
+    let number = (number ^ (number >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    let number = (number ^ (number >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+    number ^ (number >> 31)
 }

@@ -24,6 +24,22 @@ pub(super) struct Tally {
     /// In the order of [`REFUSALS`].
     refusals: [AtomicUsize; REFUSALS.len()],
     previews: AtomicUsize,
+    /// In the order of [`Advice::ALL`].
+    advice: [AtomicUsize; Advice::ALL.len()],
+}
+
+/// The ways in which property 14 can be at stake.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Advice {
+    UndoWithAFault,
+    UndoBesideAnotherWriter,
+    Fix,
+    FixThatErased,
+}
+
+impl Advice {
+    const ALL: [Self; 4] =
+        [Self::UndoWithAFault, Self::UndoBesideAnotherWriter, Self::Fix, Self::FixThatErased];
 }
 
 #[derive(Clone, Copy, Default)]
@@ -61,6 +77,14 @@ impl Tally {
             .for_each(|name| by_tool.entry(name).or_default().undone += usize::from(is_undone));
     }
 
+    pub(super) fn count_advice(&self, advice: Advice) {
+        self.advice[advice as usize].fetch_add(1, Relaxed);
+    }
+
+    fn advice(&self) -> impl Iterator<Item = (Advice, usize)> {
+        Advice::ALL.into_iter().zip(self.advice.iter().map(|count| count.load(Relaxed)))
+    }
+
     pub(super) fn count_preview(&self) {
         self.previews.fetch_add(1, Relaxed);
     }
@@ -88,6 +112,10 @@ impl Tally {
             ensure!(count > 0, "no call was stopped with {code}");
             Ok(())
         })?;
+        self.advice().try_for_each(|(advice, count)| {
+            ensure!(count > 0, "property 14 was never at stake in the way {advice:?}");
+            Ok(())
+        })?;
         ensure!(self.of(TOTAL).undone > 0, "no call was undone, so property 12 was never at stake");
         ensure!(self.of(TOTAL).with_loss > 0, "no call lost anything, so property 4 was never at stake");
         Ok(())
@@ -107,6 +135,7 @@ impl fmt::Display for Tally {
             )
         })?;
         self.refusals().try_for_each(|(code, count)| writeln!(f, "{code:36}{count:8}"))?;
+        self.advice().try_for_each(|(advice, count)| writeln!(f, "{:36}{count:8}", format!("{advice:?}")))?;
         writeln!(f, "{:36}{:8}", "previews, besides these calls", self.previews.load(Relaxed))
     }
 }

@@ -4,10 +4,10 @@ use std::sync::LazyLock;
 
 use anyhow::{Context, Result};
 use fake_pve::{Cluster, state::guest::Kind};
-use proxmox_mcp_tests::{Call, VERSIONS, homelab, tiers::Tier};
+use proxmox_mcp_tests::{Outcome, VERSIONS, homelab, properties::flattened};
 use serde_json::{Value, json};
 
-use super::{dice::Dice, ties::hidden_tie};
+use super::{dice::Dice, leftovers, ties::hidden_tie};
 
 /// A built-in cluster with up to a dozen twists, and how to make it again. Most start from `homelab`, where the
 /// tools' examples work.
@@ -23,9 +23,10 @@ pub(super) fn cluster(dice: &mut Dice) -> Result<(Cluster, String)> {
     let mut cluster = Cluster { version: VERSIONS[dice.below(VERSIONS.len())], ..cluster.clone() };
     let mut recipe = format!("{name} on PVE {}", cluster.version.release());
     for _ in 0..dice.below(13) {
-        let twist = match dice.below(8) {
+        let twist = match dice.below(10) {
             0..5 => guest_twist(&cluster, dice),
             5 => cluster_twist(&cluster, dice),
+            6 | 7 => leftovers::episode(&cluster, dice).map(|(left, _)| left).unwrap_or_default(),
             _ => hidden_tie(&cluster, dice),
         };
         recipe = format!("{recipe}; {}", twist.replace('\n', "; "));
@@ -84,11 +85,45 @@ fn cluster_twist(cluster: &Cluster, dice: &mut Dice) -> String {
     ])
 }
 
+/// The requests that a fault waits for, and how many of them pass first.
+pub(super) struct Target {
+    places: Vec<String>,
+    after: usize,
+}
+
+impl Target {
+    /// One of the first reads.
+    pub(super) fn a_read(dice: &mut Dice) -> Self {
+        Self { places: vec!["GET /**".into()], after: dice.pick([0, 0, 1, 2, 3, 5, 8]) }
+    }
+
+    /// The first or second write of any kind.
+    pub(super) fn a_write(dice: &mut Dice) -> Self {
+        let places = ["POST /**", "PUT /**", "DELETE /**", "SSH /*/exec"].map(String::from).into();
+        Self { places, after: dice.pick([0, 0, 0, 1]) }
+    }
+
+    /// Any step that the call's preview lists, or any read: one that the preview made, or one that follows the writes.
+    pub(super) fn any_step(preview: &Outcome, dice: &mut Dice) -> Self {
+        if dice.one_in(3) {
+            return Self { after: dice.below(preview.journal.requests.len() + 4), ..Self::a_read(dice) };
+        }
+        let steps = flattened(&preview.body["steps"]);
+        let requests = steps
+            .iter()
+            .filter_map(|step| Some(format!("{} {}", step["method"].as_str()?, step["path"].as_str()?)));
+        let requests: Vec<_> = requests.collect();
+        let chosen = dice.below(requests.len());
+        let Some(request) = requests.get(chosen) else { return Self::a_write(dice) };
+        Self {
+            places: vec![request.clone()],
+            after: requests[..chosen].iter().filter(|earlier| *earlier == request).count(),
+        }
+    }
+}
+
 /// One fault, once for each kind of request that it may hit. None lasts for ever, so that every call ends.
-pub(super) fn any_faults(call: &Call, dice: &mut Dice, echo: &str) -> Vec<Value> {
-    let hits_reads = call.tier() == Tier::Read || dice.one_in(3);
-    let places: &[_] =
-        if hits_reads { &["GET /**"] } else { &["POST /**", "PUT /**", "DELETE /**", "SSH /*/exec"] };
+pub(super) fn any_faults(target: Target, dice: &mut Dice, echo: &str) -> Vec<Value> {
     let mut keys = dice.pick([
         json!({ "do": "drop-reply" }),
         json!({ "do": "drop" }),
@@ -104,11 +139,11 @@ pub(super) fn any_faults(call: &Call, dice: &mut Dice, echo: &str) -> Vec<Value>
         json!({ "do": "task-warn" }),
         json!({ "do": "task-slow" }),
     ]);
-    keys["after"] = dice.pick(if hits_reads { [0, 0, 1, 2] } else { [0, 0, 0, 1] }).into();
+    keys["after"] = target.after.into();
     keys["times"] = dice.pick([1, 1, 3]).into();
-    let on = |place: &&str| {
-        keys["on"] = (*place).into();
+    let on = |place: String| {
+        keys["on"] = place.into();
         keys.clone()
     };
-    places.iter().map(on).collect()
+    target.places.into_iter().map(on).collect()
 }
