@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write as _;
 
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 
 use super::Cluster;
@@ -93,6 +94,33 @@ pub struct Snapshot {
     pub vmstate: bool,
     /// The guest's present config unless given.
     pub config: Props,
+}
+
+impl Snapshot {
+    /// Its section of the guest's config file.
+    pub fn settings(&self) -> Props {
+        let mut settings = self.config.clone();
+        settings.set("snaptime", self.time.0);
+        settings.extend(self.parent.clone().map(|parent| ("parent".into(), parent)));
+        if !self.description.is_empty() {
+            settings.set("description", &self.description);
+        }
+        settings
+    }
+}
+
+/// The notes come first, as comments. Then come the keys in order, and last a container's raw settings.
+fn file_section(settings: &Props) -> String {
+    const ESCAPED: &AsciiSet = &CONTROLS.add(b'%').add(b':');
+    let mut text = String::new();
+    for line in settings.text("description").unwrap_or_default().trim_end().lines() {
+        let _ = writeln!(text, "#{}", utf8_percent_encode(line, ESCAPED));
+    }
+    let (raw, own): (Vec<_>, Vec<_>) = settings.iter().partition(|(key, _)| key.starts_with("lxc."));
+    for (key, value) in own.into_iter().chain(raw).filter(|(key, _)| *key != "description") {
+        let _ = writeln!(text, "{key}: {value}");
+    }
+    text
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -214,11 +242,20 @@ impl Guest {
         config
     }
 
-    /// Covers all that the config file would hold.
+    /// The SHA-1 of the config file, in the format that Proxmox writes it in.
     pub fn digest(&self) -> String {
-        let mut file = format!("{:?}{:?}{:?}", self.config, self.pending, self.pending_delete);
+        let mut file = file_section(&self.config);
+        if !self.pending.is_empty() || !self.pending_delete.is_empty() {
+            let mut pending = self.pending.clone();
+            let deletion =
+                |key: &String| format!("{}{key}", if self.pending_erase.contains(key) { "!" } else { "" });
+            if !self.pending_delete.is_empty() {
+                pending.set("delete", self.pending_delete.iter().map(deletion).collect::<Vec<_>>().join(","));
+            }
+            let _ = write!(file, "\n[PENDING]\n{}", file_section(&pending));
+        }
         for (name, snapshot) in &self.snapshots {
-            let _ = write!(file, "[{name}]{}", snapshot.description);
+            let _ = write!(file, "\n[{name}]\n{}", file_section(&snapshot.settings()));
         }
         sha1_hex(&file)
     }

@@ -31,8 +31,12 @@ impl Volid {
         self.name().rsplit('/').next().unwrap_or_default()
     }
 
+    /// Whether it is a cloud-init drive or asks for a new one, by the same rule as in Proxmox.
     pub(crate) fn is_cloud_init(&self) -> bool {
-        self.file_name().split('.').next().is_some_and(|stem| stem.ends_with("cloudinit"))
+        let file = self.file_name();
+        let stem = [".raw", ".qcow2", ".vmdk"].iter().find_map(|end| file.strip_suffix(end)).unwrap_or(file);
+        let vmid = stem.strip_prefix("vm-").and_then(|rest| rest.strip_suffix("-cloudinit"));
+        stem == "cloudinit" || vmid.is_some_and(is_number)
     }
 
     /// Whether the name is one that a storage would list. Proxmox reads others loosely: ZFS and RBD take anything

@@ -53,7 +53,7 @@ impl Environment {
     /// For the one client on stdio.
     pub(super) fn engines(&self) -> Result<Engines, ConfigError> {
         let connected = self.connect()?;
-        engines_of(Client::on_stdio(connected.len()), None, connected.iter().collect())
+        engines_of(Client::on_stdio(connected.len()), None, connected.iter().collect(), &connected)
     }
 
     /// In the order of [`Self::clients`].
@@ -72,6 +72,7 @@ impl Environment {
                 Client::new(Some(name), own.len(), client.most_calls_in_flight, Some(writes)),
                 Some(&client.section),
                 own,
+                &connected,
             )
         };
         self.clients.iter().map(engines).collect()
@@ -93,13 +94,16 @@ fn engines_of(
     client: Client,
     section: Option<&Section>,
     clusters: Vec<&Connected>,
+    all: &[Connected],
 ) -> Result<Engines, ConfigError> {
     let client = Arc::new(client);
+    let is_open = |cluster: &Arc<Cluster>| clusters.iter().any(|(_, own)| Arc::ptr_eq(own, cluster));
+    let all: Vec<_> = all.iter().map(|(_, cluster)| (cluster.clone(), is_open(cluster))).collect();
     let mut engines = clusters.into_iter().map(|(settings, cluster)| {
         let config = settings.config(section)?;
         let policy = Policy::new(client.clone(), config.controls, config.result_budget)
             .map_err(|mistake| settings.settings.locate(mistake, settings.section.as_ref(), section))?;
-        Ok(Engine::from_parts(cluster.clone(), policy, tools::CATALOGUE))
+        Ok(Engine::from_parts(cluster.clone(), &all, policy, tools::CATALOGUE))
     });
     let first = engines.next().unwrap_or_else(|| {
         let mistake = ConfigError::new("PROXMOX_CLUSTERS", "none of them is being served");

@@ -28,6 +28,7 @@ mod site;
 mod smoke;
 mod stdio;
 mod undo;
+mod unknowns;
 
 use std::time::Duration;
 

@@ -31,16 +31,7 @@ fn config(state: &mut State, call: &Call) -> ApiResult {
             let problem = |name: &str| (name.into(), "cannot use 'snapshot' parameter with 'current'".into());
             return Err(ApiError::parameters(["current", "snapshot"].map(problem).into()));
         }
-        Some(name) => {
-            let snapshot = guest.snapshot(name)?;
-            let mut config = snapshot.config.clone();
-            config.set("snaptime", snapshot.time.0);
-            config.extend(snapshot.parent.clone().map(|parent| ("parent".into(), parent)));
-            if !snapshot.description.is_empty() {
-                config.set("description", &snapshot.description);
-            }
-            config
-        }
+        Some(name) => guest.snapshot(name)?.settings(),
         None if call.flag("current") => guest.config.clone(),
         None => guest.next_config(),
     };

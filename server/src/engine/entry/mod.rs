@@ -18,7 +18,7 @@ use crate::{
         cluster::Cluster,
         output::{budget, mask},
         policy::{Client, Policy, Terminal, approval::Question},
-        reader::{CLUSTER, Caller, Context},
+        reader::{CLUSTER, Caller, Context, OtherCluster},
         tool::{Tool, catalogue::Catalogue},
     },
     error::quoted,
@@ -60,12 +60,24 @@ impl Engine {
     pub(crate) fn with_catalogue(config: Config, catalogue: Catalogue) -> Result<Arc<Self>, ConfigError> {
         let policy = Policy::new(Arc::new(Client::on_stdio(1)), config.controls, config.result_budget)?;
         let cluster = Cluster::new(None, config.connection, config.ssh, config.timeout);
-        Ok(Self::from_parts(Arc::new(cluster), policy, catalogue))
+        Ok(Self::from_parts(Arc::new(cluster), &[], policy, catalogue))
     }
 
-    /// One client's engine for a cluster that other engines may share.
-    pub(crate) fn from_parts(cluster: Arc<Cluster>, policy: Policy, catalogue: Catalogue) -> Arc<Self> {
-        let context = Arc::new(Context::new(cluster, policy, Box::new(catalogue)));
+    /// One client's engine for a cluster that other engines may share. `all_clusters` has each cluster of the server,
+    /// with whether this client may use it.
+    pub(crate) fn from_parts(
+        cluster: Arc<Cluster>,
+        all_clusters: &[(Arc<Cluster>, bool)],
+        policy: Policy,
+        catalogue: Catalogue,
+    ) -> Arc<Self> {
+        let others = all_clusters.iter().filter(|(other, _)| !Arc::ptr_eq(other, &cluster));
+        let other_clusters = others
+            .map(|(cluster, is_open)| OtherCluster { cluster: cluster.clone(), is_open_to_client: *is_open })
+            .collect();
+        let mut context = Context::new(cluster, policy, Box::new(catalogue));
+        context.other_clusters = other_clusters;
+        let context = Arc::new(context);
         Arc::new(Self { context, catalogue, found_silent: Mutex::default() })
     }
 

@@ -22,6 +22,7 @@ pub(in crate::engine) const CLUSTER: &str = "cluster";
 
 pub(in crate::engine) struct Context {
     pub cluster: Arc<Cluster>,
+    pub other_clusters: Vec<OtherCluster>,
     pub policy: Policy,
     pub tools: Box<dyn OtherTools>,
     /// This client's share of the cluster's requests.
@@ -34,6 +35,12 @@ pub(in crate::engine) struct Context {
     pub closing: CancellationToken,
     /// Cancelled when the shutdown can wait no longer.
     pub exiting: CancellationToken,
+}
+
+/// A further cluster of this server. It is only ever read, before a volume on shared storage is erased.
+pub(in crate::engine) struct OtherCluster {
+    pub cluster: Arc<Cluster>,
+    pub is_open_to_client: bool,
 }
 
 /// What the engine knows of whoever makes a call.
@@ -57,6 +64,7 @@ impl Context {
     pub(crate) fn new(cluster: Arc<Cluster>, policy: Policy, tools: Box<dyn OtherTools>) -> Self {
         Self {
             cluster,
+            other_clusters: Vec::new(),
             policy,
             tools,
             slots: Slots::of_client(),

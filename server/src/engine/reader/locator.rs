@@ -1,6 +1,6 @@
 //! Where a guest lives, and which ids are free.
 
-use std::time::Instant;
+use std::{collections::BTreeSet, time::Instant};
 
 use serde_json::Value;
 
@@ -83,33 +83,53 @@ impl Reader {
         self.model().is_vmid_free(vmid).await
     }
 
-    /// The id that Proxmox suggests. It reserves nothing.
+    /// The id that [`Self::free_vmid`] would choose. It reserves nothing, and only warns where that would refuse.
     pub(crate) async fn next_vmid(&self) -> Result<Vmid> {
-        let id = self.get(api!["cluster", "nextid"]).await?;
-        vmid_of(&id).ok_or_else(|| Error::new(Kind::BadReply, "/cluster/nextid did not answer with a VMID."))
+        let former = self
+            .or_warn("What is left of earlier guests", self.model().former_ids().await)
+            .unwrap_or_default();
+        if let Some(gap) = former.dangers.iter().chain(&former.unsearched).next() {
+            self.warn(format!("An earlier guest may have left backups or disks under this id. {gap}"));
+        }
+        Ok(self.lowest_vmid_outside(&former.vmids).await?.vmid)
     }
 
-    /// An id for a new guest that no other call of this server is about to use, and that no rule protects.
+    /// An id for a new guest: no other call of this server is about to use it, no rule protects it, and no earlier
+    /// guest has left backups, disks, jobs or ACLs under it.
     pub(crate) async fn free_vmid(&self) -> Result<FreeVmid> {
-        let hints = &self.context.cluster.hints;
         if let Some(approved) = self.choices.take_approved_vmid()
             && self.is_vmid_free(approved.vmid).await?
         {
             return Ok(approved);
         }
-        let suggested = self.next_vmid().await?;
+        let former = self.model().former_ids().await?;
+        if let Some(danger) = former.dangers.first() {
+            return Err(Error::blocked(format!(
+                "No id was chosen, since a backup job would prune the backups that an earlier guest may have left \
+                 under it. Pass an id that no guest has had, or mend this first: {danger}"
+            )));
+        }
+        if let Some(gap) = former.unsearched.first() {
+            self.warn(format!("An earlier guest may have left backups or disks under the new id. {gap}"));
+        }
+        self.lowest_vmid_outside(&former.vmids).await
+    }
+
+    async fn lowest_vmid_outside(&self, former: &BTreeSet<Vmid>) -> Result<FreeVmid> {
+        let hints = &self.context.cluster.hints;
+        let suggested = vmid_of(&self.get(api!["cluster", "nextid"]).await?)
+            .ok_or_else(|| Error::new(Kind::BadReply, "/cluster/nextid did not answer with a VMID."))?;
         let (mut candidate, mut are_hints_fresh) = (suggested, false);
         loop {
             let protected_until = self.protected_ids_end(candidate);
-            let mut holder =
-                hints.hint(candidate).filter(|_| candidate != suggested && protected_until.is_none());
+            let is_allowed = protected_until.is_none() && !former.contains(&candidate);
+            let mut holder = hints.hint(candidate).filter(|_| candidate != suggested && is_allowed);
             // Hints save a request for each id in use, but an old one may name a guest that is gone.
             if holder.is_some() && !are_hints_fresh {
                 holder = self.look_up(candidate, holder.as_ref()).await?;
                 are_hints_fresh = true;
             }
-            let is_worth_asking = protected_until.is_none() && holder.is_none();
-            if is_worth_asking && hints.reserve(candidate) {
+            if is_allowed && holder.is_none() && hints.reserve(candidate) {
                 let reservation = FreeVmid { vmid: candidate, cluster: self.context.cluster.clone() };
                 if self.is_vmid_free(candidate).await? {
                     return Ok(reservation);

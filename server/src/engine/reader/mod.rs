@@ -36,11 +36,11 @@ use crate::{
 };
 use choices::Choices;
 pub use context::Caller;
+pub(super) use context::OtherCluster;
 pub(super) use context::{CLUSTER, Context};
 pub(crate) use model::Node;
 pub(super) use other_tools::OtherTools;
 pub(crate) use other_tools::ToolCall;
-use volumes::reads::VolumeReads;
 
 /// A tool reads what it changes first, before any search over many guests.
 const MOST_REMEMBERED: usize = 8;
@@ -59,12 +59,11 @@ pub struct Reader {
     pub(super) redactor: Redactor,
     pub(super) choices: Choices,
     pub(super) memory: model::Memory,
-    pub(super) volume_reads: VolumeReads,
 }
 
 impl Reader {
     pub(super) fn new(context: Arc<Context>, permit: ReadPermit, caller: Caller, budget: usize) -> Self {
-        let (warnings, remembered, image, redactor, choices, volume_reads) = Default::default();
+        let (warnings, remembered, image, redactor, choices) = Default::default();
         Self {
             context,
             permit,
@@ -78,7 +77,6 @@ impl Reader {
             redactor,
             choices,
             memory: model::Memory::default(),
-            volume_reads,
         }
     }
 

@@ -2,6 +2,7 @@
 
 mod goal;
 mod poller;
+mod polls;
 
 use std::time::Duration;
 
@@ -131,20 +132,21 @@ impl Reader {
         read: impl Fn() -> F,
         is_done: impl Fn(&T) -> bool,
     ) -> Option<T> {
-        let (mut last, mut failure, mut pause) = (None, None, Duration::from_millis(10));
+        let (mut last, mut failure) = (None, None);
+        let mut polls = self.polls(Wait::up_to(limit).longest_pause);
         let polling = async {
-            loop {
+            while polls.next().await {
                 failure = read().await.map(|reading| last = Some(reading)).err();
                 if last.as_ref().is_some_and(&is_done) {
                     return;
                 }
                 self.report_progress(progress.clone());
-                tokio::time::sleep(pause).await;
-                pause = Wait::up_to(limit).longest_pause.min(pause * 3 / 2);
             }
         };
         self.within(tokio::time::Instant::now() + limit, polling).await;
-        failure.into_iter().for_each(|error| self.warn(format!("The last look failed: {error}")));
+        if let Some(error) = failure {
+            self.warn(format!("The last look failed: {error}"));
+        }
         last
     }
 

@@ -1,9 +1,7 @@
 //! The loop of a wait: it polls the task, then the guest, ever more slowly.
 
-use std::time::Duration;
-
 use serde_json::json;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep_until};
 
 use super::{Goal, TaskReport, Wait, goal::Watch};
 use crate::{
@@ -12,8 +10,6 @@ use crate::{
     ids::{Upid, Vmid},
     pve::{Row, task_log},
 };
-
-const FIRST_PAUSE: Duration = Duration::from_millis(20);
 
 pub(super) struct Poller<'a> {
     reader: &'a Reader,
@@ -85,8 +81,8 @@ impl<'a> Poller<'a> {
     }
 
     async fn until_done(&mut self) -> Result<()> {
-        let mut pause = FIRST_PAUSE;
-        loop {
+        let mut polls = self.reader.polls(self.wait.longest_pause);
+        while polls.next().await {
             self.report.polls += 1;
             self.trouble = match self.poll().await {
                 Ok(true) => break,
@@ -104,8 +100,6 @@ impl<'a> Poller<'a> {
             let subject =
                 self.upid.map_or("HA".to_owned(), |upid| format!("{} on {}", upid.task_type, upid.node));
             self.reader.report_progress(format!("{subject}: {} s", self.began.elapsed().as_secs()));
-            sleep(pause).await;
-            pause = pause.mul_f32(1.5).min(self.wait.longest_pause);
         }
         self.report.done = true;
         Ok(())

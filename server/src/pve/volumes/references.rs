@@ -19,13 +19,15 @@ pub(crate) enum Location {
     Volume(Volid),
     /// A bind mount or a device, which may be a volume or lie inside one.
     HostPath(String),
+    /// The name of a directory mapping, which stands for a path on each node.
+    Mapping(String),
 }
 
 impl Reference {
     pub(crate) fn volid(&self) -> Option<&Volid> {
         match &self.to {
             Location::Volume(volid) => Some(volid),
-            Location::HostPath(_) => None,
+            Location::HostPath(_) | Location::Mapping(_) => None,
         }
     }
 
@@ -43,7 +45,7 @@ impl fmt::Display for Reference {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.to {
             Location::Volume(volid) => write!(f, "{volid} as {}", self.key)?,
-            Location::HostPath(path) => write!(f, "{path} as {}", self.key)?,
+            Location::HostPath(name) | Location::Mapping(name) => write!(f, "{name} as {}", self.key)?,
         }
         self.snapshot.as_ref().map_or(Ok(()), |name| write!(f, " in its snapshot {name}"))
     }
@@ -54,6 +56,13 @@ pub(crate) fn is_volume_key(key: &str) -> bool {
     const STEMS: [&str; 10] =
         ["ide", "sata", "scsi", "virtio", "efidisk", "tpmstate", "unused", "vmstate", "rootfs", "mp"];
     STEMS.contains(&stem(key))
+}
+
+/// Whether the value of a drive's key names a cloud-init drive, or asks for a new one.
+pub(crate) fn is_cloud_init_drive(value: &str) -> bool {
+    let options = PropertyString::parse(value);
+    let volid = options.default_value(&["file", "volume"]).and_then(|id| id.parse::<Volid>().ok());
+    volid.is_some_and(|volid| volid.is_cloud_init())
 }
 
 fn stem(key: &str) -> &str {
@@ -68,6 +77,12 @@ pub(crate) fn references_in<'a>(
     let mut found = Vec::new();
     for (key, value) in entries {
         let reference = |to| Reference { key: key.to_owned(), snapshot: snapshot.map(str::to_owned), to };
+        if stem(key) == "virtiofs" {
+            let options = PropertyString::parse(value.as_str().unwrap_or_default());
+            found.extend(
+                options.default_value(&["dirid"]).map(|name| reference(Location::Mapping(name.into()))),
+            );
+        }
         found.extend(names_in(key, value).into_iter().filter_map(location).map(reference));
     }
     found

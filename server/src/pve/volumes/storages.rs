@@ -1,7 +1,9 @@
 //! Where storages keep their volumes. Two storages can lie over one pool or folder, and then one volume has two ids.
 
+use itertools::Itertools;
 use serde_json::Value;
 
+use super::twins::{Clusters, may_be_twins};
 use crate::{
     ids::Volid,
     pve::{Row, split_list},
@@ -11,7 +13,7 @@ use crate::{
 pub(crate) struct Storages(pub Vec<Value>);
 
 /// A place as the segments of a path, so that `/a//b/` and `/a/c/../b` are the same.
-type Address = Vec<String>;
+pub(super) type Address = Vec<String>;
 
 const FILE_STORAGES: [&str; 6] = ["dir", "btrfs", "nfs", "cifs", "cephfs", "glusterfs"];
 
@@ -52,6 +54,22 @@ impl Storages {
             })
     }
 
+    /// Whether machines outside the cluster may reach the volume too.
+    pub(crate) fn may_be_shared(&self, volid: &Volid) -> bool {
+        self.definition(&volid.storage()).is_none() || self.holding(volid).any(is_on_the_network)
+    }
+
+    /// The ids that the volume may have in a cluster with `their` storages.
+    pub(crate) fn ids_in_other_cluster(&self, volid: &Volid, their: &Self) -> Vec<Volid> {
+        let content = volid.file_content().unwrap_or("images");
+        let is_twin = |theirs: &&Value| {
+            self.definition(&volid.storage()).is_none()
+                || self.holding(volid).any(|own| may_be_twins(own, theirs, content, Clusters::Two))
+        };
+        let twins = their.0.iter().filter(|row| is_on_the_network(row)).filter(is_twin);
+        twins.filter_map(|row| format!("{}:{}", row.text("storage"), volid.name()).parse().ok()).collect()
+    }
+
     /// Whether the node has a storage through which a guest could name the volume.
     pub(crate) fn is_defined_on(&self, volid: &Volid, node: &str) -> bool {
         self.definition(&volid.storage()).is_none()
@@ -60,8 +78,35 @@ impl Storages {
 
     /// Whether two ids lead to one volume. A linked clone's disk goes with and without its base in front.
     pub(crate) fn is_same_volume(&self, a: &Volid, b: &Volid) -> bool {
+        if a == b {
+            return true;
+        }
         let theirs = self.addresses(b);
         self.addresses(a).iter().any(|address| theirs.contains(address))
+    }
+
+    /// As [`Self::is_same_volume`], but two storages count as one unless their definitions show that they differ.
+    pub(crate) fn may_be_same_volume(&self, a: &Volid, b: &Volid) -> bool {
+        if self.is_same_volume(a, b) {
+            return true;
+        }
+        let content = a.file_content();
+        let has_same_name =
+            a.file_name() == b.file_name() && a.owner() == b.owner() && content == b.file_content();
+        match (self.definition(&a.storage()), self.definition(&b.storage())) {
+            _ if !has_same_name => false,
+            (Some(one), Some(other)) => may_be_twins(one, other, content.unwrap_or("images"), Clusters::One),
+            _ => true,
+        }
+    }
+
+    /// Where the volume lies on the host, if it is a file or a folder there and not a block device.
+    pub(crate) fn place_in_a_folder(&self, volid: &Volid) -> Option<Vec<String>> {
+        let row = self.definition(&volid.storage())?;
+        let is_dataset = row["type"] == "zfspool"
+            && ["subvol-", "basevol-"].iter().any(|start| volid.file_name().starts_with(start));
+        let mut places = addresses_in(row, volid).into_iter();
+        if is_dataset { places.next_back() } else { places.next().filter(|_| is_file_storage(row)) }
     }
 
     /// Whether a path on the host is the volume or lies inside it. Links and mount points can lead anywhere, so the
@@ -72,9 +117,7 @@ impl Storages {
         let name = name_on_host(volid);
         let in_device_mapper = format!("-{}", name.replace('-', "--"));
         let is_named = |segment: &String| {
-            let segment = segment.split('@').next().unwrap_or_default();
-            let partition = segment.rsplit_once("-part").filter(|(_, number)| is_number(number));
-            let whole = partition.map_or(segment, |(device, _)| device);
+            let whole = without_suffixes(segment);
             whole == name || whole.ends_with(&in_device_mapper)
         };
         self.definition(&volid.storage()).is_some_and(is_under)
@@ -109,10 +152,10 @@ impl Storages {
         None
     }
 
-    /// The volume's own storage, and any other that has it under the same name.
+    /// The volume's own storage, and any other that may have it under the same name.
     fn holding<'a>(&'a self, volid: &'a Volid) -> impl Iterator<Item = &'a Value> {
-        let own = self.addresses(volid);
-        self.0.iter().filter(move |row| addresses_in(row, volid).iter().any(|place| own.contains(place)))
+        let (own, content) = (self.definition(&volid.storage()), volid.file_content().unwrap_or("images"));
+        self.0.iter().filter(move |row| own.is_some_and(|own| may_be_twins(own, row, content, Clusters::One)))
     }
 
     fn addresses(&self, volid: &Volid) -> Vec<Address> {
@@ -141,7 +184,8 @@ fn addresses_in(row: &Value, volid: &Volid) -> Vec<Address> {
         }
         "rbd" => {
             let pool = row["pool"].as_str().unwrap_or("rbd");
-            vec![format!("rbd:{}/{pool}/{}", option("monhost"), option("namespace"))]
+            let monitors = split_list(option("monhost")).sorted().join(",");
+            vec![format!("rbd:{monitors}/{pool}/{}", option("namespace"))]
         }
         "iscsi" | "iscsidirect" => vec!["/dev/disk/by-id".to_owned()],
         _ => vec![format!("{}:", option("storage"))],
@@ -150,12 +194,19 @@ fn addresses_in(row: &Value, volid: &Volid) -> Vec<Address> {
 }
 
 /// A LUN's id has its channel, target and number in front of the device's name.
-fn name_on_host(volid: &Volid) -> &str {
+pub(super) fn name_on_host(volid: &Volid) -> &str {
     let file = volid.file_name();
     match file.splitn(4, '.').collect::<Vec<_>>()[..] {
         [a, b, c, device] if [a, b, c].into_iter().all(is_number) => device,
         _ => file,
     }
+}
+
+/// The name of a device or dataset without its snapshot or partition.
+pub(super) fn without_suffixes(segment: &str) -> &str {
+    let segment = segment.split('@').next().unwrap_or_default();
+    let partition = segment.rsplit_once("-part").filter(|(_, number)| is_number(number));
+    partition.map_or(segment, |(device, _)| device)
 }
 
 /// The folder of each type of content: on the node, and for a share also on its server.
@@ -164,17 +215,25 @@ fn folders(row: &Value) -> Vec<(&'static str, Address)> {
         return Vec::new();
     }
     let option = |key| row.text(key);
-    let on_node = row["path"].as_str().map_or(format!("/mnt/pve/{}", option("storage")), str::to_owned);
     let server = format!("{}:{}{}", option("type"), option("server"), option("monhost"));
     let on_server = ["export", "share", "volume", "fs-name", "subdir"].map(option).join("/");
-    let is_share = !matches!(option("type"), "dir" | "btrfs");
-    let roots = [Some(on_node), is_share.then(|| format!("{server}/{on_server}"))];
+    let roots = [Some(mount_point(row)), is_share(row).then(|| format!("{server}/{on_server}"))];
     let mut all = Vec::new();
-    for (content, usual) in FOLDERS {
-        let folder = overridden_folder(row, content).unwrap_or(usual);
+    for (content, _) in FOLDERS {
+        let folder = folder_for(row, content);
         all.extend(roots.iter().flatten().map(|root| (content, address(&format!("{root}/{folder}")))));
     }
     all
+}
+
+pub(super) fn mount_point(row: &Value) -> String {
+    row["path"].as_str().map_or(format!("/mnt/pve/{}", row.text("storage")), str::to_owned)
+}
+
+/// The folder for this type of content, below the storage's own.
+pub(super) fn folder_for<'a>(row: &'a Value, content: &str) -> &'a str {
+    let usual = FOLDERS.iter().find(|(held, _)| *held == content).map(|(_, folder)| *folder);
+    overridden_folder(row, content).or(usual).unwrap_or_default()
 }
 
 /// Of several entries for one type of content, Proxmox takes the last.
@@ -188,7 +247,18 @@ fn is_in_guest_folder(place: &[String], images: &[String]) -> bool {
     place.strip_prefix(images).and_then(<[String]>::first).is_some_and(|next| is_number(next))
 }
 
-fn is_file_storage(row: &Value) -> bool {
+/// For a file storage: whether it is mounted from a server.
+pub(super) fn is_share(row: &Value) -> bool {
+    !matches!(row.text("type"), "dir" | "btrfs")
+}
+
+fn is_on_the_network(row: &Value) -> bool {
+    const ALWAYS: [&str; 9] =
+        ["nfs", "cifs", "cephfs", "glusterfs", "rbd", "pbs", "iscsi", "iscsidirect", "zfs"];
+    row.flag("shared") || ALWAYS.contains(&row.text("type"))
+}
+
+pub(super) fn is_file_storage(row: &Value) -> bool {
     FILE_STORAGES.contains(&row.text("type"))
 }
 
@@ -196,7 +266,7 @@ fn is_number(text: &str) -> bool {
     text.parse::<u64>().is_ok()
 }
 
-fn address(path: &str) -> Address {
+pub(super) fn address(path: &str) -> Address {
     let mut segments = Vec::new();
     for segment in path.split('/') {
         match segment {

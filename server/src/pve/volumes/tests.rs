@@ -95,3 +95,48 @@ fn a_config_names_volumes_in_many_keys() {
     ];
     assert_eq!(found, expected);
 }
+
+#[test]
+fn two_storages_may_be_the_same_unless_they_are_known_to_differ() {
+    let rbd =
+        |pool: &str, monitors: Option<&str>| json!({ "type": "rbd", "pool": pool, "monhost": monitors });
+    let nfs = |server: &str, export: &str| json!({ "type": "nfs", "server": server, "export": export });
+    let dir = |path: &str| json!({ "type": "dir", "path": path });
+    let pbs = |namespace: &str| json!({ "type": "pbs", "datastore": "main", "namespace": namespace });
+    // Whether they may be the same in one cluster, and in two.
+    for (mut a, mut b, expected) in [
+        (rbd("vms", Some("a b")), rbd("vms", Some("b;a")), [true, true]),
+        (rbd("vms", Some("ceph1")), rbd("vms", Some("10.0.0.1")), [true, true]),
+        (rbd("vms", None), rbd("vms", None), [true, false]),
+        (rbd("vms", Some("a")), rbd("fast", Some("a")), [false, false]),
+        (nfs("nas", "/srv/pve"), nfs("10.0.0.2", "/pve/"), [true, true]),
+        (nfs("nas", "/srv/pve"), json!({ "type": "cifs", "server": "nas", "share": "PVE" }), [true, true]),
+        (nfs("nas", "/srv/pve"), dir("/srv/pve"), [true, false]),
+        (nfs("nas", "/srv/pve"), nfs("nas", "/srv/old"), [false, false]),
+        (dir("/mnt/a/pve"), dir("/mnt/b/pve"), [false, false]),
+        (pbs("home"), pbs("home"), [true, true]),
+        (pbs("home"), pbs("work"), [false, false]),
+        (rbd("vms", None), json!({ "type": "zfspool", "pool": "vms" }), [false, false]),
+    ] {
+        (a["storage"], b["storage"]) = (json!("one"), json!("two"));
+        let (volid, other) = (id("one:vm-100-disk-0"), id("two:vm-100-disk-0"));
+        let in_one = Storages(vec![a.clone(), b.clone()]).may_be_same_volume(&volid, &other);
+        let in_two =
+            Storages(vec![a.clone()]).ids_in_other_cluster(&volid, &Storages(vec![b.clone()])) == [other];
+        assert_eq!([in_one, in_two], expected, "{a} {b}");
+    }
+}
+
+#[test]
+fn only_proxmoxs_own_names_make_a_cloud_init_drive() {
+    for (value, is_drive) in [
+        ("tank:cloudinit", true),
+        ("tank:vm-100-cloudinit,media=cdrom", true),
+        ("file=nas:100/vm-100-cloudinit.qcow2,media=cdrom", true),
+        ("local:iso/web-cloudinit.iso,media=cdrom", false),
+        ("local:iso/cloudinit.iso,media=cdrom", false),
+        ("cloudinit-pool:vm-100-disk-0", false),
+    ] {
+        assert_eq!(is_cloud_init_drive(value), is_drive, "{value}");
+    }
+}

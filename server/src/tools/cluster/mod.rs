@@ -15,8 +15,9 @@ impl Query for Status {
 
     async fn answer(self, pve: &Reader) -> Result<Value> {
         let (version, nodes) = tokio::try_join!(pve.get(api!["version"]), pve.nodes())?;
-        for node in nodes.iter().filter(|node| !node.online) {
-            pve.warn(format!("Node {} is offline.", node.name));
+        for node in nodes.iter().filter(|node| node.row["status"] != "online") {
+            let state = if node.online { "has stopped reporting its state" } else { "is offline" };
+            pve.warn(format!("Node {} {state}.", node.name));
         }
         let nodes: Vec<_> = nodes.into_iter().map(|node| node.row).collect();
         Ok(json!({ "version": version["version"], "release": version["release"], "nodes": nodes }))

@@ -41,7 +41,7 @@ impl Fix {
 
     /// The calls change this guest, so its protection applies.
     pub(crate) fn changing(mut self, row: &GuestRow) -> Self {
-        self.guest = Some(json!({ "vmid": row.vmid(), "tags": row.tags, "pool": row.pool }));
+        self.guest = Some(row.protection_keys());
         self
     }
 

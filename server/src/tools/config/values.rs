@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::{
     error::{Error, Result},
-    pve::{GuestKind, PropertyString, attached_volumes},
+    pve::{GuestKind, PropertyString, attached_volumes, volumes::is_cloud_init_drive},
     tools::common::key_stem,
 };
 
@@ -91,8 +91,8 @@ pub(crate) fn is_cloud_init_key(key: &str) -> bool {
 
 pub(super) fn lacks_cloud_init_drive(set: &[(String, String)], config: &Value) -> bool {
     set.iter().any(|(key, _)| is_cloud_init_key(key))
-        && !set.iter().any(|(_, value)| value.contains("cloudinit"))
-        && !attached_volumes(config).iter().any(|volume| volume.volid.contains("cloudinit"))
+        && !set.iter().any(|(_, value)| is_cloud_init_drive(value))
+        && !attached_volumes(config).iter().any(|volume| volume.volid.is_cloud_init())
 }
 
 /// Proxmox stores a container's `rootfs` as it is given: it makes no volume, changes no size and forgets the old disk.

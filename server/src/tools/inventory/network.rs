@@ -2,7 +2,7 @@
 
 use std::{net::Ipv4Addr, time::Duration};
 
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use crate::{
     error::{Cause, Kind},
@@ -35,9 +35,10 @@ impl Query for GuestNetwork {
     async fn answer(self, pve: &Reader) -> Result<Value> {
         let timeout = Duration::from_secs(if self.wait { self.wait_timeout } else { 0 });
         let deadline = Instant::now() + timeout;
-        let mut pause = Duration::from_millis(50);
+        let mut polls =
+            pve.polls(Duration::from_secs(2)).first_pause(Duration::from_millis(50)).until(deadline);
         loop {
-            let is_last_try = Instant::now() >= deadline;
+            let is_last_try = !polls.next().await || Instant::now() >= deadline;
             let (guest, config, seen) = match look(pve, self.vmid).await {
                 Ok(found) => found,
                 // A guest that boots can make its agent fail or time out in many ways.
@@ -45,7 +46,6 @@ impl Query for GuestNetwork {
                     if !is_last_try && matches!(error.kind, Kind::Http(500 | 596) | Kind::Unreachable) =>
                 {
                     pve.report_progress(error.message);
-                    pause = sleep_before(deadline, pause).await;
                     continue;
                 }
                 Err(error) => return Err(error),
@@ -71,15 +71,8 @@ impl Query for GuestNetwork {
                 return Ok(reply);
             }
             pve.report_progress(format!("{guest} {lack}"));
-            pause = sleep_before(deadline, pause).await;
         }
     }
-}
-
-/// Gives the next pause.
-async fn sleep_before(deadline: Instant, pause: Duration) -> Duration {
-    sleep(pause.min(deadline.saturating_duration_since(Instant::now()))).await;
-    (pause * 2).min(Duration::from_secs(2))
 }
 
 const NO_AGENT: &str = "has no guest agent, which is how Proxmox learns a VM's addresses: set `agent` to 1, install qemu-guest-agent in it, and restart it";

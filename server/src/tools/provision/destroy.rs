@@ -92,7 +92,7 @@ impl Contents {
         )?;
         let mut own_volumes = Vec::new();
         for volume in attached_volumes(&config) {
-            if pve.is_own_disk(guest, &volume.volid).await {
+            if pve.model().is_own_disk(guest, &volume.volid).await {
                 own_volumes.push(volume);
             }
         }

@@ -3,7 +3,7 @@
 
 use super::Settings;
 use crate::{
-    pve::PropertyString,
+    pve::{PropertyString, volumes::is_cloud_init_drive},
     tools::{
         common::{architecture_of, key_stem, prelude::*},
         config::is_cloud_init_key,
@@ -59,7 +59,7 @@ pub(super) const DEFAULT_DISK_GIB: u32 = 32;
 const SCSI_SPARES: [&str; 6] = ["scsi1", "scsi2", "scsi3", "scsi4", "scsi5", "scsi6"];
 
 fn is_cdrom(value: &str) -> bool {
-    PropertyString::parse(value).get("media") == Some("cdrom") && !value.contains("cloudinit")
+    PropertyString::parse(value).get("media") == Some("cdrom") && !is_cloud_init_drive(value)
 }
 
 fn is_drive(key: &str) -> bool {
@@ -160,7 +160,7 @@ fn add_boot_disk(
 ) -> Result<&'static str> {
     // A disk that `set` has in the first place of a bus is the boot disk, unless an argument describes another.
     let is_given = |slot: &&str| {
-        settings.value(slot).is_some_and(|value| !is_cdrom(value) && !value.contains("cloudinit"))
+        settings.value(slot).is_some_and(|value| !is_cdrom(value) && !is_cloud_init_drive(value))
     };
     let usual = if on_scsi { "scsi0" } else { "ide0" };
     let given = [usual, "scsi0", "virtio0", "sata0", "ide0"].into_iter().find(is_given);
@@ -186,7 +186,7 @@ fn add_cloud_init_drive(
     disk: &str,
     is_arm: bool,
 ) -> Result<()> {
-    let has_drive = settings.iter().any(|(key, value)| is_drive(key) && value.contains("cloudinit"));
+    let has_drive = settings.iter().any(|(key, value)| is_drive(key) && is_cloud_init_drive(value));
     if has_drive || !settings.iter().any(|(key, _)| is_cloud_init_key(key)) {
         return Ok(());
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::{
-    engine::{Target, volumes::Depth},
+    engine::Target,
     pve::methods,
     tools::common::{ContentFilter, Filtered, FreeForm, List, joined, prelude::*},
 };
@@ -166,11 +166,15 @@ impl Dependents {
         }
         // An ISO image has no owner, and a disk can be attached to another guest than its owner.
         if may_be_attached {
-            let inventory = pve.guest_list().await?;
-            found.unknown.extend(inventory.hidden.as_ref().map(|_| Target::AllGuests));
-            let others = inventory.guests.values().filter(|(guest, _)| !found.guests.contains(&guest.vmid));
-            let wanted = others.map(|(guest, _)| (guest, Depth::KnownSnapshots)).collect();
-            for (guest, references) in pve.references_of_all(wanted).await {
+            let model = pve.model();
+            let (guests, hidden) = tokio::try_join!(model.guests(), model.hidden_guests())?;
+            found.unknown.extend(hidden.reason().map(|_| Target::AllGuests));
+            let others: Vec<_> = guests
+                .iter()
+                .map(|row| &row.guest)
+                .filter(|guest| !found.guests.contains(&guest.vmid))
+                .collect();
+            for (guest, references) in model.each(others).read(|guest| model.references(guest)).await {
                 match references {
                     Ok(all) => {
                         let uses_it =

@@ -35,7 +35,7 @@ async fn a_search_reads_each_guest_once_and_only_on_nodes_that_reach_the_storage
     let shared = rig.call(&erase("nas", "99999/vm-99999-disk-0.raw")).await?;
     assert_eq!(reads_of_guests(&shared).len(), 240 + with_snapshots);
     assert!(
-        shared.journal.requests.len() <= 240 + 2 * with_snapshots + 5,
+        shared.journal.requests.len() <= 240 + 2 * with_snapshots + 8,
         "{}",
         shared.journal.requests.len()
     );

@@ -7,6 +7,7 @@ mod file;
 mod http;
 mod http_client;
 mod printed_commands;
+mod shared_storage;
 mod slow;
 mod terminal;
 

@@ -5,10 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use crate::{
-    engine::reader::{
-        Reader,
-        volumes::{reads::Depth, users::Volume},
-    },
+    engine::reader::{model::Model, volumes::Volume},
     error::{Error, Result},
     ids::{NodeName, StorageId, Vmid, Volid},
     pve::{
@@ -29,7 +26,8 @@ pub(in crate::engine) struct Affected {
 
 impl Affected {
     fn new(action: Action, volid: Volid, node: Option<NodeName>, through: Option<Vmid>) -> Self {
-        Self { action, volume: Volume { volid, node, through }, only_key: None, queued: None }
+        let volume = Volume { volid, node, through, is_erased: action == Action::Erase };
+        Self { action, volume, only_key: None, queued: None }
     }
 
     fn of(guest: &Guest, action: Action, volid: Volid) -> Self {
@@ -37,9 +35,9 @@ impl Affected {
     }
 }
 
-/// The reader, and the guests that the plan itself makes and that have no config yet.
+/// The cluster, and the guests that the plan itself makes and that have no config yet.
 pub(in crate::engine) struct Resolver<'a> {
-    pub pve: &'a Reader,
+    pub model: Model<'a>,
     pub new_guests: BTreeSet<Vmid>,
 }
 
@@ -94,40 +92,41 @@ impl Resolver<'_> {
             Guests::One(guest) => return Ok(vec![guest.clone()]),
             Guests::Matching { node, vmids } => (node, vmids),
         };
-        let inventory = self.pve.guest_list().await?;
-        for vmid in vmids.as_deref().unwrap_or_default() {
-            let Some(remedy) = &inventory.hidden else { break };
-            if !inventory.guests.contains_key(vmid) && !self.pve.is_vmid_free(*vmid).await? {
-                return Err(Error::blocked(format!("The disks of guest {vmid} cannot be checked. {remedy}")));
-            }
+        let (visible, nodes) = tokio::try_join!(self.model.guests(), self.model.nodes())?;
+        let unseen: BTreeSet<Vmid> =
+            vmids.iter().flatten().copied().filter(|vmid| visible.with_id(*vmid).is_none()).collect();
+        if let Some(vmid) = self.model.taken_among(&unseen).await?.first() {
+            let remedy = self.model.lack(&format!("/vms/{vmid}"), "VM.Audit");
+            return Err(Error::blocked(format!("The disks of guest {vmid} cannot be checked. {remedy}")));
         }
         let chosen: Vec<_> = match vmids {
-            Some(vmids) => vmids.iter().filter_map(|vmid| inventory.guests.get(vmid)).collect(),
-            None => inventory.guests.values().collect(),
+            Some(vmids) => vmids.iter().filter_map(|vmid| visible.with_id(*vmid)).collect(),
+            None => visible.iter().collect(),
         };
-        let guests = chosen.into_iter().map(|(guest, _)| guest);
         // Nothing happens to a guest on a node that is down, and its HA entry must stay editable.
         let is_meant = |guest: &&Guest| {
-            node.as_ref().is_none_or(|node| guest.node == *node) && !inventory.offline.contains(&guest.node)
+            let is_down = nodes.iter().any(|node| node.name == guest.node && !node.online);
+            node.as_ref().is_none_or(|node| guest.node == *node) && !is_down
         };
-        Ok(guests.filter(is_meant).cloned().collect())
+        Ok(chosen.into_iter().map(|row| &row.guest).filter(is_meant).cloned().collect())
     }
 
-    async fn references(&self, guest: &Guest, depth: Depth) -> Result<Vec<Reference>> {
+    pub(super) async fn references(&self, guest: &Guest, with_snapshots: bool) -> Result<Vec<Reference>> {
         if self.new_guests.contains(&guest.vmid) {
-            return Ok(Vec::new());
+            Ok(Vec::new())
+        } else if with_snapshots {
+            self.model.references(guest).await
+        } else {
+            Ok(self.model.config(guest).await?.references.clone())
         }
-        self.pve.references_of(guest, depth).await
     }
 
     async fn disks(&self, guest: &Guest, which: &Disks) -> Result<BTreeSet<Volid>> {
-        let depth = match which {
-            Disks::Listed => return self.listed_disks(guest).await,
-            Disks::InSnapshot(_) => Depth::Everything,
-            Disks::Own | Disks::NotShared => Depth::KnownSnapshots,
-            _ => Depth::Config,
-        };
-        let references = self.references(guest, depth).await?;
+        if *which == Disks::Listed {
+            return self.listed_disks(guest).await;
+        }
+        let with_snapshots = matches!(which, Disks::InSnapshot(_) | Disks::Own | Disks::NotShared);
+        let references = self.references(guest, with_snapshots).await?;
         if let Disks::NewAt(key, volid) = which {
             let is_there = references.iter().any(|old| old.key == *key && old.volid() == Some(volid));
             return Ok((!is_there).then(|| volid.clone()).into_iter().collect());
@@ -138,13 +137,13 @@ impl Resolver<'_> {
             let is_chosen = match which {
                 Disks::At(key) => reference.key == *key,
                 Disks::OwnAt(keys) => {
-                    keys.contains(&reference.key) && self.pve.is_own_disk(guest, volid).await
+                    keys.contains(&reference.key) && self.model.is_own_disk(guest, volid).await
                 }
                 Disks::CloudInitAt(keys) => keys.contains(&reference.key) && volid.is_cloud_init(),
-                Disks::Own => self.pve.is_own_disk(guest, volid).await,
-                Disks::OwnAndAttached => !reference.is_unused() && self.pve.is_own_disk(guest, volid).await,
+                Disks::Own => self.model.is_own_disk(guest, volid).await,
+                Disks::OwnAndAttached => !reference.is_unused() && self.model.is_own_disk(guest, volid).await,
                 Disks::Attached => !reference.is_unused() && !volid.is_cloud_init(),
-                Disks::NotShared => !self.pve.storages().await?.is_shared(volid),
+                Disks::NotShared => !self.model.storages().await?.is_shared(volid),
                 Disks::InSnapshot(name) => reference.snapshot.as_ref() == Some(name),
                 Disks::NewAt(..) | Disks::Listed => false,
             };
@@ -154,15 +153,17 @@ impl Resolver<'_> {
     }
 
     async fn listed_disks(&self, guest: &Guest) -> Result<BTreeSet<Volid>> {
-        let (storages, content) = (self.pve.storages().await?, guest.kind.pick("images", "rootdir"));
+        let (storages, content) = (self.model.storages().await?, guest.kind.pick("images", "rootdir"));
         let mut disks = BTreeSet::new();
         for row in &storages.0 {
             let is_here = row["nodes"].is_null() || row.lists("nodes", &guest.node);
             if is_here && !row.flag("disable") && row.lists("content", content) {
                 let storage: StorageId = row.text("storage").parse()?;
                 let listing = api!["nodes", guest.node, "storage", storage, "content"];
-                let rows =
-                    self.pve.rows(listing.with("content", content).with("vmid", guest.vmid), &[]).await?;
+                let rows = self
+                    .model
+                    .read_list(listing.with("content", content).with("vmid", guest.vmid), &[])
+                    .await?;
                 disks.extend(rows.iter().filter_map(|row| row.text("volid").parse::<Volid>().ok()));
             }
         }
@@ -171,10 +172,10 @@ impl Resolver<'_> {
 
     async fn queued_deletions(&self, vm: &Guest, when: When, replaced: &[String]) -> Result<Vec<Affected>> {
         let mut affected = Vec::new();
-        for reference in self.references(vm, Depth::Config).await? {
+        for reference in self.references(vm, false).await? {
             let Some(volid) = reference.disk().filter(|volid| !volid.is_cloud_init()) else { continue };
-            let is_queued = self.pve.config_of(vm).await?.forced_deletions.contains(&reference.key);
-            if is_queued && !replaced.contains(&reference.key) && self.pve.is_own_disk(vm, volid).await {
+            let is_queued = self.model.config(vm).await?.forced_deletions.contains(&reference.key);
+            if is_queued && !replaced.contains(&reference.key) && self.model.is_own_disk(vm, volid).await {
                 let queued = Some((vm.clone(), reference.key.clone()));
                 affected.push(Affected { queued, ..Affected::of(vm, Action::Erase, volid.clone()) });
             }
@@ -184,15 +185,15 @@ impl Resolver<'_> {
             When::IfStopped if !affected.is_empty() => "running",
             _ => return Ok(affected),
         };
-        let is_harmless = self.pve.get(vm.at(&["status", "current"])).await?["status"] == harmless;
+        let is_harmless = self.model.read_object(vm.at(&["status", "current"])).await?["status"] == harmless;
         Ok(if is_harmless { Vec::new() } else { affected })
     }
 
     async fn replicas(&self, id: &str) -> Result<Vec<Affected>> {
-        let (jobs, inventory) = tokio::try_join!(self.pve.replication_jobs(), self.pve.guest_list())?;
+        let (jobs, guests) = tokio::try_join!(self.model.replication_jobs(), self.model.guests())?;
         let Some(job) = jobs.iter().find(|job| job["id"] == id) else { return Ok(Vec::new()) };
         let vmid = job.integer("guest").and_then(|number| Vmid::try_from(number).ok());
-        let Some((guest, _)) = vmid.and_then(|vmid| inventory.guests.get(&vmid)) else {
+        let Some(guest) = vmid.and_then(|vmid| guests.with_id(vmid)).map(|row| &row.guest) else {
             return Ok(Vec::new());
         };
         let target: NodeName = job.text("target").parse()?;
@@ -205,7 +206,7 @@ impl Resolver<'_> {
         if keys.get("path").is_none() && keys.get("content-dirs").is_none() && keys.get("type").is_none() {
             return Ok(());
         }
-        let (storages, id) = (self.pve.storages().await?, keys.text("storage"));
+        let (storages, id) = (self.model.storages().await?, keys.text("storage"));
         let old = storages.definition(id).and_then(Value::as_object).into_iter().flatten();
         let whole: Value =
             old.chain(keys.as_object().into_iter().flatten()).map(|(k, v)| (k.clone(), v.clone())).collect();

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::affected::Affected;
 use crate::{
     config::Tier,
-    engine::reader::volumes::users::{SearchGap, Usage, Use, UseKind},
+    engine::reader::volumes::{SearchGap, Usage, Use, UseKind},
     error::{Cause, Error, Kind},
     ids::Vmid,
     pve::volumes::{Action, Effect},
@@ -67,7 +67,7 @@ impl Finding {
     }
 
     pub(super) fn add(&mut self, affected: &Affected, usage: Usage) {
-        let Usage { owner, mut uses, doubts } = usage;
+        let Usage { owner, mut uses, gaps } = usage;
         let (action, volid) = (affected.action, &affected.volume.volid);
         uses.retain(|one| is_left_behind(affected, one));
         self.guests.extend(uses.iter().map(|one| one.guest.vmid).chain(owner));
@@ -79,9 +79,9 @@ impl Finding {
                 .push(format!("{guest} uses {reference} too, so this can change or corrupt its data.")),
             _ => {}
         }
-        for doubt in doubts {
-            let message = format!("It is not known whether a guest uses {volid}. {doubt}");
-            let is_hidden = matches!(doubt, SearchGap::HiddenGuests(_));
+        for gap in gaps {
+            let message = format!("It is not known whether a guest uses {volid}. {gap}");
+            let is_hidden = matches!(gap, SearchGap::Hidden(_));
             let is_refused = match action {
                 // An image can be fetched again, and a disk cannot.
                 Action::Erase => volid.file_content() != Some("iso"),
@@ -89,9 +89,11 @@ impl Finding {
                 Action::Move => !is_hidden,
                 Action::Write | Action::Read => false,
             };
-            match doubt {
+            match gap {
                 _ if is_refused => return self.refusals.push(Error::blocked(message)),
-                SearchGap::Unread(vmids, _) if self.has_protection || takes_it => self.guests.extend(vmids),
+                SearchGap::Unread(vmids, _) if self.has_protection || takes_it => {
+                    self.guests.extend(vmids.iter())
+                }
                 _ if self.has_protection => {
                     let unsure = Error::new(Kind::Protected, message).caused_by(Cause::ProtectionUnknown);
                     return self.refusals.push(unsure.adding("PROXMOX_PROTECT may cover such a guest."));
@@ -143,5 +145,11 @@ fn refusal(affected: &Affected, owner: Option<Vmid>, Use { guest, how }: &Use) -
     let verb = if affected.action == Action::Move { "move" } else { "erase" };
     let is_plain = volume.through.is_none() && reference.volid() == Some(&volume.volid);
     let harm = if is_plain { String::new() } else { format!(" This would {verb} {}.", volume.volid) };
-    Error::blocked(format!("{guest} uses {reference}.{harm} {advice}")).with("vmid", guest.vmid)
+    let is_by_twin = reference.volid().is_some_and(|other| other.storage() != volume.volid.storage());
+    let twins = if is_by_twin {
+        " Two storages count as one unless their definitions show that they differ."
+    } else {
+        ""
+    };
+    Error::blocked(format!("{guest} uses {reference}.{harm} {advice}{twins}")).with("vmid", guest.vmid)
 }

@@ -7,17 +7,16 @@
 mod affected;
 mod finding;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
     config::Tier,
-    engine::reader::volumes::Depth,
     engine::{
         plan::{Action as StepAction, Plan, Step, Target},
         reader::Reader,
     },
     error::Error,
-    ids::Vmid,
+    ids::{Vmid, Volid},
     pve::{
         Guest,
         operations::{Meaning, Operation},
@@ -79,8 +78,10 @@ async fn examine(pve: &Reader, steps: Vec<&Step>, tier: Tier) -> Vec<Finding> {
             Err(error) => findings[index].refusals.push(error),
         }
     }
-    let resolver =
-        Resolver { pve, new_guests: steps.iter().filter_map(|step| guest_made_by(step)).collect() };
+    let resolver = Resolver {
+        model: pve.model(),
+        new_guests: steps.iter().filter_map(|step| guest_made_by(step)).collect(),
+    };
     read_ahead(&resolver, &effects).await;
 
     let mut to_search = Vec::new();
@@ -95,11 +96,30 @@ async fn examine(pve: &Reader, steps: Vec<&Step>, tier: Tier) -> Vec<Finding> {
         }
     }
     let volumes: Vec<_> = to_search.iter().map(|(_, affected)| affected.volume.clone()).collect();
-    let usages = pve.users_of(&volumes).await;
+    let usages = pve.model().users_of(&volumes).await;
     for ((index, affected), usage) in to_search.iter().zip(usages) {
         findings[*index].add(affected, usage);
     }
+
+    let disks = to_search
+        .iter()
+        .filter(|(_, one)| one.volume.is_erased)
+        .map(|(index, one)| (*index, &one.volume.volid));
+    let backups = effects.iter().filter_map(|(index, effect)| Some((*index, backup_erased_by(effect)?)));
+    let (indices, erased): (Vec<usize>, Vec<&Volid>) =
+        disks.chain(backups).filter(|(index, _)| findings[*index].refusals.is_empty()).unzip();
+    let objections = Box::pin(pve.objections_of_other_clusters(&erased)).await;
+    for (index, objection) in indices.into_iter().zip(objections) {
+        findings[index].refusals.extend(objection);
+    }
     findings
+}
+
+fn backup_erased_by(effect: &Effect) -> Option<&Volid> {
+    match effect {
+        Effect::OnVolume(Action::Erase, volid, _) if volid.file_content() == Some("backup") => Some(volid),
+        _ => None,
+    }
 }
 
 /// A migration also moves the guests that HA keeps together with those in its request. The step names them by now.
@@ -116,20 +136,18 @@ fn with_dependants(effect: Effect, step: &Step) -> Effect {
 
 /// Reads the configs of all steps at once, so that they can then be resolved one by one without waiting.
 async fn read_ahead(resolver: &Resolver<'_>, effects: &[(usize, Effect)]) {
-    let mut guests: BTreeMap<Vmid, (Guest, Depth)> = BTreeMap::new();
+    let mut guests: BTreeMap<Vmid, Guest> = BTreeMap::new();
+    let mut moved = BTreeSet::new();
     for (_, effect) in effects {
-        let depth = if matches!(effect, Effect::OnDisks(Action::Move, ..)) {
-            Depth::KnownSnapshots
-        } else {
-            Depth::Config
-        };
         for guest in resolver.guests_of(effect).await.unwrap_or_default() {
-            guests.entry(guest.vmid).or_insert((guest, depth));
+            if matches!(effect, Effect::OnDisks(Action::Move, ..)) {
+                moved.insert(guest.vmid);
+            }
+            guests.insert(guest.vmid, guest);
         }
     }
-    guests.retain(|vmid, _| !resolver.new_guests.contains(vmid));
-    let wanted = guests.values().map(|(guest, depth)| (guest, *depth)).collect();
-    resolver.pve.references_of_all(wanted).await;
+    let each = resolver.model.each(guests.values());
+    each.read(|guest| resolver.references(guest, moved.contains(&guest.vmid))).await;
 }
 
 /// Growing or copying a guest's own disk takes nothing from anyone, and is not worth a request a guest.

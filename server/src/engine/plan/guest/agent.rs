@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::Value;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use super::{Argv, End, Job, NEEDS_SHELL, Ran};
 use crate::{
@@ -19,6 +19,7 @@ use crate::{
 /// Proxmox's limit on `input-data`.
 const LONGEST_INPUT: usize = 65_536;
 const HELPER_TIME_LIMIT: Duration = Duration::from_secs(30);
+const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 const FAILED_POLLS: u32 = 3;
 
@@ -92,10 +93,12 @@ impl Agent<'_> {
     /// The agent tells the final status once. If that reply is lost, the next poll finds the pid unknown.
     async fn wait(&self, pid: i64, time_limit: Duration) -> Result<Value, End> {
         let poll = self.guest.at(&["agent", "exec-status"]).with("pid", pid);
-        let (deadline, mut pause, mut failures) = (Instant::now() + time_limit, Duration::from_millis(10), 0);
-        while Instant::now() < deadline {
-            sleep(pause).await;
-            pause = LONGEST_PAUSE.min(pause * 3 / 2);
+        let mut polls =
+            self.reader.polls(LONGEST_PAUSE).first_pause(FIRST_PAUSE).until(Instant::now() + time_limit);
+        let mut failures = 0;
+        // No command has ended at the moment that it starts, so the first look is left out.
+        polls.next().await;
+        while polls.next().await {
             match self.reader.write(self.permit, Method::GET, &poll, &Cancellation::default()).await {
                 Ok(status) if status.flag("exited") => return Ok(status),
                 Ok(_) => failures = 0,

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use super::{Argv, Cancellation, Shell, apt, command};
 use crate::error::{Error, Kind, Result};
@@ -115,17 +115,16 @@ impl Shell<'_> {
     /// An upgrade can restart sshd or the network, so a failed look is no reason to stop looking.
     async fn follow(&self, wait: Duration) -> Unit {
         let poll = async {
-            let mut pause = Duration::from_millis(20);
-            loop {
+            let mut polls = self.reader.polls(LONGEST_PAUSE);
+            while polls.next().await {
                 match self.unit().await {
                     Ok(Unit::Running) | Err(_) => {
                         self.reader.report_progress(format!("Upgrading {}", self.work.node))
                     }
                     Ok(ended) => return ended,
                 }
-                sleep(pause).await;
-                pause = LONGEST_PAUSE.min(pause * 2);
             }
+            Unit::Running
         };
         self.reader.within(Instant::now() + wait, poll).await.unwrap_or(Unit::Running)
     }

@@ -39,7 +39,7 @@ impl HiddenGuests {
 }
 
 /// Says that these guests exist, and that the token cannot see them.
-pub(super) fn hidden_by_acl(vmids: &[Vmid]) -> String {
+pub(in crate::engine) fn hidden_by_acl(vmids: &[Vmid]) -> String {
     let more = if vmids.len() > MOST_NAMED { " and more" } else { "" };
     format!(
         "An ACL such as NoAccess hides guest {}{more} from the token. To let the token see a guest and change nothing \

@@ -3,7 +3,7 @@
 use std::{future::ready, ops::Deref, sync::Arc};
 
 use serde::{Deserialize, Deserializer};
-use serde_json::Value;
+use serde_json::{Value, json};
 use serde_with::{DefaultOnError, DisplayFromStr, PickFirst, serde_as};
 
 use super::{Model, key_of, odd_reply};
@@ -141,6 +141,11 @@ impl GuestRow {
 
     pub(crate) fn node(&self) -> &str {
         &self.guest.node
+    }
+
+    /// The keys of its row that the rules of `PROXMOX_PROTECT` go by.
+    pub(crate) fn protection_keys(&self) -> Value {
+        json!({ "vmid": self.vmid(), "tags": self.tags, "pool": self.pool })
     }
 
     /// "VM 100 (web) on pve1"

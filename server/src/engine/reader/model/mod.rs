@@ -4,9 +4,12 @@
 //! than Proxmox gives it, is unknown too, and never passes for an empty list. Everything is forgotten when the call
 //! writes, and before each look of a wait.
 
+mod configs;
 mod content;
 mod fan_out;
+mod former_ids;
 mod hidden;
+mod hideouts;
 mod inventory;
 mod memory;
 
@@ -26,7 +29,10 @@ use crate::{
     ids::Vmid,
     pve::{Endpoint, Rights, Row, api, grant_advice, sort_rows, volumes::Storages},
 };
+pub(crate) use configs::Config;
 pub(crate) use content::{ContentFilter, Holding};
+pub(super) use hidden::hidden_by_acl;
+pub(super) use hideouts::Hideout;
 pub(crate) use inventory::{GuestRow, Guests, Load, Node};
 pub(super) use memory::Memory;
 
@@ -45,7 +51,11 @@ pub(crate) struct Version {
 
 impl Reader {
     pub(crate) fn model(&self) -> Model<'_> {
-        Model { reader: self, cluster: &self.context.cluster, is_fresh: false }
+        self.model_of(&self.context.cluster)
+    }
+
+    pub(super) fn model_of<'a>(&'a self, cluster: &'a Cluster) -> Model<'a> {
+        Model { reader: self, cluster, is_fresh: false }
     }
 }
 
@@ -101,6 +111,12 @@ impl Model<'_> {
     /// The definitions of the storages that the token can see.
     pub(crate) async fn storages(self) -> Result<Arc<Storages>> {
         self.part("", async { self.read_list(api!["storage"], &["storage"]).await.map(Storages) }).await
+    }
+
+    /// Whether [`Self::storages`] has them all.
+    pub(super) async fn sees_all_storages(self) -> Result<bool> {
+        let held = self.privileges("/storage").await?;
+        Ok(["Datastore.Audit", "Datastore.AllocateSpace"].iter().any(|name| held.get(*name) == Some(&true)))
     }
 
     pub(crate) async fn version(self) -> Result<Arc<Version>> {

@@ -1,7 +1,9 @@
 //! Who uses a volume.
 
-pub(in crate::engine) mod reads;
-pub(in crate::engine) mod users;
+mod fronts;
+mod index;
+mod other_clusters;
+mod owners;
+mod users;
 
-pub(crate) use reads::{Depth, GuestList};
-pub(crate) use users::{Usage, UseKind, Volume};
+pub(crate) use users::{SearchGap, Usage, Use, UseKind, Volume};

@@ -1,17 +1,21 @@
 //! Who uses a volume. Proxmox keeps no record of it but the guests' configs, and asks nobody before it erases one.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeSet, HashMap},
     fmt,
+    sync::Arc,
 };
 
-use super::reads::{Depth, GuestList};
+use serde_json::json;
+use tokio::task::coop::consume_budget;
+
+use super::index::{Index, Nodes};
 use crate::{
-    engine::reader::Reader,
+    engine::reader::model::{Guests, Hideout, Model, hidden_by_acl},
     error::{Error, Result},
     ids::{NodeName, Vmid, Volid},
     pve::{
-        Guest, Row,
+        Guest, PropertyString, Row, api,
         volumes::{Location, Reference, Storages},
     },
 };
@@ -24,6 +28,8 @@ pub(crate) struct Volume {
     pub node: Option<NodeName>,
     /// The guest through whose config the request gets at it, if it does.
     pub through: Option<Vmid>,
+    /// An erase takes proof that nobody uses the volume. For anything else it is enough that no sign suggests a user.
+    pub is_erased: bool,
 }
 
 #[derive(Default)]
@@ -33,7 +39,7 @@ pub(crate) struct Usage {
     /// The owner's first.
     pub uses: Vec<Use>,
     /// Why `uses` may be incomplete.
-    pub doubts: Vec<SearchGap>,
+    pub gaps: Vec<SearchGap>,
 }
 
 pub(crate) struct Use {
@@ -51,111 +57,170 @@ pub(crate) enum UseKind {
 
 #[derive(Clone)]
 pub(crate) enum SearchGap {
-    /// Holds what the token lacks, and how to grant it.
-    HiddenGuests(String),
+    /// The token cannot see everything that might use the volume.
+    Hidden(String),
+    /// The volume's own guest exists, and the token cannot see it.
+    HiddenOwner(String),
     /// The configs of these guests, all of one node, could not be read.
-    Unread(Vec<Vmid>, String),
+    Unread(Arc<[Vmid]>, String),
     Failed(String),
 }
 
 impl fmt::Display for SearchGap {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (Self::HiddenGuests(reason) | Self::Unread(_, reason) | Self::Failed(reason)) = self;
+        let (Self::Hidden(reason)
+        | Self::HiddenOwner(reason)
+        | Self::Unread(_, reason)
+        | Self::Failed(reason)) = self;
         f.write_str(reason)
     }
 }
 
-impl Reader {
+impl Model<'_> {
     /// Who uses each of the volumes: by id or by host path, in a config, a pending change or a snapshot. It reads
     /// every guest on the nodes that reach one of them, once in a call.
-    pub(crate) async fn users_of(&self, volumes: &[Volume]) -> Vec<Usage> {
+    pub(crate) async fn users_of(self, volumes: &[Volume]) -> Vec<Usage> {
         if volumes.is_empty() {
             return Vec::new();
         }
-        self.search(volumes).await.unwrap_or_else(|error| {
+        Box::pin(self.search(volumes)).await.unwrap_or_else(|error| {
             let failed = |volume: &Volume| Usage {
                 owner: volume.volid.owner(),
                 uses: Vec::new(),
-                doubts: vec![SearchGap::Failed(error.message.clone())],
+                gaps: vec![SearchGap::Failed(error.message.clone())],
             };
             volumes.iter().map(failed).collect()
         })
     }
 
-    async fn search(&self, volumes: &[Volume]) -> Result<Vec<Usage>> {
-        let (inventory, storages) = tokio::try_join!(self.guest_list(), self.storages())?;
-        let nodes: BTreeSet<_> = inventory.guests.values().map(|(guest, _)| &guest.node).collect();
-        let reaches: Vec<_> =
-            volumes.iter().map(|volume| nodes_reaching(volume, &nodes, &storages)).collect();
-        let all_reached = reaches.iter().flatten().copied().collect();
-        let found = self.read_guests(volumes, all_reached, &inventory).await;
+    async fn search(self, volumes: &[Volume]) -> Result<Vec<Usage>> {
+        let is_any_erased = volumes.iter().any(|volume| volume.is_erased);
+        let (guests, nodes, storages, hideouts, hideouts_for_erasing) = tokio::try_join!(
+            self.guests(),
+            self.nodes(),
+            self.storages(),
+            self.hideouts(false),
+            self.hideouts(is_any_erased)
+        )?;
+        let all_nodes: Nodes =
+            nodes.iter().map(|node| &node.name).chain(guests.iter().map(|row| &row.guest.node)).collect();
+        let reaches = reaches_of(volumes, &all_nodes, &storages);
+        let reached: Nodes = reaches.iter().flat_map(|reach| reach.iter().copied()).collect();
+        let to_read: Vec<&Guest> =
+            guests.iter().map(|row| &row.guest).filter(|guest| reached.contains(&guest.node)).collect();
+        let found = self.each(to_read).read(|guest| self.references_with_folders(guest)).await;
         let index = Index::new(&found);
         let mut usages = Vec::new();
         for (volume, reach) in volumes.iter().zip(&reaches) {
-            let mut usage = index.usage(&volume.volid, reach, &storages);
-            usage.doubts.extend(inventory.hidden.clone().map(SearchGap::HiddenGuests));
-            if let Err(error) = self.add_owner(&mut usage, volume, reach, &inventory).await {
-                usage.doubts.push(SearchGap::Failed(error.message));
+            consume_budget().await;
+            let mut usage = index.usage(volume, reach, &storages);
+            let hideouts = if volume.is_erased { &hideouts_for_erasing } else { &hideouts };
+            usage.gaps.extend(hidden_within(reach, hideouts));
+            if let Err(error) = self.add_owner(&mut usage, volume, reach, &guests).await {
+                usage.gaps.push(SearchGap::Failed(error.message));
             }
             let owner = usage.owner;
             usage.uses.sort_by_key(|one| Some(one.guest.vmid) != owner);
             usages.push(usage);
         }
+        self.add_hidden_owners(&mut usages, &guests).await?;
         Ok(usages)
     }
 
-    /// An owner that does not seem to name its disk is read to the end, since most often its snapshot still does.
-    async fn read_guests<'a>(
-        &self,
-        volumes: &[Volume],
-        nodes: Nodes<'_>,
-        inventory: &'a GuestList,
-    ) -> Vec<(&'a Guest, Result<Vec<Reference>>)> {
-        let guests: Vec<_> = inventory
-            .guests
-            .values()
-            .map(|(guest, _)| guest)
-            .filter(|guest| nodes.contains(&guest.node))
-            .collect();
-        let depth = Depth::among(guests.len());
-        let wanted = guests.iter().map(|guest| (*guest, depth)).collect();
-        let mut found = self.references_of_all(wanted).await;
-        for volume in volumes {
-            let owner = found.binary_search_by_key(&volume.volid.owner(), |(guest, _)| Some(guest.vmid));
-            let Some((guest, references)) = owner.ok().and_then(|at| found.get_mut(at)) else { continue };
-            if references.iter().flatten().all(|reference| reference.volid() != Some(&volume.volid)) {
-                *references = self.references_of(guest, Depth::Everything).await;
+    /// A guest's references, with the folder of each directory mapping where that can be found out.
+    async fn references_with_folders(self, guest: &Guest) -> Result<Vec<Reference>> {
+        let mut references = self.references(guest).await?;
+        for reference in &mut references {
+            let Location::Mapping(name) = &reference.to else { continue };
+            if let Some(path) = self.folder_of_mapping(name, &guest.node).await {
+                reference.to = Location::HostPath(path);
             }
         }
-        found
+        Ok(references)
+    }
+
+    async fn folder_of_mapping(self, name: &str, node: &NodeName) -> Option<String> {
+        let mappings = self.list(api!["cluster", "mapping", "dir"]).await.ok()?;
+        let entries = mappings.iter().find(|mapping| mapping["id"] == name)?["map"].as_array()?;
+        let entries: Vec<_> =
+            entries.iter().filter_map(|entry| entry.as_str().map(PropertyString::parse)).collect();
+        // A guest does not start on a node that its mapping leaves out, but it may be moved back to another.
+        let entry = entries.iter().find(|entry| entry.get("node") == Some(&**node)).or(entries.first())?;
+        entry.get("path").map(str::to_owned)
     }
 
     /// An owner can use a volume that its config does not name.
     async fn add_owner(
-        &self,
+        self,
         usage: &mut Usage,
         volume: &Volume,
         reach: &Nodes<'_>,
-        inventory: &GuestList,
+        guests: &Guests,
     ) -> Result<()> {
         usage.owner = match &volume.node {
             Some(node) => self.owner_of(&volume.volid, node).await?,
             None => volume.volid.owner(),
         };
         let owner = usage.owner.filter(|owner| Some(*owner) != volume.through);
-        let Some((guest, row)) = owner.and_then(|owner| inventory.guests.get(&owner)) else { return Ok(()) };
-        let mut how = guest.lock_in(row, &[]).map(UseKind::Locked);
+        let Some(row) = owner.and_then(|owner| guests.with_id(owner)) else { return Ok(()) };
+        let guest = &row.guest;
+        let mut how = guest.lock_in(&json!({ "lock": row.lock }), &[]).map(UseKind::Locked);
         if let Some(node) = volume.node.as_ref().filter(|_| how.is_none() && !reach.contains(&guest.node)) {
-            let (jobs, vmid) = (self.replication_jobs().await?, i64::from(guest.vmid.number()));
-            let job = jobs.iter().find(|job| job.integer("guest") == Some(vmid) && job["target"] == **node);
-            how = job.map(|job| UseKind::Replica(job.text("id").to_owned()));
+            let jobs = self.part("", self.read_replica_jobs()).await?;
+            how = jobs
+                .0
+                .get(&(i64::from(guest.vmid.number()), node.to_string()))
+                .cloned()
+                .map(UseKind::Replica);
         }
         usage.uses.extend(how.map(|how| Use { guest: guest.clone(), how }));
         Ok(())
     }
+
+    async fn read_replica_jobs(self) -> Result<ReplicaJobs> {
+        let jobs = self.replication_jobs().await?;
+        let entries = jobs.iter().filter_map(|job| {
+            Some(((job.integer("guest")?, job.text("target").to_owned()), job.text("id").to_owned()))
+        });
+        Ok(ReplicaJobs(entries.collect()))
+    }
+
+    /// An owner that is not in the list of guests is gone only if Proxmox says that its id is free.
+    async fn add_hidden_owners(self, usages: &mut [Usage], guests: &Guests) -> Result<()> {
+        let unseen: BTreeSet<Vmid> = usages
+            .iter()
+            .filter_map(|usage| usage.owner)
+            .filter(|owner| guests.with_id(*owner).is_none())
+            .collect();
+        let hidden = self.taken_among(&unseen).await?;
+        for usage in usages {
+            if let Some(owner) = usage.owner.filter(|owner| hidden.binary_search(owner).is_ok()) {
+                usage.gaps.push(SearchGap::HiddenOwner(hidden_by_acl(&[owner])));
+            }
+        }
+        Ok(())
+    }
 }
 
-type Nodes<'a> = BTreeSet<&'a NodeName>;
+/// The id of each replication job, by its guest and its target.
+struct ReplicaJobs(HashMap<(i64, String), String>);
+
+fn hidden_within(reach: &Nodes<'_>, hideouts: &[Hideout]) -> Option<SearchGap> {
+    let hideout =
+        hideouts.iter().find(|hideout| hideout.node.as_ref().is_none_or(|node| reach.contains(node)))?;
+    Some(SearchGap::Hidden(hideout.reason.clone()))
+}
+
+/// For each volume, the nodes whose guests can use it. That is worked out once for all volumes that lie alike.
+fn reaches_of<'a>(volumes: &[Volume], nodes: &Nodes<'a>, storages: &Storages) -> Vec<Arc<Nodes<'a>>> {
+    let mut known = HashMap::new();
+    let reach_of = |volume: &Volume| {
+        let storage = volume.volid.split(':').next().map(str::to_owned);
+        let key = (storage, volume.volid.file_content(), volume.node.clone(), volume.through.is_none());
+        Arc::clone(known.entry(key).or_insert_with(|| Arc::new(nodes_reaching(volume, nodes, storages))))
+    };
+    volumes.iter().map(reach_of).collect()
+}
 
 /// A guest whose config names the volume is evidence that its storage is marked rightly: Proxmox moves and migrates
 /// that guest's disks by the mark.
@@ -166,51 +231,4 @@ fn nodes_reaching<'a>(volume: &Volume, nodes: &Nodes<'a>, storages: &Storages) -
         volume.node.as_ref() == Some(*node) || (is_everywhere && storages.is_defined_on(&volume.volid, node))
     };
     nodes.iter().copied().filter(reaches).collect()
-}
-
-/// The references of many guests, arranged so that thousands of volumes can be looked up.
-#[derive(Default)]
-struct Index<'a> {
-    by_file_name: BTreeMap<&'a str, Vec<(&'a Guest, &'a Reference)>>,
-    by_host_path: Vec<(&'a Guest, &'a Reference)>,
-    unread: BTreeMap<&'a NodeName, (Vec<Vmid>, String)>,
-}
-
-impl<'a> Index<'a> {
-    fn new(found: &'a [(&'a Guest, Result<Vec<Reference>>)]) -> Self {
-        let mut index = Self::default();
-        for (guest, references) in found {
-            for reference in references.iter().flatten() {
-                match reference.volid() {
-                    Some(volid) => {
-                        index.by_file_name.entry(volid.file_name()).or_default().push((*guest, reference))
-                    }
-                    None => index.by_host_path.push((*guest, reference)),
-                }
-            }
-            if let Err(error) = references {
-                let first = || (Vec::new(), format!("The config of {guest} could not be read: {error}"));
-                index.unread.entry(&guest.node).or_insert_with(first).0.push(guest.vmid);
-            }
-        }
-        index
-    }
-
-    fn usage(&self, volid: &Volid, reach: &Nodes<'_>, storages: &Storages) -> Usage {
-        let candidates =
-            self.by_file_name.get(volid.file_name()).into_iter().flatten().chain(&self.by_host_path);
-        let uses = candidates
-            .filter(|(guest, _)| reach.contains(&guest.node))
-            .filter(|(_, reference)| match &reference.to {
-                Location::Volume(other) => storages.is_same_volume(volid, other),
-                Location::HostPath(path) => storages.is_path_into(path, volid),
-            })
-            .map(|(guest, reference)| Use {
-                guest: (*guest).clone(),
-                how: UseKind::Refers((*reference).clone()),
-            });
-        let unread = self.unread.iter().filter(|(node, _)| reach.contains(**node));
-        let doubts = unread.map(|(_, (vmids, reason))| SearchGap::Unread(vmids.clone(), reason.clone()));
-        Usage { owner: None, uses: uses.collect(), doubts: doubts.collect() }
-    }
 }

@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use crate::{
     engine::Node,
-    pve::PropertyString,
+    pve::{PropertyString, Rights},
     tools::common::{GuestRow, prelude::*},
 };
 
@@ -16,7 +16,7 @@ const MOST_TASKS_A_NODE: usize = 5000;
 #[derive(Default)]
 pub(super) struct Creations {
     times: HashMap<Vmid, i64>,
-    /// The guests whose backup may be of an earlier guest, each with the read that failed.
+    /// The guests whose backup may be of an earlier guest, each with why that could not be found out.
     unknown: HashMap<Vmid, String>,
     /// The VMs for which only the task history could tell, as their configs were not read.
     pub unread_vms: usize,
@@ -34,6 +34,7 @@ impl Creations {
     /// Takes one request a node, and one each for `most_configs` VMs.
     pub(super) async fn read(
         pve: &Reader,
+        rights: &Rights,
         nodes: &[Node],
         guests: Vec<BackedUp<'_>>,
         most_configs: usize,
@@ -69,10 +70,16 @@ impl Creations {
             if *has_run_since {
                 continue;
             }
-            match failed_nodes.get(&row.guest.node).or(config.and_then(|read| read.as_ref().err())) {
-                Some(error) => {
-                    let reason = format!("A backup may be of an earlier guest with the same id: {error}");
-                    creations.unknown.insert(vmid, reason);
+            let failure = failed_nodes.get(&row.guest.node).or(config.and_then(|read| read.as_ref().err()));
+            // Without the privilege, a node's history has only the token's own tasks.
+            let is_history_hidden =
+                config.is_none() && !rights.holds(&format!("/nodes/{}", row.node()), "Sys.Audit");
+            let lack = is_history_hidden.then(|| rights.lack("/nodes", "Sys.Audit"));
+            match failure.map(|error| error.message.clone()).or(lack) {
+                Some(why) => {
+                    creations
+                        .unknown
+                        .insert(vmid, format!("A backup may be of an earlier guest with the same id. {why}"));
                 }
                 None if config.is_none() && row.guest.kind == GuestKind::Qemu => creations.unread_vms += 1,
                 None => {}

@@ -71,7 +71,8 @@ impl<'a> Coverage<'a> {
             }
         }
         let creations =
-            Creations::read(pve, &archive.nodes, backed_up, bounds.most_configs, bounds.deadline).await;
+            Creations::read(pve, rights, &archive.nodes, backed_up, bounds.most_configs, bounds.deadline)
+                .await;
         Self { archive, creations, bounds }
     }
 

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use super::{Batch, Member, Verdict, batch};
 use crate::{
@@ -25,24 +25,23 @@ pub(super) async fn read_results(
 ) -> Result<Vec<Verdict>> {
     let status = batch::status_by(pve, upid, deadline).await?;
     let has_ended = status["status"] == "stopped";
-    let mut pause = Duration::from_millis(100);
+    let mut polls = pve.polls(Duration::from_secs(5)).first_pause(Duration::from_millis(100)).until(deadline);
     // The HA manager moves its guests only after that task has ended.
-    let scene = loop {
-        let scene = MigrationStatus::read(pve, batch, &status).await?;
-        let is_settled = |member| !matches!(scene.verdict(member, has_ended), Some(Verdict::Running));
-        if Instant::now() + pause >= deadline || batch.members.iter().all(is_settled) {
-            break scene;
+    let cluster = loop {
+        let is_last_look = !polls.next().await || Instant::now() >= deadline;
+        let cluster = MigrationStatus::read(pve, batch, &status).await?;
+        let is_settled = |member| !matches!(cluster.verdict(member, has_ended), Some(Verdict::Running));
+        if is_last_look || batch.members.iter().all(is_settled) {
+            break cluster;
         }
         pve.report_progress(format!("Waiting for the HA manager to move guests off {}", batch.node));
-        sleep(pause).await;
-        pause = (pause * 2).min(Duration::from_secs(5));
     };
     let mut refusals = None;
     let mut explained = 0;
     let mut verdicts = Vec::new();
     for member in &batch.members {
         let vmid = member.guest.vmid;
-        verdicts.push(match (scene.verdict(member, has_ended), scene.failed_tasks.get(&vmid)) {
+        verdicts.push(match (cluster.verdict(member, has_ended), cluster.failed_tasks.get(&vmid)) {
             (Some(Verdict::Failed(reason)), Some(task)) if explained < MOST_EXPLAINED => {
                 explained += 1;
                 Verdict::Failed(reason + &cause(pve, task).await.unwrap_or_default())

@@ -147,7 +147,7 @@ fn is_marked_shared(options: &PropertyString) -> bool {
 fn unmovable(member: &Member, volume: &AttachedVolume, copies_disks: bool) -> Option<String> {
     let (key, id) = (&volume.key, volume.volid.storage());
     if is_cdrom(volume) {
-        let is_rebuilt = volume.volid.contains("cloudinit");
+        let is_rebuilt = volume.volid.is_cloud_init();
         return (!is_rebuilt)
             .then(|| format!("{key} holds an ISO image from the local storage {id}; eject it."));
     }

@@ -1,11 +1,13 @@
 //! What could be freed. Whatever is listed has been checked; whatever could not be checked is left out and counted.
 
+mod backups;
+mod listing;
 mod snapshots;
 mod volumes;
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
-use crate::tools::common::{Fix, prelude::*};
+use crate::tools::common::{Fix, GuestRow, prelude::*};
 pub(crate) use volumes::orphans_among;
 
 /// One thing that could be freed.
@@ -22,10 +24,10 @@ pub(crate) struct Reclaimable {
 }
 
 pub(super) async fn list(pve: &Reader, node: Option<&NodeName>) -> Result<Value> {
-    let (inventory, now, rights, protected) =
-        tokio::try_join!(pve.guest_list(), pve.now(), pve.rights(), pve.protected_guests())?;
+    let (guests, now, rights, protected) =
+        tokio::try_join!(pve.model().guests(), pve.now(), pve.rights(), pve.protected_guests())?;
     let mut found = volumes::find(pve, node, now).await?;
-    found.extend(snapshots::find(pve, &inventory, node, now).await);
+    found.extend(snapshots::find(pve, &guests, node, now).await);
     found.sort_by_key(|item| Reverse(item.size));
 
     let mut totals: BTreeMap<_, (usize, Option<u64>)> = BTreeMap::new();
@@ -41,13 +43,16 @@ pub(super) async fn list(pve: &Reader, node: Option<&NodeName>) -> Result<Value>
         let mut fix = item.fix;
         if let Some(vmid) = item.vmid {
             // An id stays protected when its guest is gone.
-            let gone = json!({ "vmid": vmid });
-            fix = fix.changing_row(inventory.guests.get(&vmid).map_or(&gone, |(_, row)| row));
+            let keys =
+                guests.with_id(vmid).map_or_else(|| json!({ "vmid": vmid }), GuestRow::protection_keys);
+            fix = fix.changing_row(&keys);
             row["vmid"] = json!(vmid);
         }
         let facts = json!({ "size": item.size, "evidence": item.evidence });
         merged(merged(row, facts), fix.render(pve, &rights, &protected))
     };
-    let rows = found.into_iter().map(row).collect();
-    Ok(merged(listing("reclaimable", rows), json!({ "totals": totals.collect::<Value>() })))
+    // Checking a fix takes a while, so only those of the page are made.
+    let count = found.len();
+    let rows = pve.page_of(found.into_iter().map(row));
+    Ok(json!({ "count": count, "reclaimable": rows, "totals": totals.collect::<Value>() }))
 }

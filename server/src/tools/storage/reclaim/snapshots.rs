@@ -2,7 +2,7 @@
 
 use super::Reclaimable;
 use crate::{
-    engine::volumes::{Depth, GuestList},
+    engine::model::Guests,
     tools::{
         common::{Fix, counted, prelude::*, span},
         snapshots::{DeleteSnapshot, OLD_SNAPSHOT_AGE},
@@ -10,23 +10,20 @@ use crate::{
 };
 
 /// Oldest first.
-pub(super) async fn find(
-    pve: &Reader,
-    inventory: &GuestList,
-    node: Option<&NodeName>,
-    now: i64,
-) -> Vec<Reclaimable> {
-    let all = inventory.guests.values().map(|(guest, _)| guest);
-    let guests: Vec<_> = all.filter(|guest| node.is_none_or(|node| guest.node == *node)).collect();
-    let depth = Depth::among(guests.len());
-    // This reads them all at once, and the call keeps what it has read.
-    let wanted = guests.iter().map(|guest| (*guest, depth)).collect();
-    pve.references_of_all(wanted).await;
-
+pub(super) async fn find(pve: &Reader, all: &Guests, node: Option<&NodeName>, now: i64) -> Vec<Reclaimable> {
+    let guests: Vec<_> = all
+        .iter()
+        .map(|row| &row.guest)
+        .filter(|guest| node.is_none_or(|node| guest.node == *node))
+        .collect();
     let (mut found, mut unread) = (Vec::new(), Vec::new());
-    for guest in guests {
-        match pve.snapshots_of(guest, depth).await {
-            Ok(snapshots) => found.extend(snapshots.rows.iter().filter_map(|row| if_old(guest, row, now))),
+    for (guest, snapshots) in pve.model().each(guests).read(|guest| pve.model().snapshots(guest)).await {
+        match snapshots {
+            Ok(snapshots) => {
+                found.extend(
+                    snapshots.taken.iter().filter_map(|(name, time)| if_old(guest, name, (*time)?, now)),
+                );
+            }
             Err(error) => unread.push(format!("{guest}: {error}")),
         }
     }
@@ -40,9 +37,10 @@ pub(super) async fn find(
     found.into_iter().map(|(_, item)| item).collect()
 }
 
-fn if_old(guest: &Guest, snapshot: &Value, now: i64) -> Option<(i64, Reclaimable)> {
-    let taken = snapshot.integer("snaptime").filter(|taken| now - taken > OLD_SNAPSHOT_AGE)?;
-    let name = snapshot.text("name");
+fn if_old(guest: &Guest, name: &str, taken: i64, now: i64) -> Option<(i64, Reclaimable)> {
+    if now.saturating_sub(taken) <= OLD_SNAPSHOT_AGE {
+        return None;
+    }
     let fix = Fix::default()
         .call(DeleteSnapshot::NAME, json!({ "vmid": guest.vmid, "snapname": name, "wait": true }))
         .needs(format!("/vms/{}", guest.vmid), "VM.Snapshot")
