@@ -78,7 +78,7 @@ impl Controls {
             approval_from: approval_from.into_iter().min(),
             terminal_approval: TerminalApproval::read(layers)?,
             audit_log: audit_log(layers)?,
-            max_wait: in_each(layers, max_wait)?.pop(),
+            max_wait: max_wait(layers)?,
         })
     }
 }
@@ -91,11 +91,16 @@ fn in_each<T>(
     layers.iter().filter_map(|vars| read(*vars).transpose()).collect()
 }
 
-/// It fits the server to a client and restricts nothing, so the innermost layer's value counts.
-fn max_wait(vars: Vars) -> Result<Option<Duration>, ConfigError> {
+/// It fits the server to a client and restricts nothing, so in a file the innermost value counts. The environment's
+/// caps that, since it comes from the client that has started the server, and several clients may share one file.
+fn max_wait(layers: &[Vars]) -> Result<Option<Duration>, ConfigError> {
     const NAME: &str = "PROXMOX_MAX_WAIT";
-    let seconds = vars.get(NAME).map(|_| vars.number(NAME, "seconds", 0.1..=1e9, 0.0)).transpose()?;
-    Ok(seconds.map(Duration::from_secs_f64))
+    let read = |vars: Vars| {
+        let seconds = vars.get(NAME).map(|_| vars.number(NAME, "seconds", 0.1..=1e9, 0.0)).transpose()?;
+        Ok(seconds.map(Duration::from_secs_f64))
+    };
+    let (environment, file) = layers.split_at(layers.len().min(1));
+    Ok(in_each(environment, read)?.into_iter().chain(in_each(file, read)?.pop()).min())
 }
 
 fn audit_log(layers: &[Vars]) -> Result<Option<PathBuf>, ConfigError> {
@@ -122,6 +127,15 @@ impl TerminalApproval {
             return Ok(None);
         }
         Ok(Some(Self { folder: Self::folder(layers)?, wait: Duration::from_secs(seconds) }))
+    }
+
+    /// What the operator types to answer the question with this code. The bundle holds only the server, in a folder
+    /// that is on nobody's `PATH`.
+    pub(crate) fn command(code: &str) -> String {
+        let own = std::env::current_exe().unwrap_or_default();
+        let is_alone = own.ends_with("proxmox-mcp") && !own.with_file_name("proxmoxctl").exists();
+        let program = if is_alone { own.to_string_lossy() } else { "proxmoxctl".into() };
+        shlex::try_join([&*program, "approve", code]).unwrap_or_default()
     }
 
     pub(crate) fn folder(layers: &[Vars]) -> Result<PathBuf, ConfigError> {

@@ -45,7 +45,7 @@ pub fn main() -> ExitCode {
 
 pub(crate) async fn serve(options: &Options) -> ExitCode {
     let served = match &options.http {
-        Some(address) => http::serve(address, options).await.map(|()| ExitCode::SUCCESS),
+        Some(address) => http::serve(address, options).await,
         None => async { Ok(serve_stdio(options.launch().await?).await) }.await,
     };
     served.unwrap_or_else(|mistake| {

@@ -28,7 +28,7 @@ async fn it_shows_when_what_outcome_and_undo() -> anyhow::Result<()> {
         .says("warning: line 4 is not a record");
     let all =
         all.says("2026-12-25 19:54:59 UTC Start VM 102 on pve1 ok -").says("WRITE_CONFIRMATION_REQUIRED");
-    all.says(r#"Shut down VM 100 on pve1 ok proxmox_start_resource {"vmid":100"#)
+    all.says(r#"Shut down VM 100 (web) on pve1 ok proxmox_start_resource {"vmid":100"#)
         .says("none: A disk cannot shrink.");
 
     let count = async |vars: &Vars, flags: &str| {

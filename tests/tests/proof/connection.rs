@@ -121,16 +121,16 @@ fn self_signed_node(is_ca: rcgen::IsCa) -> Result<(String, String)> {
 #[tokio::test]
 async fn a_self_signed_certificate_can_be_its_own_ca_file() -> Result<()> {
     let mut rig = Rig::homelab(&[]).await?;
-    let pools = Call::new("proxmox_list_pools", json!({}));
+    let roles = Call::new("proxmox_list_roles", json!({}));
     // `openssl req -x509` marks its certificate as a CA.
     for is_ca in [rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained), rcgen::IsCa::NoCa] {
         let (url, pem) = self_signed_node(is_ca)?;
         let (_file, path) = file_of(&[&b"# Z\xfcrich\n"[..], pem.as_bytes()].concat())?;
         rig.restart_server(&[("PROXMOX_URL", &url), ("PROXMOX_CA_FILE", &path)])?;
-        rig.call(&pools).await?.expect_success()?;
+        rig.call(&roles).await?.expect_success()?;
 
         rig.restart_server(&[("PROXMOX_URL", &url)])?;
-        let outcome = rig.call(&pools).await?;
+        let outcome = rig.call(&roles).await?;
         assert!(outcome.says("(it is self-signed") || outcome.says("(its issuer is unknown)"), "{outcome}");
         outcome.expect_error("PROXMOX_UNREACHABLE")?;
     }

@@ -126,7 +126,8 @@ impl<'a> Call<'a> {
             self.trail.close_unapplied(Unapplied::Asked).await;
         }
         let code = terminal.code_of(&call).unwrap_or_default();
-        self.caller.activity.report(format!("Waiting for the operator to run `proxmoxctl approve {code}`"));
+        let command = crate::config::TerminalApproval::command(&code);
+        self.caller.activity.report(format!("Waiting for the operator to run `{command}`"));
         let answer = match self.context.unless_cancelled(&self.caller, Box::pin(terminal.answer(&call))).await
         {
             Err(error) if error.kind == Kind::Cancelled => {

@@ -94,8 +94,9 @@ impl Terminal {
         };
         tokio::time::timeout(self.wait, wait).await.unwrap_or_else(|_| {
             let code = self.code_of(call).unwrap_or_default();
+            let command = TerminalApproval::command(&code);
             let message = format!(
-                "The operator has not answered yet. Ask them to run `proxmoxctl approve {code}`, which you must never \
+                "The operator has not answered yet. Ask them to run `{command}`, which you must never \
                  do yourself. Then make the same call again, within {} minutes of the first. Nothing was written.",
                 ANSWER_WITHIN.as_secs() / 60
             );

@@ -7,7 +7,9 @@ mod streams;
 
 use std::{
     convert::Infallible,
-    net::{Ipv4Addr, SocketAddr, ToSocketAddrs},
+    fmt::Display,
+    net::{Ipv4Addr, ToSocketAddrs},
+    process::ExitCode,
     sync::Arc,
     time::Duration,
 };
@@ -39,8 +41,13 @@ const LARGEST_HEADERS: usize = 64 << 10;
 const TIME_FOR_LAST_REPLIES: Duration = Duration::from_millis(250);
 
 /// Serves until a signal comes.
-pub(super) async fn serve(address: &str, options: &Options) -> Result<(), ConfigError> {
-    let (address, environment) = (parse_address(address)?, options.environment().await?);
+pub(super) async fn serve(address: &str, options: &Options) -> Result<ExitCode, ConfigError> {
+    let address = match parse_address(address)?.to_socket_addrs().map(Iterator::min) {
+        Ok(Some(address)) => address,
+        Ok(None) => return Ok(cannot_listen(address, &"that name has no address")),
+        Err(cause) => return Ok(cannot_listen(address, &cause)),
+    };
+    let environment = options.environment().await?;
     if environment.clients.is_empty() {
         let problem = "it needs a client with a key. `proxmoxctl client-key NAME` prints a section for the file of --config";
         return Err(ConfigError::new("--http", problem));
@@ -61,27 +68,41 @@ pub(super) async fn serve(address: &str, options: &Options) -> Result<(), Config
     let routes = Arc::new(Routes::new(environment.clients.iter().zip(engines.clone()), &hosts));
 
     let stop = super::stop_signal();
-    let failed = |cause| ConfigError::new("--http", format!("cannot listen on {address}: {cause}"));
-    let listener = TcpListener::bind(address).await.map_err(failed)?;
+    let bound = TcpListener::bind(address).await.and_then(|listener| Ok((listener.local_addr()?, listener)));
+    let (address, listener) = match bound {
+        Ok(bound) => bound,
+        Err(cause) => return Ok(cannot_listen(address, &cause)),
+    };
     let scheme = if tls.is_some() { "https" } else { "http" };
-    eprintln!("proxmox-mcp: serving {scheme}://{}/mcp", listener.local_addr().map_err(failed)?);
+    eprintln!("proxmox-mcp: serving {scheme}://{address}/mcp");
     tokio::select! {
         () = stop => {}
         () = accept(listener, tls, routes) => {}
     }
     join_all(engines.iter().map(Engines::shut_down)).await;
     sleep(TIME_FOR_LAST_REPLIES).await;
-    Ok(())
+    Ok(ExitCode::SUCCESS)
 }
 
-fn parse_address(text: &str) -> Result<SocketAddr, ConfigError> {
-    let on_loopback = text.trim().parse::<u16>().ok().map(|port| (Ipv4Addr::LOCALHOST, port).into());
-    on_loopback.or_else(|| text.trim().to_socket_addrs().ok()?.min()).ok_or_else(|| {
-        ConfigError::new(
-            "--http",
-            format!("{} is neither a port nor an address such as 0.0.0.0:8443", quoted(text)),
-        )
-    })
+/// As `host:port`. The host is looked up later, since a failure of that is no mistake in the settings.
+fn parse_address(text: &str) -> Result<String, ConfigError> {
+    let text = text.trim();
+    let is_port = |word: &str| word.parse::<u16>().is_ok();
+    match text.rsplit_once(':') {
+        None if is_port(text) => Ok(format!("{}:{text}", Ipv4Addr::LOCALHOST)),
+        Some((host, port)) if !host.is_empty() && !host.contains('/') && is_port(port) => Ok(text.to_owned()),
+        _ => {
+            let problem = format!("{} is neither a port nor an address such as 0.0.0.0:8443", quoted(text));
+            Err(ConfigError::new("--http", problem))
+        }
+    }
+}
+
+/// At boot the address may not exist yet, as when a VPN brings it. systemd's unit tries again after this exit code,
+/// and not after that of a mistake in the settings.
+fn cannot_listen(address: impl Display, cause: &dyn Display) -> ExitCode {
+    eprintln!("proxmox-mcp: --http: cannot listen on {address}: {cause}");
+    ExitCode::FAILURE
 }
 
 async fn accept(listener: TcpListener, tls: Option<TlsAcceptor>, routes: Arc<Routes>) {

@@ -97,7 +97,9 @@ impl Routes {
                 head.extensions.insert(Arc::new(share));
                 head.headers.remove(header::AUTHORIZATION);
                 spell_out_accept(&mut head.headers);
-                client.sessions.answer(head, bytes).await
+                let names = names_in(&head.headers);
+                let response = client.sessions.answer(head, bytes).await;
+                if response.status() == StatusCode::FORBIDDEN { unknown_name(&names) } else { response }
             }
             Err((status, error)) => last_word(status, &json!({ "jsonrpc": "2.0", "error": error })),
         }
@@ -165,6 +167,27 @@ fn spell_out_accept(headers: &mut HeaderMap) {
             headers.append(header::ACCEPT, value);
         }
     }
+}
+
+/// The names under which a request says that it came.
+fn names_in(headers: &hyper::HeaderMap) -> [Option<HeaderValue>; 2] {
+    [header::HOST, header::ORIGIN].map(|name| headers.get(name).cloned())
+}
+
+/// The library answers 403 only for these two headers, and does not know the setting that mends it.
+fn unknown_name(names: &[Option<HeaderValue>; 2]) -> Response {
+    let given = ["Host", "Origin"].into_iter().zip(names).filter_map(|(header, value)| {
+        Some(format!(
+            "{header} {}",
+            crate::error::quoted(&String::from_utf8_lossy(value.as_ref()?.as_bytes()))
+        ))
+    });
+    let why = format!(
+        "This request has {}. The server answers only under its own address and the names in `http_hosts`. Its \
+         operator can add a name to that key, at the top of the config file, and restart it.",
+        given.collect::<Vec<_>>().join(" and ")
+    );
+    refusal(StatusCode::FORBIDDEN, &why)
 }
 
 fn refusal(status: StatusCode, why: &str) -> Response {

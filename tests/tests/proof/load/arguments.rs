@@ -46,8 +46,12 @@ async fn no_argument_at_its_limit_aborts_the_server() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let mut vars = rig.pve.env();
     let audit_log = folder.path().join("audit.jsonl").display().to_string();
-    for (name, value) in [DESTRUCTIVE_ENABLED, ("PROXMOX_TOOLSETS", "all"), ("PROXMOX_AUDIT_LOG", &audit_log)]
-    {
+    for (name, value) in [
+        DESTRUCTIVE_ENABLED,
+        ("PROXMOX_TOOLSETS", "all"),
+        ("PROXMOX_MAX_WAIT", "600"),
+        ("PROXMOX_AUDIT_LOG", &audit_log),
+    ] {
         vars.insert(name.to_owned(), value.to_owned());
     }
     let mut client = capped_server(&vars).await?;
@@ -59,12 +63,7 @@ async fn no_argument_at_its_limit_aborts_the_server() -> Result<()> {
         })
     });
     for_each(calls, async |call| {
-        let began = std::time::Instant::now(); //TIMING
-        let reply = client.call(call).await;
-        if began.elapsed().as_millis() > 300 {
-            eprintln!("SLOW {:?} {:.150}", began.elapsed(), call.to_string());
-        } //TIMING
-        let reply = match reply {
+        let reply = match client.call(call).await {
             Ok(reply) => reply,
             Err(abort) => {
                 client = capped_server(&vars).await?;

@@ -136,7 +136,7 @@ async fn a_listing_of_100000_backups_is_served_under_the_cap() -> Result<()> {
     let row = |number: usize| {
         let (vmid, ctime) = (100 + number % 1000, 1_700_000_000 + number);
         format!(
-            r#"{{"volid":"pbs:backup/vm/{vmid}/{ctime}","vmid":{vmid},"ctime":{ctime},"size":34359738368,"content":"backup","format":"pbs-vm","subtype":"qemu","notes":"The nightly backup of guest {vmid}","verification":{{"state":"ok","upid":"UPID:pbs:000003E8:00000C8A:0000002A:65A3F1C0:verificationjob:main-weekly:root@pam:"}}}}"#
+            r#"{{"volid":"pbs:backup/vm/{vmid}/{ctime}","vmid":{vmid},"ctime":{ctime},"size":34359738368,"content":"backup","format":"pbs-vm","subtype":"qemu","notes":"The nightly backup of guest {vmid}, kept a month","verification":{{"state":"ok","upid":"UPID:pbs:000003E8:00000C8A:0000002A:65A3F1C0:verificationjob:main-weekly:root@pam:"}}}}"#
         )
     };
     let listing = format!(r#"{{"data":[{}]}}"#, (0..BACKUPS).map(row).collect::<Vec<_>>().join(","));

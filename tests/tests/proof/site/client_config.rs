@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     client::{Client, Generation, server},
-    start, status,
+    fault, start, status,
 };
 
 /// `command` and `env`, as a shell reads them from a `claude mcp add` line.
@@ -165,5 +165,17 @@ async fn the_advice_for_a_client_in_a_container_leads_to_a_call_that_works() -> 
     let service = Service::start(&site).await?;
     let response = service.stateless("n8n", "tools/list", json!({})).header("Host", HOST).send().await?;
     assert_eq!(response.status(), 200);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_clients_own_wait_caps_that_of_a_file_which_it_shares() -> Result<()> {
+    let site = Site::start().await?;
+    site.configure("max_wait = 3000\nHOME")?;
+    site.home.inject(fault(json!({ "on": "POST /**", "do": "task-hang" })));
+    let mut started =
+        Client::connect(site.server().env("PROXMOX_MAX_WAIT", "0.2"), Generation::Handshake).await?;
+    let reply = started.call(&start(102).with(&json!({ "wait": true, "wait_timeout": 3000 }))).await?;
+    assert_eq!(reply["finished"], false, "{reply}");
     Ok(())
 }

@@ -53,6 +53,8 @@ async fn a_request_needs_a_key_and_a_known_host_and_origin() -> Result<()> {
     ] {
         let response = service.stateless("a", "tools/list", json!({})).header(header, value).send().await?;
         assert_eq!(response.status(), expected, "{header}: {value}");
+        let text = response.text().await?;
+        assert!(expected == 200 || (text.contains("http_hosts") && text.contains(value)), "{text}");
     }
     assert!(site.is_untouched());
     Ok(())
@@ -184,5 +186,20 @@ async fn sigterm_lets_a_write_that_has_begun_end_and_be_answered() -> Result<()>
     let (reply, _) = tokio::try_join!(service.call("a", &call), terminate)?;
     assert!(reply["upid"].is_string() && service.process.wait().await?.success(), "{reply}");
     assert_eq!(site.audit_log()?[1]["tasks"][0], reply["upid"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_address_that_is_not_free_yet_ends_it_with_a_code_that_systemd_retries() -> Result<()> {
+    let unit = include_str!("../../../../packaging/debian/proxmox-mcp.service");
+    assert!(unit.contains("\nRestart=on-failure\n") && unit.contains("\nRestartPreventExitStatus=2\n"));
+    let site = Site::start().await?;
+    site.configure(&format!("HOME\n{}", section("a")))?;
+    let taken = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+    let taken = taken.local_addr()?.to_string();
+    for (address, code, words) in [(&*taken, 1, "cannot listen"), ("localhost", 2, "neither a port")] {
+        let ended = site.server().args(["--http", address]).output().await?;
+        assert!(ended.status.code() == Some(code) && printed(&ended).contains(words), "{}", printed(&ended));
+    }
     Ok(())
 }

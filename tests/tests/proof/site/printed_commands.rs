@@ -1,9 +1,16 @@
 //! A command that the programs print must work as it is printed.
 
+use std::{collections::BTreeMap, process::Stdio};
+
 use anyhow::{Context, Result, ensure};
+use serde_json::Value;
 use tokio::process::Command;
 
-use super::{Site, printed};
+use super::{Site, printed, status_of};
+use crate::{
+    client::{Client, Generation},
+    start,
+};
 
 /// Runs a line in which nothing but its own flags leads to the config file.
 async fn run(line: &str) -> Result<(bool, String)> {
@@ -50,5 +57,44 @@ async fn doctor_puts_a_clusters_pin_where_that_cluster_reads_it() -> Result<()> 
     let fix = report.lines().find_map(|line| line.split_once("Under [cluster.work], set: "));
     site.configure(&format!("{file}\n{}", fix.context(report.clone())?.1))?;
     assert!(printed(&site.cli("doctor", "").await?).contains("Ready."));
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_bundle_names_a_command_that_approves_though_it_has_no_proxmoxctl() -> Result<()> {
+    let site = Site::start().await?;
+    let program = site.path("a bundle/bin/proxmox-mcp");
+    std::fs::create_dir_all(site.path("a bundle/bin"))?;
+    // By another process, since a file that one of our threads has open for writing cannot be run.
+    ensure!(
+        Command::new("cp")
+            .arg(env!("CARGO_BIN_EXE_server-under-test"))
+            .arg(&program)
+            .status()
+            .await?
+            .success()
+    );
+
+    let manifest: Value = serde_json::from_str(include_str!("../../../../packaging/manifest.json"))?;
+    let mut vars: BTreeMap<String, String> =
+        serde_json::from_value(manifest["server"]["mcp_config"]["env"].clone())?;
+    assert_eq!(vars["PROXMOX_APPROVAL"], "${user_config.approval}");
+    vars.retain(|_, value| !value.starts_with("${"));
+    vars.extend(site.home.env().into_iter().filter(|(name, _)| name != "PROXMOX_STATE_DIR"));
+    let mut server = Command::new(&program);
+    server.env_clear().envs(vars).env("HOME", site.path(""));
+    server.envs([("PROXMOX_APPROVAL", "write"), ("PROXMOX_APPROVAL_WAIT", "0")]);
+    server.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true);
+    let mut client = Client::connect(&mut server, Generation::Handshake).await?;
+
+    let pending = client.call(&start(102)).await?;
+    let command =
+        pending["error"].as_str().and_then(|text| text.split('`').nth(1)).context(pending.clone())?;
+    let mut shell = Command::new("/bin/sh");
+    shell.env_clear().env("HOME", site.path("")).args(["-c", &format!("echo y | {command}")]);
+    let answered = printed(&shell.output().await?);
+    assert!(answered.contains("status/start") && answered.contains("Approved"), "{command}: {answered}");
+    assert_eq!(client.call(&start(102)).await?.get("code"), None);
+    assert_eq!(status_of(&site.home, "102"), "running");
     Ok(())
 }
