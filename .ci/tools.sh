@@ -49,6 +49,19 @@ need_node() {
   ln -sfT "$folder/node_modules" "$source/node_modules"
 }
 
+# Puts Debian's nginx on the PATH. It is only unpacked, since installing it would start a web server on port 80.
+need_nginx() {
+  local folder=$cache/nginx
+  if ! "$folder/usr/sbin/nginx" -v 2>/dev/null; then
+    rm -rf "$folder"
+    mkdir -p "$folder"
+    as_root apt-get update -qq
+    (cd "$folder" && apt-get download -qq nginx)
+    dpkg-deb --extract "$folder"/nginx_*.deb "$folder"
+  fi
+  PATH=$folder/usr/sbin:$PATH
+}
+
 # Puts a Python with the pinned clients and linters on the PATH.
 need_python() {
   local venv=$cache/venv requirements=tests/clients/requirements.txt

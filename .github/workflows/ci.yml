@@ -20,7 +20,7 @@ jobs:
         steps:
           - format scripts deny clippy sealed minimal
           - test conformance smoke clients ansible
-          - http qemu
+          - http long_calls qemu
           - containers
           - install package
     steps:

@@ -4,8 +4,8 @@ import json
 import subprocess
 import tomllib
 import unittest
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import AbstractContextManager, asynccontextmanager, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -30,8 +30,12 @@ class Door(NamedTuple):
     key: str
 
 
+def demo(controls: str = "") -> AbstractContextManager[Door]:
+    return serving(controls, {}, "--demo")
+
+
 @contextmanager
-def demo(controls: str = "") -> Iterator[Door]:
+def serving(controls: str, env: Mapping[str, str], *flags: str) -> Iterator[Door]:
     """A server with one client. `controls` go at the top of its config file."""
     made = json.loads(
         subprocess.check_output([BUILT / "proxmoxctl", "client-key", "tester", "--json"], env={})
@@ -39,8 +43,10 @@ def demo(controls: str = "") -> Iterator[Door]:
     with TemporaryDirectory() as home:
         config = Path(home, "config.toml")
         config.write_text(f"format = 1\n{controls}{made['section']}")
-        command = [SERVER, "--demo", "--config", str(config), "--http", "127.0.0.1:0"]
-        with subprocess.Popen(command, env={"HOME": home}, stderr=subprocess.PIPE, text=True) as server:
+        command = [SERVER, *flags, "--config", str(config), "--http", "127.0.0.1:0"]
+        with subprocess.Popen(
+            command, env={"HOME": home, **env}, stderr=subprocess.PIPE, text=True
+        ) as server:
             try:
                 assert server.stderr is not None
                 said = ""

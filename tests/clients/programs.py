@@ -9,7 +9,7 @@ import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 from urllib.parse import urlsplit
 
 from mcp import Client, StdioServerParameters
@@ -31,9 +31,10 @@ logging.getLogger("asyncio").setLevel(logging.ERROR)
 
 
 @contextmanager
-def fake_pve(*options: str) -> Iterator[dict[str, str]]:
-    """Runs `fake-pve serve`, and yields the variables that it prints."""
-    with subprocess.Popen([BUILT / "fake-pve", "serve", *options], stdout=subprocess.PIPE) as process:
+def fake_pve(*options: str, log: IO[str] | None = None) -> Iterator[dict[str, str]]:
+    """Runs `fake-pve serve`, and yields the variables that it prints. `log` gets its standard error."""
+    command = [str(BUILT / "fake-pve"), "serve", *options]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log) as process:
         try:
             assert process.stdout is not None
             yield json.loads(process.stdout.readline())["env"]
@@ -60,7 +61,9 @@ def mcp_client(
     ask: ElicitationFnT | None = None,
 ) -> Client:
     """The official client. Beside `env`, the server inherits only such variables as PATH and HOME."""
-    server = StdioServerParameters(command=command[0], args=list(command[1:]), env=dict(env))
+    # On a loaded machine, any call could otherwise be slow enough to go on as a job.
+    env = {"PROXMOX_MAX_WAIT": "86400", **env}
+    server = StdioServerParameters(command=command[0], args=list(command[1:]), env=env)
     return Client(server, mode=handshake, elicitation_callback=ask, read_timeout_seconds=120)
 
 

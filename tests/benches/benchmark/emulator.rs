@@ -20,6 +20,8 @@ pub(crate) struct Setting {
     pub files: usize,
     pub latency_ms: u64,
     pub task_ms: u64,
+    /// It takes connections, and answers no request.
+    pub hangs: bool,
 }
 
 impl Setting {
@@ -47,6 +49,11 @@ impl Setting {
         cluster.merge((files.collect::<String>() + &self.overlay).parse()?)?;
         let runtime = tokio::runtime::Runtime::new()?;
         let pve = runtime.block_on(FakePve::start(cluster, options))?;
+        if self.hangs {
+            pve.inject(serde_json::from_value(
+                serde_json::json!({ "on": "* /**", "do": "hang", "times": 0 }),
+            )?);
+        }
         println!("{}", serde_json::to_string(&pve.env())?);
         Ok(std::io::stdin().read_line(&mut String::new()).map(drop)?)
     }

@@ -6,6 +6,7 @@ mod http;
 mod memory;
 mod programs;
 mod speed;
+mod stalls;
 
 use std::time::Instant;
 
@@ -15,13 +16,15 @@ use programs::Programs;
 
 type Measure = fn(&Programs) -> Result<()>;
 
-const MEASURES: [(&str, Measure); 15] = [
+const MEASURES: [(&str, Measure); 17] = [
     ("start", speed::start_up),
     ("warm", speed::warm_read),
     ("nodes", speed::many_nodes),
     ("slow", speed::slow_node),
     ("volume", speed::volume_search),
     ("task", speed::awaited_task),
+    ("ping", stalls::ping),
+    ("hung", stalls::hung_cluster),
     ("pipelined", memory::pipelined_reads),
     ("scale", memory::many_guests),
     ("record", memory::recording),

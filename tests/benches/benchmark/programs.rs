@@ -41,6 +41,10 @@ impl Programs {
         Self::connect(Command::new(&self.server).env_clear().envs(&emulator.vars))
     }
 
+    pub(crate) fn configured_server(&self, config: &Path) -> Result<Server> {
+        Self::connect(Command::new(&self.server).env_clear().arg("--config").arg(config))
+    }
+
     pub(crate) fn demo(&self, cluster_file: &Path) -> Result<Server> {
         Self::connect(Command::new(&self.server).env_clear().arg("--demo").arg(cluster_file))
     }
@@ -158,6 +162,16 @@ impl Server {
     pub(crate) fn ask(&mut self, tool: &str, arguments: &Value) -> Result<Value> {
         let reply: Value = serde_json::from_str(&self.call(tool, arguments)?)?;
         Ok(serde_json::from_str(reply["result"]["content"][0]["text"].as_str().context("no text")?)?)
+    }
+
+    /// Sends a `ping` and waits for its reply. Tells whether a call's reply came first.
+    pub(crate) fn ping(&mut self) -> Result<bool> {
+        self.begin("ping", json!({}))?;
+        let mut has_call_ended = false;
+        while self.process.line()?.contains(r#""isError":"#) {
+            has_call_ended = true;
+        }
+        Ok(has_call_ended)
     }
 
     pub(crate) fn tool_list(&mut self) -> Result<String> {

@@ -143,7 +143,8 @@ fn program(name: &str) -> Command {
     let path = env::var_os("PROGRAMS").map_or(built.into(), PathBuf::from).join(name);
     assert!(path.exists(), "{} is missing: run `cargo build` first, or set PROGRAMS", path.display());
     let mut command = Command::new(path);
-    command.env_clear();
+    // On a loaded machine, any call could otherwise be slow enough to go on as a job.
+    command.env_clear().env("PROXMOX_MAX_WAIT", "86400");
     command
 }
 

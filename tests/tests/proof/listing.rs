@@ -111,15 +111,18 @@ async fn annotations_and_flags_follow_the_tier_table() -> Result<()> {
         assert_eq!((declares("confirm"), declares("destructive")), (is_gated, is_destructive), "{name}");
         assert_eq!(tool["annotations"]["readOnlyHint"], !is_gated, "{name}");
         let only_adds = ADDITIVE.iter().any(|short| name == format!("proxmox_{short}"))
-            || (row_of(name).tier == Tier::GuestRead && !is_destructive);
-        assert_eq!(tool["annotations"]["destructiveHint"] == true, is_gated && !only_adds, "{name}");
-        assert!(!(is_destructive && only_adds), "{name}");
+            || row_of(name).tier == Tier::GuestRead;
+        assert_eq!(
+            tool["annotations"]["destructiveHint"] == true,
+            is_destructive || (is_gated && !only_adds),
+            "{name}"
+        );
         assert_eq!(always_asks(&tool), row_of(name).tier == Tier::Destructive, "{name}");
     }
     Ok(())
 }
 
-/// The writes that alter, stop and remove nothing. Every other one is destructive in MCP's sense of the word.
+/// The writes that at tier 2 alter, stop and remove nothing. Every other one is destructive in MCP's sense of the word.
 const ADDITIVE: [&str; 11] = [
     "start_resource",
     "resume_resource",

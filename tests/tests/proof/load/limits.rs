@@ -25,7 +25,7 @@ fn capped_command() -> Command {
     command
         .args(["-c", r#"ulimit -d 262144 && exec "$0" "$@""#, env!("CARGO_BIN_EXE_server-under-test")])
         .env_clear()
-        .envs([NO_TIMEOUT])
+        .envs([NO_TIMEOUT, proxmox_mcp_tests::NO_JOBS])
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .stderr(Stdio::null())
