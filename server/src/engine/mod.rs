@@ -46,7 +46,7 @@ pub(crate) use plan::{
     description::plan_in_words,
     guest,
     host::NodeJob,
-    undo::{PlannedWrite, Progress, Undo},
+    undo::{Outcome, Progress, Undo, UndoCalls},
 };
 pub use plan::{Plan, Step};
 pub use policy::approval::{Approval, Question};
@@ -54,7 +54,7 @@ pub(crate) use policy::{Client, Policy, Requests, approval::ANSWER_WITHIN};
 pub use reader::{Caller, Reader, protection::ProtectedGuests};
 pub(crate) use reader::{
     Node, ToolCall,
-    guard::{GUARD_ARGUMENT, Guard, Watched, canonical},
+    guard::{GUARD_ARGUMENT, Guard, Unused, Watched, canonical},
     model, volumes,
 };
 pub(crate) use tool::catalogue::Catalogue;

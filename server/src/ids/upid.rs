@@ -16,6 +16,7 @@ pub struct Upid {
     pub task_type: String,
     /// The guest that the task is about, if it is about one.
     pub vmid: Option<Vmid>,
+    began: [i64; 2],
 }
 
 impl Upid {
@@ -40,10 +41,16 @@ impl Upid {
         Some(Self {
             text: format!("{fields}:"),
             node: node.parse().ok()?,
+            began: [i64::from_str_radix(start, 16).ok()?, i64::from_str_radix(pstart, 16).ok()?],
             task_type: task_type.to_owned(),
             // Volume tasks have the id `<vmid>@<storage>`.
             vmid: id.split('@').next().and_then(|vmid| vmid.parse().ok()),
         })
+    }
+
+    /// Its `starttime` and `pstart`, by which the tasks of one node are ordered.
+    pub(crate) fn began(&self) -> [i64; 2] {
+        self.began
     }
 
     /// Such a task only hands a request to the HA manager, which acts on it later.

@@ -188,7 +188,16 @@ fn preview(result: &Value, program: &Program) -> String {
     let steps =
         if steps.is_empty() && blockers.is_empty() { "It would send nothing.\n".to_owned() } else { steps };
     let undo = match result["undoable"].as_bool() {
-        Some(true) => "It can be undone.\n".to_owned(),
+        Some(true) => match result["undo_omits"].as_array() {
+            None => "It can be undone.\n".to_owned(),
+            Some(omits) => {
+                let omits: Vec<_> = omits.iter().filter_map(Value::as_str).collect();
+                format!(
+                    "It can be undone only in part. {}\n",
+                    one_line(&program.in_own_words(&omits.join(" ")))
+                )
+            }
+        },
         Some(false) => {
             format!("It cannot be undone. {}\n", one_line(&program.in_own_words(result.text("undo_reason"))))
         }

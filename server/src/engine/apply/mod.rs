@@ -59,26 +59,21 @@ pub(super) async fn run(
             (outputs, _) => outputs,
         };
         let outputs = outputs.map_err(|error| plan.likely_failures.iter().fold(error, Error::adding));
-        let result = async {
+        let outcomes = undo::outcomes_of(&outputs);
+        let mut result = async {
             let outputs = outputs?;
             plan.likely_failures.iter().for_each(|reason| reader.warn(reason));
             let task_keys = starts_task.then(|| task_keys(&outputs));
-            let progress = undo::progress_of(&outputs);
             let mut reply = (plan.reply)(&reader, outputs).await.map_err(after_a_write)?;
             for (key, value) in task_keys.into_iter().flatten() {
                 reply[key] = value;
             }
-            if let Some(undo) = undo {
-                let calls = async { undo?(&reader, progress).await };
-                let calls = context.exiting.run_until_cancelled(calls).await;
-                let keys =
-                    undo::reply_keys(&reader, calls.unwrap_or(Err("The server had to exit.".to_owned())));
-                trail.note_undo(&keys);
-                undo::add_to_reply(&reader, &mut reply, keys);
-            }
             Ok(reply)
         }
         .await;
+        if let Some(undo) = undo {
+            result = undo::add_to(result, undo, outcomes, &reader, &trail).await;
+        }
         if let Err(error) = trail.record_outcome(&result).await {
             reader.warn(format!("The audit log lacks this call's outcome: {error}"));
         }

@@ -4,17 +4,18 @@
 use futures::FutureExt;
 use serde_json::{Map, Value, json};
 
+use super::audit::AuditTrail;
 use crate::{
     engine::{
         output::budget::{self, char_count},
         plan::{
             Action, Output, Plan, Step,
-            undo::{PlannedWrite, Progress, Undo},
+            undo::{Outcome, Progress, Undo, UndoCalls},
         },
-        reader::{Reader, ToolCall},
+        reader::Reader,
         tool::{Tool, catalogue::Catalogue},
     },
-    error::Result,
+    error::{Cause, Error, Kind, Result},
 };
 
 impl Plan {
@@ -36,22 +37,23 @@ impl Plan {
     ) -> Option<Result<Undo, String>> {
         let prepare = catalogue.prepare_undo?;
         if tool.changes_nothing || self.is_empty() {
-            return Some(Ok(Box::new(|_, _| std::future::ready(Ok(Vec::new())).boxed())));
+            return Some(Ok(Undo {
+                omits: Vec::new(),
+                finish: Box::new(|_, _| std::future::ready(Ok(UndoCalls::default())).boxed()),
+            }));
         }
         if let Some(erased) = self.all_steps().into_iter().find_map(|step| step.erases.first()) {
             return Some(Err(format!("It erases {erased}.")));
         }
         let writes = self.sequences().into_iter().map(|steps| {
-            let write = |step: &Step| match &step.action {
-                Action::Write { method, endpoint, .. } => {
-                    Some(Ok(PlannedWrite { verb: method.to_string(), endpoint: endpoint.clone() }))
-                }
-                Action::Observe(_) => None,
-                Action::OnNode(work) => Some(Err(work.job.why_no_undo().to_owned())),
-                Action::Console(_) => {
+            let write = |step: &Step| match (&step.write, &step.action) {
+                (Some(write), _) => Some(Ok(write.clone())),
+                (None, Action::Observe(_)) => None,
+                (None, Action::OnNode(work)) => Some(Err(work.job.why_no_undo().to_owned())),
+                (None, Action::Console(_)) => {
                     Some(Err("This server does not know what keys do in a guest.".to_owned()))
                 }
-                _ => Some(Err("This server does not know what a command changes.".to_owned())),
+                (None, _) => Some(Err("This server does not know what a command changes.".to_owned())),
             };
             steps.iter().filter_map(write).collect()
         });
@@ -62,48 +64,84 @@ impl Plan {
     }
 }
 
-pub(in crate::engine) fn progress_of(outputs: &[Output]) -> Vec<Progress> {
-    let of_sequence = |outputs: &[Output]| {
-        let is_open = |output: &Output| output.task.as_ref().map_or(output.upid.is_some(), |task| !task.done);
-        if outputs.iter().any(is_open) { Progress::Submitted } else { Progress::Done }
-    };
-    match outputs {
-        [group] if !group.branches.is_empty() => group
-            .branches
-            .iter()
-            .map(|branch| branch.as_deref().map_or(Progress::Failed, of_sequence))
-            .collect(),
-        _ => vec![of_sequence(outputs)],
+/// What became of each of a plan's sequences.
+pub(super) fn outcomes_of(result: &Result<Vec<Output>>) -> Vec<Outcome> {
+    match result.as_deref() {
+        Ok([group]) if !group.branches.is_empty() => group.branches.iter().map(outcome_of).collect(),
+        _ => vec![outcome_of(result)],
     }
 }
 
-/// The keys `undo`, and `undo_reason` or `undo_needs`, of a reply.
-pub(in crate::engine) fn reply_keys(
+fn outcome_of(sequence: &Result<Vec<Output>>) -> Outcome {
+    let outputs = match sequence {
+        Ok(outputs) => outputs,
+        Err(error) => return outcome_of_failure(error),
+    };
+    let is_open = |output: &Output| output.task.as_ref().map_or(output.upid.is_some(), |task| !task.done);
+    Outcome {
+        progress: if outputs.iter().any(is_open) { Progress::Submitted } else { Progress::Done },
+        last_task: outputs.iter().rev().find_map(|output| output.upid.clone()),
+    }
+}
+
+fn outcome_of_failure(error: &Error) -> Outcome {
+    let progress = match error.kind {
+        _ if error.detail("completed_steps").is_some() => Progress::Partial,
+        _ if error.is(Cause::NotBegun) || error.is(Cause::StaleDigest) => Progress::NotBegun,
+        Kind::Cancelled | Kind::Unreachable | Kind::Busy => Progress::NotBegun,
+        Kind::TaskFailed => Progress::TaskFailed,
+        _ => Progress::RequestFailed,
+    };
+    let last_completed = error.detail("upids").and_then(|upids| upids.as_array()?.last());
+    let upids = [error.detail("upid"), last_completed];
+    Outcome { progress, last_task: upids.into_iter().flatten().find_map(|upid| upid.as_str()?.parse().ok()) }
+}
+
+/// Adds the undo to a call's reply and to its audit record. An error gets one too, if part of the plan stands.
+pub(super) async fn add_to(
+    mut result: Result<Value>,
+    undo: Result<Undo, String>,
+    outcomes: Vec<Outcome>,
     reader: &Reader,
-    calls: Result<Vec<ToolCall>, String>,
-) -> Map<String, Value> {
-    let calls = match calls {
-        Ok(calls) => calls,
+    trail: &AuditTrail,
+) -> Result<Value> {
+    let has_changed = outcomes.iter().any(|outcome| outcome.progress >= Progress::Partial);
+    let finishing = async { (undo?.finish)(reader, outcomes).await };
+    let undo = reader.context.exiting.run_until_cancelled(finishing).await;
+    let undo = undo.unwrap_or(Err("The server had to exit.".to_owned()));
+    let has_calls = undo.as_ref().is_ok_and(|undo| !undo.calls.is_empty());
+    if result.is_err() && !has_changed && !has_calls {
+        return result;
+    }
+    let mut keys = reply_keys(reader, undo);
+    trail.note_undo(&keys);
+    // Half a list of calls would undo half the change, so a list that does not fit is left out whole.
+    let size = char_count(&keys["undo"]);
+    if size > budget::RESERVE && size + result.as_ref().map_or(0, char_count) > reader.room() {
+        let reason = "The calls are too many for a reply. The audit log has them, if it is on.";
+        keys = reply_keys(reader, Err(reason.to_owned()));
+    }
+    if let Ok(Value::Object(reply)) = &mut result {
+        reply.append(&mut keys);
+    }
+    result.map_err(|error| keys.iter().fold(error, |error, (key, value)| error.with(key, value)))
+}
+
+/// The key `undo`, and any of `undo_reason`, `undo_omits` and `undo_needs`.
+fn reply_keys(reader: &Reader, undo: Result<UndoCalls, String>) -> Map<String, Value> {
+    let UndoCalls { calls, omits } = match undo {
+        Ok(undo) => undo,
         Err(reason) => {
             return Map::from_iter([("undo".into(), Value::Null), ("undo_reason".into(), reason.into())]);
         }
     };
     let refusal = calls.iter().find_map(|call| reader.allows(call).err());
     let mut keys = Map::from_iter([("undo".into(), json!(reader.addressed(calls)))]);
+    if !omits.is_empty() {
+        keys.insert("undo_omits".into(), omits.into());
+    }
     if let Some(refusal) = refusal {
         keys.insert("undo_needs".into(), format!("This server would refuse it: {refusal}").into());
     }
     keys
-}
-
-/// Half a list of calls would undo half the change, so one that does not fit is left out whole.
-pub(in crate::engine) fn add_to_reply(reader: &Reader, reply: &mut Value, mut keys: Map<String, Value>) {
-    let size = char_count(&keys["undo"]);
-    if size > budget::RESERVE && size + char_count(reply) > reader.room() {
-        let reason = "The calls are too many for a reply. The audit log has them, if it is on.";
-        keys = reply_keys(reader, Err(reason.to_owned()));
-    }
-    if let Some(reply) = reply.as_object_mut() {
-        reply.extend(keys);
-    }
 }

@@ -276,7 +276,10 @@ impl<'a> Call<'a> {
             .iter()
             .map(|reason| format!("It may fail: {}\n", description::visible(reason)));
         let undo = match undo {
-            Some(Ok(_)) => "It can be undone.\n".to_owned(),
+            Some(Ok(Undo { omits, .. })) if omits.is_empty() => "It can be undone.\n".to_owned(),
+            Some(Ok(Undo { omits, .. })) => {
+                format!("It can be undone ONLY IN PART. {}\n", description::visible(&omits.join(" ")))
+            }
             Some(Err(reason)) => format!("It CANNOT be undone. {}\n", description::visible(&reason)),
             None => String::new(),
         };

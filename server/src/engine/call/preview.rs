@@ -40,7 +40,7 @@ pub(super) async fn of_call(
     match arguments.prepare(reader).await {
         Ok(Prepared::Plan(mut plan)) => {
             checks::run(reader, catalogue, &mut plan, tool, tier).await?;
-            undo = plan.prepare_undo(reader, catalogue, tool).await.map(|undo| undo.map(drop));
+            undo = plan.prepare_undo(reader, catalogue, tool).await.map(|undo| undo.map(|undo| undo.omits));
             steps = plan.describe(Audience::Caller);
             left_out = plan.left_out;
             blockers.extend(plan.blockers);
@@ -65,8 +65,10 @@ pub(super) async fn of_call(
     });
     if let Some(undo) = undo {
         preview["undoable"] = undo.is_ok().into();
-        if let Err(reason) = undo {
-            preview["undo_reason"] = reason.into();
+        match undo {
+            Ok(omits) if omits.is_empty() => {}
+            Ok(omits) => preview["undo_omits"] = omits.into(),
+            Err(reason) => preview["undo_reason"] = reason.into(),
         }
     }
     Ok(reader.fit(|cap| abridged(preview.clone(), &steps, &left_out, cap)))

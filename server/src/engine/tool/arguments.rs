@@ -182,9 +182,12 @@ impl Arguments {
         let mut prepared = (parsed.prepare)(reader).await?;
         // After the tool's reads, so that a digest among them covers the time from here to the write.
         if let (Some(guard), Prepared::Plan(plan)) = (guard, &mut prepared)
-            && let Err(changed) = guard.check(reader).await
+            && !plan.is_empty()
         {
-            plan.blockers.insert(0, changed);
+            guard.check_subject(&plan.writes())?;
+            if let Err(changed) = Box::pin(guard.check(reader, self.need.tier)).await {
+                plan.blockers.insert(0, changed);
+            }
         }
         Ok(Box::pin(names::show(reader, prepared, guest, values)).await)
     }

@@ -79,7 +79,7 @@ fn engine_arguments(tool: &Tool) -> Vec<(&'static str, Value)> {
         ));
     }
     if tool.is_guarded {
-        arguments.push((GUARD_ARGUMENT, json!({ "type": "string", "description": "Only from `undo`." })));
+        arguments.push((GUARD_ARGUMENT, json!({ "type": "string", "description": "From undo or fix." })));
     }
     let when = tool.destructive_when().map(|when| format!("Must be true when {when}."));
     let always = "Must be true.";

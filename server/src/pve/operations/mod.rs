@@ -126,6 +126,36 @@ impl Write {
         Self { operation: Operation::read(&request).unwrap_or_else(Operation::Invalid), request }
     }
 
+    /// The one guest that it makes or changes, if it is about one.
+    pub(crate) fn guest(&self) -> Option<&Guest> {
+        match &self.operation {
+            Operation::Create(NewGuest { guest, .. })
+            | Operation::Guest(GuestOperation { guest, .. })
+            | Operation::Config(ConfigEdit { guest, .. }) => Some(guest),
+            _ => None,
+        }
+    }
+
+    /// The key and the value by which ACL entries name the thing that it is about.
+    pub(crate) fn acl_entries(&self) -> Option<(&'static str, String)> {
+        let id = |name| self.request.text(name).to_owned();
+        let thing = match &self.operation {
+            Operation::Settings(change) => change.thing,
+            Operation::Storage(StorageOperation::Definition { .. }) => Thing::Storage,
+            _ => return self.guest().map(|guest| ("path", format!("/vms/{}", guest.vmid))),
+        };
+        Some(match thing {
+            Thing::Acl => ("path", id("path")),
+            Thing::Pool => ("path", format!("/pool/{}", id("poolid"))),
+            Thing::Storage => ("path", format!("/storage/{}", id("storage"))),
+            Thing::User => ("ugid", id("userid")),
+            Thing::Token => ("ugid", format!("{}!{}", id("userid"), id("tokenid"))),
+            Thing::Group => ("ugid", id("groupid")),
+            Thing::Role => ("roleid", id("roleid")),
+            _ => return None,
+        })
+    }
+
     /// The names that Proxmox takes for nodes without asking whether they are members of the cluster.
     pub(crate) fn nodes(&self) -> impl Iterator<Item = &str> {
         let of_clone = match &self.operation {

@@ -25,6 +25,12 @@ impl Fix {
         self
     }
 
+    /// Adds a call that comes with its guard.
+    pub(crate) fn guarded_call(mut self, call: ToolCall) -> Self {
+        self.calls.push(call);
+        self
+    }
+
     /// Adds a call of a method that has no tool of its own.
     pub(crate) fn api_write(self, method: &str, path: String, params: Value) -> Self {
         let mut arguments = json!({ "method": method, "path": path, "wait": true });

@@ -7,11 +7,11 @@ use futures::FutureExt;
 use super::{
     displaced, holds_last_reference,
     members::{Members, SettingKey},
-    needs_root, pending, values,
+    needs_root, pending, unused, values,
 };
 use crate::{
     engine::{Edit, Param, Target},
-    ids::{Digest, TagList},
+    ids::{ConfigKey, Digest, TagList},
     pve::{PropertyString, attached_volumes, methods},
     tools::{
         common::DELETE_VOLUME,
@@ -46,6 +46,10 @@ pub(super) struct SharedArguments {
     set: Option<BTreeMap<SettingKey, Value>>,
     /// Keys or members to remove.
     unset: Option<Vec<SettingKey>>,
+    /// Keys whose pending change to drop.
+    revert: Option<Vec<ConfigKey>>,
+    /// Volume ids of unused disks.
+    erase: Option<Vec<Volid>>,
     digest: Option<Digest>,
 }
 
@@ -53,6 +57,9 @@ pub(super) struct ConfigEdit {
     vmid: Vmid,
     set: Vec<(String, String)>,
     unset: Vec<String>,
+    revert: Vec<String>,
+    /// Their keys join `unset` once the config has been read.
+    erase: Vec<Volid>,
     /// They join `set` and `unset` once the config has been read.
     members: Members,
     digest: Option<Digest>,
@@ -93,7 +100,16 @@ impl ConfigEdit {
         {
             return Err(Error::input(format!("{key} is changed both whole and in a member")));
         }
-        Ok(Self { vmid, set, unset, members, digest: shared.digest })
+        let erase = shared.erase.unwrap_or_default();
+        let mut edit = Self { vmid, set, unset, revert: Vec::new(), erase, members, digest: shared.digest };
+        for key in shared.revert.unwrap_or_default() {
+            FreeForm::check_key(&key)?;
+            if edit.keys().any(|changed| *changed == *key) {
+                return Err(Error::input(format!("{key} is both changed and reverted")));
+            }
+            edit.revert.push(key.to_string());
+        }
+        Ok(edit)
     }
 
     /// Whether the method table puts the edit at tier 3, as far as its arguments tell.
@@ -103,7 +119,9 @@ impl ConfigEdit {
         let settings = self.set.iter().cloned().chain(self.members.clone().applied_to(&Value::Null));
         let request = settings.fold(config, |request, (key, value)| request.with(&key, value));
         let request = self.unset.iter().fold(request, |request, key| request.with("delete", key));
-        self.keys().any(|key| holds_last_reference(key)) || methods::is_destructive("PUT", &request)
+        !self.erase.is_empty()
+            || self.keys().any(|key| holds_last_reference(key))
+            || methods::is_destructive("PUT", &request)
     }
 
     fn keys(&self) -> impl Iterator<Item = &String> {
@@ -111,7 +129,7 @@ impl ConfigEdit {
     }
 
     pub(super) async fn plan(mut self, pve: &Reader, kind: GuestKind, otherwise: &str) -> Result<Plan> {
-        if self.keys().next().is_none() {
+        if self.keys().next().is_none() && self.revert.is_empty() && self.erase.is_empty() {
             return Err(Error::input("Nothing to change: give a setting, `set` or `unset`."));
         }
         let (guest, config) = pve.read_guest(self.vmid, &["config"]).await?;
@@ -126,6 +144,10 @@ impl ConfigEdit {
                  `mapping`. Name that member in `set` too, and make the call as a destructive one.",
             ));
         }
+        for volid in &self.erase {
+            let key = unused::key_of(&guest, &config, volid)?;
+            self.unset.extend((!self.unset.contains(&key)).then_some(key));
+        }
         let dropped = self.complete_values(pve, &guest, &config).await?;
         self.warn(pve, &guest, &config).await;
         let changed: Vec<_> = self.set.iter().map(|(key, _)| key).collect();
@@ -136,6 +158,10 @@ impl ConfigEdit {
                 reply[key] = detail;
             }
         }
+        if !self.revert.is_empty() {
+            reply["reverted"] = json!(self.revert);
+        }
+        self.revert_what_is_only_pending(pve, &guest, &config).await?;
         let steps = [self.step(pve, &guest, &config).await, Step::observe(guest.at(&["pending"]))];
         let plan = Plan::replying(steps, move |outputs| {
             let is_done = outputs
@@ -156,6 +182,23 @@ impl ConfigEdit {
             .explaining_failure(move |pve, error| {
                 async move { pending::add_applied_keys(pve, error, &guest, &keys, &config).await }.boxed()
             }))
+    }
+
+    /// Proxmox accepts unsetting a container's key that is only pending, and leaves it pending all the same.
+    async fn revert_what_is_only_pending(
+        &mut self,
+        pve: &Reader,
+        guest: &Guest,
+        config: &Value,
+    ) -> Result<()> {
+        let may_be_pending = |key: &String| config.get(key).is_some() && !holds_last_reference(key);
+        if guest.kind == GuestKind::Lxc && self.unset.iter().any(may_be_pending) {
+            let in_force = pve.model().read_object(guest.at(&["config"]).with("current", true)).await?;
+            self.revert.extend(
+                self.unset.extract_if(.., |key| may_be_pending(key) && in_force.get(&*key).is_none()),
+            );
+        }
+        Ok(())
     }
 
     /// Adds to the new values what they must keep of the old. Gives the options that they drop, by key.
@@ -201,6 +244,7 @@ impl ConfigEdit {
             self.set.iter().fold(guest.at(&["config"]), |endpoint, (key, value)| endpoint.with(key, value));
         let endpoint = endpoint
             .with("delete", (!self.unset.is_empty()).then(|| self.unset.join(",")))
+            .with("revert", (!self.revert.is_empty()).then(|| self.revert.join(",")))
             // What this plan erases or keeps was read from that state of the config.
             .with("digest", self.digest.as_deref().or(config["digest"].as_str()));
         let new_values = self
@@ -213,7 +257,7 @@ impl ConfigEdit {
         let mut erased = attached_volumes(config);
         erased
             .retain(|volume| holds_last_reference(&volume.key) && self.keys().any(|key| *key == volume.key));
-        let keys: Vec<_> = self.keys().map(String::as_str).collect();
+        let keys: Vec<_> = self.keys().chain(&self.revert).map(String::as_str).collect();
         let words = format!("Change {} of {guest}", keys.join(", "));
         let is_task = guest.kind == GuestKind::Qemu && self.imports_disk();
         let step =

@@ -6,6 +6,7 @@ mod edit;
 mod members;
 mod pending;
 mod root_only;
+mod unused;
 mod values;
 
 use std::time::Duration;
@@ -15,6 +16,7 @@ use crate::{engine::Wait, ids::DnsName};
 use edit::{ConfigEdit, SharedArguments};
 pub(super) use pending::pending_changes;
 pub(super) use root_only::{is_host_path, needs_root};
+pub(super) use unused::erase_unused_disk;
 pub(super) use values::{as_proxmox_takes, is_cloud_init_key, is_mac};
 
 /// Removing or replacing one of these erases its volume at once.
@@ -70,7 +72,7 @@ impl Change for UpdateVmConfig {
     const NAME: &str = "proxmox_update_vm_config";
     const TOOLSET: Toolset = Toolset::Config;
     const GATE: Gate<Self> = Gate::DestructiveIf(
-        "it clears protection, sets replicate=0, edits unused<n> or vmstate, or adds a host device or folder",
+        "it has `erase`, clears protection, sets replicate=0, edits unused<n> or vmstate, or adds a host device or folder",
         |update| update.edit.is_destructive(GuestKind::Qemu),
     );
     const EXAMPLE: &str = r#"{"vmid": 102, "memory": 6144, "set": {"net0": "virtio,bridge=vmbr1"}}"#;
@@ -117,10 +119,10 @@ impl TryFrom<ContainerArguments> for UpdateContainerConfig {
 impl Change for UpdateContainerConfig {
     const NAME: &str = "proxmox_update_container_config";
     const TOOLSET: Toolset = Toolset::Config;
-    const GATE: Gate<Self> =
-        Gate::DestructiveIf("it clears protection, sets replicate=0 or edits unused<n>", |update| {
-            update.0.is_destructive(GuestKind::Lxc)
-        });
+    const GATE: Gate<Self> = Gate::DestructiveIf(
+        "it has `erase`, clears protection, sets replicate=0 or edits unused<n>",
+        |update| update.0.is_destructive(GuestKind::Lxc),
+    );
     const EXAMPLE: &str = r#"{"vmid": 200, "memory": 1536, "tags": "dns;prod"}"#;
 
     async fn plan(self, pve: &Reader) -> Result<Plan> {

@@ -61,8 +61,7 @@ pub(super) async fn add_applied_keys(
     }
     if !pending.is_empty() {
         error = error.adding(format!(
-            "Left pending: {}. The next start applies that, and fails if it cannot; to withdraw a change, set the old \
-             value again, or unset a new key.",
+            "Left pending: {}. The next start applies that, and fails if it cannot; `revert` withdraws a change.",
             joined(&pending, ", ")
         ));
     }

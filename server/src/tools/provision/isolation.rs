@@ -16,8 +16,10 @@ pub(super) async fn isolate(
     archive: &Volid,
     restore: Endpoint,
 ) -> Result<Endpoint> {
-    let text = pve.get(api!["nodes", guest.node, "vzdump", "extractconfig"].with("volume", archive)).await?;
-    let saved = settings_in(text.as_str().unwrap_or_default());
+    let config = saved_config(pve, &guest.node, archive).await?;
+    let entries = config.as_object().into_iter().flatten();
+    let saved: Vec<_> =
+        entries.map(|(key, value)| (key.as_str(), value.as_str().unwrap_or_default())).collect();
     if saved.is_empty() {
         return Err(Error::blocked(format!(
             "Proxmox shows no config in {archive}, so it cannot be isolated."
@@ -42,10 +44,12 @@ pub(super) async fn isolate(
     }))
 }
 
-/// The lines of a config file before its first section, without the notes.
-fn settings_in(file: &str) -> Vec<(&str, &str)> {
-    let lines = file.lines().take_while(|line| !line.starts_with('[')).filter(|line| !line.starts_with('#'));
-    lines.filter_map(|line| line.split_once(':')).map(|(key, value)| (key, value.trim())).collect()
+/// The settings in a backup: the lines of its config file before the first section, without the notes.
+pub(crate) async fn saved_config(pve: &Reader, node: &NodeName, archive: &str) -> Result<Value> {
+    let file = pve.get(api!["nodes", node, "vzdump", "extractconfig"].with("volume", archive)).await?;
+    let lines = file.as_str().unwrap_or_default().lines();
+    let settings = lines.take_while(|line| !line.starts_with('[')).filter(|line| !line.starts_with('#'));
+    Ok(settings.filter_map(|line| line.split_once(':')).map(|(key, value)| (key, value.trim())).collect())
 }
 
 /// The NIC with its link down and without a MAC, so that Proxmox gives it a new one.

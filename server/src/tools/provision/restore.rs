@@ -4,7 +4,9 @@ use super::{destroy::Contents, isolation::isolate};
 use crate::{
     error::Kind,
     pve::attached_volumes,
-    tools::common::{choose_node, node_storage, prelude::*, warn_if_short_of_space},
+    tools::common::{
+        adopted_by_restore, choose_node, joined, node_storage, prelude::*, warn_if_short_of_space,
+    },
 };
 
 /// Restores a backup as a new guest, or with `force` over a stopped one, erasing its disks and snapshots.
@@ -71,7 +73,19 @@ impl Change for RestoreBackup {
             true => isolate(pve, &guest, &self.archive, endpoint).await?,
             false => endpoint.with_flag("unique", self.unique == Some(true)),
         };
-        let words = format!("Restore {} {} {guest}", self.archive, if old.is_some() { "over" } else { "as" });
+        let mut words =
+            format!("Restore {} {} {guest}", self.archive, if old.is_some() { "over" } else { "as" });
+        let adopted = if old.is_some() { Ok(Vec::new()) } else { adopted_by_restore(pve, &guest).await };
+        if let Some(disks) =
+            pve.or_warn("Leftover disks of this id", adopted).filter(|disks| !disks.is_empty())
+        {
+            let disks = joined(disks, ", ");
+            words = format!("{words}, which adopts the leftover {disks}");
+            pve.warn(format!(
+                "Proxmox adds the leftover {disks} to the new VM as unused, and erases that with it. To keep them \
+                 apart, restore to another id."
+            ));
+        }
         let mut reply = guest.reply(json!({ "archive": self.archive, "overwrite": old.is_some() }));
         if self.isolated {
             reply["isolated"] = true.into();

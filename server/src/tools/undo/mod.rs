@@ -1,168 +1,133 @@
-//! The calls that put back what a plan changes. They follow from its requests, so no tool has to remember them.
+//! The calls that put back what a plan changes. They follow from its operations, so no tool has to remember them.
 //!
-//! Each request names a subject, such as a guest's config or a firewall's rules. The subject is read before and after
-//! the plan, and the calls turn the second state into the first. Each carries `if_unchanged`.
+//! An operation's [`Inverse`] says what takes it back. The files here add the state before the plan, and name the
+//! calls. The state after the plan is read only for what Proxmox chose, such as a new disk's id, and for the calls'
+//! guards. It never adds a key or a volume that the request did not name, since that may be someone else's work.
 
 mod access;
+mod calls;
 mod config;
-mod dedicated;
 mod firewall;
 mod guests;
+mod ha;
+mod new_guest;
 mod outages;
+mod power;
+mod replication;
+mod reversal;
 mod settings;
+mod values;
+
+use std::sync::Arc;
 
 use futures::{FutureExt, future::BoxFuture};
+use itertools::Itertools;
 
-use self::outages::Outages;
-use super::common::{a_few_at_once, new_disk, prelude::*};
+use self::reversal::Reversal;
+use super::common::{a_few_at_once, prelude::*};
 use crate::{
-    engine::{Endpoint, GUARD_ARGUMENT, Guard, PlannedWrite, Progress, ToolCall, Undo},
-    pve::{
-        methods::{self, Request},
-        secrets::is_url,
-    },
+    engine::{Endpoint, Outcome, Progress, Undo, UndoCalls},
+    pve::operations::{Inverse, Meaning, Operation, Power, Thing, Write},
 };
 
 /// The error is the reason why there is no undo.
 type Undoable<T> = std::result::Result<T, String>;
 
-/// One piece of state that a plan changes.
-struct Subject {
-    /// Read once the plan is applied.
-    after: Option<Endpoint>,
-    /// From the reply to that read, which is null if the thing is gone.
-    calls: Box<dyn FnOnce(Value, Progress) -> Undoable<Vec<ToolCall>> + Send + Sync>,
-}
+const STILL_RUNNING: &str = "Its task had not ended, so a later change could not be told from the task's own. With `wait: true` it has an undo.";
+const MOST_OMISSIONS_NAMED: usize = 10;
 
-impl Subject {
-    fn reading(
-        after: Endpoint,
-        calls: impl FnOnce(Value, Progress) -> Undoable<Vec<ToolCall>> + Send + Sync + 'static,
-    ) -> Self {
-        Self { after: Some(after), calls: Box::new(calls) }
-    }
-
-    /// For calls that follow from the request alone.
-    fn known(calls: Vec<ToolCall>) -> Self {
-        Self { after: None, calls: Box::new(|_, _| Ok(calls)) }
-    }
-}
-
-/// A planned request, with its row of the method table.
-struct Write {
-    endpoint: Endpoint,
-    request: Request,
-}
-
-impl Write {
-    fn verb(&self) -> &'static str {
-        self.request.method.verb
-    }
-
-    fn param(&self, name: &str) -> Option<&str> {
-        self.request.param(name)
-    }
-
-    /// The first `length` segments of its path, without parameters.
-    fn path_up_to(&self, length: usize) -> Endpoint {
-        self.endpoint.segments().into_iter().take(length).fold(Endpoint::default(), Endpoint::join)
-    }
-
-    fn path(&self) -> Endpoint {
-        self.path_up_to(usize::MAX)
-    }
-
-    fn storages_of_new_disks(&self) -> Vec<StorageId> {
-        self.endpoint.params().iter().filter_map(|(key, value)| Some(new_disk(key, value)?.0)).collect()
-    }
-
-    fn sent_secret(&self) -> Option<&str> {
-        let names = self.endpoint.params().iter().map(|(name, _)| name.as_str());
-        names
-            .chain(self.request.items("delete"))
-            .find(|name| self.request.method.is_secret_param(name) && !is_url(name))
-    }
-}
-
-pub(super) fn prepare(pve: &Reader, sequences: Vec<Vec<PlannedWrite>>) -> BoxFuture<'_, Undoable<Undo>> {
+pub(super) fn prepare(pve: &Reader, sequences: Vec<Vec<Arc<Write>>>) -> BoxFuture<'_, Undoable<Undo>> {
     async move {
-        let (is_bulk, outages) = (sequences.len() > 1, Outages::default());
-        let subjects = a_few_at_once(
-            sequences.into_iter().map(|writes| subject_of(pve, writes, is_bulk, &outages)).collect(),
-        )
-        .await;
-        let subjects = subjects.into_iter().collect::<Undoable<Vec<_>>>()?;
-        let undo: Undo = Box::new(|pve, progress| calls_for(pve, subjects, progress).boxed());
-        Ok(undo)
+        // A bulk action has left out the guests for which there is nothing to do, and awaits each task.
+        let is_bulk = sequences.len() > 1;
+        let reversals =
+            a_few_at_once(sequences.iter().map(|writes| of_sequence(pve, writes, is_bulk)).collect()).await;
+        if let Some(Err(reason)) = reversals.first().filter(|_| reversals.iter().all(Undoable::is_err)) {
+            return Err(reason.clone());
+        }
+        let omits = reversals.iter().flat_map(|reversal| match reversal {
+            Ok(reversal) => reversal.omits.clone(),
+            Err(reason) => vec![reason.clone()],
+        });
+        Ok(Undo {
+            omits: abridged(omits.collect()),
+            finish: Box::new(|pve, outcomes| finish(pve, reversals, outcomes).boxed()),
+        })
     }
     .boxed()
 }
 
-async fn subject_of(
-    pve: &Reader,
-    writes: Vec<PlannedWrite>,
-    is_bulk: bool,
-    outages: &Outages,
-) -> Undoable<Subject> {
-    let find =
-        |PlannedWrite { verb, endpoint }| Some(Write { request: methods::find(&verb, &endpoint)?, endpoint });
-    let writes: Vec<_> =
-        writes.into_iter().map(find).collect::<Option<_>>().ok_or("A request is unknown.")?;
-    let write = writes.first().ok_or("It changes nothing.")?;
-    // The later steps of a sequence finish what its first began: they set up and start a new guest, or place a rule.
-    match (write.verb(), write.endpoint.segments().as_slice()) {
-        (_, ["nodes", _, "qemu" | "lxc", _, "status", _]) if writes.len() > 1 => {
-            Err(guests::REBOOT.to_owned())
+/// The later steps of a sequence finish what its first began: they set up and start a new guest, or place a rule.
+async fn of_sequence(pve: &Reader, writes: &[Arc<Write>], is_bulk: bool) -> Undoable<Reversal> {
+    let (first, later) = writes.split_first().ok_or("It changes nothing.")?;
+    let is_a_stop = matches!(first.operation.inverse(), Inverse::Power(_, Power::Stop));
+    match later.last() {
+        // A guest is shut down cleanly before HA is told to keep it stopped.
+        Some(last) if is_a_stop && matches!(last.operation, Operation::Ha(_)) => {
+            let whole = of_write(pve, last, &[], is_bulk).await?;
+            Ok(whole.unless_partial(of_write(pve, first, &[], is_bulk).await))
         }
-        ("POST", ["nodes", _, "qemu" | "lxc"] | ["nodes", _, "qemu" | "lxc", _, "clone"]) => {
-            guests::created(pve, write).await
-        }
-        ("POST", ["nodes", _, "qemu" | "lxc", _, "status", action]) => {
-            guests::power(pve, write, action, is_bulk, outages).await
-        }
-        ("POST", ["nodes", _, "qemu" | "lxc", _, "snapshot"]) => guests::snapshot(pve, write, is_bulk).await,
-        ("POST", ["nodes", _, "qemu" | "lxc", _, "migrate"]) => guests::migrated(pve, write).await,
-        ("POST", ["nodes", _, "migrateall"]) => guests::drained(write),
-        (_, ["nodes", _, "qemu" | "lxc", _, "config" | "unlink"]) => {
-            config::edited(pve, write, outages).await
-        }
-        (
-            _,
-            [.., "firewall", "rules"]
-            | [.., "firewall", "rules", _]
-            | ["cluster", "firewall", "groups", _, _],
-        )
-        | ("POST", ["cluster", "firewall", "groups", _]) => firewall::rules(pve, &writes).await,
-        ("POST", ["cluster", "ha", "resources"]) => guests::put_under_ha(pve, write, outages).await,
-        ("POST", ["cluster", "replication"]) => {
-            let [job, target] = ["id", "target"].map(|name| write.param(name).unwrap_or_default());
-            outages::check_replication(pve, job, target).await?;
-            settings::changed(pve, write).await
-        }
-        ("DELETE", ["storage", id]) => {
-            outages.check_storage(pve, id, None, "Proxmox may refuse to define it again").await?;
-            settings::changed(pve, write).await
-        }
-        (_, ["access", "acl"]) => access::acl(pve, write).await,
-        (_, ["pools", ..]) => access::pool(pve, write).await,
-        _ => settings::changed(pve, write).await,
+        Some(_) if is_a_stop => Err(Inverse::REBOOT.to_owned()),
+        _ => of_write(pve, first, later, is_bulk).await,
     }
 }
 
-async fn calls_for(pve: &Reader, subjects: Vec<Subject>, progress: Vec<Progress>) -> Undoable<Vec<ToolCall>> {
-    let begun = subjects.into_iter().zip(progress).filter(|(_, progress)| *progress != Progress::Failed);
-    let calls = begun.map(|(subject, progress)| async move {
-        let after = match subject.after {
-            Some(read) => state_at(pve, read).await?,
-            None => Value::Null,
-        };
-        (subject.calls)(after, progress)
-    });
-    let calls = a_few_at_once(calls.collect()).await.into_iter().collect::<Undoable<Vec<_>>>()?;
-    guests::in_bulk(pve, calls.concat()).await
+async fn of_write(pve: &Reader, write: &Write, later: &[Arc<Write>], is_bulk: bool) -> Undoable<Reversal> {
+    match write.operation.inverse() {
+        Inverse::Impossible(reason) => Err(reason.to_owned()),
+        Inverse::Unknown => Err(no_inverse(write)),
+        Inverse::Destroy(new) => new_guest::destroy(pve, write, new, later).await,
+        Inverse::Power(guest, change) => power::restore(pve, guest, change, is_bulk).await,
+        Inverse::DeleteSnapshot(guest, name) => guests::delete_snapshot(pve, guest, name, is_bulk).await,
+        Inverse::MoveBack { guest, from, with_local_disks } => {
+            guests::move_back(pve, guest, from, with_local_disks).await
+        }
+        Inverse::MoveManyBack { vmids, from, to } => Ok(guests::move_many_back(vmids, from, to)),
+        Inverse::Config(edit) => config::restore(pve, write, edit).await,
+        Inverse::LeaveHa { vmid, state } => ha::leave(pve, write, vmid, state).await,
+        Inverse::RemoveReplication { vmid, target } => replication::remove(pve, write, vmid, target).await,
+        Inverse::Settings(Thing::Acl, _) => access::acl(pve, write).await,
+        Inverse::Settings(Thing::Pool, change) => access::pool(pve, write, change).await,
+        Inverse::Settings(Thing::FirewallRule, change) => firewall::rules(pve, write, change, later).await,
+        Inverse::Settings(thing, change) => settings::restore(pve, write, thing, change).await,
+    }
 }
 
-/// Null if there is no such thing.
+/// A sequence that has no undo does not take away that of the others.
+async fn finish(
+    pve: &Reader,
+    reversals: Vec<Undoable<Reversal>>,
+    outcomes: Vec<Outcome>,
+) -> Undoable<UndoCalls> {
+    let mut pending = Vec::new();
+    for (reversal, outcome) in reversals.into_iter().zip(outcomes) {
+        let least = reversal.as_ref().map_or(Progress::Partial, |reversal| reversal.least_progress);
+        if outcome.progress >= least {
+            pending.push(async move { reversal?.finish(pve, outcome).await });
+        }
+    }
+    let (done, reasons): (Vec<UndoCalls>, Vec<String>) =
+        a_few_at_once(pending).await.into_iter().partition_result();
+    if let Some(reason) = reasons.first().filter(|_| done.is_empty()) {
+        return Err(reason.clone());
+    }
+    let (calls, omits): (Vec<_>, Vec<_>) = done.into_iter().map(|undo| (undo.calls, undo.omits)).unzip();
+    Ok(UndoCalls {
+        calls: power::in_bulk(pve, calls.concat()).await?,
+        omits: abridged([reasons, omits.concat()].concat()),
+    })
+}
+
+fn abridged(omits: Vec<String>) -> Vec<String> {
+    let mut omits: Vec<_> = omits.into_iter().unique().collect();
+    if omits.len() > MOST_OMISSIONS_NAMED {
+        let more = omits.split_off(MOST_OMISSIONS_NAMED).len();
+        omits.push(format!("It omits {more} more."));
+    }
+    omits
+}
+
+/// A fresh read, which is null if there is no such thing.
 async fn state_at(pve: &Reader, read: Endpoint) -> Undoable<Value> {
     pve.get_if_any(read).await.map_err(unreadable)
 }
@@ -176,29 +141,7 @@ fn unreadable(error: Error) -> String {
     format!("What it changes cannot be read: {error}")
 }
 
-fn needs_secret(name: &str) -> String {
-    format!("That would take the old `{name}`, a secret that this server never shows.")
-}
-
-/// Arguments that are null are left out.
-fn call<T: Change>(mut arguments: Value, guard: impl Into<Option<Guard>>) -> ToolCall {
-    arguments[GUARD_ARGUMENT] = json!(guard.into().map(|guard| guard.to_string()));
-    arguments.as_object_mut().into_iter().for_each(|arguments| arguments.retain(|_, value| !value.is_null()));
-    ToolCall { tool: T::NAME, arguments }
-}
-
-fn rows(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
-}
-
-fn keys(object: &Value) -> impl Iterator<Item = &str> {
-    object.as_object().into_iter().flat_map(|entries| entries.keys()).map(String::as_str)
-}
-
-/// The keys under which two states differ, in order.
-fn changed_keys<'a>(before: &'a Value, after: &'a Value) -> Vec<&'a str> {
-    let all: std::collections::BTreeSet<_> = keys(before).chain(keys(after)).collect();
-    let differs =
-        |key: &&str| crate::engine::canonical(&before[*key]) != crate::engine::canonical(&after[*key]);
-    all.into_iter().filter(|key| *key != "digest").filter(differs).collect()
+fn no_inverse(write: &Write) -> String {
+    let method = write.request.method;
+    format!("This server knows no request that takes back {} {}.", method.verb, method.path)
 }

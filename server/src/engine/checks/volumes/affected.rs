@@ -25,7 +25,7 @@ pub(in crate::engine) struct Affected {
 }
 
 impl Affected {
-    fn new(action: Action, volid: Volid, node: Option<NodeName>, through: Option<Vmid>) -> Self {
+    pub(super) fn new(action: Action, volid: Volid, node: Option<NodeName>, through: Option<Vmid>) -> Self {
         let volume = Volume { volid, node, through, is_erased: action == Action::Erase };
         Self { action, volume, only_key: None, queued: None }
     }

@@ -16,7 +16,7 @@ use crate::{
         reader::Reader,
     },
     error::Error,
-    ids::{Vmid, Volid},
+    ids::{NodeName, Vmid, Volid},
     pve::{
         Guest,
         operations::{Meaning, Operation},
@@ -34,6 +34,24 @@ pub(in crate::engine) async fn check(reader: &Reader, plan: &mut Plan, tier: Tie
 }
 
 impl Reader {
+    /// Why the engine would refuse to erase these disks of guest `vmid` on `node`. They need not exist yet.
+    pub(crate) async fn refusal_to_erase(
+        &self,
+        disks: Vec<Volid>,
+        node: &NodeName,
+        vmid: Vmid,
+    ) -> Option<Error> {
+        let erasing = |volid| Affected::new(Action::Erase, volid, Some(node.clone()), Some(vmid));
+        let affected: Vec<_> = disks.into_iter().map(erasing).collect();
+        let volumes: Vec<_> = affected.iter().map(|one| one.volume.clone()).collect();
+        let usages = Box::pin(self.model().users_of(&volumes)).await;
+        let mut finding = Finding::new(Tier::Destructive, false);
+        for (one, usage) in affected.iter().zip(usages) {
+            finding.add(one, usage);
+        }
+        finding.refusals.into_iter().next()
+    }
+
     /// Why the engine would refuse each of these steps, for a tool that leaves such guests out and goes on.
     pub(crate) async fn volume_refusals(&self, steps: &[Step], tier: Tier) -> Vec<Option<Error>> {
         let findings = Box::pin(examine(self, steps.iter().collect(), tier)).await;

@@ -1,6 +1,5 @@
 //! Who uses a volume.
 
-mod fronts;
 mod index;
 mod other_clusters;
 mod owners;

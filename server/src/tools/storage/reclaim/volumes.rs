@@ -16,7 +16,7 @@ use crate::{
     },
     tools::{
         common::{Fix, GuestVolumes, counted, prelude::*, span, warn_of_hidden},
-        config::{UpdateContainerConfig, UpdateVmConfig},
+        config::erase_unused_disk,
     },
 };
 
@@ -141,9 +141,8 @@ async fn as_unused_disk(pve: &Reader, disk: &Listed, usage: &Usage) -> Result<Op
         return Ok(None);
     }
     let is_protected = pve.model().config(guest).await?.has_protection;
-    let tool = guest.kind.pick(UpdateVmConfig::NAME, UpdateContainerConfig::NAME);
     let fix = Fix::default()
-        .call(tool, json!({ "vmid": guest.vmid, "unset": [reference.key] }))
+        .guarded_call(erase_unused_disk(guest, reference.volid().unwrap_or(&disk.volid), &disk.row))
         .needs(format!("/vms/{}", guest.vmid), "VM.Config.Disk")
         .blocked_by(is_protected.then(|| format!("{guest} has `protection` set in its config.")));
     let evidence =
