@@ -75,6 +75,7 @@ pub const TABLE: &[Row] = &[
     row("proxmox_list_vms", Read, NO_GUEST),
     row("proxmox_next_vmid", Read, NO_GUEST),
     row("proxmox_preview", Read, NO_GUEST),
+    row("proxmox_query", Read, NO_GUEST),
     row("proxmox_recent_tasks", Read, NO_GUEST),
     row("proxmox_resource_usage", Read, BOTH),
     row("proxmox_status", Read, NO_GUEST),

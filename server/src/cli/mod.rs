@@ -120,6 +120,9 @@ async fn show(
         progress::shown_during(session.activity(), session.call(call)).await.map_err(Failure::Reply)?;
     if given.get_flag("json") {
         output::print_json(&result)?;
+    } else if matches!(given.try_get_one::<bool>("csv"), Ok(Some(true))) {
+        output::print(&view::query::as_csv(&result).map_err(|cause| Failure::usage(&cause))?)?;
+        view::notes(&result, &Program::new(&options, None)).iter().for_each(|note| output::note(note));
     } else if let Some(each) = result["clusters"].as_array() {
         for one in each {
             output::print(&format!("== {} ==", output::one_line(one.text("cluster"))))?;

@@ -1,6 +1,6 @@
 //! The everyday commands. Each is one tool under a shorter name, and takes all of that tool's arguments.
 
-use clap::{Arg, ArgMatches, Command, builder::PossibleValuesParser};
+use clap::{Arg, ArgAction, ArgMatches, Command, builder::PossibleValuesParser};
 use serde_json::{Map, Value};
 
 use super::{flags, grammar::group, tool_named};
@@ -26,6 +26,7 @@ const ALL: &[Shortcut] = &[
         ..new("health", "health", "What is wrong, worst first; exits 1 on a critical finding")
     },
     new("backup-coverage", "backup_coverage", "Guests without a recent backup"),
+    new("query", "query", "Any question, in SQL; without one, the tables").of("sql"),
     new("vms list", "list_vms", "VMs on all nodes"),
     new("containers list", "list_containers", "Containers on all nodes"),
     new("vm config", "get_vm_config", "A VM's config").of("vmid"),
@@ -100,7 +101,9 @@ impl Shortcut {
 
     fn command(&self) -> Option<Command> {
         let flags = flags::of(tool_named(self.tool).ok()?).into_iter().flat_map(|flag| self.adapt(flag));
-        Some(Command::new(self.words.rsplit(' ').next()?).about(self.about).args(flags))
+        let csv = Arg::new("csv").long("csv").action(ArgAction::SetTrue).conflicts_with("json");
+        let csv = (self.tool == "query").then(|| csv.help("Print the rows as CSV"));
+        Some(Command::new(self.words.rsplit(' ').next()?).about(self.about).args(flags).args(csv))
     }
 
     fn adapt(&self, flag: Arg) -> Vec<Arg> {

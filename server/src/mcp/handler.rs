@@ -20,8 +20,8 @@ use super::{http::SessionEnd, listing, progress, prompts};
 use crate::engine::{ANSWER_WITHIN, Approval, Caller, Engines, Question, Reply, Response, Toolset};
 
 const INSTRUCTIONS: &str = "\
-Manages a Proxmox VE cluster. Start with proxmox_health (is anything wrong?) or proxmox_list_vms and \
-proxmox_list_containers; tools find a guest by `vmid` alone. For many guests use proxmox_bulk_action.
+Manages a Proxmox VE cluster. Start with proxmox_health (is anything wrong?) or proxmox_query (any \
+question across guests). Tools find a guest by `vmid` alone, or by its name as `guest`. For many guests use proxmox_bulk_action.
 Reads are open. A write needs `confirm: true`. A destructive call also needs `destructive: true`, and the operator \
 must have enabled such calls. Set these flags only for what the user asked for. proxmox_preview shows what any \
 gated call would send and erase.

@@ -20,6 +20,7 @@ mod nodes;
 mod pools;
 mod power;
 mod provision;
+mod query;
 mod replication;
 mod sdn;
 mod smoke;
@@ -42,6 +43,7 @@ pub static ALL: &[Tool] = &[
     Tool::query::<cluster::GetClusterOptions>(),
     Tool::query::<cluster::ListMetricServers>(),
     // inventory
+    Tool::query::<query::SqlQuery>().joining_all_clusters().core(),
     Tool::query::<inventory::ListVms>().on_all_clusters().core(),
     Tool::query::<inventory::ListContainers>().on_all_clusters().core(),
     Tool::query::<inventory::GetResource>().core(),

@@ -5,6 +5,7 @@ mod emulator;
 mod http;
 mod memory;
 mod programs;
+mod query;
 mod speed;
 mod stalls;
 
@@ -16,12 +17,13 @@ use programs::Programs;
 
 type Measure = fn(&Programs) -> Result<()>;
 
-const MEASURES: [(&str, Measure); 17] = [
+const MEASURES: [(&str, Measure); 18] = [
     ("start", speed::start_up),
     ("warm", speed::warm_read),
     ("nodes", speed::many_nodes),
     ("slow", speed::slow_node),
     ("volume", speed::volume_search),
+    ("query", query::statements),
     ("task", speed::awaited_task),
     ("ping", stalls::ping),
     ("hung", stalls::hung_cluster),

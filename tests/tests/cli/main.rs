@@ -3,6 +3,7 @@
 mod commands;
 mod doctor;
 mod history;
+mod query;
 mod reading;
 mod recipes;
 mod recording;

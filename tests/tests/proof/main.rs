@@ -19,6 +19,7 @@ mod load;
 mod long_calls;
 mod method_table;
 mod parsers;
+mod query;
 mod readme;
 mod reference;
 mod runner;

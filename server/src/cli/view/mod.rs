@@ -1,5 +1,6 @@
 //! A tool's result for a person. Any result can be shown; the everyday ones have their columns chosen.
 
+pub(super) mod query;
 mod sparkline;
 pub(super) mod table;
 mod units;
@@ -53,6 +54,7 @@ pub(super) fn render(tool: &str, result: &Value, program: &Program) -> String {
         "get_task_log" => items(result, "lines").iter().map(|line| format!("{}\n", log_line(line))).collect(),
         "status" => document(tool, &json!({ "version": result["version"], "nodes": result["nodes"] })),
         "health" => health(result, program),
+        "query" => query::as_table(result),
         "backup_coverage" => coverage(result),
         "preview" => preview(result, program),
         "list_storage" => document(tool, &json!({ "nodes": storage_rows(result) })),
@@ -65,8 +67,9 @@ pub(super) fn render(tool: &str, result: &Value, program: &Program) -> String {
 /// What goes to stderr beside the tables.
 pub(super) fn notes(result: &Value, program: &Program) -> Vec<String> {
     let warnings = items(result, "warnings").iter().chain(items(result, "not_seen"));
+    let warnings = warnings.cloned().chain(query::gaps(result));
     let warnings =
-        warnings.map(|warning| format!("warning: {}", program.in_own_words(&units::plain(warning))));
+        warnings.map(|warning| format!("warning: {}", program.in_own_words(&units::plain(&warning))));
     let note = result["note"].as_str().map(|note| format!("note: {}", one_line(&program.in_own_words(note))));
     let more = [("next_offset", "--offset"), ("next_start", "--start")].map(|(key, flag)| {
         result.integer(key).map(|next| format!("note: there is more; go on with {flag} {next}"))

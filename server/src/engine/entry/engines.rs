@@ -12,7 +12,7 @@ use crate::{
     engine::{
         apply::audit::{AuditTrail, Unapplied},
         jobs::JOB,
-        reader::{CLUSTER, Caller},
+        reader::{CLUSTER, Caller, clusters::FurtherClusters},
         tool::{Tool, arguments::Arguments},
     },
     error::{Error, Result, quoted},
@@ -73,12 +73,19 @@ impl Engines {
         &self,
         name: &str,
         mut arguments: Map<String, Value>,
-        caller: Caller,
+        mut caller: Caller,
     ) -> Response {
         let chosen = match (self.chosen(&mut arguments), &self.0[..]) {
             (Ok(Some(engine)), _) | (Ok(None), [engine]) => Ok(engine),
             (Err(error), _) => Err(error),
             (Ok(None), _) => match self.first().catalogue.tool(name) {
+                Ok(tool) if tool.joins_clusters => {
+                    let engine = self.listing(tool).next().unwrap_or(self.first());
+                    let others = self.0.iter().filter(|other| !Arc::ptr_eq(other, engine));
+                    caller.further_clusters =
+                        FurtherClusters(others.map(|other| other.context.clone()).collect());
+                    Ok(engine)
+                }
                 Ok(tool) if tool.covers_all_clusters => {
                     return Response::Reply(
                         Box::pin(all_clusters::call(&self.0, tool, arguments, caller)).await,

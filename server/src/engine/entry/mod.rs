@@ -112,6 +112,7 @@ impl Engine {
         let share = (self.context.policy.result_budget / clusters)
             .saturating_sub(self.context.name_among_several().map_or(0, |_| budget::RESERVE));
         let budget = if caller.complete { usize::MAX } else { share.max(SMALLEST_BUDGET) };
+        let is_of_one_cluster = caller.further_clusters.0.is_empty();
         let result = match self.catalogue.tool(name) {
             Ok(tool) => self.run_in_time(tool, arguments, caller, budget).await,
             Err(error) => Err(error),
@@ -125,7 +126,9 @@ impl Engine {
         tracing::info!(tool = quoted(name), code = body["code"].as_str().filter(|_| is_error), "call ended");
         mask::apply(&mut body, self.context.cluster.token_secret());
         budget::shrink(&mut body, budget);
-        self.name_cluster_in(&mut body);
+        if is_of_one_cluster {
+            self.name_cluster_in(&mut body);
+        }
         Response::Reply(Reply { is_error, body, image })
     }
 

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use super::other_tools::OtherTools;
+use super::{clusters::FurtherClusters, other_tools::OtherTools};
 use crate::{
     engine::{
         cluster::{Cancellation, Cluster, http::Slots},
@@ -51,6 +51,7 @@ pub struct Caller {
     /// Keep a clone to watch the call.
     pub activity: Activity,
     pub approval: Approval,
+    pub further_clusters: FurtherClusters,
     /// The result is not for a model's context, so it is neither paged nor cut to the budget, and the call never
     /// becomes a job.
     pub complete: bool,

@@ -1,6 +1,7 @@
 //! All that a tool can do: read the API.
 
 pub(super) mod choices;
+pub(super) mod clusters;
 mod context;
 pub(super) mod guard;
 mod jobs;

@@ -141,9 +141,8 @@ impl Arguments {
         if let Some(serde_path_to_error::Segment::Map { key }) = error.path().iter().next() {
             return Some(key.clone()).filter(|key| self.values.contains_key(key));
         }
-        let declaration = self.tool.declaration();
-        let mut optional =
-            self.values.keys().filter(|name| !declaration.required().any(|required| required == *name));
+        let required = self.tool.required_arguments();
+        let mut optional = self.values.keys().filter(|name| !required.contains(name));
         let is_culprit = |name: &&String| {
             let mut others = self.values.clone();
             others.shift_remove(*name);

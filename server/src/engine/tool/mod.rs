@@ -76,6 +76,7 @@ pub struct Tool {
     pub(super) changes_nothing: bool,
     is_additive: bool,
     pub(crate) covers_all_clusters: bool,
+    pub(super) joins_clusters: bool,
     declared_by: TypeId,
     example: &'static str,
     derive_schema: fn() -> Value,
@@ -108,6 +109,7 @@ impl Tool {
             changes_nothing: false,
             is_additive: false,
             covers_all_clusters: false,
+            joins_clusters: false,
             lists: T::LISTS,
             starts_task: false,
             unlogged: &[],
@@ -137,6 +139,7 @@ impl Tool {
             changes_nothing: false,
             is_additive: false,
             covers_all_clusters: false,
+            joins_clusters: false,
             lists: T::LISTS,
             starts_task: T::STARTS_TASK,
             unlogged: T::UNLOGGED,
@@ -165,6 +168,11 @@ impl Tool {
     /// A call of this read that names no cluster goes to all of them.
     pub(crate) const fn on_all_clusters(self) -> Self {
         Self { covers_all_clusters: true, ..self }
+    }
+
+    /// A call of this read that names no cluster runs once, and gets a reader for each of the others.
+    pub(crate) const fn joining_all_clusters(self) -> Self {
+        Self { covers_all_clusters: true, joins_clusters: true, ..self }
     }
 
     /// An undo may call the tool, so it takes the argument `if_unchanged`.

@@ -10,7 +10,7 @@ use std::{collections::HashSet, sync::LazyLock};
 use regex_lite::Regex;
 use serde_json::Value;
 
-pub(crate) use replies::{OwnKeys, holds_mask, mask, masked_json};
+pub(crate) use replies::{OwnKeys, as_read, holds_mask, mask, masked_json};
 
 pub(crate) const HIDDEN: &str = "***";
 

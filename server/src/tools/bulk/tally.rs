@@ -2,6 +2,8 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
+use itertools::Itertools;
+
 use super::Action;
 use crate::{error::Cause, tools::common::prelude::*};
 
@@ -126,9 +128,12 @@ impl Tally {
     /// Reasons that differ only in the guest's id are one reason. The commonest comes first.
     fn by_reason(&self, reason_of: impl Fn(&Verdict) -> Option<&String>) -> Groups {
         let mut alike: BTreeMap<String, (&String, Vec<Vmid>)> = BTreeMap::new();
+        let occurrences = self.verdicts.values().filter_map(&reason_of).counts();
         for (vmid, verdict) in &self.verdicts {
             let Some(reason) = reason_of(verdict) else { continue };
-            alike.entry(without_id(reason, *vmid)).or_insert((reason, Vec::new())).1.push(*vmid);
+            // The words of one step on several guests name them all.
+            let general = if occurrences[reason] > 1 { reason.clone() } else { without_guest(reason, *vmid) };
+            alike.entry(general).or_insert((reason, Vec::new())).1.push(*vmid);
         }
         let worded = alike.into_iter().map(|(general, (first, vmids))| {
             let reason = if vmids.len() == 1 { first } else { &general };
@@ -148,6 +153,17 @@ impl Tally {
 }
 
 type Groups = Vec<(String, Vec<Vmid>)>;
+
+/// Without the guest's id, and without the name that follows it in the words of a step.
+fn without_guest(reason: &str, vmid: Vmid) -> String {
+    let general = without_id(reason, vmid);
+    let named =
+        general.split_once("<vmid> (").and_then(|(before, rest)| Some((before, rest.split_once(") on ")?)));
+    match named {
+        Some((before, (name, after))) if !name.contains(' ') => format!("{before}<vmid> on {after}"),
+        _ => general,
+    }
+}
 
 fn without_id(reason: &str, vmid: Vmid) -> String {
     let id = vmid.to_string();

@@ -98,7 +98,7 @@ async fn polling_backs_off() -> Result<()> {
 }
 
 #[tokio::test]
-async fn the_list_of_all_100_tools_fits_in_73000_bytes() -> Result<()> {
+async fn the_list_of_all_101_tools_fits_in_73000_bytes() -> Result<()> {
     let rig = Rig::homelab(&[]).await?;
     for generation in GENERATIONS {
         let mut client = Client::connect(&mut server(&rig.pve.env()), generation).await?;
@@ -106,7 +106,7 @@ async fn the_list_of_all_100_tools_fits_in_73000_bytes() -> Result<()> {
         let reply = client.receive().await?;
         assert_eq!(
             (&reply["id"], reply["result"]["tools"].as_array().map(Vec::len)),
-            (&json!(id), Some(100))
+            (&json!(id), Some(101))
         );
         let bytes = reply.to_string().len();
         assert!(bytes <= 73_000, "{bytes} bytes");

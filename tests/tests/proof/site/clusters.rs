@@ -188,3 +188,37 @@ async fn the_demo_serves_two_and_takes_only_controls_from_the_file() -> Result<(
     assert!(site.is_untouched());
     Ok(())
 }
+
+#[tokio::test]
+async fn one_statement_covers_all_clusters_each_under_its_own_controls() -> Result<()> {
+    let site = Site::start().await?;
+    site.configure(&format!("{BOTH}disable_tools = ['proxmox_list_acl']"))?;
+    site.work.merge("qemu.100.config.name = 'shop'".parse()?)?;
+    let mut client = site.connect().await?;
+    let query = |sql: &str| Call::new("proxmox_query", json!({ "sql": sql }));
+    let both = query("SELECT cluster, guest FROM nics WHERE vmid = 100 ORDER BY 1");
+    let reply = client.call(&both).await?;
+    assert_eq!(
+        (&reply["rows"], &reply["cluster"]),
+        (&json!([["home", "web"], ["work", "shop"]]), &Value::Null)
+    );
+    assert_eq!(client.call(&on("work", both.clone())).await?["rows"], json!([["work", "shop"]]));
+
+    let crossing = query("SELECT count(*) FROM guests JOIN nics USING (vmid) WHERE name = 'shop'");
+    let reply = client.call(&crossing).await?;
+    assert!(
+        reply["rows"] == json!([[2]]) && reply["warnings"].to_string().contains("USING (cluster"),
+        "{reply}"
+    );
+
+    let reply = client.call(&query("SELECT DISTINCT cluster FROM acl")).await?;
+    assert_eq!((&reply["rows"], &reply["not_read"][0]["cluster"]), (&json!([["home"]]), &json!("work")));
+
+    site.home.inject(fault(json!({ "on": "* /**", "do": "drop", "times": 0 })));
+    let reply = client.call(&both).await?;
+    assert_eq!(
+        (&reply["rows"], &reply["not_read"][0]["cluster"]),
+        (&json!([["work", "shop"]]), &json!("home"))
+    );
+    Ok(())
+}

@@ -28,6 +28,8 @@ pub(crate) struct GuestRow {
     pub tags: String,
     pub is_template: bool,
     pub uptime: i64,
+    /// The size of its boot disk.
+    pub maxdisk: f64,
     pub load: Load,
 }
 
@@ -76,6 +78,8 @@ struct ListedGuest {
     #[serde(default)]
     maxmem: Figure,
     #[serde(default)]
+    maxdisk: Figure,
+    #[serde(default)]
     diskread: Figure,
     #[serde(default)]
     diskwrite: Figure,
@@ -118,6 +122,7 @@ impl From<ListedGuest> for GuestRow {
             tags: row.tags.0,
             is_template: is_on(&row.template.0),
             uptime: row.uptime.0 as i64,
+            maxdisk: row.maxdisk.0,
             load: Load {
                 cpu: row.cpu.0,
                 maxcpu: row.maxcpu.0,

@@ -33,7 +33,7 @@ pub(crate) use configs::Config;
 pub(crate) use content::{ContentFilter, Holding};
 pub(super) use hidden::hidden_by_acl;
 pub(super) use hideouts::Hideout;
-pub(crate) use inventory::{GuestRow, Guests, Load, Node};
+pub(crate) use inventory::{GuestRow, Guests, Inventory, Load, Node};
 pub(super) use memory::Memory;
 
 #[derive(Clone, Copy)]
