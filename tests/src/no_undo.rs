@@ -46,6 +46,7 @@ pub const EXEMPTIONS: &[Exemption] = &[
         "POST G/status/reboot, POST G/status/reset, POST G/agent/*, POST G/vncproxy, DELETE N/tasks/{upid}",
     ),
     always("POST N/services/*, POST N/apt/update, POST N/replication/*, PUT N/certificates/*"),
+    always("POST N/wakeonlan, POST C/notifications/targets/*"),
     always("PUT N/network, DELETE N/network, PUT C/sdn, * C/sdn/lock, POST C/sdn/rollback"),
     always("POST C/ha/resources/{sid}/*, POST C/ha/status/*, POST N/startall, POST N/stopall"),
     // A reboot that is made of a shutdown and a start.

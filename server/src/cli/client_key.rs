@@ -34,7 +34,7 @@ impl ClientKey {
         if as_json {
             return output::print_json(&json!({ "key": key, "key_sha256": hash, "section": section }));
         }
-        // Apart, so that `>> FILE` appends the section and not the key.
+        // The key goes to stderr, so that `>> FILE` appends only the section.
         output::note(&format!(
             "The client sends this header. The key is not kept, so copy it now:\n  Authorization: Bearer {key}"
         ));

@@ -39,7 +39,7 @@ pub(super) fn command(name: &'static str) -> Command {
         .propagate_version(true)
         .disable_version_flag(true)
         .args_override_self(true)
-        // So that the word after a bare `--demo` can be a command.
+        // This lets the word after a bare `--demo` be a command instead of the flag's value.
         .subcommand_precedence_over_arg(true)
         .args(global_flags());
     let root = shortcuts::add_to(root).subcommands([

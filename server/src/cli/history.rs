@@ -37,7 +37,8 @@ pub(super) struct History {
 }
 
 fn moment(text: &str) -> Result<Timestamp, &'static str> {
-    let (text, now) = (text.trim(), ZonedDateTime::new(Timestamp::now(), TimeZone::UTC));
+    let text = text.trim();
+    let now = ZonedDateTime::new(Timestamp::now(), TimeZone::UTC);
     let ago = text.parse::<Span>().and_then(|span| now.checked_sub(span.abs()));
     let in_utc =
         ago.or_else(|_| text.trim_end_matches(" UTC").parse::<DateTime>()?.to_zoned_datetime(TimeZone::UTC));

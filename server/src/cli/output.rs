@@ -153,7 +153,7 @@ pub(super) fn shell_line(words: &[&str]) -> String {
 fn replacing_controls(text: &str, replacement: impl Fn(char) -> String) -> String {
     let mut result = String::with_capacity(text.len());
     for c in text.chars() {
-        // Besides controls proper: the line separators, and the marks that reorder a line.
+        // Unicode's line separators and its marks for the direction of text count as control characters too.
         if c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
             result += &replacement(c);
         } else {

@@ -130,7 +130,8 @@ impl Ability {
 }
 
 impl Major {
-    /// From the reply to `/version`: the nearest, and whether it is that very one.
+    /// The known major version that is nearest to the one in this reply to `/version`, and whether it matches
+    /// exactly.
     pub(super) fn nearest(version: &Value) -> (Self, bool) {
         let number = version.text("version").split('.').next().and_then(|major| major.parse::<u32>().ok());
         let major = if number.is_some_and(|number| number <= 8) { Self::V8 } else { Self::V9 };
@@ -156,7 +157,7 @@ impl Level {
     }
 }
 
-/// Those of the table that the token holds on all that they apply to.
+/// The privileges of the table that the token holds everywhere, such as `VM.Audit` on every guest.
 pub(super) async fn held_everywhere(pve: &Reader, major: Major) -> Result<BTreeSet<&'static str>> {
     let mut held = Admin.privileges(major);
     let roots: BTreeSet<_> = held.iter().map(|privilege| root_of(privilege)).collect();
@@ -166,7 +167,7 @@ pub(super) async fn held_everywhere(pve: &Reader, major: Major) -> Result<BTreeS
     Ok(held)
 }
 
-/// The ACL path under which lies all that a privilege applies to.
+/// The top ACL path for a privilege, such as `/vms` for `VM.Audit`.
 fn root_of(privilege: &str) -> &'static str {
     match privilege.split('.').next() {
         Some("VM") => "/vms",

@@ -20,8 +20,8 @@ impl Change for Screenshot {
 
     async fn plan(self, pve: &Reader) -> Result<Plan> {
         let Display { guest, state, .. } = Display::of(pve, self.vmid).await?;
-        let (words, reply) =
-            (format!("Take a picture of the screen of {guest}"), guest.reply(json!({ "status": state })));
+        let words = format!("Take a picture of the screen of {guest}");
+        let reply = guest.reply(json!({ "status": state }));
         Ok(plan(
             Step::console(ConsoleSession { guest, keys: Keys::default(), takes_screenshot: true }, words),
             reply,
@@ -49,7 +49,8 @@ impl Change for SendKeys {
     const EXAMPLE: &str = r#"{"vmid": 100, "text": "root"}"#;
 
     async fn plan(self, pve: &Reader) -> Result<Plan> {
-        let (text, names) = (self.text.unwrap_or_default(), self.keys.unwrap_or_default());
+        let text = self.text.unwrap_or_default();
+        let names = self.keys.unwrap_or_default();
         if text.is_empty() == names.is_empty() {
             return Err(Error::input("Give either `text` or `keys`."));
         }
@@ -62,10 +63,8 @@ impl Change for SendKeys {
         if state != "running" {
             return Err(Error::blocked(format!("{guest} is {state}, so it takes no keys. Resume it first.")));
         }
-        let (words, reply) = (
-            format!("{verb} at the console of {guest}"),
-            guest.reply(json!({ "keys_sent": keys.strokes().len() })),
-        );
+        let words = format!("{verb} at the console of {guest}");
+        let reply = guest.reply(json!({ "keys_sent": keys.strokes().len() }));
         let step = Step::console(ConsoleSession { guest, keys, takes_screenshot: self.screenshot }, words);
         Ok(plan(if self.screenshot { step.requires_tool(Screenshot::NAME) } else { step }, reply))
     }

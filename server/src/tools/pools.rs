@@ -112,7 +112,9 @@ impl Change for UpdatePool {
     const EXAMPLE: &str = r#"{"poolid": "lab/dev", "vms": "104,204"}"#;
 
     async fn plan(self, pve: &Reader) -> Result<Plan> {
-        let (id, removes, moves) = (self.poolid, self.remove == Some(true), self.allow_move == Some(true));
+        let id = self.poolid;
+        let removes = self.remove == Some(true);
+        let moves = self.allow_move == Some(true);
         let guests = self.vms.iter().map(|vmid| format!("guest {vmid}"));
         let members = joined(guests.chain(self.storage.iter().map(|id| format!("storage {id}"))), ", ");
         let words = match (members.is_empty(), removes) {

@@ -143,7 +143,9 @@ impl Change for DeleteReplication {
     const EXAMPLE: &str = r#"{"id": "101-0"}"#;
 
     async fn plan(self, pve: &Reader) -> Result<Plan> {
-        let (id, forced, erases) = (self.id, self.force == Some(true), self.erase_replicas);
+        let id = self.id;
+        let forced = self.force == Some(true);
+        let erases = self.erase_replicas;
         if forced && erases {
             return Err(Error::input(
                 "`force` skips the cleanup that `erase_replicas` asks for; give only one.",

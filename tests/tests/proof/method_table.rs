@@ -124,7 +124,9 @@ async fn properties_4_and_9_catch_a_wrong_label_and_a_wrong_row() -> Result<()> 
     let fails_with = |verdict: Result<()>, text| verdict.is_err_and(|why| format!("{why:#}").contains(text));
     assert!(fails_with(properties::hold(&honest, &outcome, false, "no secret"), "property 9"), "{outcome}");
     assert!(fails_with(properties::nothing_was_lost(&outcome), "snapshot 102/clean"), "{outcome}");
-    outcome.journal.requests[0].path = "/pools/lab".into();
+    for write in outcome.journal.requests.iter_mut().filter(|request| request.method == "DELETE") {
+        write.path = "/pools/lab".into();
+    }
     assert!(
         fails_with(properties::hold(&honest, &outcome, true, "no secret"), "calls no request"),
         "{outcome}"

@@ -65,7 +65,8 @@ pub(super) async fn run(options: &Options, as_json: bool) -> Result<ExitCode, Fa
 
 /// Stops where a failure leaves nothing more to check.
 async fn examine(report: &mut Report, cluster: &ClusterSettings) -> Option<()> {
-    let (is_reached, vars) = (reach(report, cluster).await.is_some(), Vars(&cluster.vars));
+    let is_reached = reach(report, cluster).await.is_some();
+    let vars = Vars(&cluster.vars);
     if let Err(mistake) = connection::token_id(vars).and_then(|_| connection::secret(vars)) {
         report.set(Check::Token, Finding::from(cluster.locate(mistake)).fix(FIRST_TOKEN));
         return None;
@@ -186,12 +187,14 @@ async fn settle(
     report: &mut Report,
     cluster: &ClusterSettings,
 ) -> Result<(Inspector, Vec<Toolset>), ConfigError> {
-    let (config, vars) = (cluster.config(None)?, Vars(&cluster.vars));
+    let config = cluster.config(None)?;
+    let vars = Vars(&cluster.vars);
     let ssh_settings = config.ssh.clone();
     let destructive =
         if config.controls.destructive_enabled && !config.controls.read_only { "on" } else { "off" };
     let engine = crate::Engine::new(config).map_err(|mistake| cluster.locate(mistake))?;
-    let (listed, all) = (engine.listed_tools().count(), crate::tools::ALL.len());
+    let listed = engine.listed_tools().count();
+    let all = crate::tools::ALL.len();
     let summary = format!("The server lists {listed} of {all} tools. Destructive calls are {destructive}.");
     report.set(Check::Settings, Finding::ok(summary));
     let is_listed = |toolset: &Toolset| engine.listed_tools().any(|tool| tool.toolset == *toolset);
@@ -248,7 +251,8 @@ async fn quorum(pve: &Reader) -> Finding {
     };
     let nodes = rows.iter().filter(|row| row["type"] == "node");
     let offline: Vec<_> = nodes.filter(|node| !node.flag("online")).map(|node| node.text("name")).collect();
-    let (name, away) = (cluster.text("name"), offline.join(", "));
+    let name = cluster.text("name");
+    let away = offline.join(", ");
     let fix =
         "Bring the nodes back, or mend the network between them; `pvecm status` on a node shows the votes.";
     match (cluster.flag("quorate"), offline.is_empty()) {

@@ -27,8 +27,10 @@ pub(super) async fn check(ssh: &Ssh, vars: Vars<'_>, is_needed: bool) -> Finding
             .fix(format!("Set {variable} to a private key without a passphrase, or load one with ssh-add."));
         }
     }
-    let (login, files) = (&ssh.entry, &ssh.host_keys);
-    let (target, port) = (format!("{}@{}", login.user, login.address.host), login.address.port.to_string());
+    let login = &ssh.entry;
+    let files = &ssh.host_keys;
+    let target = format!("{}@{}", login.user, login.address.host);
+    let port = login.address.port.to_string();
     let key = login.key.as_ref().filter(|key| key.exists()).map(|key| key.display().to_string());
     let identity: Vec<_> = key.iter().flat_map(|key| ["-i", key]).collect();
     let trial = shell_line(&[&["ssh", "-p", &port][..], &identity, &[&target, "true"]].concat());

@@ -56,7 +56,9 @@ pub(super) async fn run(options: &Options, as_json: bool) -> Result<(), Failure>
         output::print_json(&json!({ "file": text, "not_recorded": gaps }))?;
     } else {
         output::print(&text)?;
-        gaps.iter().for_each(|gap| output::note(&format!("not recorded: {}", one_line(gap))));
+        for gap in gaps.iter() {
+            output::note(&format!("not recorded: {}", one_line(gap)));
+        }
     }
     // Printed first, so that a long recording is not lost over one line that a person can mend.
     let unusable =
@@ -69,7 +71,7 @@ fn append(text: &mut String, mut tables: Value) -> Result<()> {
     drop_nulls(&mut tables);
     let toml = toml::to_string(&tables)
         .map_err(|cause| Error::new(Kind::BadReply, format!("No TOML for this: {cause}")))?;
-    // TOML lets some characters stand that a terminal would obey.
+    // TOML does not escape every character that can control a terminal.
     text.extend(toml.lines().chain([""]).map(|line| output::with_unicode_escapes(line) + "\n"));
     Ok(())
 }
@@ -89,7 +91,8 @@ fn drop_nulls(value: &mut Value) {
 async fn record(source: &Source) -> Result<String> {
     let resources =
         |kind: &str| source.reader.rows(api!["cluster", "resources"].with("type", kind), &["vmid", "id"]);
-    let (guest_rows, nodes) = (resources("vm").await?, source.reader.nodes().await?);
+    let guest_rows = resources("vm").await?;
+    let nodes = source.reader.nodes().await?;
     let version = source.try_get(api!["version"]).await?;
     let (major, is_emulated) = Major::nearest(&version);
     if !is_emulated {
@@ -106,7 +109,7 @@ async fn record(source: &Source) -> Result<String> {
         "name": cluster.map(|row| row.text("name")).or((nodes.len() > 1).then_some("recorded")),
         "version": (major as u8).to_string(),
         "now": source.now,
-        // Left out where it follows from the nodes, so that it goes on following them.
+        // The value is left out when the emulator can derive it from the nodes, so that it changes when they do.
         "quorate": cluster.map(|row| row.flag("quorate")).filter(|quorate| *quorate != has_majority),
         "settings": { "entry_node": entry.or(nodes.iter().find(|node| node.online).map(|node| &*node.name)) },
     });

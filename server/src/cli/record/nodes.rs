@@ -76,7 +76,7 @@ pub(super) async fn tasks(source: &Source, nodes: &[Node]) -> Value {
         }
         tasks.extend(each(rows.into_iter().map(|row| with_log(source, row))).await);
     }
-    // The other nodes still know the last tasks of one that is offline.
+    // An offline node cannot be asked, but the other nodes still know its last tasks.
     let mut known = source.rows(Part("the tasks", CLUSTER), api!["cluster", "tasks"]).await;
     known.retain(|task| nodes.iter().any(|node| !node.online && *node.name == *task.text("node")));
     keyed(tasks.iter().chain(&known), "upid", |task| {
@@ -85,7 +85,7 @@ pub(super) async fn tasks(source: &Source, nodes: &[Node]) -> Value {
     })
 }
 
-/// Of a long log the end, which says how the task went.
+/// Only the end of a long log is kept, since the end says how the task went.
 async fn with_log(source: &Source, mut task: Value) -> Value {
     let upid = task.text("upid").to_owned();
     let log = api!["nodes", task.text("node"), "tasks", upid, "log"];

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::source::{Part, Source};
 use crate::{engine::Endpoint, pve::Row};
 
-/// A row's settings, each as one value: all but the keys in `derived`, which spaces separate.
+/// The settings in a row, each as a single value. `derived` lists the keys to leave out, separated by spaces.
 pub(super) fn settings(row: &Value, derived: &str) -> Value {
     let is_setting = |key: &str| key != "digest" && derived.split(' ').all(|skipped| skipped != key);
     let entries = row.as_object().into_iter().flatten().filter(|(key, _)| is_setting(key));
@@ -66,7 +66,8 @@ pub(super) fn list(row: &Value, key: &str) -> Option<Vec<String>> {
 
 /// Of the cluster, node or guest at `level`.
 pub(super) async fn firewall(source: &Source, whose: &dyn std::fmt::Display, level: Endpoint) -> Value {
-    let (part, base) = (Part("the firewall", whose), level.join("firewall"));
+    let part = Part("the firewall", whose);
+    let base = level.join("firewall");
     let options = source.get(part, base.clone().join("options")).await;
     let mut rules = source.rows(part, base.join("rules")).await;
     crate::pve::sort_rows(&mut rules, &["pos"]);

@@ -46,7 +46,8 @@ pub(super) async fn storages(source: &Source, nodes: &[Node], shares: &[Value]) 
 
     let mut listings = Vec::new();
     for storage in &definitions {
-        let (id, shared) = (storage.text("storage"), is_shared(storage));
+        let id = storage.text("storage");
+        let shared = is_shared(storage);
         let (up, down): (Vec<_>, Vec<_>) =
             shares_of(storage).into_iter().filter(is_online).partition(|share| is_available(share));
         if storage.flag("disable") || (!down.is_empty() && (up.is_empty() || !shared)) {

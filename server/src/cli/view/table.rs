@@ -11,7 +11,7 @@ use crate::cli::output::one_line;
 /// A table of all keys that would be wider than this is shown a row at a time.
 const WIDEST: usize = 120;
 
-/// Rows under a heading. Of the `chosen` columns, or else of all keys, those that no row has are left out.
+/// Rows under a heading. The columns are the `chosen` keys, or else all keys. A column that no row has is left out.
 pub(crate) fn rows(rows: &[Value], chosen: Option<&str>) -> String {
     let mut columns: Vec<&str> = match chosen {
         Some(chosen) => chosen.split(' ').collect(),
@@ -27,7 +27,8 @@ pub(crate) fn rows(rows: &[Value], chosen: Option<&str>) -> String {
     text
 }
 
-/// Proxmox's order of keys changes from call to call, so: those that name a row, and then the rest by name.
+/// Proxmox's order of keys changes from call to call. So the keys that identify a row come first, and the rest follow
+/// by name.
 fn all_keys(rows: &[Value]) -> Vec<&str> {
     let keys: BTreeSet<_> = rows.iter().filter_map(Value::as_object).flat_map(|row| row.keys()).collect();
     let mut keys: Vec<_> = keys.into_iter().map(String::as_str).filter(|key| *key != "digest").collect();

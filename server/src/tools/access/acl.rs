@@ -71,7 +71,8 @@ impl Change for SetAcl {
         if holders.is_empty() {
             return Err(Error::input("Give `userid` or `group`."));
         }
-        let (path, removes) = (self.path.normalized(), self.remove == Some(true));
+        let path = self.path.normalized();
+        let removes = self.remove == Some(true);
         let is_token =
             self.userid.as_ref().is_some_and(|id| id.rsplit('@').next().is_some_and(|end| end.contains('!')));
         let endpoint = api!["access", "acl"]
@@ -103,7 +104,8 @@ impl Change for SetAcl {
     }
 }
 
-/// Proxmox accepts a grant that takes privileges away or adds none, and the removal of a role that was not there.
+/// Says when a change of the ACL did not do what one would expect. Proxmox accepts a grant that takes privileges away
+/// or adds none, and the removal of a role that was not there.
 fn surprise(before: &Map<String, Value>, after: &Map<String, Value>, removes: bool) -> Option<String> {
     let lost = joined(before.keys().filter(|name| !after.contains_key(*name)), ", ");
     let has_gained = after.keys().any(|name| !before.contains_key(name));

@@ -12,7 +12,7 @@ pub(super) use acl::{ListAcl, SetAcl};
 pub(super) use audit::AuditPermissions;
 pub(super) use tokens::{CreateToken, DeleteToken, ListTokens};
 
-// A name may hold nearly anything, but a separator would make it a list of two.
+// A name may hold nearly any character. Separators are refused, since Proxmox would read the name as a list of two.
 text_id!(UserId, about: "user@realm",
     expected: "a user id with its realm, such as ops@pve",
     pattern: r"[^\s\x00-\x1f:/,;]+@[A-Za-z][\w.-]+");

@@ -29,7 +29,7 @@ impl Query for ListTokens {
     }
 }
 
-/// Proxmox refuses a user that does not exist as it does a token without `User.Modify`.
+/// Proxmox gives the same refusal for a user that does not exist as for a token that lacks `User.Modify`.
 async fn require_user(pve: &Reader, id: &UserId) -> Result<()> {
     let (users, hidden) = tokio::try_join!(
         pve.rows(api!["access", "users"], &[]),

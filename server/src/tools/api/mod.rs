@@ -36,7 +36,8 @@ fn never_sent(method: &Method) -> Error {
     ))
 }
 
-/// What the node's own description finds wrong with the names of the parameters. It can lag behind the node's code.
+/// Checks the names of the parameters against the node's description of its API. That description can lag behind the
+/// node's code, so the result is only advice.
 async fn wrong_params(pve: &Reader, method: &Method, endpoint: &Endpoint) -> Option<String> {
     let docs = pve.api_docs().await.ok()?;
     let doc = docs.of(method)?;

@@ -12,7 +12,8 @@ const NAMES: [&str; 5] = ["name", "iface", "storage", "node", "path"];
 
 /// Keeps the rows that hold `wanted`, and gives an object with every key that they have.
 ///
-/// Most lists come in another order on each call, which pages cannot bear. Ids sort them, then names, then other text.
+/// Most lists come in another order on each call, which would break paging. So rows are sorted by their ids, then by
+/// their names, and then by their other text.
 pub(super) fn select_in_order(rows: &mut Vec<RawRow>, wanted: Option<&str>) -> Value {
     let mut all_keys = Map::new();
     let mut steady_keys = BTreeSet::new();
@@ -63,7 +64,9 @@ pub(super) fn prune(value: &mut Value, wanted: &str) {
             {
                 children.retain(|child| holds(child, wanted));
             }
-            entries.values_mut().for_each(|part| prune(part, wanted));
+            for part in entries.values_mut() {
+                prune(part, wanted);
+            }
         }
         _ => {}
     }

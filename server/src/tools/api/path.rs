@@ -97,7 +97,8 @@ fn fill_in(endpoint: Endpoint, name: &str, value: Option<Value>) -> Result<Endpo
 }
 
 fn row_of(verb: Verb, endpoint: &Endpoint) -> Result<Request> {
-    let (verb, segments) = (word(verb), endpoint.segments());
+    let verb = word(verb);
+    let segments = endpoint.segments();
     methods::find(&verb, endpoint).ok_or_else(|| {
         let mut nearest = rows_with_path(&segments);
         if nearest.is_empty() {

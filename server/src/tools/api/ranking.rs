@@ -140,7 +140,9 @@ impl Entry {
             for (name, param) in doc.params(method) {
                 add(name, IN_DETAILS);
                 let choices = param.choices.iter().flatten().filter_map(|choice| choice.as_str());
-                choices.for_each(|choice| add(choice, IN_DETAILS));
+                for choice in choices {
+                    add(choice, IN_DETAILS);
+                }
                 add(param.description.as_deref().unwrap_or_default(), IN_PARAM_DESCRIPTION);
             }
         }
@@ -156,7 +158,8 @@ impl Entry {
         let of_term = |(term, weight): &(String, f64)| weight * rarities[term.as_str()] * self.weight(term);
         let matched: f64 =
             question.meanings.iter().map(|terms| terms.iter().map(of_term).fold(0.0, f64::max)).sum();
-        // A segment that nobody asked for makes it a narrower method than the one that was meant.
+        // A path segment that the question does not mention suggests a more specific method than the one that was
+        // meant.
         let is_unasked = |segment: &&Vec<String>| !question.terms().any(|term| holds(segment, term));
         let unasked = self.segments.iter().skip(1).filter(is_unasked).count();
         let usefulness = if is_menu(self.method) { 0.5 } else { 1.0 };
@@ -169,7 +172,8 @@ fn holds(segment: &[String], term: &str) -> bool {
     segment.iter().any(|stem| stem == term || (term.len() >= 4 && stem.contains(term)))
 }
 
-/// A GET of a path with only named branches, and no write of its own, merely lists those branches.
+/// Whether this GET only lists the paths below it. That is so when those paths have fixed names, and the path itself
+/// takes no write.
 fn is_menu(method: &Method) -> bool {
     static MENUS: std::sync::LazyLock<HashSet<&str>> = std::sync::LazyLock::new(|| {
         let parents = methods::all().iter().filter_map(|method| method.path.rsplit_once('/'));

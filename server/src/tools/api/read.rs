@@ -39,7 +39,8 @@ impl Query for ApiRead {
 
     async fn answer(self, pve: &Reader) -> Result<Value> {
         let (endpoint, request) = resolve(Verb::Get, &self.path, &self.params)?;
-        let (method, tools) = (request.method, request.dedicated_tools());
+        let method = request.method;
+        let tools = request.dedicated_tools();
         match request.class() {
             Class::Read => tools.iter().try_for_each(|tool| pve.check_not_disabled(tool))?,
             Class::Never => return Err(never_sent(method)),

@@ -133,7 +133,7 @@ fn cautions(request: &Request) -> String {
     format!("{tier}{}", if has_unknown_reach { ". Which guests it affects is not known" } else { "" })
 }
 
-/// Proxmox answers these as if they were done.
+/// A note for a change that takes effect later, although Proxmox answers as if it were done.
 fn takes_effect_later(method: &Method) -> Option<&'static str> {
     Some(match method.staging? {
         Staging::Network => {

@@ -134,7 +134,8 @@ async fn overridden_retention(pve: &Reader, storage: &StorageId) -> Option<Error
     )))
 }
 
-/// Proxmox does not say which id it invents. One that follows from the job also makes a repeated call fail, not double it.
+/// Proxmox does not say which id it invents for a job, so we derive one from the job's settings. A repeated call then
+/// fails instead of making a second job.
 fn id_for(job: &Endpoint) -> String {
     let digest = ring::digest::digest(&ring::digest::SHA256, json!(job.params()).to_string().as_bytes());
     format!("backup-{}", hex::encode(&digest.as_ref()[..6]))
@@ -155,7 +156,7 @@ impl Change for DeleteBackupJob {
     async fn plan(self, pve: &Reader) -> Result<Plan> {
         let endpoint = api!["cluster", "backup", self.id];
         let job = match pve.get(endpoint.clone()).await {
-            // Deleting takes another privilege than reading. Such a job could cover any guest.
+            // A token may be allowed to delete a job that it may not read. That job could cover any guest.
             Err(error) if error.kind == crate::error::Kind::Http(403) => None,
             job => Some(job?),
         };

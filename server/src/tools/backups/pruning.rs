@@ -166,7 +166,8 @@ pub(crate) async fn pruned_on_joining(pve: &Reader, pool: &PoolId, vmids: &[Vmid
         let storage: StorageId = job.storage().parse()?;
         let owners = with_backups_on(pve, &storage, newcomers).await?;
         if !owners.is_empty() {
-            let (owners, id) = (joined(owners, ", "), job.row.text("id"));
+            let owners = joined(owners, ", ");
+            let id = job.row.text("id");
             erased.push(format!(
                 "the backups of guest {owners} on {storage} beyond {rule}, when job {id} runs"
             ));

@@ -25,7 +25,9 @@ pub(super) async fn plan(pve: &Reader, args: &BulkAction, storage: &StorageId) -
     let to = Destination::read(pve, storage.clone(), args.prune).await?;
     let words = format!("Back up {} to {storage}", counted(members.len(), "guest"));
     let mut by_node: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    members.into_iter().for_each(|member| by_node.entry(member.guest.node.clone()).or_default().push(member));
+    for member in members {
+        by_node.entry(member.guest.node.clone()).or_default().push(member);
+    }
     let batches = by_node.into_iter().map(|(node, members)| {
         let batch = Batch { node, target: None, members };
         let endpoint = to.add_to(api!["nodes", batch.node, "vzdump"].with("vmid", batch.vmid_list()));

@@ -33,7 +33,7 @@ pub(super) struct BatchWait {
     pub more: Value,
 }
 
-/// Awaits a batch's task until the deadline, and then gives one verdict a member.
+/// Awaits a batch's task until the deadline, and then gives a verdict for each member.
 type ReadResults =
     for<'a> fn(&'a Reader, &'a Batch, &'a Upid, Instant) -> BoxFuture<'a, Result<Vec<Verdict>>>;
 
@@ -80,10 +80,11 @@ pub(super) fn plan(batches: Vec<(Batch, Step)>, words: String, mut tally: Tally,
                 match branch {
                     Ok(outputs) => begun
                         .extend(outputs.into_iter().find_map(|output: Output| Some((batch, output.upid?)))),
-                    Err(error) => batch
-                        .vmids()
-                        .into_iter()
-                        .for_each(|vmid| tally.record(vmid, Verdict::of_error(&error))),
+                    Err(error) => {
+                        for vmid in batch.vmids() {
+                            tally.record(vmid, Verdict::of_error(&error));
+                        }
+                    }
                 }
             }
             let verdicts =
@@ -91,11 +92,9 @@ pub(super) fn plan(batches: Vec<(Batch, Step)>, words: String, mut tally: Tally,
                     .await;
             let mut tasks = Vec::new();
             for ((batch, upid), verdicts) in begun.into_iter().zip(verdicts) {
-                batch
-                    .vmids()
-                    .into_iter()
-                    .zip(verdicts)
-                    .for_each(|(vmid, verdict)| tally.record(vmid, verdict));
+                for (vmid, verdict) in batch.vmids().into_iter().zip(verdicts) {
+                    tally.record(vmid, verdict);
+                }
                 let mut task = json!({ "upid": upid, "node": batch.node, "vmids": batch.vmids() });
                 if let Some(target) = &batch.target {
                     task["target"] = json!(target);
@@ -109,7 +108,8 @@ pub(super) fn plan(batches: Vec<(Batch, Step)>, words: String, mut tally: Tally,
     .leaving_out(left_out)
 }
 
-/// Awaits a task until the deadline. Its status, whether it failed or not: that says little of any one guest.
+/// Awaits a task until the deadline, and gives its status. A failed task is no error here, since most of its guests
+/// may still have succeeded.
 pub(super) async fn status_by(pve: &Reader, upid: &Upid, deadline: Instant) -> Result<Value> {
     let wait = crate::engine::Wait::up_to(deadline.saturating_duration_since(Instant::now()));
     match pve.await_task(upid, wait).await {

@@ -32,7 +32,7 @@ pub(super) async fn start(pve: &Reader, args: &BulkAction) -> Result<Plan> {
 pub(super) async fn shut_down(pve: &Reader, args: &BulkAction) -> Result<Plan> {
     let exception = |member: &Member| {
         unless_running(member, "Already stopped.").or_else(|| {
-            // The HA manager adds `forceStop` to a VM's shutdown, and no parameter keeps it from that.
+            // The HA manager always adds `forceStop` to a VM's shutdown, and no parameter can prevent that.
             (member.is_under_ha() && member.guest.kind == GuestKind::Qemu).then(|| {
                 Verdict::cannot(
                     "the HA manager cuts the power of a VM that is slow to shut down, and this tool never hard-stops. \
@@ -80,7 +80,7 @@ fn unless_running(member: &Member, stopped: &str) -> Option<Verdict> {
     }
 }
 
-/// Each task is awaited before the next takes its turn, which is what bounds the load on the cluster.
+/// A guest's task is awaited before another guest takes its place, which limits the load on the cluster.
 fn plan(
     args: &BulkAction,
     (members, mut tally): (Vec<Member>, Tally),

@@ -38,7 +38,8 @@ impl Member {
 
 const NOT_APPROVED: &str = "Not among the guests that were approved.";
 
-/// The guests to work on, and a tally of the other matches. `exception` gives the action's own reasons to leave one.
+/// The guests to work on, and a tally of the other guests that match. `exception` gives the action's own reasons to
+/// leave a guest out.
 pub(super) async fn select(
     pve: &Reader,
     args: &BulkAction,
@@ -106,7 +107,8 @@ async fn matching(pve: &Reader, args: &BulkAction, tally: &mut Tally) -> Result<
         pve.warn("The token lacks VM.Audit on /vms, so guests that it cannot see may match too.");
     }
     if rows.len() > args.max_guests {
-        let (count, most) = (rows.len(), args.max_guests);
+        let count = rows.len();
+        let most = args.max_guests;
         let message =
             format!("{count} guests match, more than `max_guests` ({most}). Narrow the choice, or raise it.");
         return Err(Error::input(message).with("count", count));
@@ -115,7 +117,9 @@ async fn matching(pve: &Reader, args: &BulkAction, tally: &mut Tally) -> Result<
         true => Verdict::skipped("In `vmids`, but no visible guest of that `tag`, `pool` or `node`."),
         false => Verdict::cannot("no such guest is visible to the token."),
     };
-    unmatched.into_iter().for_each(|vmid| tally.record(vmid, verdict.clone()));
+    for vmid in unmatched {
+        tally.record(vmid, verdict.clone());
+    }
     Ok(rows)
 }
 

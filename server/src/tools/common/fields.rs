@@ -19,5 +19,7 @@ pub(crate) fn keep_fields(pve: &Reader, data: &mut Value, fields: &[List<String>
     if let Some(absent) = fields.iter().find(|field| !present.is_empty() && !present.contains(**field)) {
         pve.warn(format!("The reply has no field {}. It has: {}.", quoted(absent), joined(&present, ", ")));
     }
-    objects.into_iter().for_each(|object| object.retain(|key, _| fields.contains(key)));
+    for object in objects {
+        object.retain(|key, _| fields.contains(key));
+    }
 }

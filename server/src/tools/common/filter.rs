@@ -42,7 +42,8 @@ impl GuestFilter {
     pub(crate) async fn guests(&self, pve: &Reader) -> Result<Vec<GuestRow>> {
         let nodes = self.nodes(pve).await?;
         let mut guests = pve.model().guests().await?.to_vec();
-        let (visible, offline) = (guests.len(), warn_of_offline(pve, &nodes));
+        let visible = guests.len();
+        let offline = warn_of_offline(pve, &nodes);
         for row in guests.iter_mut().filter(|row| offline.contains(row.node())) {
             row.status = "unknown".into();
         }

@@ -10,7 +10,8 @@ pub(crate) async fn disks_with_id(
     node: &NodeName,
     wanted: fn(&Value) -> bool,
 ) -> Result<Vec<Volid>> {
-    let (storages, mut disks) = (pve.model().storages().await?, Vec::new());
+    let storages = pve.model().storages().await?;
+    let mut disks = Vec::new();
     for row in &storages.0 {
         let is_here = row["nodes"].is_null() || row.lists("nodes", node);
         if !is_here || row.flag("disable") || !wanted(row) {

@@ -30,7 +30,7 @@ pub(crate) use text::{Comment, Schedule};
 pub(crate) use visibility::{Filtered, GuestVolumes, hidden_below, lack, warn_of_hidden};
 pub(crate) use wording::{counted, in_units, span};
 
-/// For how many guests a call spends a request each, unless it is told otherwise.
+/// The default limit on the guests for which a call makes a request each.
 pub(crate) const DEFAULT_MAX_GUESTS: usize = 100;
 
 /// The name of a tool that the config tools and the storage tools both refer to.

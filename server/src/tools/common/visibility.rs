@@ -22,13 +22,14 @@ pub(crate) enum GuestVolumes {
 
 /// Volumes that a storage's listing leaves out.
 pub(crate) struct Hidden {
-    /// Those of every guest, and not only of the guests on which the token lacks a privilege.
+    /// Whether the volumes of every guest are hidden, and not only those of the guests on which the token lacks a
+    /// privilege.
     pub entirely: bool,
     pub remedy: String,
 }
 
 impl GuestVolumes {
-    /// What the token cannot see of them on `storage`, for one guest or for all.
+    /// Which of these volumes the token cannot see on `storage`. `of` narrows the question to one guest.
     pub(crate) async fn hidden(
         self,
         pve: &Reader,

@@ -42,7 +42,9 @@ impl Members {
         set: BTreeMap<SettingKey, Value>,
         unset: Vec<SettingKey>,
     ) -> Result<(Self, FreeForm, Vec<ConfigKey>)> {
-        let (mut members, mut whole_set, mut whole_unset) = (Self::default(), BTreeMap::new(), Vec::new());
+        let mut members = Self::default();
+        let mut whole_set = BTreeMap::new();
+        let mut whole_unset = Vec::new();
         for (name, value) in set {
             match name.split_once('.') {
                 Some((key, member)) => members.add(key, member, Some(setting_text(&name, value)?))?,

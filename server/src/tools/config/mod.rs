@@ -19,7 +19,8 @@ pub(super) use root_only::{is_host_path, needs_root};
 pub(super) use unused::erase_unused_disk;
 pub(super) use values::{as_proxmox_takes, is_cloud_init_key, is_mac};
 
-/// Removing or replacing one of these erases its volume at once.
+/// Whether this config key is a volume's last reference, so that removing or replacing the key erases the volume at
+/// once.
 pub(super) fn holds_last_reference(key: &str) -> bool {
     key.starts_with("unused") || key == "vmstate"
 }

@@ -104,7 +104,8 @@ impl Change for AddFirewallRule {
         let rule = self.rule()?;
         let firewall = self.scope.find(pve).await?;
         let count = if self.pos == 0 { 0 } else { rules_of(pve, &firewall).await?.len() };
-        let (pos, comment) = (self.pos.min(count), self.comment);
+        let pos = self.pos.min(count);
+        let comment = self.comment;
         tokio::join!(firewall.warn_if_off(pve), firewall.warn_if_bypassed(pve));
 
         // Proxmox puts every new rule first, whatever `pos` says. It stays off until it is in its place.
@@ -211,7 +212,8 @@ impl Change for DeleteFirewallRule {
     const EXAMPLE: &str = r#"{"scope": "guest", "vmid": 100, "pos": 0}"#;
 
     async fn plan(self, pve: &Reader) -> Result<Plan> {
-        let (firewall, pos) = (self.scope.find(pve).await?, self.pos);
+        let firewall = self.scope.find(pve).await?;
+        let pos = self.pos;
         let rules = rules_of(pve, &firewall).await?;
         let rule = rules.get(pos).ok_or_else(|| {
             let count = rules.len();
@@ -219,7 +221,7 @@ impl Change for DeleteFirewallRule {
                 "The {firewall} firewall has no rule at position {pos}: it has {count}, counted from 0."
             ))
         })?;
-        // Always with a digest, so that the rule that goes is the one that was read.
+        // The request always carries a digest, so that it deletes the very rule that was read.
         let digest = self.digest.as_deref().or(rule["digest"].as_str());
         let stale = (digest != rule["digest"].as_str())
             .then(|| "The rules have changed since `digest` was read; list them again.".to_owned());

@@ -184,7 +184,8 @@ impl Change for DeleteHaResource {
 
     /// The guest is not looked up: its entry may have outlived it, or its node may be down.
     async fn plan(self, pve: &Reader) -> Result<Plan> {
-        let (vmid, mut words) = (self.sid.vmid()?, format!("Take {} out of HA", self.sid));
+        let vmid = self.sid.vmid()?;
+        let mut words = format!("Take {} out of HA", self.sid);
         let mut reply = json!({ "sid": self.sid, "deleted": true });
         let emptied = rules::rules_only_of(pve, vmid).await;
         if !emptied.is_empty() {

@@ -39,7 +39,8 @@ pub(super) struct Backups<'a> {
 
 impl<'a> Backups<'a> {
     pub(super) async fn read(survey: &'a Survey<'_>, max_age_days: f64) -> Self {
-        let (now, deadline) = (survey.now, survey.deadline);
+        let now = survey.now;
+        let deadline = survey.deadline;
         let bounds = Bounds { now, max_age_days, most_configs: survey.most_guests(), deadline };
         let jobs = async {
             if !survey.may_audit_cluster(Check::Backups) {
@@ -111,7 +112,8 @@ impl<'a> Backups<'a> {
     }
 
     fn check_job(&self, survey: &Survey, job: &Job) {
-        let (subject, id) = (format!("job {}", job.row.text("id")), job.storage());
+        let subject = format!("job {}", job.row.text("id"));
+        let id = job.storage();
         let Some(storages) = self.coverage.archive.storages.as_ref() else { return };
         if job.row.get("dumpdir").is_some() {
             return;

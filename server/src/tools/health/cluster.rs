@@ -32,7 +32,9 @@ const CEPH_WARNING: Finding = Check::Ceph.warning("Ceph reports a warning", CEPH
 
 pub(super) fn nodes(survey: &Survey) {
     let mut guests_on: BTreeMap<&str, usize> = BTreeMap::new();
-    survey.guests.iter().for_each(|guest| *guests_on.entry(guest.node()).or_default() += 1);
+    for guest in survey.guests.iter() {
+        *guests_on.entry(guest.node()).or_default() += 1;
+    }
     for node in survey.nodes.iter().filter(|node| node["status"] != "online") {
         let name = node.text("node");
         let guests = counted(guests_on.get(name).copied().unwrap_or(0), "guest");

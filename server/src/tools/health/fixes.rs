@@ -10,10 +10,10 @@ use crate::tools::{
     snapshots::DeleteSnapshot,
 };
 
-/// Each is a call of its own. The next report offers the rest.
+/// The most snapshots that one fix deletes, since each takes a call. The next report offers a fix for the rest.
 const MOST_SNAPSHOTS: usize = 10;
 
-/// A call that waits, so that the next one finds its work done.
+/// The arguments for a call on this guest. It waits for its task, so that the next call of a fix can build on it.
 fn on(row: &GuestRow) -> Value {
     json!({ "vmid": row.vmid(), "wait": true })
 }
@@ -108,7 +108,8 @@ pub(super) fn replicated_guest(job: &Value) -> Option<Vmid> {
 
 /// Runs the job now, which mends a failure that has passed.
 pub(super) fn replicate(survey: &Survey, node: &str, job: &Value) -> Option<Fix> {
-    let (id, target) = (job.text("id"), job.text("target"));
+    let id = job.text("id");
+    let target = job.text("target");
     let row = survey.guest(replicated_guest(job)?)?;
     let fix = Fix::default()
         .api_write("POST", format!("/nodes/{node}/replication/{id}/schedule_now"), Value::Null)
@@ -121,7 +122,8 @@ pub(super) fn replicate(survey: &Survey, node: &str, job: &Value) -> Option<Fix>
 
 /// Only disabling a resource clears its error. It then gets the state back that was asked of it.
 pub(super) fn clear_ha_error(survey: &Survey, resource: &Value) -> Fix {
-    let (sid, node) = (resource.text("sid"), resource.text("node"));
+    let sid = resource.text("sid");
+    let node = resource.text("node");
     let wanted = resource["request_state"].as_str().unwrap_or("started");
     let fix = ["disabled", wanted].into_iter().fold(Fix::default(), |fix, state| {
         fix.api_write("PUT", format!("/cluster/ha/resources/{sid}"), json!({ "state": state }))

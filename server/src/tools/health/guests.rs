@@ -39,7 +39,8 @@ pub(super) fn states(survey: &Survey) {
             "running" | "stopped" | "paused" | "suspended" => continue,
             "io-error" => (DISK_ERROR, Some(fixes::resume(row))),
             "internal-error" | "guest-panicked" | "watchdog" => (CRASHED, Some(fixes::power_cycle(row))),
-            // Creations, backups, snapshots and migrations pass through these. The check of locks judges those.
+            // A VM passes through these states while it is created, backed up, snapshotted or migrated. The check of
+            // locks finds an operation that is stuck.
             "unknown" | "prelaunch" | "shutdown" | "save-vm" | "restore-vm" | "inmigrate"
             | "finish-migrate" | "postmigrate"
                 if !row.lock.is_empty() =>
@@ -104,7 +105,8 @@ fn chosen<'a>(survey: &'a Survey, check: Check, is_wanted: fn(&GuestRow) -> bool
             survey.missed(check, row.label(), "Its node has not reported its state.");
         }
     }
-    let (total, most) = (wanted.len(), survey.most_guests());
+    let total = wanted.len();
+    let most = survey.most_guests();
     if total <= most {
         return wanted;
     }

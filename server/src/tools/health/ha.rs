@@ -47,7 +47,7 @@ pub(super) async fn check(survey: &Survey<'_>) {
                 ),
                 _ => survey.found(NOT_READY, "fencing", row.text("status")),
             },
-            // An offline node has its own finding, and its resources theirs.
+            // An offline node is reported by the check of nodes, and each of its HA resources is reported separately.
             "lrm" if survey.is_offline(row.text("node")) => {}
             "lrm" if survey.nodes.iter().all(|node| node["node"] != row["node"]) => {}
             role @ ("master" | "lrm") if is_in_use => manager(survey, role, row),
@@ -77,7 +77,7 @@ fn resource(survey: &Survey, row: &Value, is_disarmed: bool) {
     let state = row.text("state");
     let finding = match state {
         "started" | "stopped" | "disabled" | "ignored" => return,
-        // Disarming puts every resource in one of these, and is one finding.
+        // Disarming HA puts every resource into one of these two states, and is reported only once.
         "freeze" | "ignore" if is_disarmed => return,
         "error" | "fence" | "recovery" => FAILED,
         _ => UNSETTLED,
@@ -97,7 +97,8 @@ fn manager(survey: &Survey, role: &str, row: &Value) {
     survey.found(finding, format!("{role} on {}", row.text("node")), row.text("status"));
 }
 
-/// `idle` of the status `pve1 (idle, Thu Jan 15 09:00:00 2026)`. Proxmox gives it in no other form.
+/// Takes the word `idle` out of a status such as `pve1 (idle, Thu Jan 15 09:00:00 2026)`. Proxmox has no separate key
+/// for it.
 fn condition(manager: &Value) -> &str {
     manager.text("status").split(['(', ',', ')']).nth(1).unwrap_or_default()
 }

@@ -59,7 +59,8 @@ pub(super) async fn disks(survey: &Survey<'_>) {
 pub(super) async fn services(survey: &Survey<'_>) {
     for (node, services) in survey.on_nodes(Check::Services, |node| api!["nodes", node, "services"]).await {
         for service in services {
-            let (name, activity) = (service.text("name"), service.text("active-state"));
+            let name = service.text("name");
+            let activity = service.text("active-state");
             let is_core = CORE_SERVICES.contains(&name);
             let may_idle = (service["unit-state"] != "enabled" && !is_core)
                 || OFTEN_IDLE.contains(&name)

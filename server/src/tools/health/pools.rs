@@ -43,7 +43,8 @@ async fn zfs(survey: &Survey<'_>, node: &str) {
         }
     };
     for pool in survey.read(Check::Pools, &format!("node {node}"), list).await.unwrap_or_default() {
-        let (name, health) = (pool.text("name"), pool.text("health"));
+        let name = pool.text("name");
+        let health = pool.text("health");
         let subject = format!("pool {name} on {node}");
         let read = survey.pve.model().read_object(api!["nodes", node, "disks", "zfs", name]);
         let details = survey.read(Check::Pools, &subject, read).await.unwrap_or_default();

@@ -111,7 +111,8 @@ impl Report {
     /// `subject` names the one guest or node that the call is about.
     pub(super) fn render(&self, pve: &Reader, subject: Option<&str>) -> Value {
         let having = |severity| self.findings.keys().filter(|finding| finding.severity == severity).count();
-        let (critical, warnings) = (having(Severity::Critical), having(Severity::Warning));
+        let critical = having(Severity::Critical);
+        let warnings = having(Severity::Warning);
         let gaps = self.gaps();
         let incomplete: BTreeSet<_> = gaps.iter().flat_map(|gap| gap.checks).collect();
         let (sampled, checked): (Vec<_>, Vec<_>) = self
@@ -138,8 +139,9 @@ impl Report {
             self.checks.len()
         );
         pve.fit_within(subject.map_or(usize::MAX, |_| LONGEST_IN_DEPTH), |cap| {
-            // A cap of a few still shows one subject a finding, and several gaps.
-            let (shown, gaps_shown) = (cap.min(self.most_shown), cap.saturating_mul(5).max(1));
+            // Even a very small cap shows one subject for each finding, and several gaps.
+            let shown = cap.min(self.most_shown);
+let gaps_shown = cap.saturating_mul(5).max(1);
             let mut not_checked: Vec<_> =
                 gaps.iter().take(gaps_shown).map(|gap| gap.render(shown.max(1))).collect();
             if let Some(rest) = gaps.get(gaps_shown..).filter(|rest| !rest.is_empty()) {
@@ -169,13 +171,13 @@ impl Report {
         self.details.iter().map(|(key, value)| (*key, cut(value))).collect::<Value>()
     }
 
-    /// Subjects that lack the same checks for the same reason are one gap.
+    /// Subjects that missed the same checks for the same reason are reported together.
     fn gaps(&self) -> Vec<Gap<'_>> {
         let mut alike: BTreeMap<_, Vec<&str>> = BTreeMap::new();
         for (reason, subjects) in &self.gaps {
-            subjects
-                .iter()
-                .for_each(|(subject, checks)| alike.entry((checks, reason)).or_default().push(subject));
+            for (subject, checks) in subjects {
+                alike.entry((checks, reason)).or_default().push(subject);
+            }
         }
         alike.into_iter().map(|((checks, reason), subjects)| Gap { checks, subjects, reason }).collect()
     }

@@ -49,7 +49,8 @@ const DEAD_STORAGE: Finding = Check::Storage.critical(
 
 impl Gauge {
     fn read(&self, survey: &Survey, subject: String, row: &Value) {
-        let (used, total) = (row.number(self.used).unwrap_or(0.0), row.number(self.total).unwrap_or(0.0));
+        let used = row.number(self.used).unwrap_or(0.0);
+        let total = row.number(self.total).unwrap_or(0.0);
         let percent = if total > 0.0 { 100.0 * used / total } else { 0.0 };
         if let Some((_, finding)) = self.levels.iter().rfind(|(from, _)| percent >= *from) {
             let evidence = format!(
@@ -78,7 +79,8 @@ pub(super) fn of_nodes(survey: &Survey) {
 pub(super) fn of_storage(survey: &Survey) {
     survey.note_silent_nodes(Check::Storage);
     for rows in survey.storages.chunk_by(|a, b| a["storage"] == b["storage"]) {
-        let (id, is_shared) = (rows[0].text("storage"), rows[0].flag("shared"));
+        let id = rows[0].text("storage");
+        let is_shared = rows[0].flag("shared");
         let (up, down): (Vec<_>, Vec<_>) = rows
             .iter()
             .filter(|row| survey.is_reporting(row.text("node")))

@@ -28,10 +28,10 @@ const MADE_GOOD: Finding =
 
 const DAY: i64 = 86_400;
 const MOST_TASKS_A_NODE: usize = 500;
-/// Each takes a request for its log, and one for later tasks of its kind.
+/// Each failed task costs one request for its log, and another for the later tasks of its type.
 const MOST_EXPLAINED: usize = 20;
 
-/// The failures of one type of task, for one id on one node. The fields are of the newest.
+/// The failures of one type of task, for one id on one node. The fields describe the newest failure.
 pub(super) struct Failure {
     subject: String,
     times: usize,
@@ -135,13 +135,14 @@ impl Failure {
         })
     }
 
-    /// What cannot be read leaves the failure standing, with its exit status for a reason.
+    /// If the details cannot be read, the failure is still reported, with the task's exit status as its reason.
     async fn look_into(&mut self, survey: &Survey<'_>) {
         let Some(upid) = self.upid.clone() else { return };
         if let Some(Ok(log)) = survey.pve.within(survey.deadline, survey.pve.task_log_text(&upid)).await {
             self.explain(&log, &survey.scope);
         }
-        // Two backup jobs look alike in the list, so those are judged by their guests' backups.
+        // The task list does not tell two backup jobs apart, so a failed job is judged by whether its guests have
+        // newer backups.
         if upid.task_type == "vzdump" && self.id.is_empty() {
             return;
         }
@@ -162,7 +163,8 @@ impl Failure {
         }
         let adds_something = |line: &String| !line.contains(&self.why) && !line.starts_with("TASK ");
         if let Some((first, reason)) = backups.first_key_value() {
-            let (guests, vmids) = (counted(backups.len(), "guest"), joined(backups.keys().take(10), ", "));
+            let guests = counted(backups.len(), "guest");
+            let vmids = joined(backups.keys().take(10), ", ");
             let more = if backups.len() > 10 { ", ..." } else { "" };
             self.why = format!("{guests} failed ({vmids}{more}); {first}: {reason}");
         } else if let Some(cause) = task_log::causes(log).into_iter().find(adds_something) {

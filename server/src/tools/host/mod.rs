@@ -28,7 +28,8 @@ impl Change for UpgradeNode {
     const LOGGED_RESULT: &[&str] = &["started", "done", "packages"];
 
     async fn plan(self, pve: &Reader) -> Result<Plan> {
-        let (node, wait) = (self.node, Duration::from_secs(self.wait_timeout.unwrap_or(120)));
+        let node = self.node;
+        let wait = Duration::from_secs(self.wait_timeout.unwrap_or(120));
         let (obstacle, guests) = tokio::try_join!(obstacle_on(pve, &node), pve.guest_rows())?;
         let running = guests.iter().filter(|row| row["node"] == *node && row["status"] != "stopped").count();
         if running > 0 {

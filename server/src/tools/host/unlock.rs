@@ -32,7 +32,7 @@ impl Change for UnlockGuest {
         }
         let (obstacle, holder) =
             tokio::try_join!(super::obstacle_on(pve, &guest.node), possible_holder(pve, &guest, lock))?;
-        // A task that ended meanwhile has taken its lock with it, and the next may have a lock of its own.
+        // The lock is read again. A task that ended meanwhile has released it, and a new task may have taken another.
         let is_same = pve.guest(self.vmid).await?.1["lock"] == lock;
         let changed =
             (!is_same).then(|| Error::blocked(format!("The lock of {guest} has just changed. Look again.")));
@@ -47,7 +47,8 @@ impl Change for UnlockGuest {
     }
 }
 
-/// Why the lock may be in use. Every node counts: a migration or a clone runs on another node than its result.
+/// Why the lock may still be in use. Every node is asked, because the task of a migration or a clone runs on another
+/// node than the guest that it locks.
 async fn possible_holder(pve: &Reader, guest: &Guest, lock: &str) -> Result<Option<Error>> {
     let nodes = pve.nodes().await?;
     let blind = |why: String| {

@@ -79,7 +79,9 @@ impl Change for NodePower {
             let fenced = guests.iter().filter(|row| crate::pve::ha::is_managed(row.text("hastate")));
             touched.extend(fenced.filter_map(|row| row.text("node").parse().ok()).map(Target::GuestsOn));
         }
-        ceph_warning(pve, &node).await.into_iter().for_each(|warning| pve.warn(warning));
+        if let Some(warning) = ceph_warning(pve, &node).await {
+            pve.warn(warning);
+        }
         let booted = if self.wait && is_online { Some(boot_time(pve, &node).await?) } else { None };
         let offline = (!is_online).then(|| format!("Node {node} is offline."));
         let endpoint = api!["nodes", node, "status"].with("command", word(self.command));
@@ -111,7 +113,7 @@ async fn boot_time(pve: &Reader, node: &NodeName) -> Result<SystemTime> {
     booted.ok_or_else(|| Error::new(Kind::BadReply, format!("The status of node {node} has no uptime.")))
 }
 
-/// A later boot time shows that the node has been down, even if no look fell into that time.
+/// A later boot time shows that the node has been down, even if no poll happened while it was.
 async fn is_back(pve: &Reader, node: &NodeName, booted_before: SystemTime) -> Result<bool> {
     let members = pve.rows(api!["cluster", "status"], &[]).await?;
     Ok(super::is_quorate(&members)
@@ -126,11 +128,14 @@ async fn is_back(pve: &Reader, node: &NodeName, booted_before: SystemTime) -> Re
 async fn ceph_warning(pve: &Reader, node: &NodeName) -> Option<String> {
     let status = pve.get(api!["cluster", "ceph", "status"]).await.ok()?;
     let tree = pve.or_warn("Ceph's list of OSDs", pve.get(api!["nodes", node, "ceph", "osd"]).await)?;
-    let (mut branches, mut here, mut down_elsewhere) = (vec![&tree["root"]], 0, 0);
+    let mut branches = vec![&tree["root"]];
+    let mut here = 0;
+    let mut down_elsewhere = 0;
     while let Some(branch) = branches.pop() {
         branches.extend(branch["children"].as_array().into_iter().flatten());
-        let (is_osd, is_here, is_up) =
-            (branch["type"] == "osd", branch["host"] == **node, branch["status"] == "up");
+        let is_osd = branch["type"] == "osd";
+        let is_here = branch["host"] == **node;
+        let is_up = branch["status"] == "up";
         here += usize::from(is_osd && is_here && is_up);
         down_elsewhere += usize::from(is_osd && !is_here && !is_up && branch.flag("in"));
     }

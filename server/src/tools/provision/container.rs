@@ -100,7 +100,8 @@ impl CreateContainer {
         settings.default_to("memory", 512);
         settings.default_to("cores", 1);
         settings.default_to("net0", "name=eth0,bridge=vmbr0,ip=dhcp");
-        // As in the web interface: systemd needs it. For a privileged container it is root's alone to give.
+        // Nesting is on, as in the web interface, because systemd needs it. Only root may switch it on for a
+        // privileged container.
         settings.default_to("features", self.unprivileged.then_some("nesting=1"));
         Ok(settings)
     }

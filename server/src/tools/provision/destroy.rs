@@ -62,7 +62,7 @@ impl DestroyResource {
         let endpoint = guest
             .at(&[])
             .with_flag("purge", self.purge)
-            // Said outright, so that it does not rest on a default.
+            // This is sent even when it is off, so that nothing depends on Proxmox's default.
             .with("destroy-unreferenced-disks", self.destroy_unreferenced_disks);
         let destroy = Step::delete(endpoint, format!("Destroy {guest} ({})", status.text("name")))
             .requires_tool(Self::NAME)

@@ -125,8 +125,8 @@ fn insert_cdroms(settings: &mut Settings, drives: &Drives<'_>, is_arm: bool) -> 
         let slot = iso.map(|iso| settings.put_in_free_slot(slots, format!("{iso},media=cdrom"), what));
         slot.transpose().map(|slot| slot.map(String::from))
     };
-    let (first, last) =
-        (insert(drives.iso, installer, "`iso`")?, insert(drives.drivers_iso, drivers, "`drivers_iso`")?);
+    let first = insert(drives.iso, installer, "`iso`")?;
+    let last = insert(drives.drivers_iso, drivers, "`drivers_iso`")?;
     Ok(first.into_iter().chain(given).chain(last).collect())
 }
 

@@ -100,7 +100,8 @@ fn local_lvm() -> StorageId {
 impl NewGuest {
     /// What the caller gave: the tool's `own` arguments, the shared ones and `set`.
     fn settings(&mut self, own: &[(&str, &dyn Param)]) -> Result<Settings> {
-        let (onboot, protection) = (self.onboot.then_some(true), self.protection.then_some(true));
+        let onboot = self.onboot.then_some(true);
+        let protection = self.protection.then_some(true);
         let shared: [(&str, &dyn Param); 4] = [
             ("onboot", &onboot),
             ("protection", &protection),
@@ -117,7 +118,7 @@ impl NewGuest {
         settings.iter().fold(endpoint, |endpoint, (key, value)| endpoint.with(key, value))
     }
 
-    /// A step of its own: Proxmox's `start=1` reports success even when the start fails.
+    /// The start is a separate step, because Proxmox's `start=1` reports success even when the start fails.
     fn start_step(&self, guest: &Guest) -> Option<Step> {
         self.start.then(|| power::start(guest))
     }

@@ -65,7 +65,8 @@ impl Change for RestoreBackup {
             .with("vmid", guest.vmid)
             .with(kind.pick("archive", "ostemplate"), &self.archive)
             .with_flag("restore", kind == GuestKind::Lxc)
-            // Only over the guest that was looked at, and not over one that takes a free id meanwhile.
+            // `force` is sent only if the guest exists now. Otherwise the restore could overwrite a guest that takes
+            // the free id meanwhile.
             .with_flag("force", old.is_some())
             .with("storage", storage)
             .with("pool", self.pool);

@@ -12,7 +12,7 @@ use crate::{
     },
 };
 
-/// Each one holds a lock on its storage for a while.
+/// Few guests are destroyed at once, since each destruction holds a lock on its storage for a while.
 const DESTROYED_AT_ONCE: usize = 2;
 
 text_id!(NamePrefix, about: "",
@@ -83,8 +83,10 @@ impl Change for CleanupSmokeResources {
                 .flatten()
                 .collect();
         let targets: Vec<_> = matches.iter().map(|found| found.row.clone()).collect();
-        let (mut doomed, mut branches, mut running, mut blocked) =
-            (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        let mut doomed = Vec::new();
+        let mut branches = Vec::new();
+        let mut running = Vec::new();
+        let mut blocked = Vec::new();
         for Match { row, fate } in matches {
             match fate {
                 Fate::Destroyed(steps) => {
@@ -132,7 +134,8 @@ impl CleanupSmokeResources {
     }
 
     async fn steps_to_destroy(&self, pve: &Reader, vmid: Vmid) -> Result<Vec<Step>> {
-        let (force, destroy_unreferenced_disks) = (self.force, self.destroy_unreferenced_disks);
+        let force = self.force;
+        let destroy_unreferenced_disks = self.destroy_unreferenced_disks;
         let (_, steps, blockers) =
             DestroyResource { vmid, purge: true, force, destroy_unreferenced_disks }.steps(pve).await?;
         blockers.into_iter().next().map_or(Ok(steps), Err)
@@ -141,7 +144,9 @@ impl CleanupSmokeResources {
 
 /// One failure fails the call, and the error says what became of every guest.
 fn report(reply: Value, doomed: Vec<Value>, outputs: Vec<Output>) -> Result<Value> {
-    let (mut destroyed, mut failed, mut first_error) = (Vec::new(), Vec::new(), None);
+    let mut destroyed = Vec::new();
+    let mut failed = Vec::new();
+    let mut first_error = None;
     for (mut row, result) in doomed.into_iter().zip(outputs.into_iter().flat_map(|group| group.branches)) {
         match result.map(|mut outputs| outputs.pop().unwrap_or_default()) {
             Ok(Output { upid, task, .. }) => {

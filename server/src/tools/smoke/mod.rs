@@ -41,7 +41,8 @@ impl Query for ValidateQemuSmokeSource {
         unsafe_keys.sort_unstable();
         let has_raw_args = !config.text("args").is_empty();
         let has_agent = agent_is_enabled(&config);
-        let (disk_gb, most) = (disk_bytes(&config, &status) / f64::from(1 << 30), self.max_disk_gb);
+        let disk_gb = disk_bytes(&config, &status) / f64::from(1 << 30);
+        let most = self.max_disk_gb;
         let is_running = status["status"] == "running";
 
         let blockers = [

@@ -76,7 +76,8 @@ impl Change for CreateStorage {
         r#"{"storage": "media", "type": "dir", "content": "iso", "options": {"path": "/mnt/media"}}"#;
 
     async fn plan(self, pve: &Reader) -> Result<Plan> {
-        let (id, kind) = (self.storage, word(self.kind));
+        let id = self.storage;
+        let kind = word(self.kind);
         let settings = self.options.beside(&[
             ("storage", &id),
             ("type", &kind),

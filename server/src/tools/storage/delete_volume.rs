@@ -23,10 +23,11 @@ impl Change for DeleteVolume {
 
     async fn plan(self, pve: &Reader) -> Result<Plan> {
         let volid = self.volid()?;
-        let (node, storage) = (self.node, self.storage);
+        let node = self.node;
+        let storage = self.storage;
         let filter = ContentFilter { content: volid.file_content(), vmid: volid.owner() };
         let listed: Vec<Value> = filter.read(pve, &node, &storage).await?;
-        // A linked clone's disk goes with and without its base in front.
+        // The id of a linked clone's disk can be written with or without the name of its base in front.
         let is_same = |listed: Volid| {
             listed == volid || (volid.file_content().is_none() && listed.file_name() == volid.file_name())
         };
@@ -35,7 +36,7 @@ impl Change for DeleteVolume {
 
         let mut blockers = Vec::new();
         if row.is_null() {
-            // Proxmox would report that it had erased it.
+            // Proxmox would report success for a volume that does not exist.
             let kind = if volid.file_content() == Some("backup") {
                 GuestVolumes::Backups
             } else {

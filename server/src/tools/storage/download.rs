@@ -68,12 +68,16 @@ impl Change for DownloadUrl {
                 "`url`, `content` and `filename` are required, unless `template` is given.",
             ));
         };
-        let (url, filename, checksum) = (http_url(url)?, stored_name(filename)?, self.checksum()?);
-        let (node, storage, content) = (self.node, self.storage, word(content));
+        let url = http_url(url)?;
+        let filename = stored_name(filename)?;
+        let checksum = self.checksum()?;
+        let node = self.node;
+        let storage = self.storage;
+        let content = word(content);
         let volid = format!("{storage}:{content}/{filename}");
         let present =
             ContentFilter { content: Some(&content), vmid: None }.read::<Value>(pve, &node, &storage).await;
-        // With a checksum, Proxmox accepts a file that is there and matches.
+        // If the file exists already and has the given checksum, Proxmox accepts it instead of failing.
         let is_in_the_way =
             checksum.is_none() && present.is_ok_and(|rows| rows.iter().any(|row| row["volid"] == volid));
         let endpoint = api!["nodes", node, "storage", storage, "download-url"]
@@ -117,7 +121,8 @@ impl DownloadUrl {
                  catalogue. Leave out `url`, `content`, `filename` and `checksum`.",
             ));
         }
-        let (node, storage) = (&self.node, &self.storage);
+        let node = &self.node;
+        let storage = &self.storage;
         let filename = find_template(pve, node, name).await?;
         let volid = format!("{storage}:vztmpl/{filename}");
         let endpoint = api!["nodes", node, "aplinfo"].with("storage", storage).with("template", &filename);

@@ -141,7 +141,8 @@ impl Query for ListTemplates {
 
     async fn answer(self, pve: &Reader) -> Result<Value> {
         let node = &choose_node(pve, self.node, &[&self.storage], &[]).await?;
-        let (storage, wanted) = (&self.storage, self.kind);
+        let storage = &self.storage;
+        let wanted = self.kind;
         let of_kind = |kind: TemplateKind| async move {
             if wanted != kind && wanted != TemplateKind::Both {
                 return Ok(Vec::new());

@@ -128,12 +128,12 @@ impl TaskFilter {
     }
 }
 
-/// Adds `guest` to each task, of those that are given newest first, whose guest still exists.
+/// Adds `guest` to each task whose guest still exists. The tasks must be given newest first.
 async fn name_guests(pve: &Reader, tasks: &mut [Value]) {
     let upid_of = |task: &Value| task.text("upid").parse::<Upid>().ok();
     let vmids: Vec<Vmid> = tasks.iter().filter_map(|task| upid_of(task)?.vmid).collect();
     pve.learn_names(vmids).await;
-    // Whoever has the id now is not the guest that was destroyed.
+    // The guest that has this id now is not the one that was destroyed.
     let mut destroyed = BTreeSet::new();
     for task in tasks {
         let Some(Upid { vmid: Some(vmid), task_type, .. }) = upid_of(task) else { continue };

@@ -63,7 +63,7 @@ impl Query for GetTaskLog {
         let limit = self.tail.or(self.limit).unwrap_or(default_limit);
         let (lines, total) = pve.task_log(&upid, start, limit.into()).await?;
         Ok(pve.fit(|cap| {
-            // At least one line, so that paging always gets on.
+            // A page has at least one line, so that paging always advances.
             let shown = cap.max(1).min(lines.len());
             let skipped = if self.tail.is_some() { lines.len() - shown } else { 0 };
             let next = start + (skipped + shown) as u64;

@@ -150,7 +150,11 @@ impl<'a> Archive<'a> {
             });
             for listing in listings {
                 match listing {
-                    Ok(rows) => rows.into_iter().for_each(|row| self.add(row)),
+                    Ok(rows) => {
+                        for row in rows {
+                            self.add(row);
+                        }
+                    }
                     Err(error) => self.blind_spots.push(sentence(place, &error.message)),
                 }
             }
@@ -164,7 +168,7 @@ impl<'a> Archive<'a> {
         }
     }
 
-    /// Of the backups that have a flaw, or of those that have none.
+    /// The guest's newest backup, either among those that have a flaw or among those that have none.
     pub(crate) fn newest(&self, row: &GuestRow, has_flaw: bool) -> Option<&Backup> {
         let groups = [Some(row.guest.kind.api_name()), None].map(|kind| (row.vmid(), kind, has_flaw));
         groups.iter().filter_map(|group| self.newest.get(group)).max_by_key(|backup| backup.time)

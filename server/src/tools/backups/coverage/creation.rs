@@ -26,7 +26,8 @@ pub(super) struct Creations {
 pub(super) struct BackedUp<'a> {
     pub row: &'a GuestRow,
     pub backup_time: i64,
-    /// It has run without a break since before the backup, which is therefore its own.
+    /// Whether the guest has been running since before the backup was made. If so, the backup cannot be of an earlier
+    /// guest with this id.
     pub has_run_since: bool,
 }
 
@@ -63,7 +64,8 @@ impl Creations {
         let mut creations = Self { times: times_by_tasks(events), ..Self::default() };
         let configs: HashMap<_, _> = configs.into_iter().map(|(row, time)| (row.vmid(), time)).collect();
         for BackedUp { row, has_run_since, .. } in &guests {
-            let (vmid, config) = (row.vmid(), configs.get(&row.vmid()));
+            let vmid = row.vmid();
+            let config = configs.get(&row.vmid());
             if let Some(Ok(Some(time))) = config {
                 creations.times.entry(vmid).and_modify(|known| *known = (*time).max(*known)).or_insert(*time);
             }

@@ -102,7 +102,7 @@ impl<'a> Coverage<'a> {
         self.archive.blind_spots(guests).into_iter().chain(of_creation.cloned()).collect()
     }
 
-    /// What the bound on configs leaves open, if anything.
+    /// Says which guests were not examined because of the limit on the configs to read, if there are any.
     pub(crate) fn caveat(&self) -> Option<String> {
         let unread = Some(self.creations.unread_vms).filter(|count| *count > 0)?;
         Some(format!(

@@ -79,7 +79,8 @@ impl<'a> MigrationStatus<'a> {
             .with("since", status.integer("starttime"))
             .with("limit", 4 * batch.members.len() + 1000);
         let tasks = pve.rows(history, &["starttime", "pid"]).await?;
-        // Read before the guests, or a request taken up in between would pass for a dropped one.
+        // This is read before the guests are. Otherwise a request that HA takes up between the two reads would look
+        // dropped.
         let is_request = |task: &&Value| task["type"] == "hamigrate";
         let has_requests = tasks.iter().any(|task| is_request(&task));
         let read_until = if has_requests { pve.ha_requests_read_until().await } else { None };
@@ -101,7 +102,8 @@ impl<'a> MigrationStatus<'a> {
         let Some(row) = self.rows.get(&member.guest.vmid) else {
             return Some(Verdict::Failed("The guest is no longer in the inventory.".to_owned()));
         };
-        let (node, arrived) = (row.text("node"), as_arrived(self.batch, member));
+        let node = row.text("node");
+        let arrived = as_arrived(self.batch, member);
         let failure = |what: String| Some(Verdict::Failed(format!("On {node}: {what}.")));
         if let Some(task) = self.failed_tasks.get(&member.guest.vmid) {
             return failure(task.text("status").to_owned());
@@ -135,7 +137,8 @@ async fn cause(pve: &Reader, task: &Value) -> Option<String> {
     Some(format!(" Its log says: {}", line.split_once("ERROR: ").map_or(&*line, |(_, error)| error)))
 }
 
-/// What the task over all guests logged about each. It announces a guest, and any refusal follows.
+/// The lines of the task's log, by guest. The log announces each guest, and the lines that follow are about that
+/// guest.
 fn by_guest(log: &[String]) -> BTreeMap<Vmid, String> {
     let mut said: BTreeMap<Vmid, Vec<&str>> = BTreeMap::new();
     let mut current = None;
@@ -146,7 +149,11 @@ fn by_guest(log: &[String]) -> BTreeMap<Vmid, String> {
             ["Check VM ", "Migrating VM ", "Migrating CT "].iter().find_map(|start| line.strip_prefix(start));
         match announced {
             Some(rest) => current = rest.split(':').next().and_then(|vmid| vmid.parse().ok()),
-            None => current.into_iter().for_each(|vmid| said.entry(vmid).or_default().push(line.trim())),
+            None => {
+                if let Some(vmid) = current {
+                    said.entry(vmid).or_default().push(line.trim());
+                }
+            }
         }
     }
     said.into_iter().map(|(vmid, lines)| (vmid, lines.join(" "))).collect()

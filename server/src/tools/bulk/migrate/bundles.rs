@@ -11,7 +11,7 @@ use crate::{
 /// One guest, or several that HA keeps together.
 pub(super) struct Bundle {
     pub members: Vec<Member>,
-    /// Those of the bundle that were not chosen, and that HA moves all the same.
+    /// The members of the bundle that the caller did not choose. HA moves them all the same.
     pub unchosen: Vec<Member>,
     /// The nodes that can take them all, or why none can.
     pub open_nodes: Result<Vec<NodeName>, String>,
@@ -82,7 +82,8 @@ async fn examine_unchosen(
         tokio::try_join!(examiner.pve.guest_rows(), examiner.pve.protected_guests())?;
     for row in rows {
         let Some(guest) = Guest::from_row(&row).filter(|guest| vmids.contains(&guest.vmid)) else { continue };
-        let (vmid, member) = (guest.vmid, Member { guest, is_running: row["status"] != "stopped", row });
+        let vmid = guest.vmid;
+        let member = Member { guest, is_running: row["status"] != "stopped", row };
         let open_nodes = match ha::drops_requests(member.row.text("hastate")) {
             _ if protected_guests.check(&member.row).is_err() => {
                 Err("the operator protects it (PROXMOX_PROTECT).".to_owned())

@@ -35,7 +35,8 @@ pub(super) async fn plan(pve: &Reader, args: &BulkAction) -> Result<Plan> {
     let (members, mut tally) = select(pve, args, is_there).await?;
     let nodes = pve.nodes().await?;
     let mut targets = Targets::new(&nodes, args)?;
-    let (names, copies_disks) = (targets.names(), args.with_local_disks.unwrap_or(true));
+    let names = targets.names();
+    let copies_disks = args.with_local_disks.unwrap_or(true);
     let facts = ClusterFacts::read(pve, &nodes, &members, &names).await?;
     let mut bundles =
         bundles::gather(members, &MigrationChecker { pve, facts: &facts, targets: &names, copies_disks })
@@ -63,7 +64,9 @@ pub(super) async fn plan(pve: &Reader, args: &BulkAction) -> Result<Plan> {
             }
         }
     }
-    targets.overbooked().for_each(|warning| pve.warn(warning));
+    for warning in targets.overbooked() {
+        pve.warn(warning);
+    }
     let words = format!("Migrate {}", counted(routes.values().map(Vec::len).sum(), "guest"));
     let workers: u32 = if routes.len() == 1 { 2 } else { 1 };
     let batches = routes.into_iter().map(|((node, target), mut members)| {

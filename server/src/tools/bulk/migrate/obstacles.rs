@@ -46,10 +46,11 @@ impl MigrationChecker<'_> {
     }
 
     async fn open_nodes(&self, member: &Member, preconditions: &Value) -> Result<Vec<NodeName>, String> {
-        let (guest, facts) = (&member.guest, self.facts);
+        let guest = &member.guest;
+        let facts = self.facts;
         let config =
             self.pve.get(guest.at(&["config"]).with("current", true)).await.map_err(|error| error.message)?;
-        // Of a storage that the token cannot see, only Proxmox can tell.
+        // If the token cannot see the storage, the decision is left to Proxmox.
         let mut volumes = attached_volumes(&config);
         volumes.retain(|volume| facts.storage(&guest.node, &volume.volid).is_some());
         let tie = tied_to_host(member, &config, preconditions).or_else(|| {
@@ -65,7 +66,9 @@ impl MigrationChecker<'_> {
             return Err(reason);
         }
         let refused = &preconditions[guest.kind.pick("not_allowed_nodes", "not-allowed-nodes")];
-        let (mut open, mut lacks, mut advice) = (Vec::new(), BTreeSet::new(), String::new());
+        let mut open = Vec::new();
+        let mut lacks = BTreeSet::new();
+        let mut advice = String::new();
         for target in self.targets {
             // The manager moves only what is meant to run.
             let objection = facts
@@ -94,7 +97,7 @@ impl MigrationChecker<'_> {
     }
 }
 
-/// Proxmox's preconditions name only some of a VM's ties, and none of a container's.
+/// Proxmox's preconditions name only some of the things that tie a VM to its node, and none for a container.
 fn tied_to_host(member: &Member, config: &Value, preconditions: &Value) -> Option<String> {
     let keys = || config.as_object().into_iter().flatten().map(|(key, _)| key.as_str());
     let mut devices = BTreeSet::from_iter(texts(&preconditions["local_resources"]));
@@ -145,7 +148,8 @@ fn is_marked_shared(options: &PropertyString) -> bool {
 
 /// For a volume on a storage that is not shared.
 fn unmovable(member: &Member, volume: &AttachedVolume, copies_disks: bool) -> Option<String> {
-    let (key, id) = (&volume.key, volume.volid.storage());
+    let key = &volume.key;
+    let id = volume.volid.storage();
     if is_cdrom(volume) {
         let is_rebuilt = volume.volid.is_cloud_init();
         return (!is_rebuilt)

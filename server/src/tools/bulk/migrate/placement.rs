@@ -22,14 +22,15 @@ pub(super) struct Targets {
 }
 
 struct Room {
-    /// Less what the running guests placed so far may use. `None` when the token cannot see it.
+    /// The node's free memory, minus what the running guests that were placed on it so far may use. `None` when the
+    /// token cannot see it.
     free: Option<i64>,
     /// What the stopped ones will use once started.
     promised: i64,
     is_used: bool,
 }
 
-/// Running guests choose first, and of those the largest.
+/// Running guests are placed first, beginning with the largest.
 pub(super) fn precedence(bundle: &Bundle) -> impl Ord + use<> {
     Reverse((bundle.memory(true), bundle.memory(false)))
 }
@@ -73,7 +74,8 @@ impl Targets {
 
     /// Of the `open` nodes, the one with the most memory left.
     pub(super) fn place(&mut self, bundle: &Bundle, open: &[NodeName]) -> Result<NodeName, String> {
-        let (memory, is_given) = (bundle.memory(true), self.is_given);
+        let memory = bundle.memory(true);
+        let is_given = self.is_given;
         let has_enough_targets = self.rooms.values().filter(|room| room.is_used).count() >= USUAL_TARGETS;
         let fits = |room: &Room| is_given || memory == 0 || room.free.is_some_and(|free| free >= memory);
         let fitting =

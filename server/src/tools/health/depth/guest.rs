@@ -102,7 +102,8 @@ async fn check_pending(survey: &Survey<'_>, row: &GuestRow) {
 }
 
 async fn check_status(survey: &Survey<'_>, row: &GuestRow, config: &Value) {
-    let (subject, read) = (row.label(), survey.pve.model().read_object(row.guest.at(&["status", "current"])));
+    let subject = row.label();
+    let read = survey.pve.model().read_object(row.guest.at(&["status", "current"]));
     let Some(status) = survey.read(Check::Load, &subject, read).await else { return };
     let state = status["qmpstatus"].as_str().unwrap_or(status.text("status"));
     survey.detail("status", if row.is_template { "template, which cannot start" } else { state }.into());

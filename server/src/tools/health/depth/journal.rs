@@ -27,7 +27,8 @@ const SIGNS_OF_TROUBLE: [&str; 11] = [
 ];
 
 pub(super) async fn describe(survey: &Survey<'_>, node: &str, about: Option<Vmid>) {
-    let (subject, path) = (format!("node {node}"), format!("/nodes/{node}"));
+    let subject = format!("node {node}");
+    let path = format!("/nodes/{node}");
     if !survey.rights.holds(&path, "Sys.Syslog") {
         return survey.missed(Check::Journal, subject, survey.rights.lack("/nodes", "Sys.Syslog"));
     }

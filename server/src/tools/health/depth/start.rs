@@ -38,8 +38,10 @@ pub(super) async fn check(survey: &Survey<'_>, row: &GuestRow, config: &Value) {
 }
 
 async fn check_volume(survey: &Survey<'_>, row: &GuestRow, volume: &AttachedVolume) {
-    let (storage, subject) = (volume.volid.storage(), format!("{} of {}", volume.key, row.label()));
-    let (path, rights) = (format!("/storage/{storage}"), &survey.rights);
+    let storage = volume.volid.storage();
+    let subject = format!("{} of {}", volume.key, row.label());
+    let path = format!("/storage/{storage}");
+    let rights = &survey.rights;
     if !rights.holds(&path, "Datastore.Audit") {
         return survey.missed(Check::Start, subject, rights.lack("/storage", "Datastore.Audit"));
     }

@@ -51,7 +51,8 @@ impl<'a> Entry<'a> {
     }
 
     fn render(&self) -> Value {
-        let (row, load) = (self.row, self.load);
+        let row = self.row;
+        let load = self.load;
         let figures = json!({
             "vmid": row.vmid(), "name": row.name, "type": row.guest.kind, "node": row.node(), "status": row.status,
             "cpu": rounded(load.cpu), "maxcpu": load.maxcpu as u64, "cores_used": rounded(self.figure(Sort::Cpu)),
@@ -87,7 +88,8 @@ impl<'a> Ranking<'a> {
         Self { sort, timeframe: None, entries, extent }
     }
 
-    /// Takes a request a guest, so of more than `most` only those are read that are highest now.
+    /// Each guest's history costs a request. If there are more than `most` guests, only those with the highest
+    /// present load are read.
     pub(super) async fn over(
         pve: &Reader,
         guests: &'a [GuestRow],
@@ -107,7 +109,9 @@ impl<'a> Ranking<'a> {
             pve.get(row.guest.at(&["rrddata"]).with("timeframe", timeframe)).await.map(mean_and_peaks)
         };
         let replies = each.read(history).await;
-        let (mut entries, mut read, mut failures) = (Vec::new(), 0, Vec::new());
+        let mut entries = Vec::new();
+        let mut read = 0;
+        let mut failures = Vec::new();
         for (row, reply) in replies {
             match reply {
                 Err(error) if !error.is(Cause::NoSamples) => failures.push((row, error)),
@@ -122,7 +126,8 @@ impl<'a> Ranking<'a> {
             }
         }
         if let Some((row, error)) = failures.first() {
-            let (guests, first) = (counted(failures.len(), "guest"), row.label());
+            let guests = counted(failures.len(), "guest");
+            let first = row.label();
             pve.warn(format!("The history of {guests} could not be read. {first}: {error}"));
         }
         let bound = match (total > most, read < total) {
@@ -158,7 +163,8 @@ fn sorted(mut entries: Vec<Entry>, sort: Sort) -> Vec<Entry> {
 fn mean_and_peaks(samples: Value) -> Option<(Load, (f64, f64))> {
     let series = series(samples.as_array()?);
     let of = |key: &str| series.get(key).copied().unwrap_or_default();
-    let (cpu, mem) = (*series.get("cpu")?, of("mem"));
+    let cpu = *series.get("cpu")?;
+    let mem = of("mem");
     let load = Load {
         cpu: cpu.mean,
         maxcpu: of("maxcpu").latest,

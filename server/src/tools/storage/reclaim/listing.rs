@@ -72,7 +72,8 @@ impl Listed {
     pub(super) fn to_delete(&self, kind: &'static str, evidence: &str) -> Reclaimable {
         let storage = self.volid.storage();
         let call = json!({ "node": self.node, "storage": storage, "volume": self.volid, "wait": true });
-        let (fix, path) = (Fix::default().call(DeleteVolume::NAME, call), format!("/storage/{storage}"));
+        let fix = Fix::default().call(DeleteVolume::NAME, call);
+        let path = format!("/storage/{storage}");
         let fix = match self.volid.backup_of() {
             Some((_, Some(vmid))) => {
                 fix.needs(path, "Datastore.AllocateSpace").needs(format!("/vms/{vmid}"), "VM.Backup")

@@ -16,7 +16,8 @@ pub(super) async fn find(pve: &Reader, all: &Guests, node: Option<&NodeName>, no
         .map(|row| &row.guest)
         .filter(|guest| node.is_none_or(|node| guest.node == *node))
         .collect();
-    let (mut found, mut unread) = (Vec::new(), Vec::new());
+    let mut found = Vec::new();
+    let mut unread = Vec::new();
     for (guest, snapshots) in pve.model().each(guests).read(|guest| pve.model().snapshots(guest)).await {
         match snapshots {
             Ok(snapshots) => {

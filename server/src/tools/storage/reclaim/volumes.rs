@@ -36,7 +36,9 @@ pub(super) async fn find(pve: &Reader, node: Option<&NodeName>, now: i64) -> Res
             GuestVolumes::Backups.warn_if_hidden(pve, &storage, None).await?;
         }
     }
-    let (mut backups, mut attachable, mut found) = (Vec::new(), Vec::new(), Vec::new());
+    let mut backups = Vec::new();
+    let mut attachable = Vec::new();
+    let mut found = Vec::new();
     for listed in listing::read(pve, node).await? {
         match listed.volid.file_content() {
             None | Some("iso") => attachable.push(listed),
@@ -54,7 +56,7 @@ pub(super) async fn find(pve: &Reader, node: Option<&NodeName>, now: i64) -> Res
     Ok(found)
 }
 
-/// Those of these disks that are orphaned. Each is a row of a storage's listing, with the node that gave it.
+/// Finds the orphans among these disks. Each disk is a row of a storage's listing, with the node that listed it.
 pub(crate) async fn orphans_among(
     pve: &Reader,
     disks: Vec<(NodeName, Value)>,
@@ -64,7 +66,7 @@ pub(crate) async fn orphans_among(
     unused(pve, listing::listed(disks, &storages).await, now).await
 }
 
-/// Those of the disks and ISO images that no guest has attached.
+/// Finds the disks and ISO images that no guest has attached.
 async fn unused(pve: &Reader, listed: Vec<Listed>, now: i64) -> Result<Vec<Reclaimable>> {
     let guests = pve.model().guests().await?;
     let to_volume = |one: &Listed| Volume {
@@ -75,7 +77,8 @@ async fn unused(pve: &Reader, listed: Vec<Listed>, now: i64) -> Result<Vec<Recla
     };
     let volumes: Vec<_> = listed.iter().map(to_volume).collect();
     let usages = pve.model().users_of(&volumes).await;
-    let (mut found, mut gaps) = (Vec::new(), Vec::new());
+    let mut found = Vec::new();
+    let mut gaps = Vec::new();
     for (listed, usage) in listed.into_iter().zip(usages) {
         consume_budget().await;
         let item = match usage.uses.is_empty() {
