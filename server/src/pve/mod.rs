@@ -28,7 +28,7 @@ pub(crate) use guest::{bridges_in, nic_with_mac, volumes_in_use};
 pub use methods::tier_by_table;
 pub use property_string::PropertyString;
 pub(crate) use raw_row::RawRow;
-pub(crate) use rights::Rights;
+pub(crate) use rights::{Held, Rights};
 pub use row::{Row, is_on, split_list};
 pub(crate) use row::{key_stem, size_in_units, sort_rows};
 

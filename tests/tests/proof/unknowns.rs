@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
-use fake_pve::Cluster;
+use fake_pve::{Cluster, Request};
 use proxmox_mcp_tests::{Call, Outcome, Rig, calls::DESTRUCTIVE_ENABLED};
 use serde_json::{Value, json};
 
@@ -190,7 +190,10 @@ async fn reclaimable_offers_no_further_erase() -> Result<()> {
 
 async fn stays_refused(call: Call, user: u64) -> Result<()> {
     let plain = with_each_read_spoiled(&call.confirmed(), |_, spoiled| {
-        ensure!(spoiled.is_error && spoiled.writes().is_empty(), "it was sent");
+        // A restore that finds no guest to overwrite is sent without `force`, and so can erase nothing.
+        let is_plain_restore =
+            |request: &&Request| request.path.ends_with("/qemu") && !request.to_string().contains("force=");
+        ensure!(spoiled.is_error && spoiled.writes().iter().all(is_plain_restore), "it was sent");
         Ok(())
     })
     .await?;

@@ -2,9 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use futures::{StreamExt, stream};
-use serde_json::Value;
-
 use crate::{
     engine::{
         plan::{Action, Plan, Step, Target, host::NodeJob},
@@ -12,10 +9,8 @@ use crate::{
     },
     error::{Error, Kind, Result},
     ids::Vmid,
-    pve::{Guest, Row, ha, operations::Meaning, volumes::Guests},
+    pve::{Guest, ha, operations::Meaning, volumes::Guests},
 };
-
-const READS_AT_ONCE: usize = 8;
 
 /// The guests that a step moves to another node, or gives HA a reason to move.
 fn movers_of(step: &Step) -> Option<Guests> {
@@ -49,16 +44,16 @@ pub(in crate::engine) async fn add_to(plan: &mut Plan, reader: &Reader) -> Resul
 
 /// Each of the `movers` that HA manages, with its dependants.
 async fn read(reader: &Reader, movers: &[Guests]) -> Result<Vec<(Guest, Vec<Vmid>)>> {
-    let rows = reader.guest_rows().await?;
-    let managed = rows.iter().filter(|row| ha::is_managed(row.text("hastate"))).filter_map(Guest::from_row);
+    let model = reader.model();
+    let rows = model.guests().await?;
+    let managed = rows.iter().filter(|row| ha::is_managed(&row.hastate)).map(|row| &row.guest);
     let managed: Vec<_> = managed.filter(|guest| movers.iter().any(|movers| movers.include(guest))).collect();
     // PVE 8 has no such rules, and no preconditions for a container.
     if managed.is_empty() || reader.is_before_pve_9().await? {
         return Ok(Vec::new());
     }
-    let reads: Vec<_> = managed.iter().map(|guest| reader.get(guest.at(&["migrate"]))).collect();
-    let replies: Vec<Result<Value>> = stream::iter(reads).buffered(READS_AT_ONCE).collect().await;
-    managed.into_iter().zip(replies).map(|(guest, reply)| Ok((guest, ha::dependants(&reply?)))).collect()
+    let replies = model.each(managed).read(|guest| model.read_object(guest.at(&["migrate"]))).await;
+    replies.into_iter().map(|(guest, reply)| Ok((guest.clone(), ha::dependants(&reply?)))).collect()
 }
 
 fn add_to_steps(steps: &mut [Step], dependants: &[(Guest, Vec<Vmid>)], reader: &Reader) {

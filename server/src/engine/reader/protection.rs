@@ -34,8 +34,10 @@ impl Reader {
     pub(crate) async fn idle_protect_rules(&self) -> Result<Vec<String>> {
         let mut rules = Vec::from_iter(&self.context.policy.controls.protect);
         rules.retain(|rule| !matches!(rule, ProtectRule::Ids(_)));
-        let rows = if rules.is_empty() { Vec::new() } else { self.guest_rows().await? };
-        rules.retain(|rule| !rows.iter().any(|row| covers(rule, row)));
+        if !rules.is_empty() {
+            let guests = self.model().guests().await?;
+            rules.retain(|rule| !guests.iter().any(|row| covers(rule, &row.protection_keys())));
+        }
         Ok(rules.iter().map(ToString::to_string).collect())
     }
 

@@ -1,7 +1,5 @@
 //! The guests and storages that an ACL hides from the token. No check has seen them, so each is a gap in the report.
 
-use std::collections::BTreeSet;
-
 use super::{
     check::Scope,
     report::Check,
@@ -37,13 +35,8 @@ async fn storages(survey: &Survey<'_>) {
     let Some(acl) = survey.read(Check::Storage, HIDDEN_STORAGES, survey.pve.model().acl()).await else {
         return;
     };
-    let is_listed = |id: &str| survey.storages.iter().any(|row| row["storage"] == id);
-    let paths = acl.iter().map(|entry| entry.text("path"));
-    let unlisted: BTreeSet<&str> =
-        paths.filter(|path| path.strip_prefix("/storage/").is_some_and(|id| !is_listed(id))).collect();
-    for path in unlisted {
-        let held = survey.read(Check::Storage, HIDDEN_STORAGES, survey.pve.privileges(path)).await;
-        if held.is_some_and(|held| !held.contains_key("Datastore.Audit")) {
+    for path in acl.iter().map(|entry| entry.text("path")).filter(|path| path.starts_with("/storage/")) {
+        if !survey.rights.holds(path, "Datastore.Audit") {
             survey.missed(Check::Storage, HIDDEN_STORAGES, survey.rights.lack(path, "Datastore.Audit"));
         }
     }

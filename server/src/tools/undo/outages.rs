@@ -66,7 +66,7 @@ pub(super) async fn check_new_disks(pve: &Reader, guest: &Guest, on: Option<Vec<
     // The engine's search reads many guests, which is worth its cost here only when some are out of sight.
     let (nodes, hidden) =
         tokio::try_join!(pve.model().nodes(), pve.model().hidden_guests()).map_err(unreadable)?;
-    if nodes.iter().all(|node| node.online) && hidden.reason().is_none() {
+    if nodes.iter().all(|node| node.online) && hidden.are_ruled_out() {
         return Ok(());
     }
     let storages = pve.model().storages().await.map_err(unreadable)?;

@@ -28,6 +28,11 @@ pub(crate) enum Sight {
 }
 
 impl HiddenGuests {
+    /// Whether it is proven that the token sees every guest.
+    pub(crate) fn are_ruled_out(&self) -> bool {
+        self.vmids.is_empty() && matches!(self.sight, Sight::Whole)
+    }
+
     /// Why the list of guests is short, or probably is.
     pub(crate) fn reason(&self) -> Option<String> {
         match &self.sight {

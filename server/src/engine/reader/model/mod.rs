@@ -14,7 +14,7 @@ mod inventory;
 mod memory;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashMap},
     sync::Arc,
     time::{SystemTime, UNIX_EPOCH},
 };
@@ -27,7 +27,7 @@ use crate::{
     engine::cluster::{Cluster, http::Answer},
     error::{Cause, Error, Kind, Result},
     ids::Vmid,
-    pve::{Endpoint, Rights, Row, api, grant_advice, sort_rows, volumes::Storages},
+    pve::{Endpoint, Held, Rights, Row, api, grant_advice, sort_rows, volumes::Storages},
 };
 pub(crate) use configs::Config;
 pub(crate) use content::{ContentFilter, Holding};
@@ -133,10 +133,20 @@ impl Model<'_> {
 
     /// What the token holds everywhere, for a call that asks about many paths.
     pub(crate) async fn rights(self) -> Result<Arc<Rights>> {
-        let read = async {
-            Ok(Rights::new(self.token_id(), self.answer(api!["access", "permissions"]).await?.data))
-        };
-        self.part("", read).await
+        self.part("", self.read_rights()).await
+    }
+
+    async fn read_rights(self) -> Result<Rights> {
+        let (answer, acl) = tokio::try_join!(
+            self.answer::<HashMap<String, Held>>(api!["access", "permissions"]),
+            self.acl()
+        )?;
+        let mut by_path = answer.data;
+        // Proxmox leaves out a path on which the token holds nothing, which would then seem to inherit.
+        for entry in acl.iter() {
+            by_path.entry(entry.text("path").to_owned()).or_default();
+        }
+        Ok(Rights::new(self.token_id(), by_path))
     }
 
     /// What the token holds on one ACL path, each privilege with whether it propagates.
