@@ -33,6 +33,8 @@ pub(super) struct Step {
     pub call: String,
     #[serde(default, deserialize_with = "table_or_json_text")]
     pub args: Map<String, Value>,
+    /// The place of a call in an earlier reply, such as `1/undo/0`: the step's number, then a JSON pointer.
+    pub offered: Option<String>,
     pub only: Option<Version>,
     pub given: Option<Table>,
     #[serde(default)]

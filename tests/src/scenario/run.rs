@@ -28,9 +28,12 @@ pub(super) async fn run(scenario: &Scenario, version: Version) -> Result<Vec<Pro
     let rig = Rig::start(cluster(scenario, version)?, &vars).await.context("`env`")?;
     let has_schema = options(version).api_schema.is_some();
     let (mut task, mut proven) = (None::<String>, Vec::new());
-    for spanned in scenario.steps.iter().filter(|step| step.get_ref().only.is_none_or(|only| only == version))
-    {
+    let mut replies = Map::new();
+    for (index, spanned) in scenario.steps.iter().enumerate() {
         let step = spanned.get_ref();
+        if step.only.is_some_and(|only| only != version) {
+            continue;
+        }
         let fails =
             |Unmet { key, problem }| anyhow!("{}: `{key}`: {problem}", scenario.place_of_key(spanned, key));
         if let Some(overlay) = &step.given {
@@ -38,7 +41,10 @@ pub(super) async fn run(scenario: &Scenario, version: Version) -> Result<Vec<Pro
         }
         let before = rig.pve.state();
         step.faults.iter().for_each(|fault| rig.pve.inject(fault.clone()));
-        let args = with_task(Value::Object(step.args.clone()), task.as_deref())
+        let mut args =
+            offered_arguments(step, &replies).map_err(|cause| fails(Unmet::new("offered", cause)))?;
+        args.extend(step.args.clone());
+        let args = with_task(Value::Object(args), task.as_deref())
             .map_err(|cause| fails(Unmet::new("args", cause)))?;
         let response =
             call(&rig, step, object(&args)).await.map_err(|cause| fails(Unmet::new("approval", cause)))?;
@@ -60,6 +66,7 @@ pub(super) async fn run(scenario: &Scenario, version: Version) -> Result<Vec<Pro
             has_schema,
         };
         check(step, &observed).map_err(|unmet| anyhow!("{}\n{outcome}", fails(unmet)))?;
+        replies.insert((index + 1).to_string(), outcome.body.clone());
         let kinds =
             Kind::BOTH.into_iter().filter(|kind| concerns(*kind, &outcome, [&before, &after])).collect();
         proven.push(Proven { tool: step.call.clone(), version, succeeded: !outcome.is_error, kinds });
@@ -96,6 +103,20 @@ async fn call(rig: &Rig, step: &Step, args: Map<String, Value>) -> Result<Respon
         rig.pve.merge(overlay.clone()).context("`while_asked`")?;
     }
     Ok(with(Approval::Answered { ticket: question.ticket, accepted: answer == Answer::Accept }).await)
+}
+
+/// The arguments of the call that an earlier reply offered, with both of the gate's flags.
+fn offered_arguments(step: &Step, replies: &Map<String, Value>) -> Result<Map<String, Value>> {
+    let Some(place) = &step.offered else { return Ok(Map::new()) };
+    let (number, pointer) =
+        place.split_once('/').context("it must be a step's number and a pointer, as in 1/undo/0")?;
+    let reply = replies.get(number).with_context(|| format!("no step {number} has run"))?;
+    let call =
+        reply.pointer(&format!("/{pointer}")).with_context(|| format!("there is no such call in {reply}"))?;
+    ensure!(call["tool"] == step.call, "the call is {call}");
+    let mut arguments = object(&call["arguments"]);
+    arguments.extend(["confirm", "destructive"].map(|flag| (flag.to_owned(), true.into())));
+    Ok(arguments)
 }
 
 fn with_task(value: Value, task: Option<&str>) -> Result<Value> {

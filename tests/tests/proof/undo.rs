@@ -119,8 +119,21 @@ async fn the_audit_log_keeps_the_calls_unless_they_may_hold_a_secret() -> Result
         |set| Call::new("proxmox_update_container_config", json!({ "vmid": 202, "set": set })).confirmed();
     let outcome = succeeds(&rig, &edit(json!({ "cores": 7, "env": "A=first" }))).await?;
     assert!(outcome.body["undo"].is_array() && log.take()?[1]["undo"] == outcome.body["undo"]);
-    let outcome = succeeds(&rig, &edit(json!({ "env": "A=second" }))).await?;
+    // A read shows a URL's query, and the log does not keep it.
+    let realm = |method, path, issuer| {
+        let mut params = json!({ "issuer-url": issuer });
+        if method == "POST" {
+            params = json!({ "realm": "sso", "type": "openid", "client-id": "a", "issuer-url": issuer });
+        }
+        Call::new("proxmox_api_write", json!({ "method": method, "path": path, "params": params }))
+            .confirmed()
+    };
+    succeeds(&rig, &realm("POST", "/access/domains", "https://id.example/?tenant=first")).await?;
+    log.take()?;
+    let outcome =
+        succeeds(&rig, &realm("PUT", "/access/domains/sso", "https://id.example/?tenant=second")).await?;
     let end = log.take()?.remove(1);
-    assert!(outcome.says("A=first") && end["undo"].is_null() && end["undo_reason"].is_string(), "{end}");
+    assert!(outcome.body["undo"].to_string().contains("tenant=first"), "{outcome}");
+    assert!(end["undo"].is_null() && end["undo_reason"].is_string(), "{end}");
     Ok(())
 }
