@@ -10,7 +10,7 @@ use fake_pve::{Effect, Fault, state::volumes::Volid};
 use proxmox_mcp::{Caller, Config, Engine, Response};
 use serde_json::{Value, json};
 
-use crate::{Outcome, Rig, object, strings_in};
+use crate::{NO_JOBS, Outcome, Rig, object, strings_in};
 
 /// A client that does as it is advised: it sets both flags, on a server that allows everything.
 pub struct Follower {
@@ -25,6 +25,7 @@ impl Follower {
         let mut vars = rig.pve.env();
         vars.insert("PROXMOX_TOOLSETS".into(), "all".into());
         vars.insert("PROXMOX_ENABLE_DESTRUCTIVE".into(), "1".into());
+        vars.insert(NO_JOBS.0.into(), NO_JOBS.1.into());
         Ok(Self { engine: Engine::new(Config::from_vars(&vars)?)? })
     }
 

@@ -4,7 +4,10 @@
 //! describes a kind of write and no tool, so it holds for whichever calls the sequences happen to draw.
 
 use anyhow::{Result, ensure};
-use fake_pve::{Request, state::volumes::Volid};
+use fake_pve::{
+    Request,
+    state::{guest::is_disk_key, values::split_list, volumes::Volid},
+};
 use serde_json::Value;
 
 use crate::{
@@ -60,10 +63,15 @@ pub const EXEMPTIONS: &[Exemption] = &[
             is_secret_param(name) || name == "delete" && value.split(',').any(is_secret_param)
         })
     }),
-    always("DELETE /access/users/*, DELETE /access/domains/*, DELETE C/acme/plugins/*, DELETE C/metrics/*"),
-    always("DELETE C/notifications/endpoints/*, DELETE C/sdn/dns/*, DELETE C/sdn/ipams/*"),
+    always("DELETE /access/users/{userid}/token/*, DELETE C/sdn/dns/*, DELETE C/sdn/ipams/*"),
+    always("DELETE /access/domains/*, DELETE C/acme/plugins/*, DELETE C/notifications/endpoints/smtp/*"),
+    always("DELETE C/notifications/endpoints/gotify/*, DELETE C/notifications/endpoints/webhook/*"),
+    when("DELETE C/metrics/*", |case| case.before["metric_servers"][case.id()]["type"] != "graphite"),
+    when("DELETE /access/users/{userid}", |case| {
+        case.id().ends_with("@pve") || members(&case.before["users"][case.id()]["tokens"]).count() > 0
+    }),
     when("DELETE /storage/{storage}", |case| {
-        let storage = &case.before["storage"][case.write.path.rsplit('/').next().unwrap_or_default()];
+        let storage = &case.before["storage"][case.id()];
         ["pbs", "cifs", "rbd", "cephfs", "esxi"].iter().any(|plugin| storage["type"] == *plugin)
     }),
     // The task was not awaited, so its result is unknown.
@@ -79,7 +87,7 @@ pub const EXEMPTIONS: &[Exemption] = &[
     when("* *", |case| case.outcome.journal.requests.iter().any(|request| request.status == 403)),
     // HA chooses the node and the state of its guests, and a rule loses a guest that leaves HA.
     when("POST G/migrate, POST G/status/suspend, POST G/status/resume", |case| case.is_under_ha()),
-    always("DELETE C/ha/resources/{sid}"),
+    when("DELETE C/ha/resources/{sid}", |case| case.would_return_to_ha_changed()),
     // No call brings a guest back to a paused, locked or halted state.
     when("POST G/status/*", |case| {
         let guest = case.guest();
@@ -87,6 +95,14 @@ pub const EXEMPTIONS: &[Exemption] = &[
     }),
     // Proxmox would erase the drive, or would refuse to remove it, or no tool could queue its deletion again.
     when(CONFIG, |case| case.edits_a_drive_that_cannot_go_back()),
+    // No read shows an old value that holds a secret, and no token may write one that is for root alone.
+    when(CONFIG, |case| {
+        let mut old =
+            members(&case.guest()["config"]).filter(|(key, _)| case.named_keys().any(|named| named == *key));
+        old.any(|(key, value)| {
+            key == "env" || key.starts_with("dev") || value.to_string().contains("password")
+        })
+    }),
     // Destroying the new guest would take along what its id, or its config, had before.
     when(NEW_GUEST, |case| case.has_a_used_id() || case.sends(|_, value| value.contains("-disk-"))),
     // Removing the job would erase replicas that it did not make, or those of a disk that is another guest's too.
@@ -96,18 +112,21 @@ pub const EXEMPTIONS: &[Exemption] = &[
 /// Fails if the reply has no undo although its writes are of a kind that has one. `before` is the state that it met.
 pub fn check(before: &Value, outcome: &Outcome) -> Result<()> {
     ensure!(outcome.body["undo_reason"].is_string(), "property 12: no undo, and no reason");
-    let writes = outcome.writes();
     // Without a write the work was done over SSH, where the server cannot know what a command changes.
-    if writes.is_empty() || outcome.journal.effects.is_empty() {
-        return Ok(());
-    }
-    let is_exempt = |write: &&Request| {
+    let has_nothing_to_take_back = outcome.writes().is_empty() || outcome.journal.effects.is_empty();
+    ensure!(
+        has_nothing_to_take_back || lists_a_write_of(before, outcome),
+        "property 12: no undo, and no_undo.rs does not list such a write"
+    );
+    Ok(())
+}
+
+pub(crate) fn lists_a_write_of(before: &Value, outcome: &Outcome) -> bool {
+    outcome.writes().into_iter().any(|write| {
         let case = Case { before, write, outcome };
         let route = write.route.unwrap_or_default();
         EXEMPTIONS.iter().any(|entry| covers(entry.writes, &write.method, route) && (entry.when)(&case))
-    };
-    ensure!(writes.iter().any(is_exempt), "property 12: no undo, and no_undo.rs does not list such a write");
-    Ok(())
+    })
 }
 
 /// Whether a list in the form of [`Exemption::writes`] takes in this route of the emulator.
@@ -131,9 +150,15 @@ impl Case<'_> {
         self.write.params.iter().any(|(name, value)| is_meant(name, value))
     }
 
+    /// The last segment of the request's path.
+    fn id(&self) -> &str {
+        self.write.path.rsplit('/').next().unwrap_or_default()
+    }
+
     /// The guest in the request's path, or the one that it makes or replicates.
     fn vmid(&self) -> u32 {
         let in_job = self.write.param("id").and_then(|id| id.split('-').next());
+        let in_job = in_job.or(self.write.param("sid").and_then(|sid| sid.rsplit(':').next()));
         let text =
             self.write.param("newid").or(self.write.param("vmid")).or(self.write.path.split('/').nth(4));
         text.or(in_job).and_then(|text| text.parse().ok()).unwrap_or_default()
@@ -182,12 +207,26 @@ impl Case<'_> {
         members(&self.before["ha"]["resources"]).any(|(sid, _)| sid.ends_with(&format!(":{}", self.vmid())))
     }
 
+    /// A rule names the resource, or its guest is not in the state that HA is asked to keep.
+    fn would_return_to_ha_changed(&self) -> bool {
+        let vmid = self.id().rsplit(':').next().unwrap_or_default();
+        let ha = &self.before["ha"];
+        let resource = members(&ha["resources"]).find(|(sid, _)| sid.ends_with(&format!(":{vmid}")));
+        let guest = vmid.parse().ok().and_then(|vmid| guest_in(self.before, vmid));
+        let Some(((sid, resource), guest)) = resource.zip(guest) else { return true };
+        let wanted = if resource["state"] == "started" { "running" } else { "stopped" };
+        ha["rules"].to_string().contains(sid) || resource.get("status").is_some() || guest["status"] != wanted
+    }
+
+    /// The config keys that an edit sets, deletes or reverts.
+    fn named_keys(&self) -> impl Iterator<Item = &str> {
+        let listed = ["delete", "idlist", "revert"].into_iter().filter_map(|list| self.write.param(list));
+        listed.flat_map(split_list).chain(self.write.params.iter().map(|(name, _)| name.as_str()))
+    }
+
     fn edits_a_drive_that_cannot_go_back(&self) -> bool {
         let guest = self.guest();
-        let listed = ["delete", "idlist", "revert"].into_iter().filter_map(|list| self.write.param(list));
-        let sent = self.write.params.iter().map(|(name, _)| name.as_str());
-        let keys = listed.flat_map(|list| list.split([',', ';', ' ', '\0'])).chain(sent);
-        let mut drives = keys.filter(|key| fake_pve::state::guest::is_disk_key(key));
+        let mut drives = self.named_keys().filter(|key| is_disk_key(key));
         let is_protected = guest["config"]["protection"] == 1 || self.write.param("protection").is_some();
         drives.any(|key| {
             let (old, new) = (guest["config"][key].as_str().unwrap_or_default(), self.write.param(key));

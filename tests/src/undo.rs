@@ -42,6 +42,10 @@ pub async fn restores(follower: &Follower, rig: &Rig, before: &Value, outcome: &
     if let Some(error) = error.filter(|_| !has_task_failed) {
         bail!("property 12: an undo call fails: {error}");
     }
+    // A part of the call may be of a kind that has no undo, such as one guest's part in a bulk action.
+    if outcome.body["undo_omits"].is_array() && no_undo::lists_a_write_of(before, outcome) {
+        return Ok(());
+    }
     let mut found = Vec::new();
     let writes = outcome.writes();
     let storage = writes
@@ -120,6 +124,9 @@ fn without_history(mut state: Value, deleted_storage: Option<&str>) -> Value {
     }
     for job in each(&mut state["backup_jobs"]) {
         remove(job, &["next-run"]);
+        if job["enabled"] == 1 {
+            remove(job, &["enabled"]);
+        }
     }
     state
 }

@@ -149,10 +149,10 @@ impl State {
 impl Cluster {
     /// Whether the node has the volumes and bridges that `config` names.
     pub(super) fn check_hardware(&self, at: &GuestRef, config: &Props) -> ApiResult<()> {
-        for (_, disk) in disks(config).filter(|(key, _)| !key.starts_with("unused")) {
+        for (key, disk) in disks(config).filter(|(key, _)| !key.starts_with("unused")) {
             let Some(storage) = disk.storage() else { continue };
             self.active_storage(&at.node, storage)?;
-            let is_made_now = disk.is_cloud_init() || at.kind == Kind::Lxc && disk.new_size().is_some();
+            let is_made_now = disk.is_cloud_init() || key.starts_with("mp") && disk.new_size().is_some();
             let exists = || self.stored_id(&at.node, &disk.volume).is_some();
             ensure!(is_made_now || exists(), "volume '{}' does not exist", disk.volume);
         }

@@ -31,9 +31,12 @@ fn send_key(state: &mut State, call: &Call) -> ApiResult {
     let at = call.guest();
     ensure!(state.guest(&at)?.is_running(), "{at} not running");
     let (mut keyboard, mut typed) = (Keyboard::default(), String::new());
+    let has_shift = call.given("key").split('-').any(|name| name.starts_with("shift"));
     for name in call.given("key").split('-') {
         let keysym = keysym_of(name).ok_or_else(|| ApiError::failed(format!("invalid parameter: {name}")))?;
-        typed.extend(keyboard.event(keysym, true));
+        // The monitor presses keys, so Shift alone decides a letter's case.
+        let capital = u8::try_from(keysym).ok().filter(|_| has_shift).map(|key| key.to_ascii_uppercase());
+        typed.extend(keyboard.event(capital.map_or(keysym, u32::from), true));
     }
     let guest = state.guest_mut(&at)?;
     if guest.status == Power::Running {

@@ -50,3 +50,18 @@ fn scrambled(number: u64) -> u64 {
     let number = (number ^ (number >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
     number ^ (number >> 31)
 }
+
+#[test]
+fn a_new_name_changes_only_the_draws_that_fall_on_it() {
+    let draw = |roll, names: &[&'static str]| {
+        Dice(vec![roll]).pick_by_name(names.iter().map(|name| (*name, name, 1)))
+    };
+    let mut taken = 0;
+    for roll in 0..400 {
+        let (old, new) =
+            (draw(roll, &["start", "stop", "clone"]), draw(roll, &["start", "new", "stop", "clone"]));
+        assert!(new == old || new == Some("new"));
+        taken += usize::from(new != old);
+    }
+    assert!((70..130).contains(&taken), "{taken}");
+}

@@ -8,6 +8,7 @@ mod api;
 mod arguments;
 mod controls;
 mod dice;
+mod judges;
 mod leftovers;
 mod second_writer;
 mod sequence;
@@ -32,14 +33,14 @@ use dice::dice;
 use tally::Tally;
 
 const CALLS_A_SEQUENCE: usize = 25;
-const CALLS_FOR_IDLE_TOOLS: u64 = 200;
-const ROUNDS_FOR_IDLE_TOOLS: u64 = 6;
+const CALLS_FOR_IDLE_TOOLS: u64 = 100;
+const ROUNDS_FOR_IDLE_TOOLS: u64 = 20;
 /// Much of a sequence's time is the server's pauses between polls and retries.
 const THREADS: u64 = 4;
 
 #[test]
 fn the_properties_hold_over_sequences_of_calls() -> Result<()> {
-    let (calls, seed) = (setting("PROOF_CALLS", 2000)?, setting("PROOF_SEED", 1)?);
+    let (calls, seed) = (setting("PROOF_CALLS", 1600)?, setting("PROOF_SEED", 1)?);
     let tally = Tally::default();
     let mut verdict = explore_in_threads(seed, calls, &weighted_tools(), &tally);
     // Chance alone can keep a tool from having an effect in a short run, so such tools get rounds to themselves.

@@ -124,7 +124,8 @@ impl Sequence {
     /// Gives the cluster that the call will meet, too.
     fn draw_call(&mut self, tools: &Tools, dice: &mut Dice) -> Result<(Cluster, Call)> {
         let mut cluster = self.rig.pve.cluster();
-        let kind = dice.below(64);
+        // A round for a few idle tools spends no call on the others.
+        let kind = if tools.len() < proxmox_mcp::tools::ALL.len() { usize::MAX } else { dice.below(64) };
         let episode = (kind < 8).then(|| leftovers::episode(&cluster, dice)).flatten();
         let mut call = match (episode, kind) {
             (Some((left, call)), _) => {
@@ -147,7 +148,9 @@ impl Sequence {
 
     /// Changes the cluster as someone else would.
     pub(super) fn change(&mut self, overlay: &str) -> Result<()> {
-        self.history.push(format!("given {}", overlay.replace('\n', "; ")));
+        if !overlay.is_empty() {
+            self.history.push(format!("given {}", overlay.replace('\n', "; ")));
+        }
         Ok(self.rig.pve.merge(overlay.parse()?)?)
     }
 

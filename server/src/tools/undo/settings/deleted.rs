@@ -144,7 +144,8 @@ fn backup_job_arguments(job: &mut Value) -> Undoable<Value> {
     // keep fewer than the job's own, and the edit that sets the job's own may never be made.
     own["prune"] = false.into();
     // The tool fills in what the job left to Proxmox's defaults, so the edit takes that away again.
-    let filled_in = ["mode", "compress", "enabled", "remove", "prune-backups"].into_iter();
+    // `enabled` stays, since Proxmox refuses to delete it.
+    let filled_in = ["mode", "compress", "remove", "prune-backups"].into_iter();
     let unset: Vec<_> = filled_in.filter(|key| own.get(key).or(job.get(key)).is_none()).collect();
     if !unset.is_empty() {
         job["delete"] = unset.join(",").into();
