@@ -119,7 +119,9 @@ async fn annotations_and_flags_follow_the_tier_table() -> Result<()> {
             is_destructive || (is_gated && !only_adds),
             "{name}"
         );
-        assert_eq!(always_asks(&tool), row_of(name).tier == Tier::Destructive, "{name}");
+        // Tier 3 is off here, so a tool that also has harmless calls is not worth a question.
+        let has_one_tier = moved_by_arguments().into_iter().all(|(moved, ..)| moved != name);
+        assert_eq!(always_asks(&tool), is_destructive && has_one_tier, "{name}");
     }
     Ok(())
 }
