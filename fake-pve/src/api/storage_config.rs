@@ -109,7 +109,14 @@ fn delete(state: &mut State, call: &Call) -> ApiResult {
     let id = call.given("storage");
     state.storage_config(id).map_err(|error| error.prefixed("delete storage failed: "))?;
     lose_encrypted_backups(state, id);
-    state.storage.remove(id);
+    // Proxmox makes up a `local` whenever its config file has none.
+    if let Some(old) = state.storage.remove(id).filter(|_| id == "local") {
+        let mut defaults = Props::default();
+        defaults.set("path", "/var/lib/vz");
+        defaults.set("prune-backups", "keep-all=1");
+        defaults.set("content", "backup,images,iso,rootdir,snippets,vztmpl");
+        state.storage.insert(id.into(), configured(old, plugin("dir")?, defaults));
+    }
     state.acl.remove(&format!("/storage/{id}"));
     state.pools.values_mut().for_each(|pool| pool.storage.retain(|member| member != id));
     Ok(Value::Null)

@@ -1,5 +1,8 @@
 //! One row of the table, and the paths that it matches.
 
+use std::net::IpAddr;
+
+use ipnet::IpNet;
 use serde::{Deserialize, de::DeserializeOwned};
 
 use super::{condition::Conditional, reach::Source};
@@ -71,6 +74,8 @@ pub(crate) struct Method {
     /// The keys of the thing that Proxmox works out, beside those that it works out for any thing.
     pub derived: Vec<&'static str>,
     segments: Vec<&'static str>,
+    lower_case: Vec<&'static str>,
+    networks: Vec<&'static str>,
     pub(super) drops: Vec<Conditional<&'static str>>,
     pub(super) reach: Vec<Conditional<Source>>,
     pub(super) secret_params: Vec<&'static str>,
@@ -95,6 +100,8 @@ impl Method {
                 "unset" => row.unsetting = variant_named(text)?,
                 "repeats" => row.repeats = items.collect(),
                 "derived" => row.derived = items.collect(),
+                "lower" => row.lower_case = items.collect(),
+                "network" => row.networks = items.collect(),
                 "drops" => row.drops = Conditional::parse_all(items, Some)?,
                 "raised" => row.raised = items.collect(),
                 "reach" => row.reach = Conditional::parse_all(items, Source::parse)?,
@@ -107,6 +114,20 @@ impl Method {
             }
         }
         Some(row)
+    }
+
+    /// A parameter's value as Proxmox will read it back. Under any other spelling the new thing cannot be found again,
+    /// and Proxmox's check for a duplicate misses it: renaming an IP set to `Admins` beside `admins` loses its entries.
+    pub(crate) fn as_stored(&self, name: &str, value: &str) -> String {
+        if self.lower_case.contains(&name) {
+            return value.to_ascii_lowercase();
+        }
+        let network = value.parse::<IpNet>().ok().or_else(|| value.parse::<IpAddr>().ok().map(IpNet::from));
+        match network.filter(|_| self.networks.contains(&name)) {
+            Some(single) if single.prefix_len() == single.max_prefix_len() => single.addr().to_string(),
+            Some(network) => network.trunc().to_string(),
+            None => value.to_owned(),
+        }
     }
 
     /// Volume ids and networks hold slashes, so Proxmox gives their placeholders the rest of the path.

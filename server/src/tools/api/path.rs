@@ -44,12 +44,13 @@ pub(super) fn resolve(verb: Verb, path: &str, params: &Params) -> Result<(Endpoi
             pairs.push((name.clone(), setting_text(&quoted(&name), item)?));
         }
     }
+    let method = row_of(verb, &endpoint)?.method;
     for (name, value) in pairs {
         if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
         {
             return Err(Error::input(format!("{} is not the name of a parameter.", quoted(&name))));
         }
-        endpoint = endpoint.with(&name, value);
+        endpoint = endpoint.with(&name, method.as_stored(&name, &value));
     }
     let request = row_of(verb, &endpoint)?;
     Ok((endpoint, request))

@@ -115,6 +115,13 @@ impl Change for DeleteStorage {
 
     async fn plan(self, pve: &Reader) -> Result<Plan> {
         let id = self.storage;
+        if &*id == "local" {
+            return Err(Error::input(
+                "Proxmox always has the storage local. Deleting it would only drop its permissions and reset it, to \
+                 enabled and with nearly every kind of content. To stop its use, send `disable: 1` to PUT \
+                 /storage/local with proxmox_api_write.",
+            ));
+        }
         // This takes Datastore.Allocate, so the listings below are complete.
         let definition = pve.get(api!["storage", id]).await?;
         let Dependents { guests, unknown } = Dependents::find(pve, &id, &definition).await?;
