@@ -190,8 +190,8 @@ async fn with_backups_on(pve: &Reader, storage: &StorageId, mut vmids: Vec<Vmid>
     }
     let only_backups = ContentFilter { content: Some("backup"), vmid: None };
     let mut owners = std::collections::BTreeSet::new();
-    for holding in only_backups.read_all::<Value>(pve, &[definition], &nodes).await {
-        owners.extend(holding.volumes?.iter().filter_map(Row::vmid));
+    for holding in only_backups.read_all::<crate::pve::RawRow>(pve, &[definition], &nodes).await {
+        owners.extend(holding.volumes?.iter().filter_map(|row| row.value().vmid()));
     }
     vmids.retain(|vmid| owners.contains(vmid));
     Ok(vmids)

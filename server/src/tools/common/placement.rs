@@ -1,7 +1,7 @@
 //! The node for something new, when the caller names none.
 
-use super::{Filtered, hidden_below, joined, prelude::*};
-use crate::engine::Node;
+use super::{ContentFilter, Filtered, hidden_below, joined, prelude::*};
+use crate::{engine::Node, pve::RawRow};
 
 /// `x86_64` or `aarch64`. Proxmox names only the second.
 pub(crate) fn architecture_of<'a>(nodes: &'a [Node], name: &NodeName) -> &'a str {
@@ -59,8 +59,8 @@ async fn holds_all(pve: &Reader, node: &NodeName, usable: &[Value], volumes: &[&
         if usable.iter().any(|row| row["storage"] == *storage && row.flag("shared")) {
             continue;
         }
-        let content = pve.rows(api!["nodes", node, "storage", storage, "content"], &[]).await;
-        if !content.is_ok_and(|rows| rows.iter().any(|row| row["volid"] == ***volume)) {
+        let content = ContentFilter::default().read::<RawRow>(pve, node, &storage).await;
+        if !content.is_ok_and(|rows| rows.iter().any(|row| row.value()["volid"] == ***volume)) {
             return false;
         }
     }

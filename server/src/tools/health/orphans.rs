@@ -40,7 +40,7 @@ pub(super) async fn check(survey: &Survey<'_>) {
     let orphans =
         survey.read(Check::Storage, CLUSTER, Box::pin(orphans_among(survey.pve, disks, survey.now))).await;
     for orphan in orphans.unwrap_or_default() {
-        let subject = format!("{} on {}", orphan.identity.text("volid"), orphan.identity.text("node"));
+        let subject = format!("{} on {}", orphan.identity.1, orphan.node);
         let evidence = format!("{}. {}", in_units(orphan.size.unwrap_or_default() as f64), orphan.evidence);
         survey.found_with_fix(
             ORPHAN,

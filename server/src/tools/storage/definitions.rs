@@ -161,16 +161,18 @@ impl Dependents {
         let nodes = pve.nodes().await?;
         let mut found = Self::default();
         let mut may_be_attached = false;
-        for holding in
-            ContentFilter::default().read_all::<Value>(pve, std::slice::from_ref(definition), &nodes).await
+        for holding in ContentFilter::default()
+            .read_all::<crate::pve::RawRow>(pve, std::slice::from_ref(definition), &nodes)
+            .await
         {
             let Some(rows) = pve.or_warn(&holding.place(), holding.volumes) else {
                 found.unknown.insert(Target::AllGuests);
                 continue;
             };
-            found.guests.extend(rows.iter().filter_map(Row::vmid));
-            may_be_attached |=
-                rows.iter().any(|row| !matches!(row.text("content"), "backup" | "vztmpl" | "import"));
+            for row in rows.iter().map(|row| row.value()) {
+                found.guests.extend(row.vmid());
+                may_be_attached |= !matches!(row.text("content"), "backup" | "vztmpl" | "import");
+            }
         }
         // An ISO image has no owner, and a disk can be attached to another guest than its owner.
         if may_be_attached {

@@ -166,5 +166,9 @@ async fn a_listing_of_100000_backups_is_served_under_the_cap() -> Result<()> {
         }
         Ok(())
     })
-    .await
+    .await?;
+    // All but a few are of guests that this cluster lacks, as on a backup server that others share.
+    let reply = client.call(&Call::new("proxmox_list_storage", json!({ "reclaimable": true }))).await?;
+    ensure!(reply["total"].as_u64() > Some(90_000), "{:.300}", reply.to_string());
+    Ok(())
 }

@@ -13,6 +13,8 @@ use crate::pve::secrets::{HIDDEN, OwnKeys, hide_everywhere, masked_json};
 const LARGEST_REPLY: usize = 48 << 20;
 /// Only one reply at a time grows past this, so that several large ones cannot exhaust memory together.
 const LARGE_REPLY: usize = 4 << 20;
+/// A longer reply is masked on another thread, since that can take seconds and all calls share this one.
+const MASKED_IN_PLACE: usize = 256 << 10;
 
 pub(super) struct Body<'a> {
     bytes: Vec<u8>,
@@ -59,28 +61,46 @@ impl<'a> Body<'a> {
         parse(&String::from_utf8_lossy(&self.bytes)).map_err(|cause| Failure::unreadable(&cause, &self.bytes))
     }
 
-    /// `secrets` says what to mask first. The reply to a write is left whole, since it may be a new token or a ticket.
-    pub(super) fn into_answer<T: DeserializeOwned>(
-        self,
-        secrets: Option<Secrets>,
-    ) -> Result<Answer<T>, Failure> {
+    /// Without `secrets` the body is left whole, as the reply to a write is, since that may be a new token or a ticket.
+    pub(super) async fn masked(mut self, secrets: Option<Secrets<'_>>) -> Result<Self, Failure> {
+        match secrets {
+            Some(Secrets { own_keys, token_secret }) if self.bytes.len() > MASKED_IN_PLACE => {
+                let (bytes, token_secret) = (self.bytes, token_secret.to_owned());
+                let masking = move || Secrets { own_keys, token_secret: &token_secret }.masked(bytes);
+                let masked = tokio::task::spawn_blocking(masking).await;
+                self.bytes =
+                    masked.map_err(|_| Failure::Unreadable("text that could not be masked".to_owned()))??;
+            }
+            Some(secrets) => self.bytes = secrets.masked(self.bytes)?,
+            None => {}
+        }
+        Ok(self)
+    }
+
+    pub(super) fn into_answer<T: DeserializeOwned>(self) -> Result<Answer<T>, Failure> {
         let date = self.date;
-        let parse = |json: &str| match secrets {
-            Some(secrets) => serde_json::from_str(&secrets.removed_from(json)?),
-            None => serde_json::from_str(json),
-        };
-        Ok(Answer { date, ..self.decode(parse)? })
+        Ok(Answer { date, ..self.decode(|json| serde_json::from_str(json))? })
     }
 }
 
 /// What is masked in the reply to one read, beside all that looks secret.
 #[derive(Clone, Copy)]
 pub(super) struct Secrets<'a> {
-    pub own_keys: OwnKeys<'a>,
+    pub own_keys: OwnKeys<'static>,
     pub token_secret: &'a str,
 }
 
 impl Secrets<'_> {
+    /// Takes the reply, so that two copies of a large one do not stay in memory while it is parsed.
+    fn masked(self, reply: Vec<u8>) -> Result<Vec<u8>, Failure> {
+        let masked = match self.removed_from(&String::from_utf8_lossy(&reply)) {
+            Ok(Cow::Owned(masked)) => Some(masked),
+            Ok(Cow::Borrowed(_)) => None,
+            Err(cause) => return Err(Failure::unreadable(&cause, &reply)),
+        };
+        Ok(masked.map_or(reply, String::into_bytes))
+    }
+
     fn removed_from(self, json: &str) -> serde_json::Result<Cow<'_, str>> {
         let masked = masked_json(json, self.own_keys)?;
         if self.token_secret.len() > HIDDEN.len() && masked.contains(self.token_secret) {

@@ -178,7 +178,11 @@ impl Api {
         loop {
             // Boxed, so that the futures of the many callers stay small, and quick to compile.
             let attempt: BoxFuture<_> = Box::pin(self.attempt(&method, endpoint, sender.slots, write));
-            let failure = match attempt.await?.and_then(|body| body.into_answer(secrets)) {
+            let body = match attempt.await? {
+                Ok(body) => body.masked(secrets).await,
+                Err(failure) => Err(failure),
+            };
+            let failure = match body.and_then(Body::into_answer) {
                 Ok(answer) => return Ok(answer),
                 Err(failure) => failure,
             };

@@ -10,7 +10,7 @@ use crate::tools::common::{Fix, prelude::*, span};
 pub(super) async fn find(pve: &Reader, mut backups: Vec<Listed>, now: i64) -> Result<Vec<Reclaimable>> {
     let guests = pve.model().guests().await?;
     // Someone has marked a protected one to be kept.
-    backups.retain(|backup| !backup.row.flag("protected"));
+    backups.retain(|backup| !backup.is_protected);
     let mut by_guest: BTreeMap<Vmid, Vec<Listed>> = BTreeMap::new();
     for backup in backups {
         if let Some(vmid) = backup.volid.owner().filter(|vmid| guests.with_id(*vmid).is_none()) {
@@ -24,7 +24,7 @@ pub(super) async fn find(pve: &Reader, mut backups: Vec<Listed>, now: i64) -> Re
         return Ok(Vec::new());
     };
     by_guest.retain(|vmid, _| hidden.binary_search(vmid).is_err());
-    let mut found = Vec::new();
+    let mut found = Vec::with_capacity(by_guest.values().map(Vec::len).sum());
     for (vmid, backups) in by_guest {
         consume_budget().await;
         // A VM and a container that had one id are two guests.
@@ -38,7 +38,7 @@ pub(super) async fn find(pve: &Reader, mut backups: Vec<Listed>, now: i64) -> Re
 }
 
 fn of_one_guest(vmid: Vmid, backups: Vec<&Listed>, now: i64) -> Vec<Reclaimable> {
-    let made = |backup: &Listed| backup.row.integer("ctime");
+    let made = |backup: &Listed| backup.ctime;
     // A newer backup on shared storage may be of another cluster's guest, so it does not count.
     let last = backups.iter().filter(|backup| !backup.is_shared).map(|backup| made(backup)).max().flatten();
     let judge = |backup: &Listed| {

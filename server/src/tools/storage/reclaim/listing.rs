@@ -6,7 +6,7 @@ use tokio::task::coop::consume_budget;
 
 use super::Reclaimable;
 use crate::{
-    pve::volumes::Storages,
+    pve::{RawRow, volumes::Storages},
     tools::{
         common::{ContentFilter, Fix, prelude::*, require_node},
         storage::DeleteVolume,
@@ -17,21 +17,40 @@ use crate::{
 pub(super) struct Listed {
     pub volid: Volid,
     pub node: NodeName,
-    pub row: Value,
+    pub vmid: Option<Vmid>,
+    pub size: Option<u64>,
+    pub ctime: Option<i64>,
+    pub is_protected: bool,
+    /// The whole row, but not of a backup: there can be 100,000 of those.
+    pub row: Option<Box<Value>>,
     /// Machines outside this cluster may reach its storage.
     pub is_shared: bool,
 }
 
 /// Makes a [`Listed`] of each row, and works out only once for each storage whether it is shared.
-pub(super) async fn listed(rows: Vec<(NodeName, Value)>, storages: &Storages) -> Vec<Listed> {
+pub(super) async fn listed<R>(
+    rows: Vec<(NodeName, R)>,
+    parse: fn(R) -> Value,
+    storages: &Storages,
+) -> Vec<Listed> {
     let mut shared = HashMap::new();
-    let mut all = Vec::new();
+    let mut all = Vec::with_capacity(rows.len());
     for (node, row) in rows {
         consume_budget().await;
+        let row = parse(row);
         let Ok(volid) = row.text("volid").parse::<Volid>() else { continue };
         let key = (volid.storage(), volid.file_content());
         let is_shared = *shared.entry(key).or_insert_with(|| storages.may_be_shared(&volid));
-        all.push(Listed { volid, node, row, is_shared });
+        all.push(Listed {
+            vmid: row.vmid(),
+            size: row.integer("size").and_then(|size| size.try_into().ok()),
+            ctime: row.integer("ctime"),
+            is_protected: row.flag("protected"),
+            row: volid.backup_of().is_none().then(|| Box::new(row)),
+            volid,
+            node,
+            is_shared,
+        });
     }
     all
 }
@@ -45,13 +64,13 @@ pub(super) async fn read(pve: &Reader, node: Option<&NodeName>) -> Result<Vec<Li
     }
     let definitions: Vec<_> = storages.0.iter().filter(|row| !row.flag("disable")).cloned().collect();
     let mut rows = Vec::new();
-    for holding in ContentFilter::default().read_all::<Value>(pve, &definitions, &nodes).await {
+    for holding in ContentFilter::default().read_all::<RawRow>(pve, &definitions, &nodes).await {
         if let (Some(volumes), Some(node)) = (pve.or_warn(&holding.place(), holding.volumes), holding.node) {
             rows.extend(volumes.into_iter().map(|row| (node.clone(), row)));
         }
     }
     let mut by_file_name: BTreeMap<String, Vec<Listed>> = BTreeMap::new();
-    for one in listed(rows, &storages).await {
+    for one in listed(rows, |row| row.value(), &storages).await {
         consume_budget().await;
         let is_it = |other: &Listed| {
             other.volid.storage() != one.volid.storage()
@@ -60,7 +79,7 @@ pub(super) async fn read(pve: &Reader, node: Option<&NodeName>) -> Result<Vec<Li
         };
         // A backup server names its snapshots by their time alone, which thousands of them can share.
         let name = if one.volid.backup_of().is_some() { one.volid.name() } else { one.volid.file_name() };
-        let namesakes = by_file_name.entry(name.to_owned()).or_default();
+        let namesakes = by_file_name.entry(name.to_owned()).or_insert_with(|| Vec::with_capacity(1));
         if !namesakes.iter().any(is_it) {
             namesakes.push(one);
         }
@@ -92,9 +111,10 @@ impl Listed {
     pub(super) fn item(&self, kind: &'static str, evidence: &str, fix: Fix) -> Reclaimable {
         Reclaimable {
             kind,
-            identity: json!({ "volid": self.volid, "node": self.node }),
-            vmid: self.row.vmid(),
-            size: self.row.integer("size").and_then(|size| size.try_into().ok()),
+            identity: ("volid", self.volid.to_string()),
+            node: self.node.clone(),
+            vmid: self.vmid,
+            size: self.size,
             evidence: evidence.to_owned(),
             fix,
         }

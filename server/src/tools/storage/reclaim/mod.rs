@@ -13,8 +13,9 @@ pub(crate) use volumes::orphans_among;
 /// One thing that could be freed.
 pub(crate) struct Reclaimable {
     pub kind: &'static str,
-    /// The keys that say which it is: `volid` or `snapshot`, and `node`.
-    pub identity: Value,
+    /// The key that says which it is, `volid` or `snapshot`, with its value.
+    pub identity: (&'static str, String),
+    pub node: NodeName,
     /// The guest that it is, or was, a part of.
     pub vmid: Option<Vmid>,
     /// In bytes. Proxmox does not say what a snapshot takes.
@@ -28,7 +29,7 @@ pub(super) async fn list(pve: &Reader, node: Option<&NodeName>) -> Result<Value>
         tokio::try_join!(pve.model().guests(), pve.now(), pve.rights(), pve.protected_guests())?;
     let mut found = volumes::find(pve, node, now).await?;
     found.extend(snapshots::find(pve, &guests, node, now).await);
-    found.sort_by_key(|item| Reverse(item.size));
+    found.sort_by_cached_key(|item| Reverse(item.size));
 
     let mut totals: BTreeMap<_, (usize, Option<u64>)> = BTreeMap::new();
     for item in &found {
@@ -39,7 +40,8 @@ pub(super) async fn list(pve: &Reader, node: Option<&NodeName>) -> Result<Value>
     let totals =
         totals.into_iter().map(|(kind, (count, size))| (kind, json!({ "count": count, "size": size })));
     let row = |item: Reclaimable| {
-        let mut row = merged(json!({ "kind": item.kind }), item.identity);
+        let (key, name) = item.identity;
+        let mut row = json!({ "kind": item.kind, key: name, "node": item.node });
         let mut fix = item.fix;
         if let Some(vmid) = item.vmid {
             // An id stays protected when its guest is gone.

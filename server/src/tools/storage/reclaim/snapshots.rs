@@ -48,7 +48,8 @@ fn if_old(guest: &Guest, name: &str, taken: i64, now: i64) -> Option<(i64, Recla
         .erasing("the snapshot");
     let item = Reclaimable {
         kind: "old_snapshot",
-        identity: json!({ "snapshot": name, "node": guest.node }),
+        identity: ("snapshot", name.to_owned()),
+        node: guest.node.clone(),
         vmid: Some(guest.vmid),
         size: None,
         evidence: format!("Taken {} ago. It grows as its guest changes.", span(now - taken)),

@@ -63,7 +63,7 @@ pub(crate) async fn orphans_among(
     now: i64,
 ) -> Result<Vec<Reclaimable>> {
     let storages = pve.model().storages().await?;
-    unused(pve, listing::listed(disks, &storages).await, now).await
+    unused(pve, listing::listed(disks, |row| row, &storages).await, now).await
 }
 
 /// Finds the disks and ISO images that no guest has attached.
@@ -109,8 +109,7 @@ async fn as_orphan(pve: &Reader, disk: &Listed, guests: &Guests, now: i64) -> Re
             .expect("the pattern is a literal")
     });
     let file = disk.volid.file_name();
-    let Some(vmid) =
-        disk.row.vmid().filter(|vmid| vmid.number() != KUBERNETES && MADE_BY_PROXMOX.is_match(file))
+    let Some(vmid) = disk.vmid.filter(|vmid| vmid.number() != KUBERNETES && MADE_BY_PROXMOX.is_match(file))
     else {
         return Ok(None);
     };
@@ -125,7 +124,7 @@ async fn as_orphan(pve: &Reader, disk: &Listed, guests: &Guests, now: i64) -> Re
         }
         evidence = format!("No config or snapshot of {vmid} or another guest names it.");
     }
-    if let Some(made) = disk.row.integer("ctime") {
+    if let Some(made) = disk.ctime {
         evidence = format!("{evidence} Made {} ago.", span(now - made));
     }
     Ok(Some(if disk.is_shared {
@@ -145,7 +144,11 @@ async fn as_unused_disk(pve: &Reader, disk: &Listed, usage: &Usage) -> Result<Op
     }
     let is_protected = pve.model().config(guest).await?.has_protection;
     let fix = Fix::default()
-        .guarded_call(erase_unused_disk(guest, reference.volid().unwrap_or(&disk.volid), &disk.row))
+        .guarded_call(erase_unused_disk(
+            guest,
+            reference.volid().unwrap_or(&disk.volid),
+            disk.row.as_deref().unwrap_or(&Value::Null),
+        ))
         .needs(format!("/vms/{}", guest.vmid), "VM.Config.Disk")
         .blocked_by(is_protected.then(|| format!("{guest} has `protection` set in its config.")));
     let evidence =
