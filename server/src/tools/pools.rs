@@ -127,14 +127,11 @@ impl Change for UpdatePool {
         };
         let mut elsewhere = None;
         if !self.vms.is_empty() && !removes && !moves {
-            let is_taken = |row: &Value| {
-                row.vmid().is_some_and(|vmid| self.vms.contains(&vmid))
-                    && !row["pool"].is_null()
-                    && row["pool"] != *id
-            };
-            elsewhere = pve.guest_rows().await?.into_iter().find(is_taken).map(|row| {
-                format!("Guest {} is in pool {}; pass `allow_move: true`.", row["vmid"], row.text("pool"))
-            });
+            let guests = pve.model().guests().await?;
+            let mut joining = self.vms.iter().filter_map(|vmid| guests.with_id(*vmid));
+            elsewhere = joining
+                .find(|row| !row.pool.is_empty() && *row.pool != *id)
+                .map(|row| format!("Guest {} is in pool {}; pass `allow_move: true`.", row.vmid(), row.pool));
         }
         let endpoint = pool_at(&id)
             .with("vms", &self.vms)

@@ -74,7 +74,7 @@ impl Change for CreateReplication {
         let ((guest, config), nodes, jobs) = tokio::try_join!(
             pve.read_guest(self.vmid, &["config"]),
             pve.nodes(),
-            pve.rows(api!["cluster", "replication"], &[])
+            pve.model().replication_jobs()
         )?;
         require_node(&nodes, "target", &target)?;
         let obstacle = if guest.node == target {
@@ -103,9 +103,8 @@ impl Change for CreateReplication {
 
 /// Removing a job deletes the snapshots that the guest's disks shared with their replicas.
 async fn warn_of_old_replicas(pve: &Reader, guest: &Guest, config: &Value, target: &NodeName) {
-    let Some(storages) = pve.or_warn("The storages", pve.rows(api!["storage"], &[]).await) else { return };
-    let is_replicable =
-        |id: &StorageId| storages.iter().any(|row| row["storage"] == **id && row["type"] == "zfspool");
+    let Some(storages) = pve.or_warn("The storages", pve.model().storages().await) else { return };
+    let is_replicable = |id: &StorageId| storages.definition(id).is_some_and(|row| row["type"] == "zfspool");
     let disks = attached_volumes(config);
     let in_use: BTreeSet<_> = disks.iter().map(|disk| disk.volid.storage()).filter(is_replicable).collect();
     for storage in in_use {

@@ -90,8 +90,8 @@ impl Change for CreateBackupJob {
         let undecided =
             if self.prune.is_none() { overridden_retention(pve, &to.storage).await } else { None };
         if !self.vmid.is_empty() {
-            let rows = pve.guest_rows().await?;
-            for vmid in self.vmid.iter().filter(|vmid| !rows.iter().any(|row| row.vmid() == Some(**vmid))) {
+            let guests = pve.model().guests().await?;
+            for vmid in self.vmid.iter().filter(|vmid| guests.with_id(**vmid).is_none()) {
                 pve.warn(format!(
                     "The token sees no guest {vmid}. While there is none, each run ends in an error."
                 ));

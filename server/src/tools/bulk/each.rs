@@ -13,7 +13,7 @@ use crate::{
     engine::Wait,
     ids::SnapshotName,
     tools::{
-        common::{a_few_at_once, counted, prelude::*},
+        common::{counted, prelude::*},
         power, snapshots,
     },
 };
@@ -55,9 +55,9 @@ pub(super) async fn reboot(pve: &Reader, args: &BulkAction) -> Result<Plan> {
 
 pub(super) async fn snapshot(pve: &Reader, args: &BulkAction, name: &SnapshotName) -> Result<Plan> {
     let (members, mut tally) = select(pve, args, |_| None).await?;
-    let names =
-        a_few_at_once(members.iter().map(|member| snapshots::snapshot_names(pve, &member.guest)).collect())
-            .await;
+    let replies =
+        pve.model().each(&members).read(|member| snapshots::snapshot_names(pve, &member.guest)).await;
+    let names: Vec<_> = replies.into_iter().map(|(_, names)| names).collect();
     let mut lacking = Vec::new();
     for (member, names) in members.into_iter().zip(names) {
         match names {

@@ -9,30 +9,36 @@ use super::{
     tally::{Tally, Verdict},
 };
 use crate::{
+    engine::model::OnNode,
     pve::ha,
-    tools::common::{GuestFilter, prelude::*},
+    tools::common::{GuestFilter, GuestRow, prelude::*},
 };
 
 const TEMPLATE: &str = "A template.";
 
 pub(super) struct Member {
     pub guest: Guest,
-    /// Its row in `/cluster/resources`.
-    pub row: Value,
+    pub row: GuestRow,
     pub is_running: bool,
 }
 
 impl Member {
     pub(super) fn is_paused(&self) -> bool {
-        self.is_running && self.row["status"] == "paused"
+        self.is_running && self.row.status == "paused"
     }
 
     pub(super) fn is_under_ha(&self) -> bool {
-        ha::is_managed(self.row.text("hastate"))
+        ha::is_managed(&self.row.hastate)
     }
 
     pub(super) fn moves_live(&self) -> bool {
         self.is_running && self.guest.kind == GuestKind::Qemu
+    }
+}
+
+impl OnNode for Member {
+    fn answering_node(&self) -> Option<&NodeName> {
+        Some(&self.guest.node)
     }
 }
 
@@ -49,16 +55,16 @@ pub(super) async fn select(
     let rows = matching(pve, args, &mut tally).await?;
     let (protected_guests, nodes) = tokio::try_join!(pve.protected_guests(), pve.nodes())?;
     // Asking a dead node takes Proxmox up to half a minute to give up on.
-    let offline: BTreeSet<_> =
-        nodes.iter().filter(|node| node.row["status"] == "offline").map(|node| &node.name).collect();
+    let offline: BTreeSet<_> = nodes.iter().filter(|node| !node.online).map(|node| &node.name).collect();
     let mut candidates = Vec::new();
-    for (guest, row) in rows.into_iter().filter_map(|row| Some((Guest::from_row(&row)?, row))) {
-        match protected_guests.check(&row) {
+    for row in rows {
+        let guest = row.guest.clone();
+        match protected_guests.check(&row.protection_keys()) {
             Err(refusal) if refusal.is(crate::error::Cause::ProtectionUnknown) => return Err(refusal),
             Err(_) => {
                 tally.record(guest.vmid, Verdict::skipped("Protected by the operator (PROXMOX_PROTECT)."))
             }
-            Ok(()) if row.flag("template") => tally.record(guest.vmid, Verdict::skipped(TEMPLATE)),
+            Ok(()) if row.is_template => tally.record(guest.vmid, Verdict::skipped(TEMPLATE)),
             Ok(()) if offline.contains(&guest.node) => {
                 tally.record(guest.vmid, Verdict::cannot(format!("node {} is offline.", guest.node)))
             }
@@ -87,7 +93,7 @@ pub(super) async fn select(
     Ok((super::losses::leave_out(pve, args, members, &mut tally).await, tally))
 }
 
-async fn matching(pve: &Reader, args: &BulkAction, tally: &mut Tally) -> Result<Vec<Value>> {
+async fn matching(pve: &Reader, args: &BulkAction, tally: &mut Tally) -> Result<Vec<GuestRow>> {
     let narrows = args.tag.is_some() || args.pool.is_some() || args.node.is_some();
     // An empty list beside `node` must not come to mean the whole node.
     if args.vmids.as_ref().map_or(!narrows, Vec::is_empty) {
@@ -99,12 +105,12 @@ async fn matching(pve: &Reader, args: &BulkAction, tally: &mut Tally) -> Result<
         node: args.node.clone(),
         ..GuestFilter::default()
     };
-    let mut rows = filter.rows(pve).await?;
+    let mut rows = filter.guests(pve).await?;
     let mut unmatched: BTreeSet<_> = args.vmids.iter().flatten().copied().collect();
     if args.vmids.is_some() {
-        rows.retain(|row| row.vmid().is_some_and(|vmid| unmatched.remove(&vmid)));
-    } else if !pve.rights().await?.holds_below("/vms", "VM.Audit") {
-        pve.warn("The token lacks VM.Audit on /vms, so guests that it cannot see may match too.");
+        rows.retain(|row| unmatched.remove(&row.vmid()));
+    } else if let Some(reason) = pve.model().hidden_guests().await?.reason() {
+        pve.warn(format!("Guests that the token cannot see may match too. {reason}"));
     }
     if rows.len() > args.max_guests {
         let count = rows.len();
@@ -140,7 +146,7 @@ fn refused_by_ha(member: &Member, action: Action) -> Option<Verdict> {
         Action::Reboot => member.guest.kind == GuestKind::Lxc,
         Action::Snapshot | Action::Backup => false,
     };
-    match member.row.text("hastate") {
+    match member.row.hastate.as_str() {
         _ if !is_for_ha => None,
         "error" => Some(Verdict::cannot(
             "the HA manager has given up on it; mend the cause, then set its resource to disabled.",
@@ -156,7 +162,7 @@ impl Live {
     pub(super) async fn read(pve: &Reader, guests: impl Iterator<Item = &Guest>) -> Self {
         let lists: BTreeSet<_> = guests.map(|guest| (guest.node.clone(), guest.kind.api_name())).collect();
         let reads = lists.into_iter().map(|(node, kind)| async move {
-            let rows = pve.rows(api!["nodes", node, kind], &[]).await;
+            let rows = pve.model().read_list(api!["nodes", node, kind], &[]).await;
             let by_vmid =
                 rows.map(|rows| rows.into_iter().filter_map(|row| Some((row.vmid()?, row))).collect());
             ((node, kind), by_vmid)

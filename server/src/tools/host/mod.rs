@@ -30,8 +30,8 @@ impl Change for UpgradeNode {
     async fn plan(self, pve: &Reader) -> Result<Plan> {
         let node = self.node;
         let wait = Duration::from_secs(self.wait_timeout.unwrap_or(120));
-        let (obstacle, guests) = tokio::try_join!(obstacle_on(pve, &node), pve.guest_rows())?;
-        let running = guests.iter().filter(|row| row["node"] == *node && row["status"] != "stopped").count();
+        let (obstacle, guests) = tokio::try_join!(obstacle_on(pve, &node), pve.model().guests())?;
+        let running = guests.iter().filter(|row| row.guest.node == node && row.status != "stopped").count();
         if running > 0 {
             pve.warn(format!("Node {node} has {}.", counted(running, "running guest")));
         }

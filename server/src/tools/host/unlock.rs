@@ -3,7 +3,7 @@
 use crate::{
     engine::NodeJob,
     pve::locks,
-    tools::common::{a_few_at_once, lack, prelude::*},
+    tools::common::{lack, prelude::*},
 };
 
 /// Removes a guest's stale lock. Refuses while any task may hold it.
@@ -64,10 +64,10 @@ async fn possible_holder(pve: &Reader, guest: &Guest, lock: &str) -> Result<Opti
             return Ok(blind(lack(pve, &path, "Sys.Audit")));
         }
     }
-    let reads = nodes.iter().map(|node| pve.answer::<Vec<Value>>(locks::active_tasks(&node.name)));
-    for (node, tasks) in nodes.iter().zip(a_few_at_once(reads.collect()).await) {
+    let each = pve.model().each(&nodes);
+    for (node, tasks) in each.read(|node| pve.model().read_list(locks::active_tasks(&node.name), &[])).await {
         let tasks = match tasks {
-            Ok(tasks) => tasks.data,
+            Ok(tasks) => tasks,
             Err(error) => return Ok(blind(error.message)),
         };
         if let Some(task) = tasks.iter().find(|task| locks::may_hold(task, guest, lock)) {

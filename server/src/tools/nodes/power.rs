@@ -7,7 +7,7 @@ use futures::FutureExt;
 use crate::{
     engine::Target,
     error::Kind,
-    tools::common::{counted, hidden_below, joined, prelude::*, require_node, warn_of_hidden},
+    tools::common::{counted, joined, prelude::*, require_node, warn_of_hidden},
 };
 
 /// A boot time is the clock less the uptime, each in whole seconds and not read at one instant.
@@ -45,10 +45,11 @@ impl Change for NodePower {
             return Err(Error::input("`wait` is only for a reboot."));
         }
         let (nodes, guests, hidden) =
-            tokio::try_join!(pve.nodes(), pve.guest_rows(), hidden_below(pve, "/vms", &["VM.Audit"]))?;
+            tokio::try_join!(pve.nodes(), pve.model().guests(), pve.model().hidden_guests())?;
+        let hidden = hidden.reason();
         require_node(&nodes, "node", &node)?;
-        let active = guests.iter().filter(|row| row["node"] == *node && row["status"] != "stopped");
-        let active: Vec<_> = active.filter_map(Row::vmid).collect();
+        let active = guests.iter().filter(|row| row.guest.node == node && row.status != "stopped");
+        let active: Vec<_> = active.map(|row| row.vmid()).collect();
         let verb = match self.command {
             PowerCommand::Reboot => "Reboot",
             PowerCommand::Shutdown => "Shut down",
@@ -76,8 +77,8 @@ impl Change for NodePower {
             let loss = "leaves the cluster without quorum unless a QDevice votes; nodes that run HA guests then reset";
             pve.warn(format!("This {loss}."));
             words = format!("{words} and {loss}");
-            let fenced = guests.iter().filter(|row| crate::pve::ha::is_managed(row.text("hastate")));
-            touched.extend(fenced.filter_map(|row| row.text("node").parse().ok()).map(Target::GuestsOn));
+            let fenced = guests.iter().filter(|row| crate::pve::ha::is_managed(&row.hastate));
+            touched.extend(fenced.map(|row| row.guest.node.clone()).map(Target::GuestsOn));
         }
         if let Some(warning) = ceph_warning(pve, &node).await {
             pve.warn(warning);

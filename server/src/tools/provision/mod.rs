@@ -26,7 +26,7 @@ pub(super) use restore::RestoreBackup;
 use settings::Settings;
 pub(super) use vm::CreateVm;
 
-/// The lowest free guest id. It is not reserved; the tools that create guests can choose one themselves.
+/// The lowest guest id that is free and has no old backups. Not reserved; the tools that create guests can choose one.
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct NextVmid {}
 

@@ -29,8 +29,8 @@ use crate::{
     ids::Vmid,
     pve::{Endpoint, Held, Rights, Row, api, grant_advice, sort_rows, volumes::Storages},
 };
-pub(crate) use configs::Config;
 pub(crate) use content::{ContentFilter, Holding};
+pub(crate) use fan_out::OnNode;
 pub(super) use hidden::hidden_by_acl;
 pub(super) use hideouts::Hideout;
 pub(crate) use inventory::{GuestRow, Guests, Inventory, Load, Node};

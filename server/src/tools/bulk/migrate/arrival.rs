@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    sync::Arc,
     time::Duration,
 };
 
@@ -9,6 +10,7 @@ use tokio::time::Instant;
 
 use super::{Batch, Member, Verdict, batch};
 use crate::{
+    engine::model::Guests,
     ids::Upid,
     pve::{ha, task_log},
     tools::{bulk::selection::Live, common::prelude::*},
@@ -64,7 +66,7 @@ pub(super) async fn read_results(
 /// The cluster at one moment.
 struct MigrationStatus<'a> {
     batch: &'a Batch,
-    rows: BTreeMap<Vmid, Value>,
+    rows: Arc<Guests>,
     on_target: Live,
     /// The guests' own migration tasks.
     failed_tasks: BTreeMap<Vmid, Value>,
@@ -92,17 +94,17 @@ impl<'a> MigrationStatus<'a> {
         let mut failed_tasks: BTreeMap<Vmid, Value> =
             migrations.filter_map(|task| Some((task.text("id").parse().ok()?, task))).collect();
         failed_tasks.retain(|_, newest| task_log::has_failed(newest));
-        let rows = pve.guest_rows().await?.into_iter().filter_map(|row| Some((row.vmid()?, row))).collect();
+        let rows = pve.model().fresh().guests().await?;
         let arrivals: Vec<_> = batch.members.iter().map(|member| as_arrived(batch, member)).collect();
         Ok(Self { batch, rows, on_target: Live::read(pve, arrivals.iter()).await, failed_tasks, seen_by_ha })
     }
 
     /// `None` for a guest that Proxmox passed over.
     fn verdict(&self, member: &Member, has_ended: bool) -> Option<Verdict> {
-        let Some(row) = self.rows.get(&member.guest.vmid) else {
+        let Some(row) = self.rows.with_id(member.guest.vmid) else {
             return Some(Verdict::Failed("The guest is no longer in the inventory.".to_owned()));
         };
-        let node = row.text("node");
+        let node = row.node();
         let arrived = as_arrived(self.batch, member);
         let failure = |what: String| Some(Verdict::Failed(format!("On {node}: {what}.")));
         if let Some(task) = self.failed_tasks.get(&member.guest.vmid) {
@@ -110,9 +112,9 @@ impl<'a> MigrationStatus<'a> {
         }
         let status = self.on_target.status_of(&arrived).ok().filter(|status| status["lock"] != "migrate");
         match status {
-            _ if ha::is_busy(row.text("hastate")) => Some(Verdict::Running),
+            _ if ha::is_busy(&row.hastate) => Some(Verdict::Running),
             Some(status) if !member.is_running || status["status"] == "running" => Some(Verdict::Done),
-            _ if row["hastate"] == "error" => failure("the HA manager has given up on it".to_owned()),
+            _ if row.hastate == "error" => failure("the HA manager has given up on it".to_owned()),
             None if *arrived.node != *node && self.seen_by_ha.contains(&member.guest.vmid) => {
                 failure("the HA manager dropped the request, or moved the guest back".to_owned())
             }

@@ -2,11 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Member, obstacles::MigrationChecker};
-use crate::{
-    pve::ha,
-    tools::common::{a_few_at_once, prelude::*},
+use futures::FutureExt;
+
+use super::{
+    Member,
+    obstacles::{MigrationChecker, Mobility},
 };
+use crate::{pve::ha, tools::common::prelude::*};
 
 /// One guest, or several that HA keeps together.
 pub(super) struct Bundle {
@@ -21,17 +23,21 @@ impl Bundle {
     /// The configured memory of the guests that run, or of those that do not.
     pub(super) fn memory(&self, running: bool) -> i64 {
         let guests = self.members.iter().chain(&self.unchosen).filter(|guest| guest.is_running == running);
-        guests.map(|guest| guest.row.integer("maxmem").unwrap_or(0)).sum()
+        guests.map(|guest| guest.row.load.maxmem as i64).sum()
     }
 }
 
-pub(super) async fn gather(members: Vec<Member>, examiner: &MigrationChecker<'_>) -> Result<Vec<Bundle>> {
-    let mobilities = a_few_at_once(members.iter().map(|member| examiner.examine(member)).collect()).await;
+pub(super) async fn gather(members: Vec<Member>, checker: &MigrationChecker<'_>) -> Result<Vec<Bundle>> {
+    let each = checker.pve.model().each(&members);
+    let examined = each.read(|member| checker.examine(member).map(Ok)).await;
+    let stuck = |error: Error| Mobility { open_nodes: Err(error.message), dependants: Vec::new() };
+    let mobilities: Vec<_> =
+        examined.into_iter().map(|(_, mobility)| mobility.unwrap_or_else(stuck)).collect();
     let mut chosen: BTreeMap<_, _> =
         members.into_iter().zip(mobilities).map(|guest| (guest.0.guest.vmid, guest)).collect();
     let dependants = chosen.values().flat_map(|(_, mobility)| &mobility.dependants);
     let others = dependants.filter(|vmid| !chosen.contains_key(vmid)).copied().collect();
-    let mut unchosen = examine_unchosen(others, examiner).await?;
+    let mut unchosen = examine_unchosen(others, checker).await?;
     let mut bundles = Vec::new();
     while let Some((vmid, (first, mobility))) = chosen.pop_first() {
         let mut bundle =
@@ -72,24 +78,24 @@ pub(super) async fn gather(members: Vec<Member>, examiner: &MigrationChecker<'_>
 /// Each guest with the nodes that are open to it, or why it must stay.
 async fn examine_unchosen(
     vmids: BTreeSet<Vmid>,
-    examiner: &MigrationChecker<'_>,
+    checker: &MigrationChecker<'_>,
 ) -> Result<BTreeMap<Vmid, Result<(Member, Vec<NodeName>), String>>> {
     let mut examined = BTreeMap::new();
     if vmids.is_empty() {
         return Ok(examined);
     }
     let (rows, protected_guests) =
-        tokio::try_join!(examiner.pve.guest_rows(), examiner.pve.protected_guests())?;
-    for row in rows {
-        let Some(guest) = Guest::from_row(&row).filter(|guest| vmids.contains(&guest.vmid)) else { continue };
-        let vmid = guest.vmid;
-        let member = Member { guest, is_running: row["status"] != "stopped", row };
-        let open_nodes = match ha::drops_requests(member.row.text("hastate")) {
-            _ if protected_guests.check(&member.row).is_err() => {
+        tokio::try_join!(checker.pve.model().guests(), checker.pve.protected_guests())?;
+    for vmid in vmids {
+        let Some(row) = rows.with_id(vmid) else { continue };
+        let member =
+            Member { guest: row.guest.clone(), is_running: row.status != "stopped", row: row.clone() };
+        let open_nodes = match ha::drops_requests(&member.row.hastate) {
+            _ if protected_guests.check(&member.row.protection_keys()).is_err() => {
                 Err("the operator protects it (PROXMOX_PROTECT).".to_owned())
             }
             Some(reason) => Err(format!("{reason}.")),
-            None => examiner.examine(&member).await.open_nodes,
+            None => checker.examine(&member).await.open_nodes,
         };
         examined.insert(vmid, open_nodes.map(|open| (member, open)));
     }

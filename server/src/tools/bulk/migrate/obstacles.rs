@@ -71,10 +71,8 @@ impl MigrationChecker<'_> {
         let mut advice = String::new();
         for target in self.targets {
             // The manager moves only what is meant to run.
-            let objection = facts
-                .preferences
-                .objection(guest.vmid, target)
-                .filter(|_| member.row["hastate"] == "started");
+            let objection =
+                facts.preferences.objection(guest.vmid, target).filter(|_| member.row.hastate == "started");
             if objection.is_some() {
                 advice = format!(" {}", maintenance_advice(&guest.node));
             }

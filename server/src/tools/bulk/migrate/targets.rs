@@ -2,14 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use futures::FutureExt;
+
 use super::Member;
 use crate::{
     engine::Node,
     pve::{AttachedVolume, PropertyString},
-    tools::{
-        common::{a_few_at_once, prelude::*},
-        ha::rules::NodePreferences,
-    },
+    tools::{common::prelude::*, ha::rules::NodePreferences},
 };
 
 /// What is read once for all guests. What the token cannot see rules nothing out: Proxmox then decides.
@@ -45,9 +44,9 @@ impl ClusterFacts {
             replica_nodes.entry(vmid).or_default().push(job.text("target").to_owned());
         }
         let involved: BTreeSet<_> = members.iter().map(|member| &member.guest.node).chain(targets).collect();
-        let hosts =
-            nodes.iter().filter(|node| involved.contains(&node.name)).map(|node| Host::read(pve, node));
-        let hosts = a_few_at_once(hosts.collect()).await.into_iter().collect();
+        let involved: Vec<_> = nodes.iter().filter(|node| involved.contains(&node.name)).collect();
+        let hosts = pve.model().each(involved).read(|node| Host::read(pve, node).map(Ok)).await;
+        let hosts = hosts.into_iter().filter_map(|(_, host)| host.ok()).collect();
         let has_ha = members.iter().any(Member::is_under_ha);
         let preferences = match has_ha {
             true => pve.or_warn(
