@@ -190,8 +190,8 @@ impl Reader {
         };
         sort_rows(&mut rows, &["vmid"]);
         self.context.cluster.hints.remember(rows.iter().filter_map(crate::pve::Guest::from_row));
-        for (vmid, row) in rows.iter().filter_map(|row| Some((row.vmid()?, row))) {
-            self.seen_names.note(vmid, row);
+        for (vmid, name) in rows.iter().filter_map(|row| Some((row.vmid()?, row["name"].as_str()?))) {
+            self.seen_names.note_name(vmid, name.to_owned());
         }
         Ok(rows)
     }

@@ -29,12 +29,13 @@ impl SeenNames {
     /// Takes the name from a guest's row, status or config, if it has one.
     pub(super) fn note(&self, vmid: Vmid, reply: &Value) {
         if let Some(name) = name_in(reply) {
-            self.note_name(vmid, name);
+            self.0.lock().insert(vmid, name);
         }
     }
 
+    /// The inventory lags, so its name does not replace one that is known.
     pub(super) fn note_name(&self, vmid: Vmid, name: String) {
-        self.0.lock().insert(vmid, name);
+        self.0.lock().entry(vmid).or_insert(name);
     }
 }
 
@@ -74,8 +75,8 @@ impl Reader {
     /// The inventory's names lag by some seconds. So the nodes are asked too where it lacks a name, where a name
     /// matches nothing, and always for a call that `will_write`.
     pub(crate) async fn vmids_named(&self, names: &[&str], will_write: bool) -> Result<Vec<Vmid>> {
-        let rows = self.guest_rows().await?.into_iter();
-        let entries = rows.filter_map(|row| Some((row.vmid()?, (Guest::from_row(&row)?, name_in(&row)))));
+        let guests = self.model().guests().await?;
+        let entries = guests.iter().map(|row| (row.vmid(), (row.guest.clone(), row.name.clone())));
         let mut directory = Directory(entries.collect());
         let matches = directory.matches(names);
         let doubted: Vec<Vmid> = match matches.iter().any(Vec::is_empty) {
@@ -109,8 +110,7 @@ impl Reader {
             return Ok(());
         }
         let nodes = self.nodes().await?;
-        let offline: BTreeSet<_> =
-            nodes.iter().filter(|node| node.row["status"] == "offline").map(|node| &node.name).collect();
+        let offline: BTreeSet<_> = nodes.iter().filter(|node| !node.online).map(|node| &node.name).collect();
         let guests = vmids.iter().filter_map(|vmid| directory.0.get(vmid)).map(|(guest, _)| guest);
         let lists: BTreeSet<_> = guests
             .filter(|guest| !offline.contains(&guest.node))
@@ -163,7 +163,7 @@ impl Reader {
                     let status = self.answer::<Value>(guest.at(&["status", "current"])).await;
                     self.seen_names.note(guest.vmid, &status.map(|status| status.data).unwrap_or_default());
                 }
-                None => drop(self.guest_rows().await),
+                None => drop(self.model().guests().await),
             }
         };
         let _ = tokio::time::timeout(LONGEST_WAIT_FOR_NAMES, read).await;

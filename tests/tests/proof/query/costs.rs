@@ -21,7 +21,7 @@ async fn guests_take_three_requests_and_each_config_is_read_once() -> Result<()>
     let sql = "SELECT count(DISTINCT vmid) FROM guest_config JOIN nics USING (vmid) JOIN disks USING (vmid)";
     let configs = ask(&rig, sql).await?;
     assert_eq!((&configs.body["rows"], configs.journal.requests.len()), (&json!([[120]]), 123), "{configs}");
-    assert_eq!(ask(&rig, "SELECT storage, free FROM storages").await?.journal.requests.len(), 2);
+    assert_eq!(ask(&rig, "SELECT storage, free FROM storages").await?.journal.requests.len(), 3);
     assert!(ask(&rig, "SELECT 1 + 1").await?.journal.is_empty());
     Ok(())
 }
@@ -85,6 +85,7 @@ async fn a_plain_condition_saves_reads_and_changes_no_answer() -> Result<()> {
 #[tokio::test]
 async fn a_condition_on_the_node_reads_only_that_node() -> Result<()> {
     let rig = Rig::homelab(&[]).await?;
+    rig.pve.merge("settings.tick = 0".parse()?)?;
     for table in ["updates", "bridges", "volumes", "storages", "firewall_rules", "events"] {
         let narrowed =
             ask(&rig, &format!("SELECT * FROM {table} WHERE node = 'PVE1' ORDER BY 1, 2, 3")).await?;

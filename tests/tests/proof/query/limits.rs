@@ -99,13 +99,13 @@ async fn what_is_not_read_by_the_deadline_is_named() -> Result<()> {
 
 #[tokio::test]
 async fn pages_fit_the_result_limit_and_add_up_to_the_whole() -> Result<()> {
-    let rig = Rig::homelab(&[("PROXMOX_MAX_RESULT_CHARS", "2000")]).await?;
+    let rig = Rig::homelab(&[("PROXMOX_MAX_RESULT_CHARS", "4000")]).await?;
     let call = query(&format!("{ENDLESS} SELECT i, 'some words to fill the page' FROM n LIMIT 200"));
     let (mut numbers, mut offset) = (Vec::new(), json!(0));
     while !offset.is_null() {
         let page = rig.call(&call.clone().with(&json!({ "offset": offset }))).await?.body;
         assert!(
-            page.to_string().len() <= 2000 && page["total"] == 200 && page["truncated"].is_null(),
+            page.to_string().len() <= 4000 && page["total"] == 200 && page["truncated"].is_null(),
             "{page}"
         );
         numbers.extend(page["rows"].as_array().into_iter().flatten().filter_map(|row| row[0].as_u64()));

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::ask;
 use crate::{fault, start};
 
+/// Like the edits below, it comes after the backups, which hold the settings from before.
 const OVERLAY: &str = r#"
     qemu.104.config.net0 = "virtio=BC:24:11:00:00:68,bridge=vmbr0,tag=30"
     qemu.106.config = { agent = "0,type=virtio", ide2 = "local:iso/debian-12.9.0-amd64-netinst.iso,media=cdrom" }
@@ -17,11 +18,13 @@ const OVERLAY: &str = r#"
     storage.nas.used = "6T"
 "#;
 
-/// Made after the backups, which therefore hold the settings from before.
 const EDITS: &str =
     "qemu.100.config = { memory = 2048, balloon = 1024 }\nlxc.202.config.description = 'Try: it'";
 
 fn answers() -> [(&'static str, Value); 20] {
+    let nic_of_104 = "virtio=BC:24:11:00:00:68,bridge=vmbr0";
+    let nic_of_206 =
+        |bridge: &str| format!("name=eth0,bridge={bridge},hwaddr=BC:24:11:00:00:CE,ip=dhcp,type=veth");
     let backed_up = "2026-01-15T02:00:00Z";
     [
         ("this IP", json!([[107, "nextcloud", "live"]])),
@@ -73,7 +76,21 @@ fn answers() -> [(&'static str, Value); 20] {
             json!([
                 [100, "web", "balloon", null, "1024", backed_up],
                 [100, "web", "memory", "4096", "2048", backed_up],
+                [104, "ci-runner", "net0", nic_of_104, format!("{nic_of_104},tag=30"), backed_up],
+                [106, "scratch", "agent", null, "0,type=virtio", backed_up],
+                [
+                    106,
+                    "scratch",
+                    "ide2",
+                    null,
+                    "local:iso/debian-12.9.0-amd64-netinst.iso,media=cdrom",
+                    backed_up
+                ],
+                [108, "monitoring", "agent", "1", "enabled=1", backed_up],
+                [108, "monitoring", "scsi1", null, "local-lvm:vm-108-disk-1,backup=0,size=8G", backed_up],
                 [202, "sandbox", "description", null, "Try: it", backed_up],
+                [205, "jellyfin", "mp0", null, "/tank/media,mp=/media", backed_up],
+                [206, "gitea", "net0", nic_of_206("vmbr0"), nic_of_206("iot"), backed_up],
             ]),
         ),
     ]

@@ -12,7 +12,8 @@ use serde_json::{Value, json};
 use super::{dice::Dice, world::vmids};
 
 const CONFIG_KEYS: &str = "unused0 unused1 scsi0 scsi1 ide2 mp0 rootfs efidisk0 vmstate protection net0 tags onboot \
-    description agent boot lock template delete force revert skiplock parent Unused0 scsi0,unused0";
+    description agent boot lock template delete force revert skiplock parent Unused0 scsi0,unused0 \
+    net0.tag scsi0.file unused0.file mp0.volume";
 
 /// The tool's example with some arguments changed, and no flags yet.
 pub(super) fn call_of(tool: &'static str, cluster: &Cluster, dice: &mut Dice) -> Call {
@@ -33,6 +34,10 @@ pub(super) fn call_of(tool: &'static str, cluster: &Cluster, dice: &mut Dice) ->
     for (name, schema) in guest.into_iter().chain(others) {
         let mut draw = Draw { cluster, args: &call.args, dice };
         call.args[name] = draw.value(name, schema);
+        // A name stands in place of the id.
+        if let Some(args) = call.args.as_object_mut().filter(|_| name == "guest") {
+            args.retain(|name, _| !["vmid", "source_vmid", "sid"].contains(&name.as_str()));
+        }
     }
     if dice.one_in(8) {
         repeat_an_argument(&mut call, &arguments, dice);
@@ -155,6 +160,16 @@ impl Draw<'_> {
                 .cloned()
                 .chain([format!("vm:{vmid}"), format!("ct:{vmid}"), vmid.to_string()])
                 .collect(),
+            "guest" | "guests" => {
+                let config = cluster.find_guest(vmid).map(|(_, guest)| &guest.config);
+                let name = config.and_then(|config| config.get("name").or(config.get("hostname")));
+                vec![name.map_or("nobody".to_owned(), |name| name.to_uppercase())]
+            }
+            "sql" => {
+                ["guest_config", "addresses", "volumes", "events", "config_changes", "users", "storages"]
+                    .map(|table| format!("SELECT * FROM {table}"))
+                    .into()
+            }
             "vmid" | "vms" => vec![vmid.to_string(), format!("{vmid},100")],
             "userid" => cluster.users.keys().cloned().chain(words("ops@pve!ci")).collect(),
             "unset" => words(CONFIG_KEYS),

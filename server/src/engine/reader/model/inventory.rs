@@ -3,7 +3,7 @@
 use std::{future::ready, ops::Deref, sync::Arc};
 
 use serde::{Deserialize, Deserializer};
-use serde_json::{Value, json};
+use serde_json::{Value, json, value::RawValue};
 use serde_with::{DefaultOnError, DisplayFromStr, PickFirst, serde_as};
 
 use super::{Model, key_of, odd_reply};
@@ -202,20 +202,24 @@ pub(crate) struct Inventory {
 
 /// Each guest's row is made small as soon as it is parsed.
 #[derive(Deserialize)]
-#[serde(try_from = "Value")]
+#[serde(try_from = "Box<RawValue>")]
 enum Resource {
     Guest(Box<GuestRow>),
     Other(Value),
 }
 
-impl TryFrom<Value> for Resource {
+impl TryFrom<Box<RawValue>> for Resource {
     type Error = serde_json::Error;
 
-    fn try_from(row: Value) -> Result<Self, Self::Error> {
-        match row.text("type") {
-            "qemu" | "lxc" | "" => serde_json::from_value(row).map(Self::Guest),
-            _ => Ok(Self::Other(row)),
-        }
+    fn try_from(row: Box<RawValue>) -> Result<Self, Self::Error> {
+        serde_json::from_str(row.get()).map(Self::Guest).or_else(|not_a_guest| {
+            let row: Value = serde_json::from_str(row.get())?;
+            if matches!(row.text("type"), "qemu" | "lxc" | "") {
+                Err(not_a_guest)
+            } else {
+                Ok(Self::Other(row))
+            }
+        })
     }
 }
 

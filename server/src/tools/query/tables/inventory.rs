@@ -35,10 +35,13 @@ async fn guests(source: &Source<'_>) -> Result<Vec<Cells>> {
     let inventory = source.inventory().await?;
     source.note_hidden_guests(&inventory).await;
     if source.wants("pool") {
-        // A token that shows some pool, and has the privilege beside its guests too, is not asked about again.
+        // A token that has the privilege from the root shows that on its guests, pools and nodes alike. It is not
+        // asked about again, so that this table takes three requests.
         let held = source.model().privileges("/vms").await;
-        let is_granted = held.is_ok_and(|held| held.contains_key("Pool.Audit"));
-        if !is_granted || inventory.guests.iter().all(|row| row.pool.is_empty()) {
+        let is_granted_at_root = held.is_ok_and(|held| held.contains_key("Pool.Audit"))
+            && inventory.guests.iter().any(|row| !row.pool.is_empty())
+            && inventory.nodes.iter().any(|node| node.row.get("mem").is_some());
+        if !is_granted_at_root {
             source.note_hidden("the column pool", "/pool", &["Pool.Audit"]).await;
         }
     }

@@ -1,6 +1,9 @@
 //! Storages, and the volumes and backups on them.
 
-use std::{collections::HashMap, slice};
+use std::{
+    collections::{BTreeSet, HashMap},
+    slice,
+};
 
 use futures::future::join_all;
 
@@ -79,7 +82,7 @@ pub(super) enum Wanted {
 /// Each copy of a storage is read apart, so that one that hangs costs only its own volumes.
 pub(super) async fn listings(source: &Source<'_>, wanted: Wanted) -> Result<Vec<Listing>> {
     let (inventory, definitions) = tokio::try_join!(source.inventory(), source.model().storages())?;
-    note_hidden_storages(source).await;
+    note_hidden_storages(source, &inventory).await;
     let mut reads = Vec::new();
     for definition in definitions.0.iter().filter(|definition| !definition.flag("disable")) {
         let has_disks = definition.lists("content", "images") || definition.lists("content", "rootdir");
@@ -104,9 +107,19 @@ pub(super) async fn listings(source: &Source<'_>, wanted: Wanted) -> Result<Vec<
     Ok(join_all(reads).await.into_iter().flatten().collect())
 }
 
-async fn note_hidden_storages(source: &Source<'_>) {
+async fn note_hidden_storages(source: &Source<'_>, inventory: &Inventory) {
+    const HIDDEN: &str = "storages that the token cannot see";
     let Filtered { below, privileges, .. } = Filtered::STORAGES;
-    source.note_hidden("storages that the token cannot see", below, privileges).await;
+    source.note_hidden(HIDDEN, below, privileges).await;
+    // An entry on one storage replaces what the token holds on all of them.
+    let acl = source.attempt(HIDDEN, source.model().acl()).await.unwrap_or_default();
+    let is_unlisted = |id: &str| inventory.storage_states.iter().all(|state| state["storage"] != id);
+    let paths = acl.iter().map(|entry| entry.text("path"));
+    let paths: BTreeSet<&str> =
+        paths.filter(|path| path.strip_prefix("/storage/").is_some_and(is_unlisted)).collect();
+    for path in paths {
+        source.note_hidden(HIDDEN, path, privileges).await;
+    }
 }
 
 async fn listing_of(
@@ -259,7 +272,7 @@ fn place_of(state: &Value) -> Place {
 
 async fn storages(source: &Source<'_>) -> Result<Vec<Cells>> {
     let inventory = source.inventory().await?;
-    note_hidden_storages(source).await;
+    note_hidden_storages(source, &inventory).await;
     let is_active = |state: &Value| {
         state["status"] == "available"
             && inventory.nodes.iter().any(|node| node.online && state["node"] == *node.name)
