@@ -122,10 +122,13 @@ fn without_history(mut state: Value, deleted_storage: Option<&str>) -> Value {
             remove(&mut job["options"], &["source"]);
         }
     }
-    for job in each(&mut state["backup_jobs"]) {
-        remove(job, &["next-run"]);
-        if job["enabled"] == 1 {
-            remove(job, &["enabled"]);
+    for kind in ["backup_jobs", "realm_sync_jobs"] {
+        for job in each(&mut state[kind]) {
+            remove(job, &["next-run"]);
+            // A job is enabled unless it says otherwise.
+            if job["enabled"] == 1 {
+                remove(job, &["enabled"]);
+            }
         }
     }
     state

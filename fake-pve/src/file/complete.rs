@@ -152,9 +152,10 @@ impl Cluster {
         let Some(grants) = self.login.grants.take() else { return Ok(()) };
         token.privsep = true;
         let holders = if user == ROOT { vec![id.as_str()] } else { vec![id.as_str(), user] };
-        for entries in self.acl.values_mut() {
+        self.acl.retain(|_, entries| {
             entries.retain(|who, _| !holders.contains(&who.as_str()));
-        }
+            !entries.is_empty()
+        });
         for (path, names) in grants {
             for name in names {
                 if [Version::V8, Version::V9].iter().any(|version| is_privilege(&name, *version)) {

@@ -18,6 +18,7 @@ mod listing;
 mod load;
 mod long_calls;
 mod method_table;
+mod mutants;
 mod parsers;
 mod query;
 mod readme;
