@@ -70,8 +70,21 @@ const HIDING_PLACES: [&str; 13] = [
     "/access",
 ];
 
+#[derive(Clone, Copy, PartialEq)]
+enum Spoiling {
+    Fails,
+    IsNull,
+    IsFiltered,
+}
+
+const EVERY_WAY: &[Spoiling] = &[Spoiling::Fails, Spoiling::IsNull, Spoiling::IsFiltered];
+
 /// Gives the call's plain outcome, after `judge` has compared each spoiled outcome with it.
-async fn with_each_read_spoiled(call: &Call, judge: fn(&Outcome, &Outcome) -> Result<()>) -> Result<Outcome> {
+async fn with_each_read_spoiled(
+    call: &Call,
+    ways: &[Spoiling],
+    judge: fn(&Outcome, &Outcome) -> Result<()>,
+) -> Result<Outcome> {
     let mut cluster = Cluster::load("generated:6:2")?;
     cluster.merge(TROUBLES.parse()?)?;
     let rig = Rig::start(cluster, &[DESTRUCTIVE_ENABLED]).await?;
@@ -86,9 +99,12 @@ async fn with_each_read_spoiled(call: &Call, judge: fn(&Outcome, &Outcome) -> Re
     };
     for request in &plain.journal.requests {
         let earlier = seen.entry(&request.path).or_default();
-        for mut how in
-            [json!({ "do": "status", "status": 500 }), json!({ "do": "reply", "body": r#"{"data":null}"# })]
-        {
+        for way in ways {
+            let mut how = match way {
+                Spoiling::Fails => json!({ "do": "status", "status": 500 }),
+                Spoiling::IsNull => json!({ "do": "reply", "body": r#"{"data":null}"# }),
+                Spoiling::IsFiltered => continue,
+            };
             (how["on"], how["after"]) = (json!(format!("GET {}", request.path)), json!(*earlier));
             rig.reset();
             rig.pve.inject(fault(how.clone()));
@@ -97,7 +113,7 @@ async fn with_each_read_spoiled(call: &Call, judge: fn(&Outcome, &Outcome) -> Re
         }
         *earlier += 1;
     }
-    for path in HIDING_PLACES {
+    for path in HIDING_PLACES.iter().filter(|_| ways.contains(&Spoiling::IsFiltered)) {
         rig.reset();
         rig.pve.merge(
             format!("login.grants = {{ '/' = ['Administrator'], '{path}' = ['NoAccess'] }}").parse()?,
@@ -133,9 +149,24 @@ fn offers_no_more<'a>(
 }
 
 #[tokio::test]
-async fn health_still_reports_each_finding_or_says_that_its_check_was_incomplete() -> Result<()> {
+async fn health_hides_no_finding_when_a_read_fails() -> Result<()> {
+    health_keeps_its_findings(Spoiling::Fails).await
+}
+
+#[tokio::test]
+async fn health_hides_no_finding_when_a_read_is_null() -> Result<()> {
+    health_keeps_its_findings(Spoiling::IsNull).await
+}
+
+#[tokio::test]
+async fn health_hides_no_finding_when_a_read_is_filtered() -> Result<()> {
+    health_keeps_its_findings(Spoiling::IsFiltered).await
+}
+
+/// Each finding is still reported, or else the report says that its check was incomplete.
+async fn health_keeps_its_findings(way: Spoiling) -> Result<()> {
     let call = Call::new("proxmox_health", json!({ "timeout_seconds": 600 }));
-    let plain = with_each_read_spoiled(&call, |plain, spoiled| {
+    let plain = with_each_read_spoiled(&call, &[way], |plain, spoiled| {
         let still_found = items(&spoiled.body, "findings");
         for (check, item) in items(&plain.body, "findings").into_iter().filter(|_| !spoiled.is_error) {
             let is_found =
@@ -159,13 +190,17 @@ async fn health_still_reports_each_finding_or_says_that_its_check_was_incomplete
 
 #[tokio::test]
 async fn coverage_counts_no_further_guest_as_backed_up() -> Result<()> {
-    let plain = with_each_read_spoiled(&Call::new("proxmox_backup_coverage", json!({})), |plain, spoiled| {
-        for guest in rows(&plain.body, "guests").filter(|_| !spoiled.is_error) {
-            let is_listed = rows(&spoiled.body, "guests").any(|other| other["vmid"] == guest["vmid"]);
-            ensure!(is_listed || spoiled.says("Guests may be hidden"), "it has dropped {guest}");
-        }
-        Ok(())
-    })
+    let plain = with_each_read_spoiled(
+        &Call::new("proxmox_backup_coverage", json!({})),
+        EVERY_WAY,
+        |plain, spoiled| {
+            for guest in rows(&plain.body, "guests").filter(|_| !spoiled.is_error) {
+                let is_listed = rows(&spoiled.body, "guests").any(|other| other["vmid"] == guest["vmid"]);
+                ensure!(is_listed || spoiled.says("Guests may be hidden"), "it has dropped {guest}");
+            }
+            Ok(())
+        },
+    )
     .await?;
     // The backups of these two are older than the guests.
     assert_eq!(
@@ -178,7 +213,7 @@ async fn coverage_counts_no_further_guest_as_backed_up() -> Result<()> {
 #[tokio::test]
 async fn reclaimable_offers_no_further_erase() -> Result<()> {
     let call = Call::new("proxmox_list_storage", json!({ "reclaimable": true }));
-    let plain = with_each_read_spoiled(&call, |plain, spoiled| {
+    let plain = with_each_read_spoiled(&call, EVERY_WAY, |plain, spoiled| {
         offers_no_more(rows(&plain.body, "reclaimable"), rows(&spoiled.body, "reclaimable"))
     })
     .await?;
@@ -189,7 +224,7 @@ async fn reclaimable_offers_no_further_erase() -> Result<()> {
 }
 
 async fn stays_refused(call: Call, user: u64) -> Result<()> {
-    let plain = with_each_read_spoiled(&call.confirmed(), |_, spoiled| {
+    let plain = with_each_read_spoiled(&call.confirmed(), EVERY_WAY, |_, spoiled| {
         // A restore that finds no guest to overwrite is sent without `force`, and so can erase nothing.
         let is_plain_restore =
             |request: &&Request| request.path.ends_with("/qemu") && !request.to_string().contains("force=");

@@ -9,6 +9,7 @@ use crate::error::{ApiError, ApiResult, ensure};
 use crate::state::State;
 use crate::state::guest::Kind;
 use crate::state::storage::Storage;
+use crate::state::values::Time;
 use crate::state::volumes::{Volid, Volume};
 
 const VOLUME: &str = "/nodes/{node}/storage/{storage}/content/{volume}";
@@ -61,7 +62,8 @@ fn content_type<'a>(state: &State, volid: Volid<'a>) -> &'a str {
 }
 
 fn content_row(state: &State, storage: &Storage, volid: Volid, volume: &Volume, content: &str) -> Value {
-    let created = volume.created(volid).unwrap_or(state.now.plus(-30 * 86_400)).0;
+    // A volume that the cluster file gives no time is a month old at first. Its time must not move with the clock.
+    let created = volume.created(volid).unwrap_or(state.now.min(Time::START).plus(-30 * 86_400)).0;
     let ctime = match storage.plugin.as_str() {
         // Passed on as `lvs` printed it.
         "lvm" | "lvmthin" => created.to_string().into(),

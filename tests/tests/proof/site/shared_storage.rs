@@ -4,7 +4,11 @@ use anyhow::Result;
 use proxmox_mcp_tests::Call;
 use serde_json::{Value, json};
 
-use super::{Site, on};
+use super::{
+    Site,
+    http_client::{Service, section},
+    on,
+};
 use crate::fault;
 
 const DISK: &str = "nas:500/vm-500-disk-0.qcow2";
@@ -84,5 +88,18 @@ async fn a_cluster_with_another_export_is_no_obstacle() -> Result<()> {
     site.work.merge("storage.nas.options.export = '/export/work'".parse()?)?;
     let reply = site.connect().await?.call(&destroy(104)).await?;
     assert_eq!(reply["task"]["ok"], true, "{reply}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_client_is_told_nothing_about_a_cluster_that_it_may_not_use() -> Result<()> {
+    let site = site().await?;
+    let client = format!("{}\nenable_destructive = true\nclusters = ['home']", section("a"));
+    site.configure(&format!(
+        "enable_destructive = true\n[cluster.home]\nHOME\n[cluster.work]\nWORK\n{client}"
+    ))?;
+    let reply = Service::start(&site).await?.call("a", &erase(DISK)).await?;
+    assert!(says(&reply, "another cluster of this server may share"), "{reply}");
+    assert!(["work", "filer", "pve2"].iter().all(|word| !says(&reply, word)), "{reply}");
     Ok(())
 }
