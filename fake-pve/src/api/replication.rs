@@ -245,15 +245,16 @@ fn job_row(state: &State, id: &str, job: &ReplicationJob) -> Value {
     joined(joined(row, typed(&job.options, OPTIONS)), row! { "rate": rate })
 }
 
-/// A node knows only of the jobs that it runs. One that has never run has 0 for its times.
+/// A node knows only of the jobs that it runs. One that has never run has 0 for its times, and is due since then.
 fn status_row(state: &State, node: &str, id: &str, job: &ReplicationJob) -> Option<Value> {
     let (kind, _) = state.find_guest(guest_of(id)).filter(|(_, guest)| guest.node == node)?;
     let schedule = job.options.text("schedule").unwrap_or("*/15").parse::<CalendarEvent>().ok();
     let last_sync = job.last_sync.unwrap_or_default();
+    let counted_from = if job.last_sync.is_none() && job.fail_count == 0 { last_sync } else { state.now };
     let status = row! {
         "vmtype": kind.name(), "last_sync": last_sync, "fail_count": job.fail_count, "error": job.error,
         "last_try": if job.fail_count > 0 { state.now.plus(-60) } else { last_sync },
-        "duration": job.last_sync.map(|_| 2.5), "next_sync": schedule.and_then(|event| event.next_after(state.now.0)),
+        "duration": job.last_sync.map(|_| 2.5), "next_sync": schedule.and_then(|event| event.next_after(counted_from.0)),
     };
     Some(joined(job_row(state, id, job), status))
 }

@@ -43,6 +43,15 @@ fn removal_keeps_the_data_unless_its_key_goes_too() {
 }
 
 #[test]
+fn the_storage_local_comes_back_with_its_defaults() {
+    let pve = Pve::with("storage.local.disable = true");
+    pve.ok("DELETE /storage/local");
+    let local = pve.ok("GET /storage/local");
+    assert_eq!(local["content"], "backup,images,iso,rootdir,snippets,vztmpl");
+    assert_eq!(local.get("disable"), None);
+}
+
+#[test]
 fn the_list_holds_only_storages_that_the_token_may_use() {
     let pve = Pve::with(r#"login.grants."/storage/nas" = ["PVEDatastoreUser"]"#);
     assert_eq!(column(&pve.ok("GET /storage"), "storage"), json!(["nas"]));

@@ -32,6 +32,10 @@ const REPLICATION: Finding = Check::Replication.warning(
     "Replication is failing",
     "Check the target node and its storage; proxmox_list_replication shows the job.",
 );
+const NO_REPLICA_YET: Finding = Check::Replication.notice(
+    "Replication has not run yet",
+    "The scheduler starts a new job within a minute. If this stays, check pvescheduler on the node.",
+);
 
 /// The scheduler starts a job within a minute of its time, unless a long run of another holds it up.
 const REPLICATION_DELAY: i64 = 3600;
@@ -110,14 +114,19 @@ pub(super) async fn replication(survey: &Survey<'_>) {
                 Some(time @ 1..) => format!("last synced {} ago", span(survey.now - time)),
                 _ => "never synced".to_owned(),
             };
+            let subject = format!("job {} from {node} to {}", job.text("id"), job.text("target"));
             let evidence = match (job.integer("fail_count"), late) {
                 (Some(count @ 1..), _) => {
                     format!("{}, {synced}: {}", counted(count as usize, "failure"), job.text("error").trim())
                 }
+                // Proxmox counts `next_sync` from the last try, so a job without one has been due since 1970.
+                (_, Some(_)) if job.integer("last_try") == Some(0) => {
+                    survey.found(NO_REPLICA_YET, subject, synced);
+                    continue;
+                }
                 (_, Some(late)) => format!("due {} ago and not started, {synced}", span(late)),
                 _ => continue,
             };
-            let subject = format!("job {} from {node} to {}", job.text("id"), job.text("target"));
             survey.found_with_fix(REPLICATION, subject, evidence, fixes::replicate(survey, node, job));
         }
     }
