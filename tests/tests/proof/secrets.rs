@@ -23,7 +23,7 @@ const PLANTED: &str = r#"
     lxc.200.config = { env = "DATABASE=hush9", entrypoint = "/app --password=hush10", "lxc.environment" = "A=hush11" }
     lxc.200.pending.env = "DATABASE=hush12"
     lxc.202.config = { env = "DATABASE=hush13", "lxc.mount.entry" = "//nas/share mnt cifs password=hush14 0 0" }
-    storage.pbs.options = { password = "hush15", encryption-key = "hush16" }
+    storage.pbs.options = { password = "hush15", keyring = "hush16" }
     storage.old-nfs.options = { options = "vers=3,password=hush17", truenas_secret = "hush18", API_KEY = "hush19", token = "hush20" }
     options.http_proxy = "http://me:hush21@proxy.example:3128"
     nodes.pve1.subscription = { status = "active", key = "hush22" }

@@ -114,6 +114,10 @@ pub(crate) fn as_read(key: &str, text: &str) -> String {
 
 /// `None` for a text that stays as it is.
 fn masked_text(key: &str, text: &str, own: OwnKeys) -> Option<String> {
+    // Proxmox keeps a storage's key in a file of its own, and shows only its fingerprint under this name.
+    if key == "encryption-key" && text.split(':').all(|byte| byte.len() == 2) {
+        return None;
+    }
     if own.contains(&key) || is_secret_name(key) || key.starts_with("lxc.environment") {
         // Proxmox masks some values itself.
         return (!text.bytes().all(|byte| byte == b'*')).then(|| HIDDEN.to_owned());
@@ -281,6 +285,7 @@ mod tests {
             ("sshkeys", "ssh-ed25519 AAAA"),
             ("public_key", "AAAA"),
             ("tokenid", "ci"),
+            ("encryption-key", "9b:2c:07:5e:aa:01:f3:44"),
         ] {
             assert_eq!(as_read(key, text), text);
             assert!(!holds_mask(key, text), "{text}");
