@@ -204,6 +204,8 @@ async fn protection_reads_nothing_for_a_call_that_touches_no_guest() -> Result<(
     let rig = Rig::homelab(&[("PROXMOX_PROTECT", "tag:prod")]).await?;
     let outcome = rig.call(&Call::example("proxmox_create_pool").confirmed()).await?;
     outcome.expect_success()?;
-    assert!(outcome.journal.requests.iter().all(|request| request.path.starts_with("/pools")), "{outcome}");
+    // The undo reads the ACL, so that it can tell later whether anything was attached to the pool.
+    let is_of_the_tool = |path: &str| path.starts_with("/pools") || path == "/access/acl";
+    assert!(outcome.journal.requests.iter().all(|request| is_of_the_tool(&request.path)), "{outcome}");
     Ok(())
 }
