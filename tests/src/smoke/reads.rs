@@ -85,6 +85,7 @@ impl Samples {
         let mut needed: Vec<_> = required.iter().map(String::as_str).collect();
         needed.extend((tool.name == "proxmox_list_pool_resources").then_some("pool"));
         needed.extend((tool.name == "proxmox_api_search").then_some("query"));
+        needed.extend((tool.name == "proxmox_wait_task").then_some("upid"));
         // A container where either will do, since some reads of a VM need its agent.
         let vmid = match row_of(tool.name).serves {
             [kind] => kind.pick(&self.vm, &self.container),
