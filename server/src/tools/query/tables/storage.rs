@@ -6,10 +6,12 @@ use std::{
 };
 
 use futures::future::join_all;
+use itertools::Itertools;
 
 use super::prelude::*;
 use crate::{
     engine::Node,
+    pve::split_list,
     tools::common::{ContentFilter, Filtered, GuestVolumes},
 };
 
@@ -300,7 +302,8 @@ async fn storages(source: &Source<'_>) -> Result<Vec<Cells>> {
             state.text("storage"),
             state.text("node"),
             state.text("plugintype"),
-            state.text("content"),
+            // Proxmox gives them in another order each time.
+            split_list(state.text("content")).sorted().join(",").as_str(),
             state.flag("shared"),
             is_active(state),
             figure("maxdisk"),
