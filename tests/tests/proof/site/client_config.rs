@@ -161,7 +161,7 @@ async fn the_advice_for_a_client_in_a_container_leads_to_a_call_that_works() -> 
     assert!(said.contains("--http 0.0.0.0:8765 --http-behind-proxy"), "{said}");
     let advised = |key: &str| said.lines().find(|line| line.trim().starts_with(key)).context(said.clone());
     let (hosts, wait, approval) = (advised("http_hosts")?, advised("max_wait")?, advised("approval_via")?);
-    site.configure(&format!("{hosts}\nHOME\n{}\n{wait}\n{approval}", section("n8n")))?;
+    site.configure(&format!("approval = 'write'\n{hosts}\nHOME\n{}\n{wait}\n{approval}", section("n8n")))?;
     let service = Service::start(&site).await?;
     let response = service.stateless("n8n", "tools/list", json!({})).header("Host", HOST).send().await?;
     assert_eq!(response.status(), 200);
