@@ -2,6 +2,7 @@
 
 use std::{
     io::{BufRead, BufReader, Read, Write},
+    os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::{Child, ChildStdin, ChildStdout, Command, Stdio},
 };
@@ -60,9 +61,11 @@ impl Programs {
         Ok((process, url))
     }
 
+    /// Under this name the server's program is the command line, as it is in the packages.
     pub(crate) fn cli(&self, emulator: &Emulator, command: &str) -> Result<Process> {
         Process::start(
-            Command::new(env!("CARGO_BIN_EXE_cli-under-test"))
+            Command::new(&self.server)
+                .arg0("proxmoxctl")
                 .env_clear()
                 .envs(&emulator.vars)
                 .arg(command)

@@ -40,7 +40,7 @@ const THREADS: u64 = 4;
 
 #[test]
 fn the_properties_hold_over_sequences_of_calls() -> Result<()> {
-    let (calls, seed) = (setting("PROOF_CALLS", 1600)?, setting("PROOF_SEED", 1)?);
+    let (calls, seed) = (setting("PROOF_CALLS", 2000)?, setting("PROOF_SEED", 1)?);
     let tally = Tally::default();
     let mut verdict = explore_in_threads(seed, calls, &weighted_tools(), &tally);
     // Chance alone can keep a tool from having an effect in a short run, so such tools get rounds to themselves.
