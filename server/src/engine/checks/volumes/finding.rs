@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use super::affected::Affected;
 use crate::{
-    config::Tier,
     engine::reader::volumes::{SearchGap, Usage, Use, UseKind},
     error::{Cause, Error, Kind},
     ids::Vmid,
@@ -13,7 +12,8 @@ use crate::{
 
 #[derive(Default)]
 pub(in crate::engine) struct Finding {
-    is_destructive: bool,
+    /// Whether the step may go ahead although it applies a deletion that someone has queued.
+    may_apply_queued: bool,
     has_protection: bool,
     /// Those that the step reaches through volumes.
     pub guests: BTreeSet<Vmid>,
@@ -25,8 +25,8 @@ pub(in crate::engine) struct Finding {
 }
 
 impl Finding {
-    pub(super) fn new(tier: Tier, has_protection: bool) -> Self {
-        Self { is_destructive: tier == Tier::Destructive, has_protection, ..Self::default() }
+    pub(super) fn new(may_apply_queued: bool, has_protection: bool) -> Self {
+        Self { may_apply_queued, has_protection, ..Self::default() }
     }
 
     /// Notes what the step erases. False if that alone refuses it, so that the volume's users need not be sought.
@@ -42,7 +42,7 @@ impl Finding {
         self.guests.insert(vm.vmid);
         self.erased_in_passing.push(format!("volume {volid} ({key} of {vm}), whose deletion is queued"));
         let danger = format!("{vm} has a forced deletion of {key} queued, so this call can erase {volid}.");
-        if self.is_destructive {
+        if self.may_apply_queued {
             self.warnings.push(danger);
         } else {
             let ways_on = format!(
@@ -53,13 +53,13 @@ impl Finding {
             );
             self.refusals.push(Error::blocked(danger).adding(ways_on).with("vmid", vm.vmid));
         }
-        self.is_destructive
+        self.may_apply_queued
     }
 
     /// The volumes of an effect could not be found out.
     pub(super) fn add_failure(&mut self, effect: &Effect, error: Error) {
-        // At tier 3 a queued deletion would not stop the call, and a hard stop must work on a node in trouble.
-        if self.is_destructive && matches!(effect, Effect::AppliesPending { .. }) {
+        // A queued deletion would not stop this step, and a hard stop must work on a node in trouble.
+        if self.may_apply_queued && matches!(effect, Effect::AppliesPending { .. }) {
             self.warnings.push(format!("Pending changes could not be read, and may erase a disk: {error}"));
         } else if !self.refusals.iter().any(|known| known.message == error.message) {
             self.refusals.push(error);

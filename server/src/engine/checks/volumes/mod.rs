@@ -45,7 +45,7 @@ impl Reader {
         let affected: Vec<_> = disks.into_iter().map(erasing).collect();
         let volumes: Vec<_> = affected.iter().map(|one| one.volume.clone()).collect();
         let usages = Box::pin(self.model().users_of(&volumes)).await;
-        let mut finding = Finding::new(Tier::Destructive, false);
+        let mut finding = Finding::new(true, false);
         for (one, usage) in affected.iter().zip(usages) {
             finding.add(one, usage);
         }
@@ -85,7 +85,8 @@ fn record(
 /// One finding a step.
 async fn examine(pve: &Reader, steps: Vec<&Step>, tier: Tier) -> Vec<Finding> {
     let has_protection = !pve.context.policy.controls.protect.is_empty();
-    let mut findings: Vec<_> = steps.iter().map(|_| Finding::new(tier, has_protection)).collect();
+    let mut findings: Vec<_> =
+        steps.iter().map(|step| Finding::new(may_apply_queued(step, tier), has_protection)).collect();
     let mut effects = Vec::new();
     for (index, step) in steps.iter().enumerate() {
         let Some(write) = &step.write else { continue };
@@ -131,6 +132,13 @@ async fn examine(pve: &Reader, steps: Vec<&Step>, tier: Tier) -> Vec<Finding> {
         findings[index].refusals.extend(objection);
     }
     findings
+}
+
+/// A config edit is destructive for the disks that it names. A fix or an undo that erases one must not take another along.
+fn may_apply_queued(step: &Step, tier: Tier) -> bool {
+    let edits_config =
+        step.write.as_ref().is_some_and(|write| matches!(write.operation, Operation::Config(_)));
+    tier == Tier::Destructive && !edits_config
 }
 
 fn backup_erased_by(effect: &Effect) -> Option<&Volid> {
