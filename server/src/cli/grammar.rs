@@ -44,6 +44,7 @@ pub(super) fn command(name: &'static str) -> Command {
         .args(global_flags());
     let root = shortcuts::add_to(root).subcommands([
         call(),
+        super::report::Report::augment_args(Command::new("report")),
         super::history::History::augment_args(Command::new("history")),
         Command::new("doctor").about("Check the set-up, and say how to mend it"),
         super::approve::Approve::augment_args(Command::new("approve")),

@@ -15,6 +15,7 @@ mod progress;
 mod recipe;
 #[cfg(feature = "demo")]
 mod record;
+mod report;
 mod session;
 mod shortcuts;
 mod view;
@@ -65,6 +66,7 @@ async fn run(name: &'static str, matches: &ArgMatches) -> Result<ExitCode, Failu
         ["token-recipe"] => parsed::<recipe::Recipe>(given)?.print(&options, as_json).await?,
         #[cfg(feature = "demo")]
         ["record"] => record::run(&options, as_json).await?,
+        ["report"] => parsed::<report::Report>(given)?.write(&options, as_json).await?,
         ["history"] => parsed::<history::History>(given)?.print(&options, as_json).await?,
         ["completions"] => {
             let mut script = Vec::new();

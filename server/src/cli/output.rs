@@ -27,7 +27,7 @@ impl Failure {
         Self::Usage(format!("error: {mistake}"))
     }
 
-    fn other(code: &str, message: String) -> Self {
+    pub(super) fn other(code: &str, message: String) -> Self {
         Self::Reply(serde_json::json!({ "error": message, "code": code, "name": "Error" }))
     }
 

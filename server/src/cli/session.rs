@@ -18,7 +18,7 @@ impl Session {
     /// To one cluster.
     pub(super) async fn open(options: &Options) -> Result<Self, ConfigError> {
         let session = Self::open_all(options).await?;
-        match &session.launched.engines.names()[..] {
+        match &session.cluster_names()[..] {
             [] => Ok(session),
             names => {
                 Err(ConfigError::new("--cluster", format!("not given; name one of {}", names.join(", "))))
@@ -29,6 +29,11 @@ impl Session {
     pub(super) async fn open_all(options: &Options) -> Result<Self, ConfigError> {
         let launched = options.for_reading().launch().await?;
         Ok(Self { inspector: Inspector::of_all(launched.engines.clone()), launched })
+    }
+
+    /// None, unless there are several.
+    pub(super) fn cluster_names(&self) -> Vec<&str> {
+        self.launched.engines.names()
     }
 }
 

@@ -7,6 +7,7 @@ mod query;
 mod reading;
 mod recipes;
 mod recording;
+mod report;
 
 use std::{collections::BTreeMap, process::Stdio};
 
