@@ -6,20 +6,23 @@ use std::{collections::BTreeMap, process::ExitCode, sync::Arc};
 
 use crate::{
     Config, Engine,
-    config::{self, ConfigError, Settings},
+    config::{self, ConfigError, KnownNames, Settings},
     engine::Engines,
     tools,
 };
 pub(crate) use environment::ClusterSettings;
 pub(crate) use environment::Environment;
 
-fn tool_names() -> Vec<&'static str> {
-    tools::ALL.iter().map(|tool| tool.name).collect()
+fn known_names() -> KnownNames {
+    KnownNames {
+        tools: tools::ALL.iter().map(|tool| tool.name).collect(),
+        health_rules: tools::health_rules().iter().map(|rule| rule.id).collect(),
+    }
 }
 
 impl Config {
     pub fn from_vars(vars: &BTreeMap<String, String>) -> Result<Self, ConfigError> {
-        Self::read(config::Vars(vars), &tool_names())
+        Self::read(config::Vars(vars), &known_names())
     }
 }
 
@@ -143,7 +146,7 @@ impl Options {
     pub(crate) fn settings(&self) -> Result<Settings, ConfigError> {
         let vars = self.vars();
         config::check_names(config::Vars(&vars))?;
-        Settings::read(vars, tool_names())
+        Settings::read(vars, known_names())
     }
 }
 

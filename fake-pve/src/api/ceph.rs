@@ -158,16 +158,25 @@ fn daemons(state: &State) -> ApiResult<impl Iterator<Item = (bool, Value)>> {
 
 fn metadata(state: &mut State, call: &Call) -> ApiResult {
     let osds: Vec<_> =
-        osds(state)?.iter().map(|placed| row! { "id": placed.id, "hostname": placed.host }).collect();
+        osds(state)?.iter().map(|placed| row! { "id": placed.id, "hostname": placed.host, "ceph_version_short": version_on(state, placed.host) }).collect();
     let names = || state.nodes.keys();
     let nodes: Map<_, _> =
-        names().map(|name| (name.clone(), row! { "version": { "str": VERSION } })).collect();
+        names().map(|name| (name.clone(), row! { "version": { "str": version_on(state, name) } })).collect();
     if call.text("scope") == Some("versions") {
         return Ok(row! { "node": nodes });
     }
-    let daemon = |name: &String| (format!("{name}@{name}"), row! { "name": name, "hostname": name });
+    let daemon = |name: &String| {
+        (
+            format!("{name}@{name}"),
+            row! { "name": name, "hostname": name, "ceph_version_short": version_on(state, name) },
+        )
+    };
     let daemons: Map<_, _> = names().map(daemon).collect();
     Ok(row! { "node": nodes, "osd": osds, "mon": daemons, "mgr": daemons, "mds": {} })
+}
+
+fn version_on<'a>(state: &'a State, node: &str) -> &'a str {
+    state.nodes.get(node).and_then(|node| node.ceph_version.as_deref()).unwrap_or(VERSION)
 }
 
 /// The manager's own pool, and that of each RBD storage.

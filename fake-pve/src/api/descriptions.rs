@@ -136,6 +136,7 @@ const NOUNS: &str = "
     N/config: notes and settings of a node
     N/disks/list: physical disks of a node, with their SMART health
     N/disks/lvmthin: LVM thin pools of a node
+    N/disks/smart: SMART attributes of a disk, with its temperature
     N/disks/zfs: ZFS pool of a node, with its health
     N/dns: DNS servers and search domain of a node
     N/hardware/pci: PCI devices of a node, such as a GPU

@@ -26,6 +26,9 @@ pub(super) const ROUTES: &[Route] = &[
         flag("skipsmart"),
         choice("type", "unused journal_disks"),
     ]),
+    Route::get("/nodes/{node}/disks/smart", smart)
+        .needs("/", "Sys.Audit")
+        .params(&[text("disk").pattern("/dev/[a-zA-Z0-9/]+").required(), flag("healthonly")]),
     Route::get("/nodes/{node}/apt/update", updates).needs(NODE, "Sys.Modify"),
     Route::get("/nodes/{node}/certificates/info", certificates),
     Route::put("/nodes/{node}/certificates/acme/certificate", renew_certificate)
@@ -43,7 +46,7 @@ fn status(state: &mut State, call: &Call) -> ApiResult {
     let available = (state.version == Version::V9).then(|| memory["free"].clone());
     let since_9 = |text| (state.version == Version::V9).then_some(text);
     let processor = row! {
-        "model": "Emulated CPU", "cpus": node.maxcpu, "cores": node.maxcpu, "sockets": 1, "mhz": "3400.000",
+        "model": node.cpu_model.as_deref().unwrap_or("Emulated CPU"), "cpus": node.maxcpu, "cores": node.maxcpu, "sockets": 1, "mhz": "3400.000",
         "flags": "fpu lm sse sse2 ssse3 sse4_1 sse4_2 popcnt svm aes avx avx2", "hvm": "1", "user_hz": 100,
         "vendor": since_9("AuthenticAMD"), "family": since_9("25"),
     };
@@ -51,9 +54,9 @@ fn status(state: &mut State, call: &Call) -> ApiResult {
         "uptime": node.uptime(state.now), "cpu": node.cpu, "wait": 0, "idle": 0, "loadavg": [load, load, load],
         "memory": joined(memory, row! { "available": available }),
         "rootfs": joined(rootfs.clone(), row! { "avail": rootfs["free"] }),
-        "swap": space(Size::gib(8), Size(0)), "ksm": { "shared": 0 },
+        "swap": space(Size::gib(8), node.swap.unwrap_or(Size(0))), "ksm": { "shared": 0 },
         "cpuinfo": processor,
-        "pveversion": format!("pve-manager/{}", state.version.full()), "kversion": format!("Linux {kernel}"),
+        "pveversion": format!("pve-manager/{}", node.release.as_deref().unwrap_or(state.version.full())), "kversion": format!("Linux {kernel}"),
         "current-kernel": { "sysname": "Linux", "release": kernel, "version": "#1 SMP", "machine": "x86_64" },
         "boot-info": { "mode": "efi", "secureboot": 0 },
     })
@@ -99,6 +102,40 @@ fn disks(state: &mut State, call: &Call) -> ApiResult {
         _ => true,
     });
     Ok(rows.into())
+}
+
+/// Proxmox parses the attributes of an ATA disk, and passes on as text what `smartctl` prints of any other.
+fn smart(state: &mut State, call: &Call) -> ApiResult {
+    let (node, path) = (state.node(call.node())?, call.given("disk"));
+    let disk =
+        node.disks.get(path).ok_or_else(|| ApiError::failed(format!("{path}: not a valid block device")))?;
+    let health = row! { "health": disk.text("health").unwrap_or("PASSED") };
+    if call.flag("healthonly") {
+        return Ok(health);
+    }
+    let figure = |key: &str| node.smart.get(path).and_then(|figures| figures.number::<u64>(key));
+    let temperature = figure("temperature").unwrap_or(35);
+    if disk.text("type") == Some("nvme") {
+        let errors = figure("uncorrectable").unwrap_or(0);
+        let text = format!(
+            "\nSMART/Health Information (NVMe Log 0x02)\n{:36}{temperature} Celsius\n{:36}{errors}\n",
+            "Temperature:", "Media and Data Integrity Errors:"
+        );
+        return Ok(joined(health, row! { "type": "text", "text": text }));
+    }
+    let attributes = [
+        (5, "Reallocated_Sector_Ct", figure("reallocated")),
+        (194, "Temperature_Celsius", Some(temperature)),
+        (197, "Current_Pending_Sector", figure("pending")),
+        (198, "Offline_Uncorrectable", figure("uncorrectable")),
+    ];
+    let attributes = attributes.map(|(id, name, raw): (u8, &str, Option<u64>)| {
+        row! {
+            "id": format!("{id:3}"), "name": name, "flags": "-O--CK", "value": 100, "worst": 100, "threshold": 0,
+            "fail": "-", "raw": raw.unwrap_or(0).to_string(),
+        }
+    });
+    Ok(joined(health, row! { "type": "ata", "attributes": attributes }))
 }
 
 fn updates(state: &mut State, call: &Call) -> ApiResult {

@@ -25,11 +25,11 @@ fn metrics(state: &mut State, call: &Call) -> ApiResult {
         let (cpu, used) = ((node.cpu * swing).min(1.0), node.mem.0.min(node.maxmem.0));
         let mut row = row! {
             "time": time, "cpu": cpu, "maxcpu": node.maxcpu, "iowait": 0, "loadavg": cpu * f64::from(node.maxcpu),
-            "memtotal": node.maxmem, "memused": used, "swaptotal": Size::gib(8), "swapused": 0,
+            "memtotal": node.maxmem, "memused": used, "swaptotal": Size::gib(8), "swapused": node.swap.unwrap_or(Size(0)),
             "roottotal": node.maxdisk, "rootused": node.disk, "netin": 40_000.0 * swing, "netout": 25_000.0 * swing,
         };
         if state.version == Version::V9 {
-            row = joined(row, row! { "memavailable": node.maxmem.0 - used, "arcsize": 0 });
+            row = joined(row, row! { "memavailable": node.maxmem.0 - used, "arcsize": node.arc.unwrap_or(Size(0)) });
             for kind in ["cpusome", "iosome", "iofull", "memorysome", "memoryfull"] {
                 row[format!("pressure{kind}")] = node.pressure.get(kind).copied().unwrap_or(0.0).into();
             }

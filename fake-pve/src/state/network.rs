@@ -28,6 +28,13 @@ impl Node {
         interfaces
     }
 
+    /// Those that are up.
+    pub(crate) fn active_interfaces(&self) -> Entries {
+        let mut interfaces = self.running_interfaces();
+        interfaces.retain(|name, _| !self.interfaces_down.contains(name));
+        interfaces
+    }
+
     /// With the pending changes, as the API shows them.
     pub(crate) fn next_interfaces(&self) -> Entries {
         self.pending_interfaces.clone().unwrap_or_else(|| self.running_interfaces())

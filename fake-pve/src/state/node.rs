@@ -22,12 +22,18 @@ pub struct Node {
     pub booted: Option<Time>,
     /// `aarch64`; x86_64 unless given.
     pub arch: Option<String>,
+    /// `Emulated CPU` unless given.
+    pub cpu_model: Option<String>,
     pub maxcpu: u32,
     /// Load, from 0 to 1.
     pub cpu: f64,
     pub maxmem: Size,
     /// In use. It moves as guests start, stop and migrate.
     pub mem: Size,
+    /// How much of `mem` is ZFS's cache. Only version 9 reports it.
+    pub arc: Option<Size>,
+    /// In use, of 8 GiB.
+    pub swap: Option<Size>,
     pub maxdisk: Size,
     pub disk: Size,
     pub bridges: Vec<String>,
@@ -35,6 +41,14 @@ pub struct Node {
     pub interfaces: Entries,
     /// All interfaces as they will be once the changes are applied; absent while there are none.
     pub pending_interfaces: Option<Entries>,
+    /// The interfaces that are not up.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub interfaces_down: Vec<String>,
+    /// The seconds by which its clock is ahead.
+    pub clock_offset: Option<i32>,
+    /// The versions of `pve-manager` and of Ceph that it reports; the cluster's unless given.
+    pub release: Option<String>,
+    pub ceph_version: Option<String>,
     /// `search`, and `dns1` to `dns3`.
     pub dns: Props,
     pub timezone: String,
@@ -49,6 +63,9 @@ pub struct Node {
     pub services: BTreeMap<String, String>,
     /// By device path: `size`, `health`, `wearout`, `model` and the other keys of Proxmox's list.
     pub disks: BTreeMap<String, Props>,
+    /// By device path: the `temperature`, and the counts of `reallocated`, `pending` and `uncorrectable` sectors.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub smart: BTreeMap<String, Props>,
     /// By address, such as `0000:01:00.0`: `class`, `vendor`, `device` and the other keys of Proxmox's list.
     /// A node without any has a few usual ones.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
@@ -158,6 +175,14 @@ impl Default for Node {
             votes: None,
             booted: None,
             arch: None,
+            cpu_model: None,
+            arc: None,
+            swap: None,
+            interfaces_down: Vec::new(),
+            clock_offset: None,
+            release: None,
+            ceph_version: None,
+            smart: BTreeMap::new(),
             maxcpu: 16,
             cpu: 0.04,
             maxmem: Size::gib(64),

@@ -27,6 +27,8 @@ pub struct Storage {
     pub total: Option<Size>,
     /// The sum of its volumes unless given. A given figure then moves with them.
     pub used: Option<Size>,
+    /// By how much its history has grown each day.
+    pub daily_growth: Option<Size>,
     /// Where a node differs from the above.
     pub on: BTreeMap<String, NodeShare>,
     /// The rest of its config, such as `path` or `prune-backups`.

@@ -47,6 +47,9 @@ pub struct Volume {
     /// A snapshot on a backup server that is still being written, or whose backup was cut short.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub unfinished: bool,
+    /// The fingerprint of the key of a backup on a backup server, if it is not its storage's present one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub encrypted: Option<String>,
     /// A replica that shares no snapshot with its source, so that no job can update it.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub stale_replica: bool,

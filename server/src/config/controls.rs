@@ -2,7 +2,7 @@
 
 use std::{fmt, ops::RangeInclusive, path::PathBuf, time::Duration};
 
-use super::{ConfigError, Toolset, Vars, vars::choose};
+use super::{ConfigError, IgnoredFinding, Toolset, Vars, vars::choose};
 use crate::{
     error::quoted,
     ids::{PoolId, Tag, Vmid},
@@ -30,6 +30,13 @@ pub(crate) struct Controls {
     pub audit_log: Option<PathBuf>,
     /// How long a call may take before it goes on as a job, whatever its arguments ask for.
     pub max_wait: Option<Duration>,
+    pub ignored_findings: Vec<IgnoredFinding>,
+}
+
+/// What the controls may name.
+pub(crate) struct KnownNames {
+    pub tools: Vec<&'static str>,
+    pub health_rules: Vec<&'static str>,
 }
 
 /// `PROXMOX_APPROVAL_VIA=terminal`.
@@ -51,9 +58,8 @@ pub(crate) enum ProtectRule {
 }
 
 impl Controls {
-    /// The restrictions of all `layers` together: none can lift another's. `tool_names` are those that
-    /// `PROXMOX_DISABLE_TOOLS` may name.
-    pub(super) fn read(layers: &[Vars], tool_names: &[&'static str]) -> Result<Self, ConfigError> {
+    /// The restrictions of all `layers` together: none can lift another's.
+    pub(super) fn read(layers: &[Vars], names: &KnownNames) -> Result<Self, ConfigError> {
         let approvals =
             [("off", None), ("destructive", Some(Tier::Destructive)), ("write", Some(Tier::Write))];
         let switches = in_each(layers, |vars| {
@@ -65,7 +71,7 @@ impl Controls {
             chosen.push(Toolset::defaults());
         }
         let disabled =
-            in_each(layers, |vars| vars.list("PROXMOX_DISABLE_TOOLS", |item| tool_name(item, tool_names)))?;
+            in_each(layers, |vars| vars.list("PROXMOX_DISABLE_TOOLS", |item| tool_name(item, &names.tools)))?;
         let approval_from =
             in_each(layers, |vars| Ok(vars.choice("PROXMOX_APPROVAL", &approvals)?.flatten()))?;
         Ok(Self {
@@ -79,6 +85,8 @@ impl Controls {
             terminal_approval: TerminalApproval::read(layers)?,
             audit_log: audit_log(layers)?,
             max_wait: max_wait(layers)?,
+            ignored_findings: in_each(layers, |vars| IgnoredFinding::read(vars, &names.health_rules))?
+                .concat(),
         })
     }
 }

@@ -16,7 +16,7 @@ const KEYS: [(Scope, &str); 5] = [
     (
         Scope::Anywhere,
         "enable_destructive read_only toolsets disable_tools protect approval approval_via approval_wait audit_log \
-         max_result_chars max_wait",
+         max_result_chars max_wait health_ignore",
     ),
     (
         Scope::Clusters,

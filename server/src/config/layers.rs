@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{
-    Config, ConfigError, Controls, Section, Vars,
+    Config, ConfigError, Controls, KnownNames, Section, Vars,
     controls::ENABLE_DESTRUCTIVE,
     file::File,
     keys::{self, Scope},
@@ -12,19 +12,18 @@ use super::{
 pub(crate) struct Settings {
     environment: BTreeMap<String, String>,
     file: File,
-    /// Those that `PROXMOX_DISABLE_TOOLS` may name.
-    tool_names: Vec<&'static str>,
+    names: KnownNames,
 }
 
 impl Settings {
     pub(crate) fn read(
         environment: BTreeMap<String, String>,
-        tool_names: Vec<&'static str>,
+        names: KnownNames,
     ) -> Result<Self, ConfigError> {
         let vars = Vars(&environment);
         let file =
             vars.path("PROXMOX_CONFIG").map(|path| File::read(&path, vars)).transpose()?.unwrap_or_default();
-        let settings = Self { environment, file, tool_names };
+        let settings = Self { environment, file, names };
         // Outermost first, so that a mistake is blamed on the section that has it. Unused sections are checked too.
         if Vars(&settings.environment).get("PROXMOX_CONFIG").is_some() {
             settings.controls(None, None)?;
@@ -77,7 +76,7 @@ impl Settings {
         let read = |client| {
             let sections = self.sections(cluster, client).map(|section| Vars(&section.vars));
             let layers: Vec<_> = std::iter::once(Vars(&self.environment)).chain(sections).collect();
-            Controls::read(&layers, &self.tool_names).map_err(|mistake| self.locate(mistake, cluster, client))
+            Controls::read(&layers, &self.names).map_err(|mistake| self.locate(mistake, cluster, client))
         };
         let mut controls = read(client)?;
         if let Some(client) = client {

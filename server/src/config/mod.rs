@@ -4,6 +4,7 @@ pub(crate) mod connection;
 mod controls;
 mod file;
 pub(crate) mod http;
+mod ignored;
 mod keys;
 mod layers;
 mod ssh;
@@ -14,8 +15,9 @@ use std::{collections::BTreeMap, time::Duration};
 
 pub(crate) use connection::{Connection, Fingerprint, Trust};
 pub use controls::Tier;
-pub(crate) use controls::{Controls, ProtectRule, TerminalApproval, check_names};
+pub(crate) use controls::{Controls, KnownNames, ProtectRule, TerminalApproval, check_names};
 pub(crate) use file::{NAME_RULE, Section, is_name};
+pub(crate) use ignored::IgnoredFinding;
 pub(crate) use layers::Settings;
 pub(crate) use ssh::{HostKeyFiles, SSH_PORT, Ssh, SshAddress, SshLogin};
 pub use toolset::Toolset;
@@ -44,9 +46,8 @@ impl Config {
         self.controls.destructive_enabled
     }
 
-    /// `tool_names` are those that `PROXMOX_DISABLE_TOOLS` may name.
-    pub(crate) fn read(vars: Vars, tool_names: &[&'static str]) -> Result<Self, ConfigError> {
-        Self::with_controls(vars, Controls::read(&[vars], tool_names)?)
+    pub(crate) fn read(vars: Vars, names: &KnownNames) -> Result<Self, ConfigError> {
+        Self::with_controls(vars, Controls::read(&[vars], names)?)
     }
 
     fn with_controls(vars: Vars, controls: Controls) -> Result<Self, ConfigError> {

@@ -30,6 +30,7 @@ mod tasks;
 mod undo;
 
 use crate::engine::{Catalogue, Tool};
+pub use health::{RuleSummary, health_rules};
 
 pub(crate) static CATALOGUE: Catalogue = Catalogue { tools: ALL, prepare_undo: Some(undo::prepare) };
 

@@ -16,7 +16,7 @@ pub(crate) fn ping(programs: &Programs) -> Result<()> {
     let bulk = json!({ "action": "shutdown", "vmids": Vec::from_iter(100..10_100), "max_guests": 10_000 });
     let large = [
         Call::new("proxmox_list_storage", json!({ "reclaimable": true })),
-        Call::new("proxmox_health", json!({ "max_guests": 10_000 })),
+        Call::new("proxmox_health", json!({ "timeout_seconds": 600 })),
         Call::new("proxmox_bulk_action", bulk),
     ];
     let (mut longest, mut culprit, mut calls) = (0.0, "", 0);

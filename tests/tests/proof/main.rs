@@ -11,6 +11,7 @@ mod controls;
 mod every_tool;
 mod gate;
 mod guests;
+mod health;
 mod jobs;
 mod json_rpc;
 mod layers;

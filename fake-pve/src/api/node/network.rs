@@ -85,6 +85,7 @@ fn list(state: &mut State, call: &Call) -> ApiResult {
     let (node, wanted) = (state.node(call.node())?, call.text("type"));
     let (running, next) = (node.running_interfaces(), node.next_interfaces());
     call.changes.replace((running != next).then(|| diff(&running, &next)));
+    let running = node.active_interfaces();
     let may_use =
         |path: &str| state.require(&call.who, &format!("/sdn/zones/{path}"), "SDN.Audit|SDN.Use").is_ok();
     let listed = next.iter().filter(|(name, interface)| {
@@ -117,7 +118,7 @@ fn list(state: &mut State, call: &Call) -> ApiResult {
 fn read(state: &mut State, call: &Call) -> ApiResult {
     let (node, name) = (state.node(call.node())?, call.given("iface"));
     let next = node.next_interfaces();
-    Ok(interface_row(name, next.get(name).ok_or_else(no_such_interface)?, &node.running_interfaces(), &next))
+    Ok(interface_row(name, next.get(name).ok_or_else(no_such_interface)?, &node.active_interfaces(), &next))
 }
 
 fn create(state: &mut State, call: &Call) -> ApiResult {

@@ -106,7 +106,9 @@ fn replace_dns(state: &mut State, call: &Call) -> ApiResult {
 
 /// The emulator has no database of time zones, so its clocks show UTC in any.
 fn read_time(state: &mut State, call: &Call) -> ApiResult {
-    Ok(row! { "time": state.now, "localtime": state.now, "timezone": state.node(call.node())?.timezone })
+    let node = state.node(call.node())?;
+    let time = state.now.plus(node.clock_offset.unwrap_or(0).into());
+    Ok(row! { "time": time, "localtime": time, "timezone": node.timezone })
 }
 
 fn set_timezone(state: &mut State, call: &Call) -> ApiResult {

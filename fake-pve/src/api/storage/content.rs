@@ -82,7 +82,7 @@ fn content_row(state: &State, storage: &Storage, volid: Volid, volume: &Volume, 
         "ctime": ctime, "vmid": volid.owner(), "subtype": volid.backup().map(|(kind, ..)| kind.name()),
         "notes": volume.notes, "protected": volume.protected.then_some(1),
         "used": (volid.folder().is_none() && storage.is_file_based()).then_some(volume.size.0 / 3),
-        "encrypted": storage.options.get("encryption-key"),
+        "encrypted": volume.encrypted.as_ref().or(storage.options.get("encryption-key")),
     }
 }
 

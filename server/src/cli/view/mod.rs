@@ -216,12 +216,12 @@ fn preview(result: &Value, program: &Program) -> String {
 fn health(result: &Value, program: &Program) -> String {
     let mut text = String::new();
     for finding in items(result, "findings").iter().chain(items(result, "notices")) {
-        let [severity, problem, next_step] =
-            ["severity", "problem", "next_step"].map(|key| units::plain(&finding[key]));
+        let [id, severity, problem, next_step] =
+            ["id", "severity", "problem", "next_step"].map(|key| units::plain(&finding[key]));
         let subjects = items(finding, "items")
             .iter()
             .map(|item| vec![" ".repeat(8), units::plain(&item["subject"]), units::plain(&item["evidence"])]);
-        text += &format!("{:<10}{problem}\n{}", severity.to_uppercase(), table::aligned(subjects));
+        text += &format!("{:<10}{problem} [{id}]\n{}", severity.to_uppercase(), table::aligned(subjects));
         if let Some(omitted) = finding.integer("omitted") {
             text += &format!("{:10}and {omitted} more\n", "");
         }
@@ -231,13 +231,8 @@ fn health(result: &Value, program: &Program) -> String {
             .for_each(|line| text += &format!("{:10}{line}\n", ""));
         text += &format!("{:10}Next: {}\n\n", "", program.in_own_words(&next_step));
     }
-    for sample in items(result, "sampled") {
-        text += &format!(
-            "SAMPLED   {}\n{:10}{}\n\n",
-            units::plain(&sample["check"]),
-            "",
-            units::plain(&sample["extent"])
-        );
+    for rule in items(result, "ignored") {
+        text += &format!("IGNORED   {}: {}\n\n", units::plain(&rule["id"]), units::plain(&rule["count"]));
     }
     if result["details"].is_object() {
         text += &(table::object(&result["details"], |_, value| units::plain(value)) + "\n");

@@ -22,7 +22,7 @@ use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
 
 use crate::{
-    config::Tier,
+    config::{IgnoredFinding, Tier},
     engine::{
         cluster::{
             Cancellation, Cluster, Redactor,
@@ -255,6 +255,11 @@ impl Reader {
 
     pub(crate) fn token_id(&self) -> &str {
         &self.context.cluster.api.connection().token_id
+    }
+
+    /// The entries of `PROXMOX_HEALTH_IGNORE`.
+    pub(crate) fn ignored_findings(&self) -> &[IgnoredFinding] {
+        &self.context.policy.controls.ignored_findings
     }
 
     /// Whether the API has another address for when this node is down.

@@ -47,6 +47,8 @@ pub(crate) fn masked_json<'a>(json: &'a str, own: OwnKeys) -> serde_json::Result
         data: Data,
         #[serde(default)]
         total: Value,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        changes: Option<Value>,
     }
     let may_hold_secret = |json: &str| !own.is_empty() || has_marker(json);
     if !may_hold_secret(json) {
@@ -60,13 +62,15 @@ pub(crate) fn masked_json<'a>(json: &'a str, own: OwnKeys) -> serde_json::Result
         mask(&mut value, own);
         serde_json::value::to_raw_value(&value).map(Cow::Owned)
     };
-    let Reply::<&RawValue> { data, total } = serde_json::from_str(json)?;
+    let Reply::<&RawValue> { data, total, changes } = serde_json::from_str(json)?;
+    // This is a diff of the network's config file. Only its presence is passed on.
+    let changes = changes.map(|_| Value::Bool(true));
     let text = if data.get().starts_with('[') {
         let rows: Vec<&RawValue> = serde_json::from_str(data.get())?;
         let data = rows.into_iter().map(masked).collect::<serde_json::Result<Vec<_>>>()?;
-        serde_json::to_string(&Reply { data, total })?
+        serde_json::to_string(&Reply { data, total, changes })?
     } else {
-        serde_json::to_string(&Reply { data: masked(data)?, total })?
+        serde_json::to_string(&Reply { data: masked(data)?, total, changes })?
     };
     Ok(text.into())
 }

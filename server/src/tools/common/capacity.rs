@@ -76,3 +76,18 @@ pub(crate) async fn warn_of_missing_bridges(pve: &Reader, node: &NodeName, setti
         ));
     }
 }
+
+/// The bytes by which a storage grows in a day: the slope of the straight line that fits the samples of its history
+/// best. `None` for less than a day of them.
+pub(crate) fn daily_growth(samples: &[Value]) -> Option<f64> {
+    const DAY: f64 = 86_400.0;
+    let points: Vec<_> = samples
+        .iter()
+        .filter_map(|sample| Some((sample.number("time")? / DAY, sample.number("used")?)))
+        .collect();
+    let (first, last) = (points.first()?, points.last()?);
+    let mean_day = points.iter().map(|(day, _)| day).sum::<f64>() / points.len() as f64;
+    let spread: f64 = points.iter().map(|(day, _)| (day - mean_day).powi(2)).sum();
+    let rise: f64 = points.iter().map(|(day, used)| (day - mean_day) * (used - first.1)).sum();
+    (last.0 - first.0 >= 1.0).then(|| rise / spread)
+}

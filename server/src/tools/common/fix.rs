@@ -6,7 +6,7 @@ use crate::{
     pve::Rights,
 };
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Fix {
     calls: Vec<ToolCall>,
     /// ACL paths, each with a privilege that the calls take there.

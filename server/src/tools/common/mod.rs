@@ -1,9 +1,12 @@
 //! What tools of several domains share.
 
 mod capacity;
+mod config_summary;
 mod content;
+mod demands;
 mod fields;
 mod filter;
+mod fit;
 mod fix;
 mod free_form;
 mod leftovers;
@@ -16,10 +19,15 @@ mod wording;
 
 pub(crate) use crate::engine::model::{ContentFilter, GuestRow, Holding, Load};
 pub(crate) use crate::pve::key_stem;
-pub(crate) use capacity::{new_disk, space_needed, warn_if_short_of_space, warn_of_missing_bridges};
+pub(crate) use capacity::{
+    daily_growth, new_disk, space_needed, warn_if_short_of_space, warn_of_missing_bridges,
+};
+pub(crate) use config_summary::{ConfigSummary, machine_of};
 pub(crate) use content::{definition_of, with_sizes};
+pub(crate) use demands::{Demands, NeededVolume};
 pub(crate) use fields::keep_fields;
 pub(crate) use filter::{GuestFilter, doubt_offline_guests, require_node};
+pub(crate) use fit::{Site, Stranded};
 pub(crate) use fix::Fix;
 pub(crate) use free_form::{FreeForm, setting_text};
 pub(crate) use leftovers::{adopted_by_restore, disks_with_id};

@@ -12,11 +12,11 @@ use crate::{
 const UNLISTED: i64 = -1;
 
 pub(crate) async fn read_rules(pve: &Reader) -> Result<Vec<Value>> {
-    pve.rows(api!["cluster", "ha", "rules"], &["rule"]).await
+    pve.model().read_list(api!["cluster", "ha", "rules"], &["rule"]).await
 }
 
 pub(crate) async fn read_groups(pve: &Reader) -> Result<Vec<Value>> {
-    pve.rows(api!["cluster", "ha", "groups"], &["group"]).await
+    pve.model().read_list(api!["cluster", "ha", "groups"], &["group"]).await
 }
 
 fn members(rule: &Value) -> impl Iterator<Item = Vmid> {
@@ -73,8 +73,10 @@ impl Preference {
 
 impl NodePreferences {
     pub(crate) async fn read(pve: &Reader, nodes: &[Node]) -> Result<Self> {
-        let (has_groups, resources) =
-            tokio::try_join!(pve.is_before_pve_9(), pve.rows(api!["cluster", "ha", "resources"], &[]))?;
+        let (has_groups, resources) = tokio::try_join!(
+            pve.is_before_pve_9(),
+            pve.model().read_list(api!["cluster", "ha", "resources"], &[])
+        )?;
         let mut sources = if has_groups { read_groups(pve).await? } else { read_rules(pve).await? };
         // The manager ignores a rule that is in conflict with another.
         sources.retain(|source| {

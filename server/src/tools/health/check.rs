@@ -1,13 +1,13 @@
-//! The checks, and which of them a call runs.
+//! The checks into which the rules are grouped, and which of them a call runs.
 
 use serde::Serialize;
 
 use crate::ids::{NodeName, Vmid};
 
 /// In the order of their findings at one severity: causes before their effects.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::VariantArray)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Check {
+pub(crate) enum Check {
     Quorum,
     Nodes,
     Ceph,
@@ -17,12 +17,19 @@ pub(super) enum Check {
     RootDisk,
     Memory,
     Services,
+    Network,
+    Clock,
+    Versions,
+    Firewall,
+    Access,
     Start,
     Ha,
     Guests,
     Onboot,
+    Config,
     Load,
     Filesystems,
+    Agents,
     Replication,
     Tasks,
     Locks,
@@ -33,23 +40,20 @@ pub(super) enum Check {
 }
 
 /// What a call is about.
-pub(super) enum Scope {
+pub(crate) enum Scope {
     Cluster,
     Node(NodeName),
     Guest(Vmid),
 }
 
 impl Scope {
-    pub(super) fn has(&self, check: Check) -> bool {
-        match check {
-            Check::Start | Check::Filesystems => matches!(self, Self::Guest(_)),
-            Check::Load | Check::Journal => !matches!(self, Self::Cluster),
-            Check::Disks | Check::Certificates => !matches!(self, Self::Guest(_)),
-            _ => true,
-        }
+    /// One guest's report leaves out those troubles of its node that do not bear on it.
+    pub(crate) fn has(&self, check: Check) -> bool {
+        use Check::{Certificates, Clock, Disks, Network, Versions};
+        !(self.is_one_guest() && matches!(check, Disks | Certificates | Network | Clock | Versions))
     }
 
-    pub(super) fn checks(&self) -> Vec<Check> {
-        <Check as strum::VariantArray>::VARIANTS.iter().copied().filter(|check| self.has(*check)).collect()
+    pub(crate) fn is_one_guest(&self) -> bool {
+        matches!(self, Self::Guest(_))
     }
 }

@@ -1,10 +1,12 @@
 //! The fix for each kind of finding that has one.
 
-use super::survey::Survey;
+use super::subjects::Subjects;
 use crate::engine::NODE_SHELL_PRIVILEGE;
 use crate::tools::{
+    access::DeleteToken,
     backups::RunBackup,
     common::{Fix, GuestRow, joined, prelude::*},
+    config::UpdateVmConfig,
     host::{NodeMaintenance, UnlockGuest},
     power::{ForceStopResource, RUNNING_IN_HA_ERROR, ResumeResource, StartResource},
     snapshots::DeleteSnapshot,
@@ -54,9 +56,9 @@ pub(super) fn power_cycle(row: &GuestRow) -> Fix {
         .or_run(row.node(), &["qm", "start", &vmid])
 }
 
-pub(super) fn unlock(survey: &Survey, row: &GuestRow) -> Fix {
-    let nodes = || survey.nodes.iter().map(|node| node.text("node"));
-    let offline = nodes().find(|node| survey.is_offline(node));
+pub(super) fn unlock(subjects: &Subjects, row: &GuestRow) -> Fix {
+    let nodes = || subjects.nodes.iter().map(|node| node.text("node"));
+    let offline = nodes().find(|node| subjects.is_offline(node));
     nodes()
         .fold(Fix::default(), |fix, node| fix.needs(format!("/nodes/{node}"), "Sys.Audit"))
         .call(UnlockGuest::NAME, json!({ "vmid": row.vmid() }))
@@ -79,9 +81,8 @@ pub(super) fn delete_snapshots(row: &GuestRow, names: &[&str]) -> Fix {
     fix.on_guest(row, "VM.Snapshot").erasing(erased).blocked_by(lock(row))
 }
 
-pub(super) fn back_up(survey: &Survey, row: &GuestRow, storage: &str) -> Fix {
-    let is_writable = survey.is_reporting(row.node())
-        && survey.backup_targets.contains(&(row.node().to_owned(), storage.to_owned()));
+pub(super) fn back_up(subjects: &Subjects, row: &GuestRow, storage: &str) -> Fix {
+    let is_writable = subjects.takes_backups(row.node(), storage);
     let vmid = row.vmid().to_string();
     Fix::default()
         .call(RunBackup::NAME, merged(on(row), json!({ "storage": storage })))
@@ -107,21 +108,21 @@ pub(super) fn replicated_guest(job: &Value) -> Option<Vmid> {
 }
 
 /// Runs the job now, which mends a failure that has passed.
-pub(super) fn replicate(survey: &Survey, node: &str, job: &Value) -> Option<Fix> {
+pub(super) fn replicate(subjects: &Subjects, node: &str, job: &Value) -> Option<Fix> {
     let id = job.text("id");
     let target = job.text("target");
-    let row = survey.guest(replicated_guest(job)?)?;
+    let row = subjects.guest(replicated_guest(job)?)?;
     let fix = Fix::default()
         .api_write("POST", format!("/nodes/{node}/replication/{id}/schedule_now"), Value::Null)
-        .blocked_by(survey.is_offline(target).then(|| format!("Node {target} has to be online first.")))
+        .blocked_by(subjects.is_offline(target).then(|| format!("Node {target} has to be online first.")))
         .or_run(node, &["pvesr", "schedule-now", id]);
     // Proxmox 8 asks for the first privilege, and Proxmox 9 for the second.
-    let has_old_privilege = survey.rights.holds("/storage", "Datastore.Allocate");
+    let has_old_privilege = subjects.rights.holds("/storage", "Datastore.Allocate");
     Some(if has_old_privilege { fix.changing(row) } else { fix.on_guest(row, "VM.Replicate") })
 }
 
 /// Only disabling a resource clears its error. It then gets the state back that was asked of it.
-pub(super) fn clear_ha_error(survey: &Survey, resource: &Value) -> Fix {
+pub(super) fn clear_ha_error(subjects: &Subjects, resource: &Value) -> Fix {
     let sid = resource.text("sid");
     let node = resource.text("node");
     let wanted = resource["request_state"].as_str().unwrap_or("started");
@@ -129,7 +130,7 @@ pub(super) fn clear_ha_error(survey: &Survey, resource: &Value) -> Fix {
         fix.api_write("PUT", format!("/cluster/ha/resources/{sid}"), json!({ "state": state }))
     });
     let fix = fix.needs("/", "Sys.Console");
-    let fix = match crate::pve::ha::vmid_of(sid).and_then(|vmid| survey.guest(vmid)) {
+    let fix = match crate::pve::ha::vmid_of(sid).and_then(|vmid| subjects.guest(vmid)) {
         Some(row) if row.guest.kind == GuestKind::Qemu && row.status == "running" => {
             return fix.changing(row).blocked_by(Some(RUNNING_IN_HA_ERROR.to_owned()));
         }
@@ -157,20 +158,48 @@ pub(super) fn end_maintenance(node: &str) -> Fix {
 }
 
 /// `None` for a certificate that the operator has to bring.
-pub(super) async fn renew_certificate(survey: &Survey<'_>, node: &str, file: &str) -> Option<Fix> {
+pub(super) fn renew_certificate(node: &str, file: &str, has_acme: bool) -> Option<Fix> {
     if file == "pve-ssl.pem" {
         let renew = Fix::default().or_run(node, &["pvecm", "updatecerts", "--force"]);
         return Some(renew.or_run(node, &["systemctl", "reload-or-restart", "pveproxy"]));
     }
-    let config =
-        survey.pve.within(survey.deadline, survey.pve.get(api!["nodes", node, "config"])).await?.ok()?;
-    let has_domains = config.text("acme").contains("domains=")
-        || config.as_object()?.keys().any(|key| key.starts_with("acmedomain"));
-    (file == "pveproxy-ssl.pem" && has_domains).then(|| {
+    (file == "pveproxy-ssl.pem" && has_acme).then(|| {
         Fix::default()
             .api_write("PUT", format!("/nodes/{node}/certificates/acme/certificate"), Value::Null)
             .needs(format!("/nodes/{node}"), "Sys.Modify")
             .erasing("the old certificate, which is revoked")
             .or_run(node, &["pvenode", "acme", "cert", "renew"])
     })
+}
+
+/// `edit` has the `set` or `unset` of a VM's config.
+fn edit_vm(row: &GuestRow, privilege: &'static str, edit: Value) -> Fix {
+    Fix::default()
+        .call(UpdateVmConfig::NAME, merged(json!({ "vmid": row.vmid() }), edit))
+        .on_guest(row, privilege)
+        .blocked_by(lock(row))
+}
+
+pub(super) fn eject(row: &GuestRow, drive: &str) -> Fix {
+    const EMPTY: &str = "none,media=cdrom";
+    edit_vm(row, "VM.Config.CDROM", json!({ "set": { drive: EMPTY } }))
+        .or_run(row.node(), &["qm", "set", &row.vmid().to_string(), &format!("--{drive}"), EMPTY])
+}
+
+/// Puts one option of a VM's disk, such as `cache`, back to Proxmox's default.
+pub(super) fn reset_disk_option(row: &GuestRow, disk: &str, option: &str) -> Fix {
+    edit_vm(row, "VM.Config.Disk", json!({ "unset": [format!("{disk}.{option}")] }))
+}
+
+/// Keeps the MTU that the NIC has on PVE 8.
+pub(super) fn pin_mtu(row: &GuestRow, nic: &str) -> Fix {
+    edit_vm(row, "VM.Config.Network", json!({ "set": { format!("{nic}.mtu"): 1500 } }))
+}
+
+pub(super) fn delete_token(user: &str, token: &str) -> Fix {
+    Fix::default()
+        .call(DeleteToken::NAME, json!({ "userid": user, "tokenid": token }))
+        .needs("/access/groups", "User.Modify")
+        .erasing(format!("the token {user}!{token}"))
+        .or_run("any node", &["pveum", "user", "token", "remove", user, token])
 }

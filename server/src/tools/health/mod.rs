@@ -1,43 +1,47 @@
 //! "Is anything wrong?"
+//!
+//! A call chooses its [rules], [reads](read) what they need into [`Facts`], runs each rule on those, and makes a
+//! [report] of what they found and of what could not be read.
 
-mod backups;
 mod check;
-mod cluster;
-mod depth;
+mod details;
 mod fixes;
-mod guests;
-mod ha;
-mod hidden;
-mod hosts;
-mod locks;
-mod narrow;
-mod orphans;
-mod pools;
+mod need;
+mod read;
 mod report;
-mod space;
+mod rules;
+mod subjects;
 mod survey;
-mod tasks;
 
 use std::time::Duration;
 
-use super::common::{GuestRow, prelude::*};
-use backups::Backups;
+use tokio::time::Instant;
+
+use super::common::prelude::*;
+use crate::error::Kind;
 use check::Scope;
+use need::Need;
+use read::{Facts, Limits};
+use report::Report;
+use rules::{Profile, Rule};
+pub use rules::{RuleSummary, health_rules};
+use subjects::Subjects;
 use survey::Survey;
 
-/// Is anything wrong? Checks quorum, nodes, storage, ZFS, disks, services, certificates, failed tasks, HA, replication,
-/// Ceph, guest states, locks, onboot, backups and snapshots. Worst first, with the calls that `fix` it; `not_checked` is what it could
-/// not see.
+/// Is anything wrong, or about to be? Checks nodes, storage, disks, HA failover, replication, Ceph, tasks, backups and
+/// every guest. Worst first, with the calls that `fix` it; `not_checked` is what it could not see.
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct Health {
     /// One guest in depth: why it is down, slow or not backed up.
     vmid: Option<Vmid>,
     /// Explain this node in depth.
     node: Option<NodeName>,
+    /// Other rules; upgrade is PVE 8 to 9.
+    profile: Option<Profile>,
     #[serde(default = "super::backups::coverage::default_max_age_days")]
     #[schemars(range(min = 0, max = 36_500))]
     backup_max_age_days: f64,
-    /// For per-guest checks. Default: 100.
+    /// Default: all.
     #[schemars(range(max = 10_000))]
     max_guests: Option<usize>,
     #[serde(default = "default_timeout_seconds")]
@@ -55,64 +59,38 @@ impl Query for Health {
     const EXAMPLE: &str = "{}";
 
     async fn answer(self, pve: &Reader) -> Result<Value> {
+        let deadline = Instant::now() + Duration::from_secs(self.timeout_seconds);
         let scope = match (self.vmid, self.node) {
             (Some(vmid), _) => Scope::Guest(vmid),
             (None, Some(node)) => Scope::Node(node),
             (None, None) => Scope::Cluster,
         };
-        let timeout = Duration::from_secs(self.timeout_seconds);
-        let begun = tokio::time::timeout(timeout, Survey::begin(pve, scope, timeout, self.max_guests)).await;
-        let mut survey = begun.map_err(|_| {
+        let profile = self.profile.unwrap_or(Profile::Default);
+        let rules: Vec<&Rule> = profile.rules().filter(|rule| scope.has(rule.check)).collect();
+        let has_details = profile == Profile::Default && !matches!(scope, Scope::Cluster);
+        let mut needs: Vec<Need> = rules.iter().flat_map(|rule| rule.needs).copied().collect();
+        needs.extend(has_details.then_some(Need::Journal));
+
+        let first_reads = async { tokio::try_join!(Subjects::read(pve, scope), pve.protected_guests()) };
+        let (mut subjects, protected) = tokio::time::timeout_at(deadline, first_reads).await.map_err(|_| {
             let message =
                 "Proxmox did not list its nodes and guests within `timeout_seconds`, so nothing was checked.";
-            Error::new(crate::error::Kind::Unreachable, message)
+            Error::new(Kind::Unreachable, message)
         })??;
-        let (subject, config) = match &survey.scope {
-            Scope::Cluster => (None, Value::Null),
-            Scope::Node(node) => (Some(format!("node {node}")), Value::Null),
-            Scope::Guest(_) => {
-                (survey.guests.first().map(GuestRow::label), depth::guest::read_config(&mut survey).await)
-            }
-        };
-        cluster::nodes(&survey);
-        space::of_nodes(&survey);
-        space::of_storage(&survey);
-        guests::states(&survey);
-        tokio::join!(
-            cluster::quorum(&survey),
-            ha::check(&survey),
-            cluster::ceph(&survey),
-            hidden::check(&survey),
-            hosts::services(&survey),
-            hosts::certificates(&survey),
-            hosts::replication(&survey),
-            locks::check(&survey),
-            backups_and_tasks(&survey, self.backup_max_age_days),
-            pools::check(&survey),
-            orphans::check(&survey),
-            hosts::disks(&survey),
-            guests::onboot(&survey),
-            guests::snapshots(&survey),
-            in_depth(&survey, &config),
-        );
-        Ok(survey.into_report().render(pve, subject.as_deref()))
-    }
-}
+        subjects.keep_storages_of_guest(pve, deadline).await;
+        let survey = Survey::new(pve, subjects, &needs, deadline);
+        let limits = Limits { backup_max_age_days: self.backup_max_age_days, max_guests: self.max_guests };
+        let (facts, gaps) = Facts::read(survey, limits).await;
 
-/// A failed backup is over once its guests have newer backups, so the two checks go together.
-async fn backups_and_tasks(survey: &Survey<'_>, max_age_days: f64) {
-    let (failures, backups) = tokio::join!(tasks::read(survey), Backups::read(survey, max_age_days));
-    backups.check(survey);
-    if matches!(survey.scope, Scope::Guest(_)) {
-        depth::guest::describe_backups(survey, &backups);
-    }
-    tasks::check(survey, failures, &backups.coverage);
-}
-
-async fn in_depth(survey: &Survey<'_>, config: &Value) {
-    match survey.scope {
-        Scope::Cluster => {}
-        Scope::Node(_) => depth::node::check(survey).await,
-        Scope::Guest(_) => depth::guest::check(survey, config).await,
+        let mut report = Report::new(pve, &rules, &gaps);
+        for rule in rules {
+            report.add(rule, &facts, &protected);
+            // A rule may go through 10,000 guests, and other calls share this thread.
+            tokio::task::yield_now().await;
+        }
+        if has_details {
+            report.add_details(details::of(&facts), &gaps);
+        }
+        Ok(report.render(&facts))
     }
 }

@@ -37,7 +37,7 @@ async fn one_guest_or_node_in_depth_takes_under_5000_characters() -> Result<()> 
     let long_line = format!("Jan 15 11:00:00 pve1 pvedaemon[1]: VM 101 failed: {}", "x".repeat(900));
     for rig in [degraded, neglected(SIZES[0]).await?, neglected(SIZES[1]).await?] {
         rig.pve.merge(format!("nodes.pve1.journal = {:?}", vec![&long_line; 50]).parse()?)?;
-        for scope in [json!({ "vmid": 101 }), json!({ "node": "pve1" })] {
+        for scope in [json!({ "vmid": 101 }), json!({ "node": "pve1", "max_guests": 30 })] {
             let call = Call::new("proxmox_health", scope).with(&json!({ "timeout_seconds": 600 }));
             let outcome = ask(&rig, &call).await?;
             assert!(outcome.body.to_string().chars().count() < SHORT_ANSWER, "{outcome}");
@@ -49,14 +49,16 @@ async fn one_guest_or_node_in_depth_takes_under_5000_characters() -> Result<()> 
     Ok(())
 }
 
-/// It is the growth that is bounded, as a debug build starts far larger than the 10 MiB of a release.
+/// It is the growth that is bounded, as a debug build starts far larger than the 10 MiB of a release. Health
+/// reads the configs of only 1,000 guests here, and the benchmark measures it with all of them.
 #[cfg(target_os = "linux")]
 #[tokio::test]
 async fn health_and_coverage_of_10000_guests_take_under_40_mib() -> Result<()> {
     let rig = Rig::start(Cluster::load("generated:10000")?, &[]).await?;
-    for (tool, arguments) in
-        [("proxmox_health", json!({ "timeout_seconds": 600 })), ("proxmox_backup_coverage", json!({}))]
-    {
+    for (tool, arguments) in [
+        ("proxmox_health", json!({ "timeout_seconds": 600, "max_guests": 1000 })),
+        ("proxmox_backup_coverage", json!({})),
+    ] {
         let mut client =
             Client::connect(server(&rig.pve.env()).envs([NO_TIMEOUT]), Generation::Handshake).await?;
         let pid = client.server.id().context("the server has ended")?;

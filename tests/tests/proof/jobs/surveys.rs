@@ -65,32 +65,18 @@ fn finding<'a>(report: &'a Value, check: &str) -> Result<&'a Value> {
 }
 
 #[tokio::test]
-async fn a_healthy_cluster_has_no_findings_and_a_large_one_says_how_far_each_check_got() -> Result<()> {
-    let small = ask(&Rig::start(Cluster::load("generated:30")?, &[NO_TIMEOUT]).await?, &health()).await?;
-    assert_eq!(small.body["status"], "healthy", "{small}");
+async fn health_reads_every_guest_of_a_cluster_and_finds_a_fault_in_the_last() -> Result<()> {
+    let rig = Rig::start(Cluster::load("generated:300")?, &[NO_TIMEOUT]).await?;
+    let sound = ask(&rig, &health()).await?;
+    assert_eq!(sound.body["status"], "healthy", "{sound}");
 
-    for (guests, stopped) in [(1000, 190), (10_000, 1900)] {
-        let rig = Rig::start(Cluster::load(&format!("generated:{guests}"))?, &[NO_TIMEOUT]).await?;
-        let large = ask(&rig, &health()).await?;
-        assert_eq!(large.body["status"], "healthy", "{large}");
-        assert!(large.says(&format!("Read 100 of {stopped} guests")) && large.says("on a sample"), "{large}");
-        assert!(!items(&large.body["checked"]).contains(&json!("snapshots")), "{large}");
-    }
-    Ok(())
-}
-
-#[tokio::test]
-async fn a_sample_spans_all_ids_and_max_guests_reads_the_rest() -> Result<()> {
-    let mut cluster = Cluster::load("generated:300")?;
-    let old = |vmid: u64| format!("qemu.{vmid}.snapshots.old.time = 2025-01-01T00:00:00Z\n");
-    cluster.merge(
-        vmids(300, &[0]).into_iter().filter(|vmid| *vmid >= 300).map(old).collect::<String>().parse()?,
-    )?;
-    let rig = Rig::start(cluster, &[NO_TIMEOUT]).await?;
-    let sampled = ask(&rig, &health()).await?.body;
-    assert!((1..10).contains(&items(&finding(&sampled, "snapshots")?["items"]).len()), "{sampled}");
-    let whole = ask(&rig, &health().with(&json!({ "max_guests": 300 }))).await?.body;
-    assert_eq!((&finding(&whole, "snapshots")?["count"], &whole["sampled"]), (&json!(10), &json!([])));
+    let troubles = "lxc.398.snapshots.clean.time = 2025-01-01T00:00:00Z\n\
+                    qemu.397.config.net0 = 'virtio=BC:24:11:FF:00:01,bridge=vmbr9'\n\
+                    qemu.395.filesystems.'/var' = { total = '10G', used = '10G' }";
+    rig.pve.merge(troubles.parse()?)?;
+    let report = ask(&rig, &health()).await?.body;
+    let found: Value = items(&report["findings"]).iter().map(|finding| finding["id"].clone()).collect();
+    assert_eq!(found, json!(["guest_cannot_start", "filesystem_full", "snapshot_old"]), "{report}");
     Ok(())
 }
 
@@ -99,7 +85,9 @@ async fn health_counts_every_fault_in_a_short_answer() -> Result<()> {
     for guests in SIZES {
         let rig = neglected(guests).await?;
         let nodes = rig.pve.cluster().nodes.len();
-        let report = ask(&rig, &health()).await?.body;
+        // None of these faults takes a guest's config to find, and 10,000 configs would take long to read.
+        let call = health().with(&json!({ "max_guests": 30 }));
+        let report = ask(&rig, &call).await?.body;
         let found =
             items(&report["findings"]).iter().map(|finding| json!([finding["check"], finding["count"]]));
         let expected = json!([
@@ -116,8 +104,7 @@ async fn health_counts_every_fault_in_a_short_answer() -> Result<()> {
         assert_eq!(backups["items"][0]["subject"], "container 103 (proxy-103) on pve1");
 
         let whole = Caller { complete: true, ..Caller::default() };
-        let report =
-            rig.outcome(rig.engine.call("proxmox_health", object(&health().args), whole).await)?.body;
+        let report = rig.outcome(rig.engine.call("proxmox_health", object(&call.args), whole).await)?.body;
         assert_eq!(items(&finding(&report, "locks")?["items"]).len() as u64, guests / 10);
     }
     Ok(())
@@ -153,23 +140,33 @@ async fn recent_tasks_names_every_guest_that_a_backup_failed_for() -> Result<()>
     Ok(())
 }
 
+/// The requests of a call on `generated:SIZE`.
+async fn requests(size: &str, overlay: &str, call: &Call) -> Result<usize> {
+    let mut cluster = Cluster::load(&format!("generated:{size}"))?;
+    cluster.merge(overlay.parse()?)?;
+    Ok(ask(&Rig::start(cluster, &[NO_TIMEOUT]).await?, call).await?.journal.requests.len())
+}
+
 #[tokio::test]
-async fn requests_grow_with_nodes_and_storages_and_not_with_guests() -> Result<()> {
-    let mut counts = Vec::new();
-    for (name, extra_storage) in [("1000:4", false), ("10000:4", false), ("1000:8", false), ("1000:4", true)]
-    {
-        let mut cluster = Cluster::load(&format!("generated:{name}"))?;
-        if extra_storage {
-            cluster.merge("storage.usb = { type = 'dir', content = 'backup', total = '1T' }".parse()?)?;
-        }
-        let rig = Rig::start(cluster, &[NO_TIMEOUT]).await?;
-        let requests = async |call| anyhow::Ok(ask(&rig, &call).await?.journal.requests.len());
-        counts.push((requests(health()).await?, requests(coverage()).await?));
-    }
-    let (health, coverage) = counts[0];
-    // A node has seven lists for health alone, its task history, and one local storage each for backups and disks.
-    let (more_nodes, more_storages) = ((health + 4 * 10, coverage + 4 * 2), (health + 4, coverage + 4));
-    assert_eq!(counts[1..], [(health, coverage), more_nodes, more_storages]);
+async fn the_requests_of_coverage_grow_with_nodes_and_storages_and_not_with_guests() -> Result<()> {
+    let usual = requests("1000:4", "", &coverage()).await?;
+    assert_eq!(requests("3000:4", "", &coverage()).await?, usual);
+    // A node has its task history and one local storage for backups.
+    assert_eq!(requests("1000:8", "", &coverage()).await?, usual + 4 * 2);
+    let extra_storage = "storage.usb = { type = 'dir', content = 'backup', total = '1T' }";
+    assert_eq!(requests("1000:4", extra_storage, &coverage()).await?, usual + 4);
+    Ok(())
+}
+
+/// With 16 requests in flight and 20 ms for each, 3,500 take under five seconds.
+#[tokio::test]
+async fn health_would_take_under_3500_requests_for_1000_guests_on_16_nodes() -> Result<()> {
+    let usual = requests("100:4", "", &health()).await?;
+    let for_100_guests = requests("200:4", "", &health()).await? - usual;
+    let for_4_nodes = requests("100:8", "", &health()).await? - usual;
+    // One for each guest, and another for each that has an agent, snapshots or raw settings.
+    assert!((100..200).contains(&for_100_guests), "{for_100_guests}");
+    assert!(usual + 9 * for_100_guests + 3 * for_4_nodes < 3500, "{usual}, {for_100_guests}, {for_4_nodes}");
     Ok(())
 }
 

@@ -73,6 +73,9 @@ pub(crate) struct Answer<T> {
     /// The length of the whole list, when `data` is a page of one.
     #[serde(default)]
     pub total: Value,
+    /// Present beside a node's network interfaces while a change to them waits to be applied.
+    #[serde(default)]
+    pub changes: Option<serde::de::IgnoredAny>,
     /// The node's clock.
     #[serde(skip)]
     pub date: Option<SystemTime>,

@@ -14,6 +14,8 @@ use crate::error::{Error, Kind, Result};
 const UNIT: &str = "proxmox-mcp-upgrade.service";
 const LOG: &str = "/var/log/proxmox-mcp-upgrade.log";
 const REBOOT_MARK: &str = "/run/reboot-required";
+/// Where `proxmox-boot-tool` notes the kernel for the next boot, and that for all later ones.
+const KERNEL_PINS: [&str; 2] = ["/etc/kernel/next-boot-pin", "/etc/kernel/proxmox-boot-pin"];
 const LOG_LINES_SHOWN: usize = 20;
 const LONGEST_PAUSE: Duration = Duration::from_secs(3);
 const CALL_AGAIN: &str = "The same call reports on that run, and starts no second one.";
@@ -170,6 +172,19 @@ impl Shell<'_> {
         Ok(report)
     }
 
+    async fn pinned_kernel(&self) -> Result<Option<String>> {
+        for path in KERNEL_PINS {
+            // It fails where there is no pin.
+            let text = self.attempt(command(&["cat", path])).await?.stdout;
+            if let Some(release) =
+                text.lines().next_back().map(str::trim).filter(|line| line.ends_with("-pve"))
+            {
+                return Ok(Some(release.to_owned()));
+            }
+        }
+        Ok(None)
+    }
+
     /// Proxmox's kernels leave no mark, so the newest one is compared with the one that runs.
     async fn reason_to_reboot(&self) -> Result<Option<String>> {
         let uname = self.run(command(&["uname", "-r"])).await?.stdout;
@@ -177,9 +192,14 @@ impl Shell<'_> {
         // It fails for lack of the mark, and lists the folder all the same.
         let files = self.attempt(command(&["ls", "--sort=version", "/boot", REBOOT_MARK])).await?.stdout;
         let newest = files.lines().filter_map(|file| file.strip_prefix("vmlinuz-")).next_back();
-        let kernel = newest
-            .filter(|newest| *newest != running)
-            .map(|newest| format!("Kernel {newest} is installed, and {running} runs."));
+        let kernel = match newest.filter(|newest| *newest != running) {
+            None => None,
+            Some(newest) => match self.pinned_kernel().await? {
+                Some(pinned) if pinned == running => None,
+                Some(pinned) => Some(format!("Kernel {pinned} is pinned, and {running} runs.")),
+                None => Some(format!("Kernel {newest} is installed, and {running} runs.")),
+            },
+        };
         Ok(kernel.or_else(|| {
             files
                 .lines()

@@ -1,6 +1,9 @@
 //! Each guest's newest backup, and the places where a newer one could lie unseen.
 
-use std::{collections::HashMap, slice};
+use std::{
+    collections::{HashMap, HashSet},
+    slice,
+};
 
 use futures::future::join_all;
 use tokio::time::Instant;
@@ -12,6 +15,10 @@ use crate::{
 };
 
 const TOO_SLOW: &str = "no answer in time";
+/// In bytes. A VM's backup that holds only its config is smaller than this.
+const SMALLEST_WITH_A_DISK: i64 = 16 << 10;
+/// The first eight bytes of a key's fingerprint, by which a backup server tells keys apart.
+const SHORT_FINGERPRINT: usize = 23;
 
 /// Why a backup does not count.
 #[derive(Clone, Copy)]
@@ -19,6 +26,8 @@ pub(crate) enum Flaw {
     FailedVerification,
     Unfinished,
     EarlierGuest,
+    NoDisk,
+    KeyMissing,
 }
 
 pub(crate) struct Backup {
@@ -26,18 +35,20 @@ pub(crate) struct Backup {
     pub time: i64,
     /// One that its storage's listing shows.
     pub flaw: Option<Flaw>,
+    /// Empty unless it is on a shared storage, where other hosts may file backups under the same ids.
+    pub notes: Box<str>,
 }
 
 /// The guest, its kind if the listing gives it, and whether the backup has a flaw. The kind matters because a backup
 /// of a container says nothing of the VM that now has its id.
 type Group = (Vmid, Option<&'static str>, bool);
 
-pub(crate) struct Archive<'a> {
-    rights: &'a Rights,
+pub(crate) struct Archive {
+    rights: Rights,
     pub nodes: Vec<Node>,
-    /// The rows of `/storage`, if they could be read.
-    pub storages: Option<Vec<Value>>,
     newest: HashMap<Group, Backup>,
+    /// The guests that have a sound backup on a shared storage or on another node than their own.
+    saved_elsewhere: HashSet<Vmid>,
     /// Why backups of any guest may have gone unseen.
     blind_spots: Vec<String>,
     /// Some storage shows a guest's backups only to a token that may back it up.
@@ -47,7 +58,16 @@ pub(crate) struct Archive<'a> {
 /// What is kept of a storage's row, of which there can be hundreds of thousands.
 #[derive(Deserialize)]
 #[serde(from = "Value")]
-struct Listed(Option<(Group, Backup)>);
+struct Listed(Option<ListedBackup>);
+
+struct ListedBackup {
+    vmid: Vmid,
+    kind: Option<&'static str>,
+    is_tiny: bool,
+    /// The fingerprint of its key, or `1` if that is not known. Empty if it is not encrypted.
+    key: Box<str>,
+    backup: Backup,
+}
 
 impl From<Value> for Listed {
     fn from(row: Value) -> Self {
@@ -57,24 +77,46 @@ impl From<Value> for Listed {
         let flaw =
             is_condemned.then_some(Flaw::FailedVerification).or(is_unfinished.then_some(Flaw::Unfinished));
         Self(row.vmid().zip(row.integer("ctime")).map(|(vmid, time)| {
-            let backup = Backup { volid: row.text("volid").to_owned(), time, flaw };
-            ((vmid, kind(row.text("subtype")), flaw.is_some()), backup)
+            let backup = Backup {
+                volid: row.text("volid").to_owned(),
+                time,
+                flaw,
+                notes: format!("{:.200}", row.text("notes")).into(),
+            };
+            let is_tiny = row.integer("size").is_some_and(|size| size < SMALLEST_WITH_A_DISK);
+            ListedBackup {
+                vmid,
+                kind: kind(row.text("subtype")),
+                is_tiny,
+                key: key_in(&row, "encrypted").into(),
+                backup,
+            }
         }))
     }
 }
 
-impl<'a> Archive<'a> {
-    /// Of all guests, or of `only` one.
-    pub(crate) async fn read(
-        pve: &Reader,
-        rights: &'a Rights,
-        only: Option<Vmid>,
-        deadline: Instant,
-    ) -> Self {
+/// An encryption key, as a backup's row or a storage's definition names it.
+fn key_in(row: &Value, name: &str) -> String {
+    match row.text(name) {
+        fingerprint if fingerprint.contains(':') => {
+            format!("{fingerprint:.SHORT_FINGERPRINT$}").to_ascii_lowercase()
+        }
+        other if !other.is_empty() || row.flag(name) => "1".to_owned(),
+        _ => String::new(),
+    }
+}
+
+/// Whether a storage with the key `own` cannot decrypt a backup that was made with `used`.
+fn lacks_key(own: &str, used: &str) -> bool {
+    !used.is_empty() && (own.is_empty() || (own != "1" && used != "1" && own != used))
+}
+
+impl Archive {
+    pub(crate) async fn read(pve: &Reader, rights: &Rights, guests: &[GuestRow], deadline: Instant) -> Self {
         let mut archive = Self {
-            rights,
+            rights: rights.clone(),
             nodes: Vec::new(),
-            storages: None,
+            saved_elsewhere: HashSet::new(),
             newest: HashMap::new(),
             blind_spots: Vec::new(),
             is_filtered_by_guest: false,
@@ -83,10 +125,9 @@ impl<'a> Archive<'a> {
         match pve.within(deadline, lists).await.unwrap_or_else(|| Err(Error::blocked(TOO_SLOW))) {
             Ok((definitions, nodes)) => {
                 let mut storages = definitions.0.clone();
-                archive.storages = Some(storages.clone());
                 storages.retain(|row| row.lists("content", "backup") && !row.flag("disable"));
                 archive.keep_visible(&mut storages);
-                archive.fill(pve, &storages, &nodes, only, deadline).await;
+                archive.fill(pve, &storages, &nodes, guests, deadline).await;
                 archive.nodes = nodes;
             }
             Err(error) => archive.blind_spots.push(sentence("The list of storages", &error.message)),
@@ -95,7 +136,7 @@ impl<'a> Archive<'a> {
     }
 
     fn keep_visible(&mut self, storages: &mut Vec<Value>) {
-        let rights = self.rights;
+        let rights = &self.rights;
         if !["Datastore.Audit", "Datastore.AllocateSpace"]
             .iter()
             .any(|name| rights.holds_below("/storage", name))
@@ -122,7 +163,7 @@ impl<'a> Archive<'a> {
         pve: &Reader,
         storages: &[Value],
         nodes: &[Node],
-        vmid: Option<Vmid>,
+        guests: &[GuestRow],
         deadline: Instant,
     ) {
         let mut copies = Vec::new();
@@ -137,6 +178,7 @@ impl<'a> Archive<'a> {
                 ),
             }
         }
+        let vmid = if let [only] = guests { Some(only.vmid()) } else { None };
         let filter = ContentFilter { content: Some("backup"), vmid };
         let reads: Vec<_> = copies
             .iter()
@@ -144,15 +186,21 @@ impl<'a> Archive<'a> {
                 pve.within(deadline, filter.read_all::<Listed>(pve, slice::from_ref(storage), hosts))
             })
             .collect();
-        for ((place, ..), holdings) in copies.iter().zip(join_all(reads).await) {
+        let replies = join_all(reads).await;
+        let guests: HashMap<Vmid, &GuestRow> = guests.iter().map(|row| (row.vmid(), row)).collect();
+        for ((place, storage, hosts), holdings) in copies.iter().zip(replies) {
+            let own_key = key_in(storage, "encryption-key");
+            let node = hosts.first().filter(|_| !storage.flag("shared")).map(|node| &node.name);
             let listings = holdings.map_or(vec![Err(Error::blocked(TOO_SLOW))], |read| {
                 read.into_iter().map(|holding| holding.volumes).collect()
             });
             for listing in listings {
                 match listing {
                     Ok(rows) => {
-                        for row in rows {
-                            self.add(row);
+                        for listed in rows.into_iter().filter_map(|row| row.0) {
+                            if let Some(guest) = guests.get(&listed.vmid) {
+                                self.add(listed, guest, &own_key, node);
+                            }
                         }
                     }
                     Err(error) => self.blind_spots.push(sentence(place, &error.message)),
@@ -161,8 +209,21 @@ impl<'a> Archive<'a> {
         }
     }
 
-    fn add(&mut self, row: Listed) {
-        let Some((group, backup)) = row.0 else { return };
+    /// `node` has the storage that the backup is on, unless that is shared.
+    fn add(&mut self, listed: ListedBackup, guest: &GuestRow, storage_key: &str, node: Option<&NodeName>) {
+        let ListedBackup { vmid, kind, is_tiny, key, mut backup } = listed;
+        let lacks_disk = is_tiny && guest.guest.kind == GuestKind::Qemu && guest.maxdisk > 0.0;
+        backup.flaw = (backup.flaw)
+            .or(lacks_key(storage_key, &key).then_some(Flaw::KeyMissing))
+            .or(lacks_disk.then_some(Flaw::NoDisk));
+        if node.is_some() {
+            backup.notes = Box::default();
+        }
+        let is_of_guest = kind.is_none_or(|kind| kind == guest.guest.kind.api_name());
+        if is_of_guest && backup.flaw.is_none() && node != Some(&guest.guest.node) {
+            self.saved_elsewhere.insert(vmid);
+        }
+        let group = (vmid, kind, backup.flaw.is_some());
         if self.newest.get(&group).is_none_or(|known| known.time < backup.time) {
             self.newest.insert(group, backup);
         }
@@ -172,6 +233,10 @@ impl<'a> Archive<'a> {
     pub(crate) fn newest(&self, row: &GuestRow, has_flaw: bool) -> Option<&Backup> {
         let groups = [Some(row.guest.kind.api_name()), None].map(|kind| (row.vmid(), kind, has_flaw));
         groups.iter().filter_map(|group| self.newest.get(group)).max_by_key(|backup| backup.time)
+    }
+
+    pub(crate) fn has_backup_elsewhere(&self, row: &GuestRow) -> bool {
+        self.saved_elsewhere.contains(&row.vmid())
     }
 
     pub(crate) fn may_hide_backups_of(&self, row: &GuestRow) -> bool {

@@ -1,22 +1,26 @@
 //! When guests were made. Proxmox files backups by id, so one from before that is of an earlier guest.
+//! On a shared storage it can also be of another host's guest.
 
 use std::collections::HashMap;
 
 use tokio::time::Instant;
 
+use super::archive::Backup;
 use crate::{
     engine::Node,
-    pve::{PropertyString, Rights},
-    tools::common::{GuestRow, prelude::*},
+    pve::Rights,
+    tools::common::{ConfigSummary, GuestRow, prelude::*},
 };
 
 /// More than a node's task index holds before it is rotated away.
 const MOST_TASKS_A_NODE: usize = 5000;
+/// The seconds by which a backup's task may have begun before the backup itself, as when it had to wait for a lock.
+const LONGEST_WAIT_OF_A_BACKUP: i64 = 4 * 3600;
 
 #[derive(Default)]
 pub(super) struct Creations {
     times: HashMap<Vmid, i64>,
-    /// The guests whose backup may be of an earlier guest, each with why that could not be found out.
+    /// The guests whose backup may be of another guest, each with why.
     unknown: HashMap<Vmid, String>,
     /// The VMs for which only the task history could tell, as their configs were not read.
     pub unread_vms: usize,
@@ -29,6 +33,8 @@ pub(super) struct BackedUp<'a> {
     /// Whether the guest has been running since before the backup was made. If so, the backup cannot be of an earlier
     /// guest with this id.
     pub has_run_since: bool,
+    /// The backup, if no job here selects the guest and its notes do not name it.
+    pub strange: Option<&'a Backup>,
 }
 
 impl Creations {
@@ -50,10 +56,14 @@ impl Creations {
             vms.iter().map(|vm| vm.row).filter(|row| is_online(row)).take(most_configs).collect();
         let model = pve.model();
         let (histories, configs) = tokio::join!(
-            model.each(online).until(deadline).read(|node| events_on(pve, &node.name, since)),
+            model.each(online).until(deadline).read(|node| events_on(
+                pve,
+                &node.name,
+                since - LONGEST_WAIT_OF_A_BACKUP
+            )),
             model.each(readable).until(deadline).one_at_a_time().read(|row| made_at(pve, row)),
         );
-        let mut events = Vec::new();
+        let mut events: Vec<Event> = Vec::new();
         let mut failed_nodes = HashMap::new();
         for (node, history) in histories {
             match history {
@@ -61,10 +71,22 @@ impl Creations {
                 Err(error) => drop(failed_nodes.insert(&node.name, error)),
             }
         }
+        let backups: Vec<Event> = events.extract_if(.., |event| event.kind == EventKind::Backup).collect();
         let mut creations = Self { times: times_by_tasks(events), ..Self::default() };
         let configs: HashMap<_, _> = configs.into_iter().map(|(row, time)| (row.vmid(), time)).collect();
-        for BackedUp { row, has_run_since, .. } in &guests {
+        for BackedUp { row, has_run_since, strange, .. } in &guests {
             let vmid = row.vmid();
+            let is_made_here = |backup: &Backup| {
+                let beginnings = backup.time - LONGEST_WAIT_OF_A_BACKUP..=backup.time;
+                backups.iter().any(|task| task.vmid == vmid && beginnings.contains(&task.time))
+            };
+            if let Some(Backup { volid, notes, .. }) = strange.filter(|backup| !is_made_here(backup)) {
+                let why = format!(
+                    "{volid} may be of another host's guest with the id {vmid}: no job or task here is known to have \
+                     made it, and its notes say {notes:?}."
+                );
+                creations.unknown.insert(vmid, why);
+            }
             let config = configs.get(&row.vmid());
             if let Some(Ok(Some(time))) = config {
                 creations.times.entry(vmid).and_modify(|known| *known = (*time).max(*known)).or_insert(*time);
@@ -101,11 +123,10 @@ impl Creations {
 }
 
 async fn made_at(pve: &Reader, vm: &GuestRow) -> Result<Option<i64>> {
-    let config = pve.model().read_object(vm.guest.at(&["config"])).await?;
-    Ok(PropertyString::parse(config.text("meta")).get("ctime").and_then(|time| time.parse().ok()))
+    Ok(ConfigSummary::of(pve, &vm.guest).await?.created)
 }
 
-/// A task that made, destroyed or restored a guest; nothing for any other.
+/// A task that made, destroyed, restored or backed up one guest; nothing for any other.
 #[derive(Deserialize)]
 #[serde(from = "Value")]
 struct Listed(Option<Event>);
@@ -113,18 +134,26 @@ struct Listed(Option<Event>);
 struct Event {
     vmid: Vmid,
     time: i64,
-    is_restore: bool,
+    kind: EventKind,
+}
+
+#[derive(PartialEq)]
+enum EventKind {
+    MadeOrDestroyed,
+    Restore,
+    Backup,
 }
 
 impl From<Value> for Listed {
     fn from(task: Value) -> Self {
-        let is_restore = match task.text("type") {
-            "qmcreate" | "vzcreate" | "qmdestroy" | "vzdestroy" => false,
-            "qmrestore" | "vzrestore" => true,
+        let kind = match task.text("type") {
+            "qmcreate" | "vzcreate" | "qmdestroy" | "vzdestroy" => EventKind::MadeOrDestroyed,
+            "qmrestore" | "vzrestore" => EventKind::Restore,
+            "vzdump" => EventKind::Backup,
             _ => return Self(None),
         };
         let found = task.text("id").parse().ok().zip(task.integer("starttime"));
-        Self(found.map(|(vmid, time)| Event { vmid, time, is_restore }))
+        Self(found.map(|(vmid, time)| Event { vmid, time, kind }))
     }
 }
 
@@ -133,9 +162,9 @@ impl From<Value> for Listed {
 fn times_by_tasks(mut events: Vec<Event>) -> HashMap<Vmid, i64> {
     events.sort_by_key(|event| event.time);
     let mut times = HashMap::new();
-    for Event { vmid, time, is_restore } in events {
+    for Event { vmid, time, kind } in events {
         // A restore brings an earlier guest back.
-        if is_restore {
+        if kind == EventKind::Restore {
             times.remove(&vmid);
         } else {
             times.insert(vmid, time);

@@ -16,6 +16,12 @@ pub(crate) struct Job {
 }
 
 pub(crate) async fn enabled(pve: &Reader, rights: &Rights) -> Result<Vec<Job>> {
+    let mut jobs = all(pve, rights).await?;
+    jobs.retain(Job::is_enabled);
+    Ok(jobs)
+}
+
+pub(crate) async fn all(pve: &Reader, rights: &Rights) -> Result<Vec<Job>> {
     let rows = pve.model().backup_jobs().await?.to_vec();
     let job = |row: Value| Job {
         listed: vmids(&row["vmid"]),
@@ -24,7 +30,7 @@ pub(crate) async fn enabled(pve: &Reader, rights: &Rights) -> Result<Vec<Job>> {
             || rights.holds_below("/pool", "Pool.Audit"),
         row,
     };
-    Ok(rows.into_iter().filter(|row| row["enabled"].is_null() || row.flag("enabled")).map(job).collect())
+    Ok(rows.into_iter().map(job).collect())
 }
 
 /// `None` when that rests on a pool whose members the token cannot see.
@@ -37,6 +43,16 @@ pub(super) fn cover(jobs: &[Job], guest: &GuestRow) -> Option<bool> {
 }
 
 impl Job {
+    pub(crate) fn is_enabled(&self) -> bool {
+        self.row["enabled"].is_null() || self.row.flag("enabled")
+    }
+
+    /// Whether it is for all guests, but names this one as an exception.
+    pub(crate) fn excludes(&self, guest: &GuestRow) -> bool {
+        self.excluded.contains(&guest.vmid())
+    }
+
+    /// Whether it selects the guest, enabled or not.
     pub(crate) fn covers(&self, guest: &GuestRow) -> Option<bool> {
         let vmid = guest.vmid();
         if self.row.get("node").is_some_and(|node| node != guest.node()) {

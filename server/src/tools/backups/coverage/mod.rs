@@ -11,8 +11,8 @@ use tokio::time::Instant;
 
 use crate::tools::common::{DEFAULT_MAX_GUESTS, GuestFilter, counted, prelude::*};
 pub(crate) use archive::Flaw;
-pub(crate) use jobs::{Job, enabled as enabled_jobs};
-pub(crate) use verdict::{Bounds, Cover, Coverage};
+pub(crate) use jobs::{Job, all as all_jobs, enabled as enabled_jobs};
+pub(crate) use verdict::{Bounds, Cover, Coverage, Verdict};
 
 /// Some clients give up on a call after a minute.
 const PATIENCE: Duration = Duration::from_secs(50);

@@ -6,6 +6,7 @@ use tokio::time::Instant;
 use super::{
     archive::{Archive, Backup, Flaw},
     creation::{BackedUp, Creations},
+    jobs,
 };
 use crate::{
     pve::Rights,
@@ -39,6 +40,8 @@ impl Verdict<'_> {
             Flaw::FailedVerification => "failed its verification",
             Flaw::Unfinished => "is unfinished",
             Flaw::EarlierGuest => "is of an earlier guest with this id",
+            Flaw::NoDisk => "is too small to hold a disk",
+            Flaw::KeyMissing => "is encrypted with a key that its storage lacks",
         };
         Some(format!("{}, {} old, {flaw}", backup.volid, span(now - backup.time)))
     }
@@ -53,21 +56,26 @@ pub(crate) struct Bounds {
     pub deadline: Instant,
 }
 
-pub(crate) struct Coverage<'a> {
-    pub archive: Archive<'a>,
+pub(crate) struct Coverage {
+    pub archive: Archive,
     creations: Creations,
     bounds: Bounds,
 }
 
-impl<'a> Coverage<'a> {
-    pub(crate) async fn read(pve: &Reader, rights: &'a Rights, guests: &[GuestRow], bounds: Bounds) -> Self {
-        let only = if let [guest] = guests { Some(guest.vmid()) } else { None };
-        let archive = Archive::read(pve, rights, only, bounds.deadline).await;
+impl Coverage {
+    pub(crate) async fn read(pve: &Reader, rights: &Rights, guests: &[GuestRow], bounds: Bounds) -> Self {
+        let read_jobs = async {
+            let may_read = rights.holds("/", "Sys.Audit");
+            if may_read { pve.within(bounds.deadline, jobs::enabled(pve, rights)).await?.ok() } else { None }
+        };
+        let (archive, jobs) = tokio::join!(Archive::read(pve, rights, guests, bounds.deadline), read_jobs);
         let mut backed_up = Vec::new();
         for row in guests.iter().filter(|row| !row.is_template) {
             if let Some(backup) = archive.newest(row, false) {
                 let has_run_since = row.uptime > 0 && bounds.now.saturating_sub(row.uptime) < backup.time;
-                backed_up.push(BackedUp { row, backup_time: backup.time, has_run_since });
+                let is_in_a_job = jobs.as_ref().is_some_and(|jobs| jobs::cover(jobs, row) == Some(true));
+                let strange = (!is_in_a_job && has_other_notes(backup, row)).then_some(backup);
+                backed_up.push(BackedUp { row, backup_time: backup.time, has_run_since, strange });
             }
         }
         let creations =
@@ -112,4 +120,10 @@ impl<'a> Coverage<'a> {
             self.bounds.most_configs
         ))
     }
+}
+
+/// Proxmox puts the guest's name into a backup's notes, unless it is told otherwise.
+fn has_other_notes(backup: &Backup, row: &GuestRow) -> bool {
+    let notes = backup.notes.to_lowercase();
+    !notes.is_empty() && row.name.as_ref().is_some_and(|name| !notes.contains(&name.to_lowercase()))
 }

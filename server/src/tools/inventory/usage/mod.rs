@@ -4,7 +4,7 @@ mod history;
 mod ranking;
 
 use crate::tools::common::{GuestFilter, prelude::*, require_node};
-pub(crate) use history::{read as read_history, rounded};
+pub(crate) use history::rounded;
 use ranking::{Ranking, Sort};
 
 /// With `vmid`, or `node` alone: its CPU, memory, disk and network history, with mean, peak and latest. Otherwise

@@ -12,10 +12,8 @@ use super::prelude::*;
 use crate::{
     engine::Node,
     pve::split_list,
-    tools::common::{ContentFilter, Filtered, GuestVolumes},
+    tools::common::{ContentFilter, Filtered, GuestVolumes, daily_growth},
 };
-
-const DAY: f64 = 86_400.0;
 
 /// What is kept of a row of a storage's listing, of which there can be hundreds of thousands.
 #[derive(Deserialize)]
@@ -351,17 +349,4 @@ async fn growth_of(source: &Source<'_>, place: &Place, state: &Value) -> Option<
         daily_growth(&samples).ok_or_else(|| Error::blocked("Proxmox has less than a day of history for it."))
     };
     source.attempt(&what, read).await.filter(|bytes| *bytes >= 1.0).map(|bytes| (place.clone(), bytes))
-}
-
-/// The slope of the straight line that fits the samples best.
-fn daily_growth(samples: &[Value]) -> Option<f64> {
-    let points: Vec<_> = samples
-        .iter()
-        .filter_map(|sample| Some((sample.number("time")? / DAY, sample.number("used")?)))
-        .collect();
-    let (first, last) = (points.first()?, points.last()?);
-    let mean_day = points.iter().map(|(day, _)| day).sum::<f64>() / points.len() as f64;
-    let spread: f64 = points.iter().map(|(day, _)| (day - mean_day).powi(2)).sum();
-    let rise: f64 = points.iter().map(|(day, used)| (day - mean_day) * (used - first.1)).sum();
-    (last.0 - first.0 >= 1.0).then(|| rise / spread)
 }

@@ -1,30 +1,18 @@
-//! The check for failed tasks.
+//! The tasks that have failed, and why.
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use futures::future::join_all;
 
-use super::{
-    check::Scope,
-    report::{Check, Finding},
-    survey::Survey,
-};
 use crate::{
     ids::Upid,
     pve::task_log,
     tools::{
-        backups::coverage::Coverage,
-        common::{counted, joined, prelude::*, span},
+        common::{counted, joined, prelude::*},
+        health::{check::Scope, need::Need, survey::Survey},
         tasks::TaskFilter,
     },
 };
-
-const NEXT_STEP: &str = "proxmox_recent_tasks with `failed: true` gives each task's id and more of its log.";
-const FAILED: Finding = Check::Tasks.warning("Task failed in the last 24 hours", NEXT_STEP);
-const FAILED_LATELY: Finding =
-    Check::Tasks.warning("Task of this guest failed in the last 30 days", NEXT_STEP);
-const MADE_GOOD: Finding =
-    Check::Tasks.notice("Task failed, and has since been done again with success", NEXT_STEP);
 
 const DAY: i64 = 86_400;
 const MOST_TASKS_A_NODE: usize = 500;
@@ -32,16 +20,18 @@ const MOST_TASKS_A_NODE: usize = 500;
 const MOST_EXPLAINED: usize = 20;
 
 /// The failures of one type of task, for one id on one node. The fields describe the newest failure.
-pub(super) struct Failure {
-    subject: String,
-    times: usize,
+pub(crate) struct Failure {
+    pub subject: String,
+    pub times: usize,
+    pub ended: i64,
+    /// It ended within the last 24 hours. Older ones are read only for one guest.
+    pub is_recent: bool,
+    pub why: String,
+    /// The guests that a backup failed for.
+    pub unsaved: Vec<Vmid>,
+    pub has_since_succeeded: bool,
     upid: Option<Upid>,
     id: String,
-    ended: i64,
-    why: String,
-    /// The guests that a backup failed for.
-    unsaved: Vec<Vmid>,
-    has_since_succeeded: bool,
 }
 
 /// The newest first.
@@ -56,7 +46,7 @@ pub(super) async fn read(survey: &Survey<'_>) -> Vec<Failure> {
         alike.entry(format!("{} on {}", what.trim(), task.text("node"))).or_default().push(task);
     }
     let mut failures: Vec<_> =
-        alike.into_iter().filter_map(|(subject, tasks)| Failure::new(subject, &tasks)).collect();
+        alike.into_iter().filter_map(|(subject, tasks)| Failure::new(subject, &tasks, survey.now)).collect();
     failures.sort_by_key(|failure| Reverse(failure.ended));
     let reads: Vec<_> =
         failures.iter_mut().take(MOST_EXPLAINED).map(|failure| failure.look_into(survey)).collect();
@@ -66,18 +56,20 @@ pub(super) async fn read(survey: &Survey<'_>) -> Vec<Failure> {
 
 async fn of_last_day(survey: &Survey<'_>) -> Vec<Value> {
     // `since` goes by a task's start, and a backup can run for days before it fails.
-    let list = |node: &str| {
-        api!["nodes", node, "tasks"]
+    let list = |node: String| {
+        let failures = api!["nodes", node, "tasks"]
             .with("statusfilter", "error,unknown")
             .with("since", (survey.now - 7 * DAY).max(0))
-            .with("limit", MOST_TASKS_A_NODE)
+            .with("limit", MOST_TASKS_A_NODE);
+        survey.pve.model().read_list(failures, &[])
     };
+    let lists = survey.on_nodes(Need::Tasks, list).await;
     let is_recent = |task: &Value| survey.now - end_of(task) <= DAY;
     let mut failed = Vec::new();
-    for (node, tasks) in survey.on_nodes(Check::Tasks, list).await {
+    for (node, tasks) in lists {
         if tasks.len() >= MOST_TASKS_A_NODE && tasks.iter().all(is_recent) {
             let reason = format!("Only its newest {MOST_TASKS_A_NODE} failures were read.");
-            survey.missed(Check::Tasks, format!("node {node}"), reason);
+            survey.missed(Need::Tasks, format!("node {node}"), reason);
         }
         failed.extend(tasks.into_iter().filter(|task| task_log::has_failed(task) && is_recent(task)));
     }
@@ -88,32 +80,14 @@ async fn of_last_day(survey: &Survey<'_>) -> Vec<Value> {
 async fn of_guest(survey: &Survey<'_>, vmid: Vmid) -> Vec<Value> {
     // This only notes a gap: without the privilege, the token still sees its own tasks.
     for node in &survey.nodes {
-        survey.can_audit(Check::Tasks, node);
+        survey.can_audit(Need::Tasks, node.text("node"));
     }
     let since = Some((survey.now - 30 * DAY).max(0));
     let filter = TaskFilter { vmid: Some(vmid), only_failed: true, task_type: None, since };
     survey
-        .read(Check::Tasks, "its tasks", filter.newest(survey.pve, MOST_TASKS_A_NODE))
+        .read(Need::Tasks, "its tasks", filter.newest(survey.pve, MOST_TASKS_A_NODE))
         .await
         .unwrap_or_default()
-}
-
-pub(super) fn check(survey: &Survey, failures: Vec<Failure>, coverage: &Coverage) {
-    let standing = if matches!(survey.scope, Scope::Guest(_)) { FAILED_LATELY } else { FAILED };
-    for failure in failures {
-        let is_saved_since = |vmid: &Vmid| {
-            let newest = survey.guest(*vmid).and_then(|row| coverage.of(row).newest);
-            newest.is_some_and(|backup| backup.time > failure.ended)
-        };
-        let is_made_good = match &failure.unsaved[..] {
-            [] => failure.has_since_succeeded,
-            unsaved => unsaved.iter().all(is_saved_since),
-        };
-        let repeats =
-            if failure.times > 1 { format!("{} times, last ", failure.times) } else { String::new() };
-        let evidence = format!("{repeats}{} ago: {}", span(survey.now - failure.ended), failure.why);
-        survey.found(if is_made_good { MADE_GOOD } else { standing }, failure.subject, evidence);
-    }
 }
 
 fn end_of(task: &Value) -> i64 {
@@ -121,7 +95,7 @@ fn end_of(task: &Value) -> i64 {
 }
 
 impl Failure {
-    fn new(subject: String, tasks: &[Value]) -> Option<Self> {
+    fn new(subject: String, tasks: &[Value], now: i64) -> Option<Self> {
         let newest = tasks.iter().max_by_key(|task| end_of(task))?;
         Some(Self {
             subject,
@@ -129,6 +103,7 @@ impl Failure {
             upid: newest.text("upid").parse().ok(),
             id: newest.text("id").to_owned(),
             ended: end_of(newest),
+            is_recent: now - end_of(newest) <= DAY,
             why: newest.text("status").to_owned(),
             unsaved: Vec::new(),
             has_since_succeeded: false,

@@ -3,8 +3,9 @@
 use crate::tools::{
     common::prelude::*,
     health::{
-        report::{Check, shortened},
-        survey::Survey,
+        need::Need,
+        report::shortened,
+        survey::{OFFLINE, Survey},
     },
     tasks::names_guest,
 };
@@ -26,15 +27,22 @@ const SIGNS_OF_TROUBLE: [&str; 11] = [
     "blocked for",
 ];
 
-pub(super) async fn describe(survey: &Survey<'_>, node: &str, about: Option<Vmid>) {
+/// For a call about one guest or one node.
+pub(super) async fn read(survey: &Survey<'_>) -> Option<Vec<String>> {
+    let node = survey.nodes.first()?.text("node");
+    let about = survey.only_guest().map(|row| row.vmid());
     let subject = format!("node {node}");
-    let path = format!("/nodes/{node}");
-    if !survey.rights.holds(&path, "Sys.Syslog") {
-        return survey.missed(Check::Journal, subject, survey.rights.lack("/nodes", "Sys.Syslog"));
+    if survey.is_offline(node) {
+        survey.missed(Need::Journal, subject, OFFLINE);
+        return None;
+    }
+    if !survey.rights.holds(&format!("/nodes/{node}"), "Sys.Syslog") {
+        survey.missed(Need::Journal, subject, survey.rights.lack("/nodes", "Sys.Syslog"));
+        return None;
     }
     let read =
         survey.pve.answer::<Vec<Value>>(api!["nodes", node, "journal"].with("lastentries", LINES_SEARCHED));
-    let Some(journal) = survey.read(Check::Journal, &subject, read).await else { return };
+    let journal = survey.read(Need::Journal, &subject, read).await?;
     // The first and the last item are cursors.
     let lines = journal.data.iter().filter_map(Value::as_str).filter(|line| !line.starts_with("s="));
     let relevant = lines.filter(|line| about.is_none_or(|vmid| names_guest(line, vmid)));
@@ -44,5 +52,5 @@ pub(super) async fn describe(survey: &Survey<'_>, node: &str, about: Option<Vmid
     });
     let shown = if troubles.is_empty() && about.is_some() { others } else { troubles };
     let newest = shown.iter().skip(shown.len().saturating_sub(LINES_SHOWN));
-    survey.detail("journal", newest.map(|line| shortened(line, LONGEST_LINE)).collect());
+    Some(newest.map(|line| shortened(line, LONGEST_LINE)).collect())
 }

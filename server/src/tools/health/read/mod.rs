@@ -1,0 +1,115 @@
+//! Reading what the rules need. Nothing here judges it.
+
+mod access;
+mod cluster;
+mod guests;
+mod hidden;
+mod journal;
+mod locks;
+mod nodes;
+mod storage;
+mod tasks;
+
+use std::ops::Deref;
+
+use futures::{FutureExt, future::BoxFuture};
+
+use super::{
+    need::Need,
+    subjects::Subjects,
+    survey::{Gap, Survey},
+};
+use crate::tools::{
+    backups::coverage::{Bounds, Coverage},
+    common::{ConfigSummary, GuestRow, prelude::*},
+};
+pub(crate) use cluster::Votes;
+pub(crate) use guests::{Agent, RESOURCES, pressure_in};
+pub(crate) use tasks::Failure;
+
+/// The caller's bounds.
+#[derive(Clone, Copy)]
+pub(crate) struct Limits {
+    pub backup_max_age_days: f64,
+    pub max_guests: Option<usize>,
+}
+
+/// All that was read. A part that no rule needs, or that could not be read, is empty.
+pub(crate) struct Facts {
+    subjects: Subjects,
+    pub of_cluster: cluster::ClusterFacts,
+    pub of_nodes: nodes::NodeFacts,
+    pub of_storage: storage::StorageFacts,
+    pub of_guests: guests::GuestFacts,
+    pub access: access::Access,
+    pub coverage: Option<Coverage>,
+    /// The newest first.
+    pub failures: Vec<Failure>,
+    /// The guests whose lock no running task accounts for.
+    pub stuck: Vec<Vmid>,
+    pub journal: Option<Vec<String>>,
+}
+
+impl Deref for Facts {
+    type Target = Subjects;
+
+    fn deref(&self) -> &Subjects {
+        &self.subjects
+    }
+}
+
+impl Facts {
+    pub(crate) fn read(survey: Survey<'_>, limits: Limits) -> BoxFuture<'_, (Self, Vec<Gap>)> {
+        Box::pin(async move {
+            let ((), of_cluster, of_nodes, failures, stuck, coverage, of_storage, access, journal, of_guests) = tokio::join!(
+                hidden::note(&survey).boxed(),
+                cluster::read(&survey).boxed(),
+                nodes::read(&survey).boxed(),
+                tasks::read(&survey).boxed(),
+                locks::read(&survey).boxed(),
+                read_coverage(&survey, limits).boxed(),
+                storage::read(&survey).boxed(),
+                access::read(&survey).boxed(),
+                journal::read(&survey).boxed(),
+                guests::read(&survey, limits.max_guests).boxed(),
+            );
+            let (subjects, gaps) = survey.finish();
+            let facts = Self {
+                subjects,
+                of_cluster,
+                of_nodes,
+                of_storage,
+                of_guests,
+                access,
+                coverage,
+                failures,
+                stuck,
+                journal,
+            };
+            (facts, gaps)
+        })
+    }
+
+    /// Each guest whose config was read, with that config. Templates are left out, since they never run.
+    pub(crate) fn configs(&self) -> impl Iterator<Item = (&GuestRow, &ConfigSummary)> {
+        self.guests.iter().filter_map(|row| Some((row, &**self.of_guests.configs.get(&row.vmid())?)))
+    }
+
+    /// What ZFS holds of a node's memory as its cache, and gives back when it is needed. PVE 8 does not tell.
+    pub(crate) fn zfs_cache(&self, node: &str) -> f64 {
+        self.of_nodes.samples.get(node).and_then(|sample| sample.number("arcsize")).unwrap_or(0.0)
+    }
+}
+
+async fn read_coverage(survey: &Survey<'_>, limits: Limits) -> Option<Coverage> {
+    if !survey.wants(Need::Backups) {
+        return None;
+    }
+    let bounds = Bounds {
+        now: survey.now,
+        max_age_days: limits.backup_max_age_days,
+        most_configs: limits.max_guests.unwrap_or(usize::MAX),
+        deadline: survey.deadline,
+    };
+    Some(Coverage::read(survey.pve, &survey.rights, &survey.guests, bounds).await)
+}
