@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use super::param::{Param, choice, flag, int};
+use super::param::{Param, choice, flag, int, text};
 use super::{Call, Route, joined, row};
 use crate::error::{ApiError, ApiResult};
 use crate::state::State;
@@ -26,6 +26,11 @@ pub(super) const ROUTES: &[Route] = &[
         .needs("/", "Sys.Modify")
         .params(&[FLAG, flag("value").required()]),
     Route::get("/nodes/{node}/ceph/status", status).needs("/", MAY_SEE),
+    Route::get("/nodes/{node}/ceph/cmd-safety", safety).needs("/", "Sys.Audit").params(&[
+        choice("action", "stop destroy").required(),
+        text("id").required(),
+        choice("service", "osd mon mds").required(),
+    ]),
     Route::get("/nodes/{node}/ceph/osd", osd_tree).needs("/", MAY_SEE),
     Route::get("/nodes/{node}/ceph/osd/{osdid}/metadata", osd_details)
         .needs("/", "Sys.Audit")
@@ -83,7 +88,7 @@ fn status(state: &mut State, _: &Call) -> ApiResult {
     let checks = checks.into_iter().map(|(name, message)| {
         (name, row! { "severity": health, "summary": { "message": message, "count": 1 }, "muted": false })
     });
-    let online: Vec<_> = state.nodes.keys().filter(|name| state.is_online(name)).collect();
+    let online: Vec<_> = state.nodes.keys().filter(|name| has_monitor(state, name)).collect();
     let (total, used) = space(&osds);
     Ok(row! {
         "fsid": derived_uuid("ceph"), "quorum_names": online,
@@ -129,8 +134,35 @@ fn osd_details(state: &mut State, call: &Call) -> ApiResult {
     })
 }
 
+fn has_monitor(state: &State, node: &str) -> bool {
+    state.is_online(node)
+        && state.ceph.as_ref().is_some_and(|ceph| ceph.monitors_down.iter().all(|down| down != node))
+}
+
+/// Monitors need a majority. A pool keeps three copies on three hosts, and needs two of them.
+fn safety(state: &mut State, call: &Call) -> ApiResult {
+    let state = &*state;
+    let (osds, id) = (osds(state)?, call.given("id"));
+    let objection = match call.given("service") {
+        "mon" => {
+            let left = state.nodes.keys().filter(|name| *name != id && has_monitor(state, name)).count();
+            (left * 2 <= state.nodes.len()).then_some("not enough monitors would be available")
+        }
+        "osd" => {
+            let host = osds.iter().find(|placed| placed.id.to_string() == id).map(|placed| placed.host);
+            let is_short =
+                osds.iter().any(|other| Some(other.host) != host && other.osd.down && !other.osd.out);
+            (is_short || call.given("action") == "destroy").then_some("unsafe to stop osd(s) at this time")
+        }
+        _ => None,
+    };
+    Ok(row! { "safe": objection.is_none(), "status": objection })
+}
+
 fn monitors(state: &mut State, _: &Call) -> ApiResult {
-    let rows = daemons(state)?.zip(0..).map(|((online, daemon), rank): (_, u32)| {
+    let state = &*state;
+    let rows = daemons(state)?.zip(0..).map(|((_, daemon), rank): (_, u32)| {
+        let online = has_monitor(state, daemon["name"].as_str().unwrap_or_default());
         joined(daemon, row! { "rank": rank, "quorum": u8::from(online), "state": if online { "running" } else { "stopped" } })
     });
     Ok(rows.collect())

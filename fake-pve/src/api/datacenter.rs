@@ -34,9 +34,13 @@ fn status(state: &mut State, _: &Call) -> ApiResult {
     Ok(cluster.chain(nodes).collect())
 }
 
-/// Emulated clusters have no external voter, which Proxmox reports as an empty object.
-fn qdevice(_: &mut State, _: &Call) -> ApiResult {
-    Ok(Map::new().into())
+/// A cluster without an external voter reports an empty object.
+fn qdevice(state: &mut State, _: &Call) -> ApiResult {
+    let Some(is_connected) = state.qdevice else { return Ok(Map::new().into()) };
+    Ok(row! {
+        "Algorithm": "Fifty-Fifty split", "Model": "Net", "QNetd host": "192.0.2.5:5403",
+        "State": if is_connected { "Connected" } else { "Connect failed" }, "Tie-breaker": "Node with lowest node ID",
+    })
 }
 
 /// The node list of `corosync.conf`, in which every value is text. A standalone node has no such file.

@@ -125,6 +125,7 @@ const NOUNS: &str = "
     N/apt/repositories: package repositories of a node
     N/apt/versions: versions of the Proxmox packages on a node
     N/apt/update: package updates that are available on a node
+    N/ceph/cmd-safety: whether a Ceph daemon can safely be stopped
     N/ceph/mgr: Ceph managers
     N/ceph/mon: Ceph monitors
     N/ceph/osd: Ceph OSD, with whether it is up or down, in or out

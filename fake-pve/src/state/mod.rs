@@ -64,6 +64,8 @@ pub struct Cluster {
     pub now: Time,
     /// Overrides the count of online nodes.
     pub quorate: Option<bool>,
+    /// Whether the external voter is connected, if the cluster has one.
+    pub qdevice: Option<bool>,
     pub settings: Settings,
     pub login: Login,
     pub nodes: BTreeMap<String, Node>,

@@ -265,7 +265,9 @@ impl Cluster {
     pub fn is_quorate(&self) -> bool {
         let votes = |node: &Node| u64::from(node.votes());
         let present: u64 = self.nodes.values().filter(|node| node.is_online()).map(votes).sum();
-        self.quorate.unwrap_or_else(|| present * 2 > self.nodes.values().map(votes).sum())
+        let all: u64 = self.nodes.values().map(votes).sum();
+        let present = present + u64::from(self.qdevice == Some(true) && present > 0);
+        self.quorate.unwrap_or(present * 2 > all + u64::from(self.qdevice.is_some()))
     }
 
     pub fn check_quorum(&self) -> ApiResult<()> {

@@ -72,6 +72,9 @@ pub struct Ceph {
     /// The message of each check that fails, by its name.
     #[serde(default)]
     pub checks: BTreeMap<String, String>,
+    /// The nodes whose monitor has stopped although they are online.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub monitors_down: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, Serialize)]

@@ -45,7 +45,8 @@ pub(crate) use plan::{
     console::ConsoleSession,
     description::plan_in_words,
     guest,
-    host::NodeJob,
+    hazard::{Act, DESPITE_ARGUMENT, Hazard, Risk},
+    host::{NodeJob, UPGRADE_UNIT},
     undo::{Outcome, Progress, Undo, UndoCalls},
 };
 pub use plan::{Plan, Step};

@@ -9,6 +9,7 @@ mod common;
 mod config;
 mod console;
 mod firewall;
+mod foresight;
 mod guest;
 mod ha;
 mod health;
@@ -32,7 +33,8 @@ mod undo;
 use crate::engine::{Catalogue, Tool};
 pub use health::{RuleSummary, health_rules};
 
-pub(crate) static CATALOGUE: Catalogue = Catalogue { tools: ALL, prepare_undo: Some(undo::prepare) };
+pub(crate) static CATALOGUE: Catalogue =
+    Catalogue { tools: ALL, prepare_undo: Some(undo::prepare), foresee: Some(foresight::hazards) };
 
 pub static ALL: &[Tool] = &[
     // cluster
@@ -61,23 +63,23 @@ pub static ALL: &[Tool] = &[
     // power
     Tool::change::<power::StartResource>().additive().core(),
     Tool::change::<power::StopResource>().core(),
-    Tool::change::<power::RebootResource>().core(),
+    Tool::change::<power::RebootResource>().overridable().core(),
     Tool::change::<power::ForceStopResource>().core(),
     Tool::change::<power::ResetResource>(),
     Tool::change::<power::SuspendResource>(),
     Tool::change::<power::ResumeResource>().additive(),
-    Tool::change::<bulk::BulkAction>().guarded().core(),
+    Tool::change::<bulk::BulkAction>().overridable().guarded().core(),
     // provision
     Tool::query::<provision::NextVmid>(),
-    Tool::change::<provision::CreateVm>().additive().core(),
-    Tool::change::<provision::CreateContainer>().additive().core(),
+    Tool::change::<provision::CreateVm>().overridable().additive().core(),
+    Tool::change::<provision::CreateContainer>().overridable().additive().core(),
     Tool::change::<provision::CloneResource>().additive().core(),
     Tool::change::<provision::ConvertToTemplate>(),
     Tool::change::<provision::DestroyResource>().guarded(),
-    Tool::change::<provision::migrate::MigrateResource>().guarded().core(),
+    Tool::change::<provision::migrate::MigrateResource>().overridable().guarded().core(),
     // config
-    Tool::change::<config::UpdateVmConfig>().guarded().core(),
-    Tool::change::<config::UpdateContainerConfig>().guarded().core(),
+    Tool::change::<config::UpdateVmConfig>().overridable().guarded().core(),
+    Tool::change::<config::UpdateContainerConfig>().overridable().guarded().core(),
     Tool::change::<config::disks::ResizeDisk>().core(),
     Tool::change::<config::disks::MoveDisk>(),
     // guest
@@ -98,11 +100,11 @@ pub static ALL: &[Tool] = &[
     // backups
     Tool::query::<backups::ListBackups>().core(),
     Tool::query::<backups::coverage::BackupCoverage>().on_all_clusters().core(),
-    Tool::change::<backups::RunBackup>().core(),
+    Tool::change::<backups::RunBackup>().overridable().core(),
     Tool::query::<backups::ListBackupJobs>(),
     Tool::change::<backups::CreateBackupJob>(),
     Tool::change::<backups::DeleteBackupJob>().guarded(),
-    Tool::change::<provision::RestoreBackup>(),
+    Tool::change::<provision::RestoreBackup>().overridable(),
     // storage
     Tool::query::<storage::ListStorage>().core(),
     Tool::query::<storage::ListStorageContent>(),
@@ -116,7 +118,7 @@ pub static ALL: &[Tool] = &[
     Tool::query::<nodes::ListNodeServices>(),
     Tool::query::<nodes::ListDisks>(),
     Tool::query::<nodes::ListUpdates>(),
-    Tool::change::<nodes::NodePower>(),
+    Tool::change::<nodes::NodePower>().overridable(),
     // firewall
     Tool::query::<firewall::ListFirewallRules>(),
     Tool::query::<firewall::GetFirewallOptions>(),
@@ -142,7 +144,7 @@ pub static ALL: &[Tool] = &[
     Tool::query::<ha::HaStatus>(),
     Tool::query::<ha::ListHaResources>(),
     Tool::query::<ha::ListHaRules>(),
-    Tool::change::<ha::AddHaResource>(),
+    Tool::change::<ha::AddHaResource>().overridable(),
     Tool::change::<ha::DeleteHaResource>().guarded(),
     // replication
     Tool::query::<replication::ListReplication>(),
@@ -158,12 +160,12 @@ pub static ALL: &[Tool] = &[
     Tool::query::<api::ApiSearch>(),
     Tool::query::<api::ApiRead>(),
     // api_write
-    Tool::change::<api::ApiWrite>().guarded(),
+    Tool::change::<api::ApiWrite>().overridable().guarded(),
     // console
     Tool::change::<console::Screenshot>().changing_nothing(),
     Tool::change::<console::SendKeys>(),
     // host
     Tool::change::<host::UnlockGuest>(),
-    Tool::change::<host::NodeMaintenance>(),
-    Tool::change::<host::UpgradeNode>(),
+    Tool::change::<host::NodeMaintenance>().overridable(),
+    Tool::change::<host::UpgradeNode>().overridable(),
 ];

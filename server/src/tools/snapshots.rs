@@ -1,7 +1,10 @@
 //! A guest's snapshots.
 
 use super::common::prelude::*;
-use crate::ids::SnapshotName;
+use crate::{
+    ids::SnapshotName,
+    pve::{AttachedVolume, volumes_in_use},
+};
 
 /// In seconds. An older snapshot has probably been forgotten.
 pub(crate) const OLD_SNAPSHOT_AGE: i64 = 30 * 86_400;
@@ -92,8 +95,10 @@ impl Change for RollbackSnapshot {
         let endpoint = guest.at(&["snapshot", &name, "rollback"]).with_flag("start", self.start);
         let step = Step::post(endpoint, format!("Roll {guest} back to snapshot {name}"))
             .erasing([format!("everything written to {guest} since snapshot {name}")]);
+        let in_the_way = newer_on_zfs(pve, &guest, &name).await;
         Ok(Plan::new([step], guest.reply(json!({ "snapname": name, "start": self.start })))
             .blocked_by(guest.lock_in(&status, &[]))
+            .blocked_by(pve.or_warn("The newer snapshots", in_the_way).flatten())
             .likely_failure(absence(pve, &guest, &name).await?))
     }
 }
@@ -151,4 +156,40 @@ async fn absence(pve: &Reader, guest: &Guest, name: &SnapshotName) -> Result<Opt
     let names = snapshot_names(pve, guest).await?;
     Ok((!names.contains(&name.to_string()))
         .then(|| format!("{guest} has no snapshot {name}; it has {names:?}.")))
+}
+
+/// ZFS returns a disk only to its latest snapshot. Proxmox accepts the request, and its task fails.
+async fn newer_on_zfs(pve: &Reader, guest: &Guest, name: &SnapshotName) -> Result<Option<Error>> {
+    let snapshots = real_snapshots(&pve.get(guest.at(&["snapshot"])).await?);
+    let Some(wanted) = snapshots.iter().find(|row| row["name"] == **name) else { return Ok(None) };
+    let is_newer = |row: &&Value| row.integer("snaptime") > wanted.integer("snaptime");
+    let newer: Vec<&str> = snapshots.iter().filter(is_newer).map(|row| row.text("name")).collect();
+    if newer.is_empty() {
+        return Ok(None);
+    }
+    let storages = pve.model().storages().await?;
+    let mut disks = disks_in(pve, guest, name).await?;
+    disks.retain(|disk| {
+        storages.definition(&disk.storage()).is_some_and(|row| ["zfspool", "zfs"].contains(&row.text("type")))
+    });
+    let Some(first) = disks.first() else { return Ok(None) };
+    let mut in_the_way = Vec::new();
+    for later in newer {
+        if disks_in(pve, guest, later).await?.iter().any(|disk| disks.contains(disk)) {
+            in_the_way.push(later);
+        }
+    }
+    Ok((!in_the_way.is_empty()).then(|| {
+        Error::blocked(format!(
+            "{first} is on ZFS, which rolls back only to the most recent snapshot. To return to {name}, first delete \
+             {} with proxmox_delete_snapshot.",
+            in_the_way.join(", ")
+        ))
+    }))
+}
+
+async fn disks_in(pve: &Reader, guest: &Guest, snapshot: &str) -> Result<Vec<Volid>> {
+    let config = pve.model().read_object(guest.at(&["config"]).with("snapshot", snapshot)).await?;
+    let is_disk = |volume: &AttachedVolume| volume.key != "vmstate" && !volume.volid.is_cloud_init();
+    Ok(volumes_in_use(&config).into_iter().filter(is_disk).map(|volume| volume.volid).collect())
 }

@@ -5,6 +5,7 @@ use crate::api::param::{Param, int, text};
 use crate::api::{Call, Route, row};
 use crate::error::ApiResult;
 use crate::state::State;
+use crate::state::node::Unit;
 use crate::state::tasks::Upid;
 use crate::state::values::Time;
 
@@ -96,6 +97,12 @@ fn lines(state: &State, name: &str) -> ApiResult<Vec<Line>> {
             state.now,
             &format!("systemd[1]: {service}.service: Failed with result 'exit-code'."),
         ));
+    }
+    for (unit, condition) in &node.units {
+        lines.push(line(state.now, &format!("systemd[1]: Started {unit}.")));
+        if *condition == Unit::Failed {
+            lines.push(line(state.now, &format!("systemd[1]: {unit}: Failed with result 'exit-code'.")));
+        }
     }
     lines.extend(node.journal.iter().map(|text| Line { time: state.now, text: text.clone() }));
     Ok(lines)

@@ -203,7 +203,7 @@ impl<'a> Call<'a> {
                 self.catalogue,
                 &mut plan,
                 self.tool,
-                self.arguments.need.tier,
+                &self.arguments,
             )))
             .await?;
         self.trail.note_plan(&plan);
@@ -274,7 +274,8 @@ impl<'a> Call<'a> {
         let doubts = plan
             .likely_failures
             .iter()
-            .map(|reason| format!("It may fail: {}\n", description::visible(reason)));
+            .map(|reason| format!("It may fail: {}\n", description::visible(reason)))
+            .chain(plan.overridden.iter().map(|hazard| format!("{}\n", description::visible(hazard))));
         let undo = match undo {
             Some(Ok(Undo { omits, .. })) if omits.is_empty() => "It can be undone.\n".to_owned(),
             Some(Ok(Undo { omits, .. })) => {

@@ -39,7 +39,7 @@ pub(super) async fn of_call(
     let (mut steps, mut left_out, mut undo) = (Vec::new(), Vec::new(), None);
     match arguments.prepare(reader).await {
         Ok(Prepared::Plan(mut plan)) => {
-            checks::run(reader, catalogue, &mut plan, tool, tier).await?;
+            checks::run(reader, catalogue, &mut plan, tool, &arguments).await?;
             undo = plan.prepare_undo(reader, catalogue, tool).await.map(|undo| undo.map(|undo| undo.omits));
             steps = plan.describe(Audience::Caller);
             left_out = plan.left_out;

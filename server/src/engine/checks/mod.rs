@@ -1,6 +1,7 @@
 //! What the engine asks of every plan, whichever tool made it. A call and its preview both come through here.
 
 mod dependants;
+mod hazards;
 mod masks;
 mod methods;
 mod nodes;
@@ -9,11 +10,10 @@ pub(super) mod shells;
 mod volumes;
 
 use crate::{
-    config::Tier,
     engine::{
         plan::Plan,
         reader::Reader,
-        tool::{Tool, catalogue::Catalogue},
+        tool::{Tool, arguments::Arguments, catalogue::Catalogue},
     },
     error::Result,
 };
@@ -24,8 +24,9 @@ pub(super) async fn run(
     catalogue: Catalogue,
     plan: &mut Plan,
     tool: &Tool,
-    tier: Tier,
+    arguments: &Arguments,
 ) -> Result<()> {
+    let tier = arguments.need.tier;
     let controls = &reader.context.policy.controls;
     // A tool that is left out cannot be reached through another one's plan.
     for name in plan.all_steps().into_iter().flat_map(|step| &step.required_tools) {
@@ -46,8 +47,9 @@ pub(super) async fn run(
         methods::check_reach_is_known(controls, plan, tool)?;
         protection::check(reader, plan).await
     };
-    if let Err(refusal) = protection.await {
-        plan.blockers.insert(0, refusal);
+    match protection.await {
+        Ok(()) => hazards::check(reader, catalogue, plan, tool, &arguments.despite).await,
+        Err(refusal) => plan.blockers.insert(0, refusal),
     }
     Ok(())
 }

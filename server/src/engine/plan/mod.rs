@@ -3,6 +3,7 @@
 pub(super) mod console;
 pub(super) mod description;
 pub(crate) mod guest;
+pub(super) mod hazard;
 pub(super) mod host;
 pub(super) mod undo;
 
@@ -41,6 +42,8 @@ pub struct Plan {
     pub(super) left_out: Vec<Value>,
     pub(super) blockers: Vec<Error>,
     pub(super) likely_failures: Vec<String>,
+    /// The hazards that the caller has accepted, in words.
+    pub(super) overridden: Vec<String>,
     pub(super) wait: Option<Wait>,
     pub(super) is_exclusive: bool,
     pub(super) free_vmid: Option<FreeVmid>,
@@ -146,6 +149,7 @@ impl Plan {
             left_out: Vec::new(),
             blockers: Vec::new(),
             likely_failures: Vec::new(),
+            overridden: Vec::new(),
             wait: None,
             is_exclusive: false,
             free_vmid: None,

@@ -9,6 +9,7 @@ use crate::{
     engine::{
         gate::{Flags, Need},
         output::budget::Page,
+        plan::hazard::{DESPITE_ARGUMENT, Risk},
         reader::{
             Reader,
             guard::{GUARD_ARGUMENT, Guard},
@@ -32,6 +33,8 @@ pub(in crate::engine) struct Arguments {
     pub need: Need,
     /// The size of each one that was refused. Its value is not kept, since it may be a secret in the wrong place.
     pub refused: Map<String, Value>,
+    /// The risks that the caller accepts.
+    pub despite: Vec<Risk>,
     mistakes: Vec<String>,
 }
 
@@ -53,9 +56,11 @@ impl Arguments {
             values: Map::new(),
             need: tool.least,
             refused: Map::new(),
+            despite: Vec::new(),
             mistakes: Vec::new(),
         };
         arguments.take_by_schema(raw);
+        arguments.take_despite();
         let stand_in = arguments.stand_in_for_names();
         arguments.check_by_type();
         if let Some(id) = stand_in {
@@ -91,6 +96,21 @@ impl Arguments {
             unknown.truncate(10);
             self.mistakes.push(format!("unknown argument {} (it takes {known})", unknown.join(", ")));
         }
+    }
+
+    fn take_despite(&mut self) {
+        let Some(given) = self.values.get(DESPITE_ARGUMENT) else { return };
+        let ids = given.as_array().into_iter().flatten().filter_map(Value::as_str).flat_map(split_list);
+        let risks: Option<Vec<Risk>> = ids.map(Risk::with_id).collect();
+        let length = length_of(given);
+        if let Some(risks) = risks {
+            self.despite = risks;
+            return;
+        }
+        let known = Risk::IDS.map(|(_, id)| id).join(", ");
+        self.mistakes.push(format!("`{DESPITE_ARGUMENT}` has an unknown id (it takes {known})"));
+        self.values.shift_remove(DESPITE_ARGUMENT);
+        self.refuse(DESPITE_ARGUMENT, length);
     }
 
     /// Names are resolved only after the gate. Until then any valid id takes their place, as no tier depends on which

@@ -3,7 +3,7 @@
 use super::Tool;
 use crate::{
     config::{Controls, Toolset},
-    engine::plan::undo::PrepareUndo,
+    engine::plan::{hazard::Foresee, undo::PrepareUndo},
     error::{Error, Kind, Result, quoted},
 };
 
@@ -11,6 +11,7 @@ use crate::{
 pub(crate) struct Catalogue {
     pub tools: &'static [Tool],
     pub prepare_undo: Option<PrepareUndo>,
+    pub foresee: Option<Foresee>,
 }
 
 impl Catalogue {

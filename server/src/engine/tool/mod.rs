@@ -73,6 +73,7 @@ pub struct Tool {
     pub(super) logged_result: &'static [&'static str],
     pub(super) least: Need,
     pub(super) is_guarded: bool,
+    pub(crate) takes_despite: bool,
     pub(super) changes_nothing: bool,
     is_additive: bool,
     pub(crate) covers_all_clusters: bool,
@@ -106,6 +107,7 @@ impl Tool {
             toolset: T::TOOLSET,
             in_core: false,
             is_guarded: false,
+            takes_despite: false,
             changes_nothing: false,
             is_additive: false,
             covers_all_clusters: false,
@@ -136,6 +138,7 @@ impl Tool {
             toolset: T::TOOLSET,
             in_core: false,
             is_guarded: false,
+            takes_despite: false,
             changes_nothing: false,
             is_additive: false,
             covers_all_clusters: false,
@@ -178,6 +181,11 @@ impl Tool {
     /// An undo may call the tool, so it takes the argument `if_unchanged`.
     pub(crate) const fn guarded(self) -> Self {
         Self { is_guarded: true, ..self }
+    }
+
+    /// A plan of the tool can have a hazard, so it takes the argument `despite`.
+    pub(crate) const fn overridable(self) -> Self {
+        Self { takes_despite: true, ..self }
     }
 
     /// The tool is gated only because it enters a guest, so there is nothing to undo.

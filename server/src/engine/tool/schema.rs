@@ -6,7 +6,10 @@ use schemars::{JsonSchema, generate::SchemaSettings};
 use serde_json::{Map, Value, json};
 
 use super::{Limit, Tool, names::GuestArgument};
-use crate::{config::Tier, engine::reader::guard::GUARD_ARGUMENT};
+use crate::{
+    config::Tier,
+    engine::{plan::hazard::DESPITE_ARGUMENT, reader::guard::GUARD_ARGUMENT},
+};
 
 pub(in crate::engine) const DEFAULT_WAIT_SECONDS: u64 = 120;
 
@@ -80,6 +83,11 @@ fn engine_arguments(tool: &Tool) -> Vec<(&'static str, Value)> {
     }
     if tool.is_guarded {
         arguments.push((GUARD_ARGUMENT, json!({ "type": "string", "description": "From undo or fix." })));
+    }
+    if tool.takes_despite {
+        let ids =
+            json!({ "type": "array", "items": { "type": "string" }, "description": "Ids from a blocker." });
+        arguments.push((DESPITE_ARGUMENT, ids));
     }
     let when = tool.destructive_when().map(|when| format!("Must be true when {when}."));
     let always = "Must be true.";

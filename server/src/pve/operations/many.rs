@@ -5,6 +5,7 @@ use crate::{
     error::Result,
     ids::{NodeName, Vmid},
     pve::{
+        Guest,
         methods::Request,
         volumes::{Effect, Guests, When},
     },
@@ -16,6 +17,8 @@ pub(crate) struct ManyGuests {
     pub node: Option<NodeName>,
     /// `None` if the request lists no guests, and so may mean all.
     pub vmids: Option<Vec<Vmid>>,
+    /// The guests stop because their node reboots or shuts down.
+    pub takes_node_down: bool,
 }
 
 pub(crate) enum ManyAction {
@@ -34,7 +37,14 @@ impl ManyGuests {
     /// `list` is the parameter that lists the guests.
     pub(super) fn read(request: &Request, action: ManyAction, list: &str) -> Self {
         let vmids: Vec<_> = request.items(list).filter_map(|id| id.parse().ok()).collect();
-        Self { action, node: node_in(request), vmids: (!vmids.is_empty()).then_some(vmids) }
+        let takes_node_down = matches!(action, ManyAction::Stop) && request.param("command").is_some();
+        Self { action, node: node_in(request), vmids: (!vmids.is_empty()).then_some(vmids), takes_node_down }
+    }
+
+    /// Those of the `candidates` that the request is about.
+    pub(crate) fn among<'a>(&self, candidates: impl Iterator<Item = &'a Guest>) -> Vec<Guest> {
+        let named = self.guests();
+        candidates.filter(|guest| named.include(guest)).cloned().collect()
     }
 
     fn guests(&self) -> Guests {

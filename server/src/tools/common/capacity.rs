@@ -1,8 +1,8 @@
 //! Warnings about what a node lacks for a change. Proxmox accepts it all the same, and the guest fails later.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use super::{in_units, joined, prelude::*};
+use super::{in_units, prelude::*};
 use crate::pve::{PropertyString, key_stem};
 
 /// From here on, the health check warns too.
@@ -53,26 +53,6 @@ pub(crate) async fn warn_if_short_of_space(pve: &Reader, node: &NodeName, needed
             "Storage {storage} on {node} is {:.0}% full, with {} free{asked}.{risk}",
             used / total * 100.0,
             in_units(free)
-        ));
-    }
-}
-
-/// Warns of each NIC among the settings whose bridge the node lacks.
-pub(crate) async fn warn_of_missing_bridges(pve: &Reader, node: &NodeName, settings: &[(String, String)]) {
-    let nics = settings.iter().filter(|(key, _)| key_stem(key) == "net");
-    let wanted: BTreeSet<String> =
-        nics.filter_map(|(_, nic)| PropertyString::parse(nic).get("bridge").map(String::from)).collect();
-    if wanted.is_empty() {
-        return;
-    }
-    let rows = pve.rows(api!["nodes", node, "network"].with("type", "any_bridge"), &["iface"]).await;
-    let Some(rows) = pve.or_warn(&format!("The bridges of {node}"), rows) else { return };
-    let present: Vec<_> = rows.iter().map(|row| row.text("iface")).collect();
-    for bridge in wanted.iter().filter(|bridge| !present.contains(&bridge.as_str())) {
-        let others = if present.is_empty() { "none".to_owned() } else { joined(&present, ", ") };
-        pve.warn(format!(
-            "Node {node} has no bridge {bridge} that the token can see (it sees {others}). A guest with a NIC on a \
-             missing bridge does not start."
         ));
     }
 }

@@ -75,7 +75,6 @@ impl Site {
         if let Some(tie) = &demands.tie {
             return Some(tie.to_string());
         }
-        let here = self.hosts.get(&*guest.node)?;
         let there = self.hosts.get(target)?;
         let is_reporting = there.row["status"] == "online";
         for volume in &demands.volumes {
@@ -88,7 +87,14 @@ impl Site {
                 return Some(format!("storage {} is not available", volume.volid.storage()));
             }
         }
-        // Likewise, Proxmox lists only the bridges that the token may use.
+        self.missing_hardware(guest, demands, target)
+    }
+
+    /// The bridge or the CPUs that `target` lacks for the guest. Proxmox checks neither before a migration.
+    pub(crate) fn missing_hardware(&self, guest: &Guest, demands: &Demands, target: &str) -> Option<String> {
+        let here = self.hosts.get(&*guest.node)?;
+        let there = self.hosts.get(target)?;
+        // Proxmox lists only the bridges that the token may use.
         if let Some((own, theirs)) = here.bridges.as_ref().zip(there.bridges.as_ref())
             && let Some(nic) =
                 demands.nics.iter().find(|nic| own.contains(&*nic.bridge) && !theirs.contains(&*nic.bridge))

@@ -19,9 +19,7 @@ mod wording;
 
 pub(crate) use crate::engine::model::{ContentFilter, GuestRow, Holding, Load};
 pub(crate) use crate::pve::key_stem;
-pub(crate) use capacity::{
-    daily_growth, new_disk, space_needed, warn_if_short_of_space, warn_of_missing_bridges,
-};
+pub(crate) use capacity::{daily_growth, new_disk, space_needed, warn_if_short_of_space};
 pub(crate) use config_summary::{ConfigSummary, machine_of};
 pub(crate) use content::{definition_of, with_sizes};
 pub(crate) use demands::{Demands, NeededVolume};

@@ -15,10 +15,7 @@ use crate::{
     pve::{PropertyString, attached_volumes, methods},
     tools::{
         common::DELETE_VOLUME,
-        common::{
-            FreeForm, new_disk, prelude::*, space_needed, warn_if_short_of_space, warn_of_missing_bridges,
-            with_sizes,
-        },
+        common::{FreeForm, new_disk, prelude::*, space_needed, warn_if_short_of_space, with_sizes},
     },
 };
 
@@ -229,7 +226,6 @@ impl ConfigEdit {
         }
         displaced::warn_of_losses(pve, &self.set, config);
         warn_if_short_of_space(pve, &guest.node, space_needed(&self.set)).await;
-        warn_of_missing_bridges(pve, &guest.node, &self.set).await;
     }
 
     /// An import copies a whole disk, which outlasts the 30 seconds that Proxmox gives a request.

@@ -17,7 +17,10 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::common::prelude::*;
+use super::{
+    common::{List, prelude::*},
+    foresight,
+};
 use crate::error::Kind;
 use check::Scope;
 use need::Need;
@@ -36,6 +39,8 @@ pub(super) struct Health {
     vmid: Option<Vmid>,
     /// Explain this node in depth.
     node: Option<NodeName>,
+    /// Instead: what if these nodes failed?
+    without_nodes: Option<Vec<List<NodeName>>>,
     /// Other rules; upgrade is PVE 8 to 9.
     profile: Option<Profile>,
     #[serde(default = "super::backups::coverage::default_max_age_days")]
@@ -60,6 +65,19 @@ impl Query for Health {
 
     async fn answer(self, pve: &Reader) -> Result<Value> {
         let deadline = Instant::now() + Duration::from_secs(self.timeout_seconds);
+        let lost: Vec<NodeName> =
+            self.without_nodes.iter().flatten().flat_map(|names| names.to_vec()).collect();
+        if !lost.is_empty() {
+            if self.vmid.is_some() || self.node.is_some() || self.profile.is_some() {
+                return Err(Error::input(
+                    "`without_nodes` is about the whole cluster, and takes no guest, `node` or `profile`.",
+                ));
+            }
+            let late = |_| Error::new(Kind::Unreachable, "Proxmox did not answer within `timeout_seconds`.");
+            return tokio::time::timeout_at(deadline, Box::pin(foresight::without_nodes(pve, &lost)))
+                .await
+                .map_err(late)?;
+        }
         let scope = match (self.vmid, self.node) {
             (Some(vmid), _) => Scope::Guest(vmid),
             (None, Some(node)) => Scope::Node(node),

@@ -7,7 +7,10 @@ use futures::FutureExt;
 use crate::{
     engine::Target,
     error::Kind,
-    tools::common::{counted, joined, prelude::*, require_node, warn_of_hidden},
+    tools::{
+        common::{counted, joined, prelude::*, require_node, warn_of_hidden},
+        foresight,
+    },
 };
 
 /// A boot time is the clock less the uptime, each in whole seconds and not read at one instant.
@@ -71,17 +74,11 @@ impl Change for NodePower {
         }
         let mut touched = vec![Target::GuestsOn(node.clone())];
 
-        let online = nodes.iter().filter(|known| known.online).count();
         let is_online = nodes.iter().any(|known| known.online && known.name == node);
-        if is_online && online > 1 && (online - 1) * 2 <= nodes.len() {
-            let loss = "leaves the cluster without quorum unless a QDevice votes; nodes that run HA guests then reset";
-            pve.warn(format!("This {loss}."));
-            words = format!("{words} and {loss}");
+        if foresight::loss_of_quorum(pve, &node).await?.is_some() {
+            words.push_str(" and leaves the cluster without quorum; nodes that run HA guests then reset");
             let fenced = guests.iter().filter(|row| crate::pve::ha::is_managed(&row.hastate));
             touched.extend(fenced.map(|row| row.guest.node.clone()).map(Target::GuestsOn));
-        }
-        if let Some(warning) = ceph_warning(pve, &node).await {
-            pve.warn(warning);
         }
         let booted = if self.wait && is_online { Some(boot_time(pve, &node).await?) } else { None };
         let offline = (!is_online).then(|| format!("Node {node} is offline."));
@@ -123,30 +120,4 @@ async fn is_back(pve: &Reader, node: &NodeName, booted_before: SystemTime) -> Re
             .await?
             .duration_since(booted_before)
             .is_ok_and(|later| later > BOOT_TIME_ERROR))
-}
-
-/// What it means for Ceph when the node goes. `None` if Ceph keeps nothing there, or the token cannot tell.
-async fn ceph_warning(pve: &Reader, node: &NodeName) -> Option<String> {
-    let status = pve.get(api!["cluster", "ceph", "status"]).await.ok()?;
-    let tree = pve.or_warn("Ceph's list of OSDs", pve.get(api!["nodes", node, "ceph", "osd"]).await)?;
-    let mut branches = vec![&tree["root"]];
-    let mut here = 0;
-    let mut down_elsewhere = 0;
-    while let Some(branch) = branches.pop() {
-        branches.extend(branch["children"].as_array().into_iter().flatten());
-        let is_osd = branch["type"] == "osd";
-        let is_here = branch["host"] == **node;
-        let is_up = branch["status"] == "up";
-        here += usize::from(is_osd && is_here && is_up);
-        down_elsewhere += usize::from(is_osd && !is_here && !is_up && branch.flag("in"));
-    }
-    let checks = status["health"]["checks"].as_object().into_iter().flatten().map(|(name, _)| name);
-    let is_short = down_elsewhere > 0
-        || checks.into_iter().any(|name| ["PG_DEGRADED", "PG_AVAILABILITY"].contains(&&**name));
-    let loss = if is_short {
-        "Ceph is short of copies already, so the disks of guests on ALL nodes may hang"
-    } else {
-        "Ceph has less redundancy until it is back"
-    };
-    (here > 0).then(|| format!("Node {node} holds {}: {loss}.", counted(here, "OSD")))
 }

@@ -6,7 +6,6 @@ use crate::{
     tools::{
         common::{
             Gibibytes, choose_node, key_stem, new_disk, prelude::*, space_needed, warn_if_short_of_space,
-            warn_of_missing_bridges,
         },
         config::{is_host_path, needs_root},
     },
@@ -59,7 +58,6 @@ impl Change for CreateContainer {
         let id = NewId::choose(pve, self.new.vmid).await?;
         let guest = Guest { vmid: id.vmid, node, kind: GuestKind::Lxc };
         warn_if_short_of_space(pve, &guest.node, space_needed(&settings)).await;
-        warn_of_missing_bridges(pve, &guest.node, &settings).await;
         let endpoint = self
             .new
             .request(&guest, &settings)

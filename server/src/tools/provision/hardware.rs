@@ -16,6 +16,8 @@ pub(super) struct Drives<'a> {
     /// `None` if the caller gave none.
     pub disk_size: Option<String>,
     pub image: Option<&'a Volid>,
+    /// An appliance brings its own disks, which are among the settings already.
+    pub has_appliance: bool,
     pub iso: Option<&'a Volid>,
     pub drivers_iso: Option<&'a Volid>,
 }
@@ -164,6 +166,9 @@ fn add_boot_disk(
     };
     let usual = if on_scsi { "scsi0" } else { "ide0" };
     let given = [usual, "scsi0", "virtio0", "sata0", "ide0"].into_iter().find(is_given);
+    if drives.has_appliance {
+        return Ok(given.unwrap_or(usual));
+    }
     if let Some(slot) = given.filter(|_| drives.image.is_none() && drives.disk_size.is_none()) {
         return Ok(slot);
     }

@@ -22,7 +22,7 @@ pub(crate) struct MigrateResource {
     online: Option<bool>,
     /// For a container, the same as online.
     restart: Option<bool>,
-    /// Copy a running VM's local disks.
+    /// Copy a running VM's local disks. Default true.
     with_local_disks: Option<bool>,
     targetstorage: Option<StorageMap>,
     /// KiB/s.
@@ -41,7 +41,13 @@ impl Change for MigrateResource {
         let target = self.target;
         let may_run =
             self.online == Some(true) || (guest.kind == GuestKind::Lxc && self.restart == Some(true));
-        let copies_disks = guest.kind == GuestKind::Qemu && self.with_local_disks == Some(true);
+        // The HA manager copies disks unasked.
+        let is_live = guest.kind == GuestKind::Qemu && status["status"] == "running" && may_run;
+        let needs_copy = is_live
+            && !status["ha"].flag("managed")
+            && self.with_local_disks != Some(true)
+            && runs_from_local_disk(pve, &guest).await;
+        let copies_disks = guest.kind == GuestKind::Qemu && self.with_local_disks.unwrap_or(needs_copy);
         if status["ha"].flag("managed") && (self.targetstorage.is_some() || self.bwlimit.is_some()) {
             pve.warn("The HA manager moves this guest, and ignores `targetstorage` and `bwlimit`.");
         }
@@ -61,11 +67,8 @@ impl Change for MigrateResource {
         } else if !may_run {
             Some(format!("{guest} is running: pass `online: true`, or stop it."))
         } else {
-            // The HA manager copies disks unasked.
-            let leaves_disks =
-                guest.kind == GuestKind::Qemu && !copies_disks && !status["ha"].flag("managed");
-            (leaves_disks && runs_from_local_disk(pve, &guest).await)
-                .then(|| format!("{guest} runs from a local disk: pass `with_local_disks: true`."))
+            (needs_copy && !copies_disks)
+                .then(|| format!("{guest} runs from a local disk, and `with_local_disks` is false."))
         };
         let step = Step::post(endpoint, format!("Migrate {guest} to {target}"));
         Ok(Plan::new([step], guest.reply(json!({ "target": target })))
@@ -98,7 +101,7 @@ pub(crate) async fn ha_objection(
     Ok(objection.map(|objection| format!("{guest} will not stay on {target}: {objection}. {advice}")))
 }
 
-/// Proxmox would accept the request, and only its task would fail. This is advice, so a failed read gives none.
+/// Without `with-local-disks`, Proxmox accepts the request for such a VM, and only its task fails.
 async fn runs_from_local_disk(pve: &Reader, vm: &Guest) -> bool {
     let preconditions = pve.get(vm.at(&["migrate"])).await.unwrap_or_default();
     let mut disks = preconditions["local_disks"].as_array().into_iter().flatten();

@@ -1,5 +1,6 @@
 //! Making and removing guests.
 
+mod appliance;
 mod clone;
 mod container;
 mod destroy;

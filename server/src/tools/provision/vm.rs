@@ -2,14 +2,13 @@
 
 use super::{
     NewGuest, NewId, Settings,
+    appliance::Appliance,
     hardware::{self, DEFAULT_DISK_GIB, Drives, Host},
 };
 use crate::{
     ids::DnsName,
     tools::{
-        common::{
-            Gibibytes, choose_node, prelude::*, space_needed, warn_if_short_of_space, warn_of_missing_bridges,
-        },
+        common::{Gibibytes, choose_node, prelude::*, space_needed, warn_if_short_of_space},
         config::{disks, needs_root},
     },
 };
@@ -33,7 +32,7 @@ pub(crate) struct CreateVm {
     iso: Option<Volid>,
     /// VirtIO drivers, for Windows.
     drivers_iso: Option<Volid>,
-    /// Cloud image, such as local:import/x.qcow2.
+    /// Cloud image or .ova, such as local:import/x.qcow2.
     image: Option<Volid>,
     /// GiB, default 32.
     #[schemars(extend("default" = "32"))]
@@ -112,11 +111,23 @@ impl Change for CreateVm {
         let storage = &self.new.storage;
         let sources: Vec<_> = [&self.iso, &self.drivers_iso, &self.image].into_iter().flatten().collect();
         let node = choose_node(pve, self.new.node.clone(), &[storage], &sources).await?;
+        let appliance = match self.image.take_if(|image| Appliance::is_one(image)) {
+            Some(file) => Some(Appliance::read(pve, &node, file).await?),
+            None => None,
+        };
+        if let Some(appliance) = &appliance {
+            appliance.add_hardware(&mut settings);
+            appliance.add_working_storage(pve, &node, &mut settings).await?;
+        }
         let host = Host::read(pve, &node, storage, settings.value("ostype") == Some("win11")).await?;
+        if let Some(appliance) = &appliance {
+            appliance.add_disks(&mut settings, storage, &host)?;
+        }
         let drives = Drives {
             storage,
             disk_size: self.disk_size.as_ref().map(ToString::to_string),
             image: self.image.as_ref(),
+            has_appliance: appliance.is_some(),
             iso: self.iso.as_ref(),
             drivers_iso: self.drivers_iso.as_ref(),
         };
@@ -139,9 +150,21 @@ impl Change for CreateVm {
                 pve.warn(format!("{image} is larger than `disk_size`, so the disk has the image's size."));
             }
         }
+        for (index, disk) in appliance.iter().flat_map(Appliance::disks).enumerate() {
+            let size = self.disk_size.as_ref().filter(|_| index == 0);
+            *needed.entry(storage.clone()).or_default() += size.map_or(0.0, Gibibytes::bytes).max(disk.bytes);
+            match size {
+                Some(size) if size.bytes() >= disk.bytes => {
+                    steps.push(disks::resize(&guest, disk.key, &size.as_disk_size(), None))
+                }
+                Some(_) => {
+                    pve.warn("The appliance's boot disk is larger than `disk_size`, and keeps its size.")
+                }
+                None => {}
+            }
+        }
         steps.extend(self.new.start_step(&guest));
         warn_if_short_of_space(pve, &guest.node, needed).await;
-        warn_of_missing_bridges(pve, &guest.node, &settings).await;
         let plan = Plan::new(steps, guest.reply(json!({ "name": self.name })));
         Ok(id.claimed_by(plan.likely_failure(needs_root(guest.kind, &settings, &Value::Null))))
     }

@@ -24,7 +24,10 @@ use futures::{FutureExt, future::BoxFuture};
 use itertools::Itertools;
 
 use self::reversal::Reversal;
-use super::common::{a_few_at_once, prelude::*};
+use super::{
+    common::{a_few_at_once, prelude::*},
+    foresight,
+};
 use crate::{
     engine::{Endpoint, Outcome, Progress, Undo, UndoCalls},
     pve::operations::{Inverse, Meaning, Operation, Power, Thing, Write},
@@ -68,7 +71,10 @@ async fn of_sequence(pve: &Reader, writes: &[Arc<Write>], is_bulk: bool) -> Undo
             Ok(whole.unless_partial(of_write(pve, first, &[], is_bulk).await))
         }
         Some(_) if is_a_stop => Err(Inverse::REBOOT.to_owned()),
-        _ => of_write(pve, first, later, is_bulk).await,
+        _ => {
+            let reversal = of_write(pve, first, later, is_bulk).await?;
+            Ok(reversal.despite(foresight::risks_of_undoing(pve, first).await))
+        }
     }
 }
 

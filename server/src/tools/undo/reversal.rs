@@ -1,10 +1,12 @@
 //! The undo of one sequence of writes, from the time that it is prepared to the time that its outcome is known.
 
+use std::collections::BTreeSet;
+
 use futures::{FutureExt, future::BoxFuture};
 
 use super::{Undoable, state_at, values::check_no_mask};
 use crate::{
-    engine::{Endpoint, Outcome, Progress, ToolCall, UndoCalls},
+    engine::{DESPITE_ARGUMENT, Endpoint, Outcome, Progress, Risk, ToolCall, UndoCalls},
     tools::common::prelude::*,
 };
 
@@ -53,17 +55,36 @@ impl Reversal {
 
     /// Adds calls that follow its own.
     pub(super) fn then(self, more: Vec<ToolCall>) -> Self {
+        self.editing_calls(|calls| calls.extend(more))
+    }
+
+    /// The state before the plan had these risks already, so they must not keep its calls from putting it back.
+    pub(super) fn despite(self, risks: BTreeSet<Risk>) -> Self {
+        if risks.is_empty() {
+            return self;
+        }
+        let ids: Vec<String> = risks.iter().map(Risk::to_string).collect();
+        self.editing_calls(move |calls| {
+            for call in calls {
+                if crate::tools::ALL.iter().any(|tool| tool.name == call.tool && tool.takes_despite) {
+                    call.arguments[DESPITE_ARGUMENT] = json!(ids);
+                }
+            }
+        })
+    }
+
+    fn editing_calls(self, edit: impl FnOnce(&mut Vec<ToolCall>) + Send + Sync + 'static) -> Self {
         let least_progress = self.least_progress;
         let omits = self.omits.clone();
-        let both = Self::new(move |pve, outcome| {
+        let edited = Self::new(move |pve, outcome| {
             async move {
                 let mut undo = (self.calls)(pve, outcome).await?;
-                undo.calls.extend(more);
+                edit(&mut undo.calls);
                 Ok(undo)
             }
             .boxed()
         });
-        both.also_after(least_progress).omitting(omits)
+        edited.also_after(least_progress).omitting(omits)
     }
 
     /// For the last write of a sequence: if that write is the one that failed, only the `earlier` one is undone.

@@ -4,6 +4,8 @@ use serde::Serialize;
 
 /// A change in the major version of any of these is a new release of Proxmox VE or of Debian.
 const MARK_A_RELEASE: [&str; 3] = ["proxmox-ve", "pve-manager", "base-files"];
+/// Ceph's daemons change their major version in an order of their own, across all nodes. Its client may change alone.
+const CEPH_SERVERS: [&str; 6] = ["ceph", "ceph-base", "ceph-mon", "ceph-mgr", "ceph-osd", "ceph-mds"];
 
 #[derive(Debug, PartialEq, Serialize)]
 pub(super) struct PackageChange<'a> {
@@ -46,6 +48,9 @@ pub(super) fn objection(planned: &[PackageChange]) -> Option<String> {
         ),
         (Some(from), Some(to)) if MARK_A_RELEASE.contains(&package) && major(from) != major(to) => Some(format!(
             "it would take {package} from {from} to {to}, a new major release. Follow Proxmox's upgrade guide on the node"
+        )),
+        (Some(from), Some(to)) if CEPH_SERVERS.contains(&package) && major(from) != major(to) => Some(format!(
+            "it would take {package} from {from} to {to}, a new major release of Ceph. Follow Proxmox's guide for that"
         )),
         _ => None,
     })

@@ -22,6 +22,7 @@ use crate::{
     ids::NodeName,
     pve::Guest,
 };
+pub(crate) use upgrade::UNIT as UPGRADE_UNIT;
 
 /// The longest is a refresh of the package lists.
 const TIME_LIMIT: Duration = Duration::from_secs(300);

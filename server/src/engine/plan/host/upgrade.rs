@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::{Argv, Cancellation, Shell, apt, command};
 use crate::error::{Error, Kind, Result};
 
-const UNIT: &str = "proxmox-mcp-upgrade.service";
+pub(crate) const UNIT: &str = "proxmox-mcp-upgrade.service";
 const LOG: &str = "/var/log/proxmox-mcp-upgrade.log";
 const REBOOT_MARK: &str = "/run/reboot-required";
 /// Where `proxmox-boot-tool` notes the kernel for the next boot, and that for all later ones.

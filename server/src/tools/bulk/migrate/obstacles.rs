@@ -7,6 +7,7 @@ use crate::{
     pve::{AttachedVolume, PropertyString, attached_volumes, ha, is_on},
     tools::{
         common::{key_stem, prelude::*},
+        foresight::Needs,
         ha::rules::maintenance_advice,
     },
 };
@@ -50,10 +51,11 @@ impl MigrationChecker<'_> {
         let facts = self.facts;
         let config =
             self.pve.get(guest.at(&["config"]).with("current", true)).await.map_err(|error| error.message)?;
+        let needs = Needs::remember(self.pve, guest, &config).await.map_err(|error| error.message)?;
         // If the token cannot see the storage, the decision is left to Proxmox.
         let mut volumes = attached_volumes(&config);
         volumes.retain(|volume| facts.storage(&guest.node, &volume.volid).is_some());
-        let tie = tied_to_host(member, &config, preconditions).or_else(|| {
+        let tie = tied_to_host(member, &config, &needs, preconditions).or_else(|| {
             volumes.iter().filter(|volume| !is_marked_shared(&volume.options)).find_map(|volume| {
                 let storage =
                     facts.storage(&guest.node, &volume.volid).filter(|storage| !storage.flag("shared"))?;
@@ -77,15 +79,20 @@ impl MigrationChecker<'_> {
                 advice = format!(" {}", maintenance_advice(&guest.node));
             }
             let lack = facts
-                .lack(member, &config, &volumes, target)
+                .lack(member, &needs, &volumes, target)
                 .or(objection)
                 .or_else(|| refusal(&refused[&**target]));
             let lack =
-                if lack.is_some() { lack } else { facts.missing_snippet(self.pve, &config, target).await };
+                if lack.is_some() { lack } else { facts.missing_snippet(self.pve, &needs, target).await };
             match lack {
                 Some(lack) => drop(lacks.insert(lack)),
                 None => open.push(target.clone()),
             }
+        }
+        // If no target has room for its disks, the engine's check of the plan says so.
+        let has_room = |target: &NodeName| facts.destinations.has_room(guest, &needs, target);
+        if open.iter().any(has_room) {
+            open.retain(has_room);
         }
         if !open.is_empty() {
             return Ok(open);
@@ -96,7 +103,7 @@ impl MigrationChecker<'_> {
 }
 
 /// Proxmox's preconditions name only some of the things that tie a VM to its node, and none for a container.
-fn tied_to_host(member: &Member, config: &Value, preconditions: &Value) -> Option<String> {
+fn tied_to_host(member: &Member, config: &Value, needs: &Needs, preconditions: &Value) -> Option<String> {
     let keys = || config.as_object().into_iter().flatten().map(|(key, _)| key.as_str());
     let mut devices = BTreeSet::from_iter(texts(&preconditions["local_resources"]));
     if member.is_running {
@@ -107,36 +114,7 @@ fn tied_to_host(member: &Member, config: &Value, preconditions: &Value) -> Optio
     if !devices.is_empty() {
         return Some(format!("it uses devices of its node ({}).", Vec::from_iter(devices).join(", ")));
     }
-    keys().find_map(|key| {
-        let value = PropertyString::parse(config.text(key));
-        let source = value.default_value(&["file", "volume", "source"]).filter(|_| !is_marked_shared(&value));
-        let is_path = source.is_some_and(|source| source.starts_with('/'));
-        let tie = match key_stem(key) {
-            "rootfs" | "mp" if is_path => "mounts a path of its node",
-            "ide" | "sata" | "scsi" | "virtio" | "efidisk" | "tpmstate" | "unused"
-                if is_path || source == Some("cdrom") =>
-            {
-                "is a device or file of its node"
-            }
-            "rng" if source == Some("/dev/hwrng") => "is a device of its node",
-            "args" if config.text(key).contains('/') => "names a path of its node",
-            "lxc" if config[key].as_array().into_iter().flatten().any(reaches_the_host) => {
-                "has raw settings that give it devices, paths or interfaces of its node"
-            }
-            _ => return None,
-        };
-        Some(format!("{key} {tie}."))
-    })
-}
-
-/// For a `[key, value]` of a container's raw LXC settings. Every node has the devices that only the kernel provides.
-fn reaches_the_host(setting: &Value) -> bool {
-    let (key, value) = (setting[0].as_str().unwrap_or_default(), setting[1].as_str().unwrap_or_default());
-    let source = value.split_whitespace().next().unwrap_or_default();
-    let is_everywhere = ["/dev/net", "/dev/net/tun", "/dev/fuse", "/dev/kmsg"].contains(&source);
-    (key == "lxc.mount.entry" && source.starts_with('/') && !is_everywhere)
-        || (key.starts_with("lxc.net.") && value == "phys")
-        || key.starts_with("lxc.hook.")
+    needs.demands.tie.as_ref().map(|tie| format!("{tie}."))
 }
 
 /// The operator's word that every node has it.
