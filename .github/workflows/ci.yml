@@ -20,7 +20,7 @@ jobs:
         steps:
           - format scripts deny clippy sealed minimal
           - test conformance smoke clients ansible
-          - http long_calls qemu
+          - http long_calls qemu browser
           - containers
           - install package
     steps:

@@ -7,6 +7,7 @@ use std::{
 };
 
 use fake_pve::FakePve;
+use serde_json::json;
 use tempfile::NamedTempFile;
 
 use crate::{Run, Vars, assert_only_read, run, serve, vars};
@@ -48,6 +49,30 @@ async fn the_page_has_findings_nodes_backups_capacity_and_gaps() {
     // Six local storages, two shared ones, and the memory of two nodes.
     assert_eq!(page.matches("<path class=\"line\" d=\"M-").count(), 10);
     section(&page, "c1-gaps").says("Networks : node pve3").says("The node is offline.");
+}
+
+#[tokio::test]
+async fn a_growing_storage_has_its_trend_and_an_unread_history_is_named() {
+    let pve = serve("degraded", "").await;
+    // The storage has 772 of 800 GiB in use at the emulator's time, and has grown by 2 GiB a day.
+    let sample = |days: i64| json!({ "time": 1_768_478_400 - days * 86_400, "used": (772 - 2 * days) << 30 });
+    let history = |storage: &str| format!("GET /nodes/pve1/storage/{storage}/rrddata");
+    for fault in [
+        json!({ "on": history("local-lvm"), "do": "reply", "times": 0, "data": [sample(20), sample(0)] }),
+        json!({ "on": history("local-zfs"), "do": "status", "times": 0, "reason": "no such database" }),
+    ] {
+        pve.inject(serde_json::from_value(fault).unwrap());
+    }
+    let page = page(&pve.env(), "").await;
+    section(&page, "c1-capacity")
+        .says("Full in about 14 days. Up 40 GiB in 20 days.")
+        .says("288 GiB of 900 GiB Too little history is known.");
+    section(&page, "c1-gaps").says("History of storages").says("no such database");
+    for drawn in
+        ["d=\"M-20.0 8.5h0L0.0 3.5\"", "d=\"M0.0 3.5L14.0 0.0\"", "14 days</b>until local-lvm is full"]
+    {
+        assert!(page.contains(drawn), "no {drawn} in {page}");
+    }
 }
 
 #[tokio::test]

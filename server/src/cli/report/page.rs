@@ -25,7 +25,7 @@ pub(super) fn render(clusters: Vec<Value>) -> Result<String, minijinja::Error> {
     let mut context = json!({ "version": env!("CARGO_PKG_VERSION") });
     context["clusters"] = clusters.into();
     spell_out_controls(&mut context);
-    environment.get_template("page.html")?.render(Serde(&context))
+    environment.get_template("page.html")?.render(Serde(context))
 }
 
 /// Escaping for HTML leaves control characters alone, and some of them reverse the text that follows.

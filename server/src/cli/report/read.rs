@@ -13,7 +13,8 @@ use crate::{
     pve::Row,
 };
 
-const NODES: &str = "SELECT * FROM nodes ORDER BY node";
+/// In this order pve10 comes after pve9.
+const NODES: &str = "SELECT * FROM nodes ORDER BY rtrim(node, '0123456789'), length(node), node";
 const GUESTS: &str =
     "SELECT vmid, name, type, node, status, template, lock, maxcpu, maxmem FROM guests ORDER BY vmid";
 const STORAGES: &str = "SELECT storage, node, type, shared, active, total, used, days_to_full FROM storages ORDER BY storage, node";
