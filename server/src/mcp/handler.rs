@@ -120,8 +120,9 @@ impl ServerHandler for Handler {
             ..Caller::default()
         };
         let (cancel, activity) = (caller.cancel.clone(), caller.activity.clone());
-        let mut call =
-            Box::pin(progress::reported(&context, &activity, self.call(request, caller, &context)));
+        // Boxed before it is passed on, or each call in flight would hold room for it several times.
+        let call = Box::pin(self.call(request, caller, &context));
+        let mut call = Box::pin(progress::reported(&context, &activity, call));
         // The library would let the calls of a closed session go on for five seconds before it cancels them.
         if let Some(SessionEnd(ended)) = SessionEnd::of(&context) {
             if let Some(response) = ended.run_until_cancelled(&mut call).await {

@@ -62,8 +62,7 @@ impl Reader {
             _ => {}
         }
         let began = Instant::now();
-        // Reading the guests renews the hints.
-        let result = self.model().fresh().guests().await.map(drop);
+        let result = self.model().renew_hints().await;
         *last_fetch = Some(Fetch { began, ended: Instant::now(), result: result.clone() });
         result.map(|()| hints.hint(vmid))
     }

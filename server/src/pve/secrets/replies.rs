@@ -58,8 +58,12 @@ pub(crate) fn masked_json<'a>(json: &'a str, own: OwnKeys) -> serde_json::Result
         if !may_hold_secret(part.get()) {
             return Ok(Cow::Borrowed(part));
         }
-        let mut value = serde_json::from_str(part.get())?;
+        let stored: Value = serde_json::from_str(part.get())?;
+        let mut value = stored.clone();
         mask(&mut value, own);
+        if value == stored {
+            return Ok(Cow::Borrowed(part));
+        }
         serde_json::value::to_raw_value(&value).map(Cow::Owned)
     };
     let Reply::<&RawValue> { data, total, changes } = serde_json::from_str(json)?;
@@ -238,9 +242,16 @@ pub(crate) fn holds_mask(key: &str, text: &str) -> bool {
     as_read(key, &probed).matches(PROBE).count() < probed.matches(PROBE).count()
 }
 
+/// A reply can have many megabytes, so it is put in lower case a piece at a time. The pieces overlap, so that no marker
+/// is cut in two.
 fn has_marker(text: &str) -> bool {
-    let text = text.to_ascii_lowercase();
-    MARKERS.iter().any(|marker| text.contains(marker))
+    const PIECE: usize = 16 << 10;
+    const OVERLAP: usize = 16;
+    (0..text.len()).step_by(PIECE).any(|start| {
+        let piece = &text[text.floor_char_boundary(start)..text.floor_char_boundary(start + PIECE + OVERLAP)];
+        let piece = piece.to_ascii_lowercase();
+        MARKERS.iter().any(|marker| piece.contains(marker))
+    })
 }
 
 #[cfg(test)]
@@ -276,6 +287,14 @@ mod tests {
         ] {
             assert_eq!(as_read(key, text), shown);
             assert!(holds_mask(key, shown) && !holds_mask(key, text), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_label_is_found_wherever_it_lies_in_a_long_text() {
+        for length in 8185..8200 {
+            let text = "é".repeat(length) + " secret=a";
+            assert!(as_read("notes", &text).ends_with(" secret=***"), "{length}");
         }
     }
 

@@ -89,6 +89,17 @@ struct ListedGuest {
     netout: Figure,
 }
 
+/// The keys of a guest's row that say where it lives.
+#[serde_as]
+#[derive(Deserialize)]
+struct Placement {
+    #[serde_as(as = "PickFirst<(_, DisplayFromStr)>")]
+    vmid: Vmid,
+    node: NodeName,
+    #[serde(rename = "type")]
+    kind: GuestKind,
+}
+
 /// A number can arrive as a string.
 #[serde_as]
 #[derive(Default, Deserialize)]
@@ -231,6 +242,15 @@ impl Model<'_> {
     /// Every guest that the token can see. [`Self::hidden_guests`] tells whether there are more.
     pub(crate) async fn guests(self) -> Result<Arc<Guests>> {
         self.part("", async { Ok(self.keep_guests(self.answer(resources("vm")).await?.data)) }).await
+    }
+
+    /// Reads only where each guest lives, into the hints. For a call about one guest, the whole rows would take
+    /// several times the memory.
+    pub(in crate::engine) async fn renew_hints(self) -> Result<()> {
+        let rows: Vec<Placement> = self.answer(resources("vm")).await?.data;
+        let to_guest = |Placement { vmid, node, kind }| Guest { vmid, node, kind };
+        self.cluster.hints.remember(rows.into_iter().map(to_guest));
+        Ok(())
     }
 
     /// In the order of their names.
