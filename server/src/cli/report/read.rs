@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::plot;
 use crate::{
-    cli::{advice::Program, session::Session, tool_named},
+    cli::{advice::Program, session::Session, tool_named, view::items},
     engine::ReadCall,
     launch::Options,
     pve::Row,
@@ -93,10 +93,6 @@ fn distinct_storages(storages: &[Value]) -> Vec<Value> {
     };
     let active = storages.iter().filter(|row| row.flag("active")).unique_by(|row| place(row));
     active.cloned().sorted_by(|a, b| plot::share_ahead(b).total_cmp(&plot::share_ahead(a))).collect()
-}
-
-fn items<'a>(value: &'a Value, key: &str) -> &'a [Value] {
-    value[key].as_array().map_or(&[], Vec::as_slice)
 }
 
 /// Calls the tools, and keeps a note of all that they could not read.

@@ -77,7 +77,7 @@ pub(super) fn notes(result: &Value, program: &Program) -> Vec<String> {
     warnings.chain(note).chain(more.into_iter().flatten()).collect()
 }
 
-fn items<'a>(value: &'a Value, key: &str) -> &'a [Value] {
+pub(super) fn items<'a>(value: &'a Value, key: &str) -> &'a [Value] {
     value[key].as_array().map_or(&[], Vec::as_slice)
 }
 
