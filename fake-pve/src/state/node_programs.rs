@@ -10,7 +10,7 @@ use super::node::{Node, Unit};
 use super::values::Version;
 
 /// Requests, or commands, for which a unit runs.
-const UNIT_TIME: u32 = 6;
+const UNIT_TIME: u32 = 7;
 
 #[derive(Default)]
 pub(crate) struct Printed {

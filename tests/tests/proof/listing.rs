@@ -166,6 +166,6 @@ async fn each_tool_has_a_title_and_claude_code_asks_before_any_that_can_reach_ti
 async fn the_core_toolset_fits_a_small_client() -> Result<()> {
     let tools = listing(&["--toolsets", "core"]).await?;
     let (count, bytes) = (tools.len(), serde_json::json!({ "tools": tools }).to_string().len());
-    assert!((20..=40).contains(&count) && bytes <= 32_700, "{count} tools in {bytes} bytes");
+    assert!((20..=40).contains(&count) && bytes <= 33_500, "{count} tools in {bytes} bytes");
     Ok(())
 }

@@ -56,6 +56,7 @@ async fn lacks_of(pve: &Reader, guest: &Guest) -> Result<Vec<String>> {
 }
 
 /// Proxmox lists only the bridges that the token may use, so for a narrow token a missing one is only a warning.
+/// A token that sees none at all can tell nothing.
 async fn missing_bridges(pve: &Reader, node: &NodeName, config: &Value) -> Result<Vec<String>> {
     let mut wanted = bridges_in(config);
     if wanted.is_empty() {
@@ -68,7 +69,7 @@ async fn missing_bridges(pve: &Reader, node: &NodeName, config: &Value) -> Resul
     for (key, bridge) in wanted {
         if pve.model().rights().await?.sees_bridges() {
             lacks.push(format!("its {key} is on {bridge}, and {node} has no such bridge (it has {others})"));
-        } else {
+        } else if !present.is_empty() {
             pve.warn(format!(
                 "Node {node} has no bridge {bridge} that the token can see (it sees {others}). A guest with a NIC on a \
                  missing bridge does not start."
