@@ -96,7 +96,7 @@ async fn every_tool_answers_in_time_when_proxmox_does_not() -> Result<()> {
     let vars = [("PROXMOX_MAX_WAIT", "0.1"), ("PROXMOX_TIMEOUT", "3600"), DESTRUCTIVE_ENABLED];
     let rig = Rig::homelab(&vars).await?;
     rig.pve.inject(fault(json!({ "on": "* /**", "do": "hang", "times": 0 })));
-    let calls: Vec<_> = examples().into_iter().collect();
+    let calls: Vec<_> = examples().collect();
     let replies = futures::future::join_all(calls.iter().map(|call| reply(&rig, call)));
     let mut replies = timeout(PATIENCE, replies).await?.into_iter();
     for_each(calls, async |call| {

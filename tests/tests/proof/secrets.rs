@@ -143,7 +143,7 @@ fn a_secret_that_is_pasted_in_place_of_its_file_is_not_repeated() {
             ("PROXMOX_TOKEN_SECRET_FILE", value),
         ];
         let vars = vars.map(|(name, value)| (name.to_owned(), value.to_owned())).into();
-        let mistake = Config::from_vars(&vars).err().expect("there is no such file").to_string();
+        let mistake = Config::from_vars(&vars).expect_err("there is no such file").to_string();
         assert!(mistake.contains("PROXMOX_TOKEN_SECRET_FILE"), "{mistake}");
         assert_eq!(mistake.contains(value), is_repeated, "{mistake}");
     }

@@ -9,7 +9,6 @@ use crate::{
     config::{Tier, Toolset},
     engine::{
         cluster::{Cancellation, Redactor},
-        output::mask,
         plan::{
             Plan,
             description::{Audience, StepDescription},
@@ -222,7 +221,7 @@ impl Entry {
             record["client"] = client.into();
         }
         facts.undo.iter().for_each(|(key, value)| record[key] = value.clone());
-        mask::apply(&mut record, self.context.cluster.token_secret());
+        self.context.cluster.hide_token_secret(&mut record);
         record.to_string()
     }
 }

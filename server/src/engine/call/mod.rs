@@ -22,7 +22,6 @@ use crate::{
         gate::{self, Permits, WritePermit},
         jobs::JOB,
         output::budget,
-        output::mask,
         plan::{
             Plan,
             description::{self, Audience},
@@ -303,7 +302,7 @@ impl<'a> Call<'a> {
             "{asker} asks for {kind}{place} ({name}):\n{steps}{doubts}{undo}Approve to carry it out."
         )
         .into();
-        mask::apply(&mut text, self.context.cluster.token_secret());
+        self.context.cluster.hide_token_secret(&mut text);
         let ticket = self.context.policy.tickets.issue(proposal::of_plan(
             &reader.choices,
             self.fingerprint(),

@@ -41,6 +41,8 @@ pub(super) async fn of_call(
         Ok(Prepared::Plan(mut plan)) => {
             checks::run(reader, catalogue, &mut plan, tool, &arguments).await?;
             undo = plan.prepare_undo(reader, catalogue, tool).await.map(|undo| undo.map(|undo| undo.omits));
+            // Over thousands of guests each of these stages is long, so other calls get a turn between them.
+            tokio::task::yield_now().await;
             steps = plan.describe(Audience::Caller);
             left_out = plan.left_out;
             blockers.extend(plan.blockers);
@@ -71,20 +73,30 @@ pub(super) async fn of_call(
             Err(reason) => preview["undo_reason"] = reason.into(),
         }
     }
-    Ok(reader.fit(|cap| abridged(preview.clone(), &steps, &left_out, cap)))
+    // Each try at a size copies only the branches that it shows, so they are kept apart from their steps.
+    let branches: Vec<_> = steps.iter_mut().map(|step| step.branches.take()).collect();
+    Ok(reader.fit(|cap| abridged(preview.clone(), &steps, &branches, &left_out, cap)))
 }
 
 /// Over thousands of guests, which they are says more than each one's request: ids are cut to `cap`, branches far sooner.
-fn abridged(mut preview: Value, steps: &[StepDescription], left_out: &[Value], cap: usize) -> Value {
+fn abridged(
+    mut preview: Value,
+    steps: &[StepDescription],
+    branches: &[Option<Vec<Vec<StepDescription>>>],
+    left_out: &[Value],
+    cap: usize,
+) -> Value {
     let (mut steps, mut left_out, mut is_cut) = (steps.to_vec(), left_out.to_vec(), false);
-    for step in &mut steps {
-        let shown = cap / SHORTEST_BRANCH;
-        let Some(branches) = step.branches.as_mut().filter(|branches| branches.len() > shown) else {
-            continue;
-        };
-        step.guests = branches.iter().flatten().flat_map(|step| &step.guests).take(cap).cloned().collect();
-        step.omitted = Some(branches.drain(shown..).count());
-        is_cut = true;
+    for (step, branches) in steps.iter_mut().zip(branches) {
+        let Some(branches) = branches else { continue };
+        let shown = branches.len().min(cap / SHORTEST_BRANCH);
+        step.branches = Some(branches[..shown].to_vec());
+        if shown < branches.len() {
+            step.guests =
+                branches.iter().flatten().flat_map(|step| &step.guests).take(cap).cloned().collect();
+            step.omitted = Some(branches.len() - shown);
+            is_cut = true;
+        }
     }
     for vmids in left_out.iter_mut().filter_map(|group| group["vmids"].as_array_mut()) {
         is_cut |= vmids.len() > cap;

@@ -52,7 +52,9 @@ impl Cluster {
         self.ssh_settings.entry_at(self.api.url())
     }
 
-    pub(super) fn token_secret(&self) -> &str {
-        self.api.connection().token_secret.expose_secret()
+    /// The last look at a reply, a question or an audit record. Reads are masked as they arrive, but a caller's own
+    /// arguments and a guest's output can still hold the API token's secret.
+    pub(super) fn hide_token_secret(&self, value: &mut serde_json::Value) {
+        crate::pve::secrets::hide_everywhere(value, self.api.connection().token_secret.expose_secret());
     }
 }

@@ -16,7 +16,7 @@ use crate::{
     engine::{
         call,
         cluster::Cluster,
-        output::{budget, mask},
+        output::budget,
         policy::{Client, Policy, Terminal, approval::Question},
         reader::{CLUSTER, Caller, Context, OtherCluster},
         tool::{Tool, catalogue::Catalogue},
@@ -124,7 +124,7 @@ impl Engine {
             Err(error) => (true, error.to_json(), None),
         };
         tracing::info!(tool = quoted(name), code = body["code"].as_str().filter(|_| is_error), "call ended");
-        mask::apply(&mut body, self.context.cluster.token_secret());
+        self.context.cluster.hide_token_secret(&mut body);
         budget::shrink(&mut body, budget);
         if is_of_one_cluster {
             self.name_cluster_in(&mut body);

@@ -1,4 +1,3 @@
-//! The last steps of a result on its way to the client: masking it, and making it fit.
+//! The last step of a result on its way to the client: making it fit.
 
 pub(super) mod budget;
-pub(super) mod mask;

@@ -72,6 +72,9 @@ pub(crate) fn masked_json<'a>(json: &'a str, own: OwnKeys) -> serde_json::Result
     let text = if data.get().starts_with('[') {
         let rows: Vec<&RawValue> = serde_json::from_str(data.get())?;
         let data = rows.into_iter().map(masked).collect::<serde_json::Result<Vec<_>>>()?;
+        if changes.is_none() && data.iter().all(|row| matches!(row, Cow::Borrowed(_))) {
+            return Ok(json.into());
+        }
         serde_json::to_string(&Reply { data, total, changes })?
     } else {
         serde_json::to_string(&Reply { data: masked(data)?, total, changes })?

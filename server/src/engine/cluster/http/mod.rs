@@ -174,7 +174,7 @@ impl Api {
         let once = write.is_some();
         let secrets = write.is_none().then(|| body::Secrets {
             own_keys: crate::pve::methods::secret_keys_of_read(endpoint),
-            token_secret: secrecy::ExposeSecret::expose_secret(&self.connection.token_secret),
+            token_secret: self.connection.token_secret.expose_secret(),
         });
         let retry_until = Instant::now() + self.timeout / 2;
         let mut pauses = RETRY_PAUSES.iter();
