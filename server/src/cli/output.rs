@@ -83,7 +83,7 @@ fn coloured(line: &str) -> String {
     let colour = match word {
         "CRITICAL" | "critical:" => AnsiColor::Red,
         "WARNING" | "warning:" | "UNCHECKED" | "incomplete:" => AnsiColor::Yellow,
-        "NOTICE" | "SAMPLED" => AnsiColor::Cyan,
+        "NOTICE" | "IGNORED" => AnsiColor::Cyan,
         "healthy:" => AnsiColor::Green,
         _ => return line.to_owned(),
     };

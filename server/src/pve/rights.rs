@@ -93,7 +93,7 @@ mod tests {
     #[test]
     fn only_a_privilege_that_propagates_is_held_below_its_path() {
         let on_vms = json!({ "VM.Audit": 1, "VM.Backup": 0, "VM.Clone": "1", "VM.Console": "0" });
-        let held = json!({ "/vms": on_vms, "/vms/101": {}, "/vms/102": null });
+        let held = json!({ "/vms": on_vms, "/vms/101": {}, "/vms/102": {} });
         let rights = Rights::new("ci@pve!mcp", serde_json::from_value(held).unwrap());
         let held_on = |path| {
             ["VM.Audit", "VM.Backup", "VM.Clone", "VM.Console", "VM"].map(|name| rights.holds(path, name))

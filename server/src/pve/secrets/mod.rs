@@ -176,7 +176,7 @@ mod tests {
             ("password", json!(1234), json!("***")),
             ("cipasword", json!("hunter2"), json!("[7 bytes]")),
             ("memory", json!({ "a": 1 }), json!("[7 bytes]")),
-            ("token", json!(["abc"]), json!(["[3 bytes]"])),
+            ("header", json!(["abc"]), json!(["[3 bytes]"])),
             ("env", json!("A=1\0B=2"), json!("A=***\0B=***")),
             ("options", json!("pass=a,b"), json!("pass=***,***")),
             (
