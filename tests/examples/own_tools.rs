@@ -77,7 +77,7 @@ async fn main() -> anyhow::Result<()> {
     );
     assert_eq!(
         call("note", json!({ "vmid": 102, "text": "a", "confirm": true })).await,
-        json!({ "vmid": 102, "node": "pve1", "type": "qemu" })
+        json!({ "vmid": 102, "guest": "dev-box", "node": "pve1", "type": "qemu" })
     );
     assert_eq!(pve.state()["qemu"]["102"]["config"]["description"], "a");
     engine.shut_down().await;

@@ -17,12 +17,13 @@ use programs::Programs;
 
 type Measure = fn(&Programs) -> Result<()>;
 
-const MEASURES: [(&str, Measure); 18] = [
+const MEASURES: [(&str, Measure); 19] = [
     ("start", speed::start_up),
     ("warm", speed::warm_read),
     ("nodes", speed::many_nodes),
     ("slow", speed::slow_node),
     ("volume", speed::volume_search),
+    ("rules", speed::all_rules),
     ("query", query::statements),
     ("task", speed::awaited_task),
     ("ping", stalls::ping),

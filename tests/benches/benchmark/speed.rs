@@ -118,6 +118,21 @@ pub(crate) fn volume_search(programs: &Programs) -> Result<()> {
     Ok(())
 }
 
+pub(crate) fn all_rules(programs: &Programs) -> Result<()> {
+    let emulator = Setting { latency_ms: 20, ..Setting::of("generated:1000:16") }.start()?;
+    let [elapsed] = medians(3, || {
+        let mut server = programs.server(&emulator)?;
+        Ok([time(|| server.call("proxmox_health", &json!({})))? / 1e3])
+    })?;
+    report(
+        "`health`: 1000 guests, 16 nodes, 20 ms a request",
+        format!("{elapsed:.1} s"),
+        "5 s",
+        elapsed <= 5.0,
+    );
+    Ok(())
+}
+
 pub(crate) fn reclaimable(programs: &Programs) -> Result<()> {
     let emulators = [Setting::of("generated:1000").start()?, Setting::of("generated:10000").start()?];
     let cpu_of_call = |emulator| {

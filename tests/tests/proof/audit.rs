@@ -351,3 +351,16 @@ async fn a_log_stays_open_to_its_group_and_is_closed_to_everyone_else() -> Resul
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn an_overridden_blocker_is_recorded() -> Result<()> {
+    let log = Log::new()?;
+    let rig = Rig::homelab(&[log.var()]).await?;
+    let arguments = json!({ "sid": "vm:100", "despite": ["ha_cannot_fail_over"], "confirm": true });
+    rig.call(&Call::new("proxmox_add_ha_resource", arguments)).await?.expect_success()?;
+    let intent = &log.take()?[0];
+    assert_eq!(intent["arguments"]["despite"], json!(["ha_cannot_fail_over"]));
+    let summary = intent["steps"][0]["summary"].as_str().unwrap_or_default();
+    assert!(summary.ends_with("despite ha_cannot_fail_over"), "{summary}");
+    Ok(())
+}

@@ -53,7 +53,8 @@ pub(super) fn render(tool: &str, result: &Value, program: &Program) -> String {
         "next_vmid" => units::plain(&result["vmid"]),
         "get_task_log" => items(result, "lines").iter().map(|line| format!("{}\n", log_line(line))).collect(),
         "status" => document(tool, &json!({ "version": result["version"], "nodes": result["nodes"] })),
-        "health" => health(result, program),
+        // With `without_nodes` the result is no list of findings.
+        "health" if result["without_nodes"].is_null() => health(result, program),
         "query" => query::as_table(result),
         "backup_coverage" => coverage(result),
         "preview" => preview(result, program),
