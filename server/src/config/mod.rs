@@ -83,6 +83,7 @@ pub fn environment() -> BTreeMap<String, String> {
 }
 
 /// The variables that cannot lead to a real host, which are all that the demo keeps.
+#[cfg(feature = "demo")]
 pub(crate) fn without_connection(vars: &BTreeMap<String, String>) -> BTreeMap<String, String> {
     const ALSO_KEPT: [&str; 3] = ["timeout", "exec_backend", "ssh_max_output_bytes"];
     let names = keys::all().filter(|(key, scope)| *scope == keys::Scope::Anywhere || ALSO_KEPT.contains(key));

@@ -26,16 +26,31 @@ pub(crate) enum GuestStatus {
 }
 
 impl GuestFilter {
-    /// The matching rows of `/cluster/resources`, by VMID. Warns where the list may be short or stale.
-    pub(crate) async fn rows(&self, pve: &Reader) -> Result<Vec<Value>> {
+    /// The matching rows of `/cluster/resources`, by VMID. Warns where the list may be short or stale. A row is parsed
+    /// in full only when it is taken, since a reply shows one page of them.
+    pub(crate) async fn rows(
+        &self,
+        pve: &Reader,
+        kind: GuestKind,
+    ) -> Result<impl ExactSizeIterator<Item = Value> + use<>> {
         let nodes = self.nodes(pve).await?;
         // Last, so that concurrent listings do not each hold a whole inventory while they wait.
-        let mut rows = pve.guest_rows().await?;
+        let mut rows = pve.model().guests_in_full().await?;
         let visible = rows.len();
-        doubt_offline_guests(pve, &mut rows, &nodes);
-        rows.retain(|row| GuestRow::from_row(row).is_some_and(|row| self.matches(&row)));
+        let offline = warn_of_offline(pve, &nodes);
+        for (row, _) in rows.iter_mut().filter(|(row, _)| offline.contains(row.node())) {
+            row.status = "unknown".into();
+        }
+        rows.retain(|(row, _)| self.matches(row));
         self.warn_if_hidden(pve, visible, rows.len()).await;
-        Ok(rows)
+        rows.retain(|(row, _)| row.guest.kind == kind);
+        Ok(rows.into_iter().map(|(row, text)| {
+            let mut whole = text.value();
+            if row.status == "unknown" {
+                mark_unknown(&mut whole);
+            }
+            whole
+        }))
     }
 
     /// As [`rows`](Self::rows), in the small form.
@@ -103,9 +118,14 @@ fn warn_of_offline<'a>(pve: &Reader, nodes: &'a [Node]) -> BTreeSet<&'a str> {
 
 pub(crate) fn doubt_offline_guests(pve: &Reader, rows: &mut [Value], nodes: &[Node]) {
     let offline = warn_of_offline(pve, nodes);
-    // Proxmox goes on showing a dead node's guests as they last were, for five minutes.
-    for row in rows.iter_mut().filter(|row| offline.contains(row.text("node")) && row["status"] != "unknown")
-    {
+    for row in rows.iter_mut().filter(|row| offline.contains(row.text("node"))) {
+        mark_unknown(row);
+    }
+}
+
+/// Proxmox goes on showing a dead node's guests as they last were, for five minutes.
+fn mark_unknown(row: &mut Value) {
+    if row["status"] != "unknown" {
         row["last_status"] = std::mem::replace(&mut row["status"], "unknown".into());
     }
 }

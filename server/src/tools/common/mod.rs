@@ -23,7 +23,7 @@ pub(crate) use capacity::{daily_growth, new_disk, space_needed, warn_if_short_of
 pub(crate) use config_summary::{ConfigSummary, machine_of};
 pub(crate) use content::{definition_of, with_sizes};
 pub(crate) use demands::{Demands, NeededVolume};
-pub(crate) use fields::keep_fields;
+pub(crate) use fields::{Fields, keep_fields};
 pub(crate) use filter::{GuestFilter, doubt_offline_guests, require_node};
 pub(crate) use fit::{Site, Stranded};
 pub(crate) use fix::Fix;

@@ -4,7 +4,7 @@ pub(super) mod network;
 pub(super) mod usage;
 
 use super::{
-    common::{GuestFilter, List, keep_fields, prelude::*},
+    common::{Fields, GuestFilter, List, prelude::*},
     config::pending_changes,
 };
 
@@ -55,10 +55,15 @@ async fn list(
     filter: GuestFilter,
     fields: Vec<List<String>>,
 ) -> Result<Value> {
-    let mut rows = filter.rows(pve).await?;
-    rows.retain(|row| row["type"] == kind.api_name());
-    let mut reply = listing(key, rows);
-    keep_fields(pve, &mut reply[key], &fields);
+    let rows = filter.rows(pve, kind).await?;
+    let mut reply = json!({ "count": rows.len() });
+    let mut fields = Fields::new(&fields);
+    let page = pve.page_of(rows.map(|mut row| {
+        fields.keep_in(&mut row);
+        row
+    }));
+    fields.warn_of_absent(pve);
+    reply[key] = page.into();
     Ok(reply)
 }
 

@@ -10,7 +10,7 @@ use super::{Model, key_of, odd_reply};
 use crate::{
     error::{Error, Result},
     ids::{GuestKind, NodeName, Vmid},
-    pve::{Endpoint, Guest, Row, api, is_on, sort_rows},
+    pve::{Endpoint, Guest, RawRow, Row, api, is_on, sort_rows},
 };
 
 /// What is kept of a guest's row. As JSON, the rows of 10,000 guests would take some 40 MiB.
@@ -242,6 +242,16 @@ impl Model<'_> {
     /// Every guest that the token can see. [`Self::hidden_guests`] tells whether there are more.
     pub(crate) async fn guests(self) -> Result<Arc<Guests>> {
         self.part("", async { Ok(self.keep_guests(self.answer(resources("vm")).await?.data)) }).await
+    }
+
+    /// Each guest with the text of its whole row, by VMID, for a tool that shows those rows. They are not remembered.
+    pub(crate) async fn guests_in_full(self) -> Result<Vec<(GuestRow, RawRow)>> {
+        let listed: Vec<RawRow> = self.answer(resources("vm")).await?.data;
+        let parsed = listed.into_iter().map(|text| Some((text.read::<Option<GuestRow>>()?, text)));
+        let mut rows = parsed.collect::<Option<Vec<_>>>().ok_or_else(|| odd_reply(&resources("vm")))?;
+        rows.sort_by_key(|(row, _)| row.vmid());
+        self.cluster.hints.remember(rows.iter().map(|(row, _)| row.guest.clone()));
+        Ok(rows)
     }
 
     /// Reads only where each guest lives, into the hints. For a call about one guest, the whole rows would take
