@@ -18,7 +18,7 @@ async fn each_command_shows_its_answer_and_only_reads() {
     for (line, key, words) in [
         ("status", "nodes", "pve1 online 8.0% 16 27.0 GiB 64.0 GiB"),
         ("health", "findings", "healthy"),
-        ("call health --without-nodes pve2", "ha_guests", "103 home-assistant pve2 restarts pve1"),
+        ("call health --without-nodes pve2", "ha_guests", "103 home-assistant pve2 pve1 restarts"),
         ("backup-coverage --max-age-days 0.1 --tag web", "guests", "100 web qemu pve1 too_old"),
         ("next-vmid", "vmid", "109"),
         ("api /nodes/pve1/network --match vmbr1 --fields iface,type", "data", "vmbr1"),
