@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::{
     BulkAction,
     batch::{self, Batch},
-    selection::select,
+    eligibility::select,
     tally::Verdict,
 };
 use crate::{

@@ -4,11 +4,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 
-use super::{
-    BulkAction,
-    selection::{Member, select},
-    tally::{Tally, Verdict},
-};
+use super::{BulkAction, Member, Tally, Verdict, eligibility::select};
 use crate::{
     engine::Wait,
     ids::SnapshotName,

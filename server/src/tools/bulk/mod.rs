@@ -3,7 +3,7 @@
 mod backup;
 mod batch;
 mod each;
-mod losses;
+mod eligibility;
 mod migrate;
 mod selection;
 mod tally;
@@ -11,7 +11,9 @@ mod tally;
 use std::time::Duration;
 
 use super::common::prelude::*;
-use crate::ids::{SnapshotName, Tag};
+use crate::ids::SnapshotName;
+pub(super) use selection::{Member, Selectors};
+pub(super) use tally::{Tally, Verdict};
 
 /// One action on the guests that match all given of vmids, tag, pool and node. Skips templates, protected guests
 /// and those already so; goes on past a failure; never hard-stops. migrate with node drains it; running containers
@@ -19,14 +21,8 @@ use crate::ids::{SnapshotName, Tag};
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct BulkAction {
     action: Action,
-    vmids: Option<Vec<Vmid>>,
-    tag: Option<Tag>,
-    pool: Option<PoolId>,
-    node: Option<NodeName>,
-    /// Refuse a larger match.
-    #[serde(default = "default_max_guests")]
-    #[schemars(range(min = 1, max = 10_000))]
-    max_guests: usize,
+    #[serde(flatten)]
+    selectors: Selectors,
     /// For snapshot.
     snapname: Option<SnapshotName>,
     /// For backup.
@@ -62,10 +58,6 @@ enum Action {
     Snapshot,
     Backup,
     Migrate,
-}
-
-fn default_max_guests() -> usize {
-    25
 }
 
 fn default_wait_timeout() -> u64 {

@@ -4,7 +4,6 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use itertools::Itertools;
 
-use super::Action;
 use crate::{error::Cause, tools::common::prelude::*};
 
 /// Further reasons share one entry, so that the guests' ids keep their room.
@@ -14,7 +13,7 @@ const MOST_NAMED: usize = 100;
 const LONGEST_REASON: usize = 500;
 
 #[derive(Clone)]
-pub(super) enum Verdict {
+pub(crate) enum Verdict {
     Done,
     /// It needs nothing done, or may not be touched.
     Skipped(String),
@@ -27,37 +26,37 @@ pub(super) enum Verdict {
 }
 
 impl Verdict {
-    pub(super) fn skipped(reason: &str) -> Self {
+    pub(crate) fn skipped(reason: &str) -> Self {
         Self::Skipped(reason.to_owned())
     }
 
-    pub(super) fn of_error(error: &Error) -> Self {
+    pub(crate) fn of_error(error: &Error) -> Self {
         let message = error.message.clone();
         if error.is(Cause::NotBegun) { Self::NotBegun(message) } else { Self::Failed(message) }
     }
 
     /// Known beforehand.
-    pub(super) fn cannot(reason: impl std::fmt::Display) -> Self {
+    pub(crate) fn cannot(reason: impl std::fmt::Display) -> Self {
         Self::Failed(format!("Not attempted: {reason}"))
     }
 }
 
-pub(super) struct Tally {
-    action: Action,
+pub(crate) struct Tally {
+    action: String,
     verdicts: BTreeMap<Vmid, Verdict>,
 }
 
 impl Tally {
-    pub(super) fn new(action: Action) -> Self {
-        Self { action, verdicts: BTreeMap::new() }
+    pub(crate) fn new(action: &str) -> Self {
+        Self { action: action.to_owned(), verdicts: BTreeMap::new() }
     }
 
-    pub(super) fn record(&mut self, vmid: Vmid, verdict: Verdict) {
+    pub(crate) fn record(&mut self, vmid: Vmid, verdict: Verdict) {
         self.verdicts.insert(vmid, verdict);
     }
 
     /// Before the first write, these are the guests that the plan leaves out.
-    pub(super) fn left_out(&self) -> Vec<Value> {
+    pub(crate) fn left_out(&self) -> Vec<Value> {
         let groups = self.failed().into_iter().chain(self.skipped());
         groups
             .map(|(reason, vmids)| json!({ "reason": reason, "count": vmids.len(), "vmids": vmids }))
@@ -65,7 +64,7 @@ impl Tally {
     }
 
     /// `tasks` are those that work on many guests. When room is short, the failures' ids are the last to go.
-    pub(super) fn reply(&self, tasks: &[Value], pve: &Reader) -> Value {
+    pub(crate) fn reply(&self, tasks: &[Value], pve: &Reader) -> Value {
         let (failed, skipped) = (self.failed(), self.skipped());
         let done = self.having(|verdict| matches!(verdict, Verdict::Done));
         let running = self.having(|verdict| matches!(verdict, Verdict::Running));

@@ -88,8 +88,12 @@ async fn examine_unchosen(
         tokio::try_join!(checker.pve.model().guests(), checker.pve.protected_guests())?;
     for vmid in vmids {
         let Some(row) = rows.with_id(vmid) else { continue };
-        let member =
-            Member { guest: row.guest.clone(), is_running: row.status != "stopped", row: row.clone() };
+        let member = Member {
+            guest: row.guest.clone(),
+            is_running: row.status != "stopped",
+            row: row.clone(),
+            lock: String::new(),
+        };
         let open_nodes = match ha::drops_requests(&member.row.hastate) {
             _ if protected_guests.check(&member.row.protection_keys()).is_err() => {
                 Err("the operator protects it (PROXMOX_PROTECT).".to_owned())

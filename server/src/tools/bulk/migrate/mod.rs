@@ -13,7 +13,8 @@ use futures::FutureExt;
 use super::{
     BulkAction,
     batch::{self, Batch},
-    selection::{Member, select},
+    eligibility::select,
+    selection::Member,
     tally::Verdict,
 };
 use crate::tools::common::{counted, prelude::*};
@@ -22,7 +23,7 @@ use placement::Targets;
 use targets::ClusterFacts;
 
 pub(super) async fn plan(pve: &Reader, args: &BulkAction) -> Result<Plan> {
-    match (&args.node, &args.target) {
+    match (&args.selectors.node, &args.target) {
         (None, None) => {
             return Err(Error::input("A migration needs `target`, or `node` to drain that node."));
         }

@@ -39,7 +39,7 @@ impl Targets {
     pub(super) fn new(nodes: &[Node], args: &BulkAction) -> Result<Self> {
         let is_wanted = |node: &&Node| match &args.target {
             Some(target) => node.name == *target,
-            None => Some(&node.name) != args.node.as_ref(),
+            None => Some(&node.name) != args.selectors.node.as_ref(),
         };
         let room = |node: &Node| {
             // In whole GiB, so that the plan does not change between a preview or a question and the call.
