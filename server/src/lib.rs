@@ -16,6 +16,8 @@ mod log;
 pub mod mcp;
 mod outline;
 pub mod pve;
+#[cfg(feature = "demo")]
+mod record;
 pub mod tools;
 
 pub use config::Config;

@@ -13,7 +13,7 @@ const LAYERS: [&[&str]; 7] = [
     &["config", "audit_reader"],
     &["engine", "Engine"],
     &["tools"],
-    &["launch", "demo"],
+    &["launch", "demo", "record", "rehearsal"],
     &["mcp", "cli"],
 ];
 

@@ -7,19 +7,18 @@ use super::{
     source::{CLUSTER, Part, Source},
 };
 use crate::{
-    cli::privileges::Major,
     demo,
     engine::{Endpoint, Node, api},
     pve::{Guest, Row},
 };
 
-impl Source {
+impl Source<'_> {
     async fn list(&self, what: &'static str, endpoint: Endpoint) -> Vec<Value> {
         self.rows(Part(what, CLUSTER), endpoint).await
     }
 }
 
-pub(super) async fn add_access(source: &Source, file: &mut Value) {
+pub(super) async fn add_access(source: &Source<'_>, file: &mut Value) {
     let users = source.list("the users", api!["access", "users"].with("full", true)).await;
     file["users"] = keyed(&users, "userid", |user| {
         let tokens = keyed(user["tokens"].as_array().into_iter().flatten(), "tokenid", |token| {
@@ -49,7 +48,7 @@ pub(super) async fn add_access(source: &Source, file: &mut Value) {
     }
 }
 
-pub(super) async fn pools(source: &Source, guests: &[Value]) -> Value {
+pub(super) async fn pools(source: &Source<'_>, guests: &[Value]) -> Value {
     let mut pools = source.list("the pools", api!["pools"]).await;
     for pool in &mut pools {
         let id = pool.text("poolid").to_owned();
@@ -69,7 +68,7 @@ pub(super) async fn pools(source: &Source, guests: &[Value]) -> Value {
     pools
 }
 
-pub(super) async fn ha(source: &Source, major: Major, guests: &[Value]) -> Value {
+pub(super) async fn ha(source: &Source<'_>, has_groups: bool, guests: &[Value]) -> Value {
     let resources = source.list("HA", api!["cluster", "ha", "resources"]).await;
     let resources = keyed(&resources, "sid", |resource| {
         let state = resource["state"].as_str().unwrap_or("started");
@@ -78,11 +77,11 @@ pub(super) async fn ha(source: &Source, major: Major, guests: &[Value]) -> Value
         let status = guest.and_then(|guest| guest["hastate"].as_str()).filter(|status| *status != state);
         json!({ "state": state, "status": status, "options": settings(resource, "sid type state") })
     });
-    let (kind, derived) = if major == Major::V8 { ("groups", "group type") } else { ("rules", "rule") };
+    let (kind, derived) = if has_groups { ("groups", "group type") } else { ("rules", "rule") };
     json!({ "resources": resources, kind: by_id(&source.list("HA", api!["cluster", "ha", kind]).await, derived) })
 }
 
-pub(super) async fn replication(source: &Source, nodes: &[Node]) -> Value {
+pub(super) async fn replication(source: &Source<'_>, nodes: &[Node]) -> Value {
     let jobs = source.list("replication", api!["cluster", "replication"]).await;
     let mut runs = Vec::new();
     for Node { name, .. } in nodes.iter().filter(|node| node.online && !jobs.is_empty()) {
@@ -97,7 +96,7 @@ pub(super) async fn replication(source: &Source, nodes: &[Node]) -> Value {
     })
 }
 
-pub(super) async fn add_services(source: &Source, file: &mut Value) {
+pub(super) async fn add_services(source: &Source<'_>, file: &mut Value) {
     let jobs = source.list("the backup jobs", api!["cluster", "backup"]).await;
     file["backup_jobs"] = by_id(&jobs, "id type next-run");
     let options = source.get(Part("the options", CLUSTER), api!["cluster", "options"]).await;
@@ -112,7 +111,7 @@ pub(super) async fn add_services(source: &Source, file: &mut Value) {
     file["ceph"] = ceph(source).await;
 }
 
-async fn ceph(source: &Source) -> Value {
+async fn ceph(source: &Source<'_>) -> Value {
     let status = source.try_get(api!["cluster", "ceph", "status"]).await;
     if status.as_ref().is_err_and(|error| error.is(crate::error::Cause::CephAbsent)) {
         return Value::Null;

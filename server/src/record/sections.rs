@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::source::{Part, Source};
+use super::source::{Part, Source, Whose};
 use crate::{engine::Endpoint, pve::Row};
 
 /// The settings in a row, each as a single value. `derived` lists the keys to leave out, separated by spaces.
@@ -65,7 +65,7 @@ pub(super) fn list(row: &Value, key: &str) -> Option<Vec<String>> {
 }
 
 /// Of the cluster, node or guest at `level`.
-pub(super) async fn firewall(source: &Source, whose: &dyn std::fmt::Display, level: Endpoint) -> Value {
+pub(super) async fn firewall(source: &Source<'_>, whose: Whose<'_>, level: Endpoint) -> Value {
     let part = Part("the firewall", whose);
     let base = level.join("firewall");
     let options = source.get(part, base.clone().join("options")).await;

@@ -1,12 +1,13 @@
 //! Reading a cluster for its recording: what cannot be read is noted, and the rest goes on.
 
-use std::{cell::RefCell, collections::BTreeMap, fmt::Display};
+use std::{collections::BTreeMap, fmt::Display};
 
-use futures::{StreamExt, stream};
+use futures::{FutureExt, StreamExt, future::BoxFuture, stream};
+use parking_lot::Mutex;
 use serde_json::Value;
 
 use crate::{
-    engine::{Endpoint, Inspector, Reader},
+    engine::{Endpoint, Reader},
     error::{Kind, Result},
 };
 
@@ -14,24 +15,25 @@ use crate::{
 const AT_ONCE: usize = 6;
 const MOST_NAMED: usize = 10;
 
-pub(super) struct Source {
-    pub reader: Reader,
+pub(crate) struct Source<'a> {
+    pub reader: &'a Reader,
     /// By Proxmox's clock.
     pub now: i64,
     /// By what is missing and why: whose it is.
-    gaps: RefCell<BTreeMap<(&'static str, String), Vec<String>>>,
+    gaps: Mutex<BTreeMap<(&'static str, String), Vec<String>>>,
 }
 
 /// What a read is for, such as the `firewall` of `guest 100`.
 #[derive(Clone, Copy)]
-pub(super) struct Part<'a>(pub &'static str, pub &'a dyn Display);
+pub(super) struct Part<'a>(pub &'static str, pub Whose<'a>);
 
-pub(super) const CLUSTER: &dyn Display = &"the cluster";
+pub(super) type Whose<'a> = &'a (dyn Display + Sync);
 
-impl Source {
-    pub(super) async fn new(inspector: &Inspector) -> Result<Self> {
-        let reader = inspector.reader()?;
-        Ok(Self { now: reader.now().await?, reader, gaps: RefCell::default() })
+pub(super) const CLUSTER: Whose<'static> = &"the cluster";
+
+impl<'a> Source<'a> {
+    pub(crate) async fn new(reader: &'a Reader) -> Result<Self> {
+        Ok(Self { now: reader.now().await?, reader, gaps: Mutex::default() })
     }
 
     pub(super) async fn try_get(&self, endpoint: Endpoint) -> Result<Value> {
@@ -61,11 +63,11 @@ impl Source {
     }
 
     pub(super) fn note(&self, Part(what, whose): Part, why: &str) {
-        self.gaps.borrow_mut().entry((what, why.to_owned())).or_default().push(whose.to_string());
+        self.gaps.lock().entry((what, why.to_owned())).or_default().push(whose.to_string());
     }
 
     /// A line for each kind of gap.
-    pub(super) fn gaps(&self) -> Vec<String> {
+    pub(crate) fn gaps(&self) -> Vec<String> {
         let line = |((what, why), mut whose): ((&str, String), Vec<String>)| {
             whose.sort();
             whose.dedup();
@@ -73,11 +75,13 @@ impl Source {
             let others = if others > 0 { format!(" and {others} more") } else { String::new() };
             format!("{what} of {}{others}: {why}", whose.join(", "))
         };
-        self.gaps.take().into_iter().map(line).collect()
+        std::mem::take(&mut *self.gaps.lock()).into_iter().map(line).collect()
     }
 }
 
 /// The results in order, a few reads at a time.
-pub(super) async fn each<T>(reads: impl IntoIterator<Item = impl Future<Output = T>>) -> Vec<T> {
-    stream::iter(reads).buffered(AT_ONCE).collect().await
+pub(super) fn each<'a, T: Send + 'a>(
+    reads: impl IntoIterator<Item = impl Future<Output = T> + Send + 'a>,
+) -> BoxFuture<'a, Vec<T>> {
+    stream::iter(Vec::from_iter(reads)).buffered(AT_ONCE).collect().boxed()
 }

@@ -11,7 +11,7 @@ use super::{
 use crate::pve::{Guest, GuestKind, PropertyString, Row, is_on};
 
 /// `row` is the guest's row in `/cluster/resources`.
-pub(super) async fn guest(source: &Source, guest: &Guest, row: &Value, is_node_online: bool) -> Value {
+pub(super) async fn guest(source: &Source<'_>, guest: &Guest, row: &Value, is_node_online: bool) -> Value {
     // The states of a live guest that the emulator has.
     let known = "running paused io-error internal-error guest-panicked watchdog prelaunch suspended shutdown postmigrate";
     let status = known.split(' ').find(|status| row["status"] == *status);
@@ -68,7 +68,7 @@ fn config_file(config: &Value) -> Value {
     file
 }
 
-async fn snapshots(source: &Source, guest: &Guest) -> Value {
+async fn snapshots(source: &Source<'_>, guest: &Guest) -> Value {
     let part = Part("the snapshots", &guest.vmid);
     let mut rows = source.rows(part, guest.at(&["snapshot"])).await;
     rows.retain(|row| row["name"] != "current");
@@ -84,7 +84,7 @@ async fn snapshots(source: &Source, guest: &Guest) -> Value {
 }
 
 /// The cluster file holds one address a guest.
-async fn add_address(source: &Source, guest: &Guest, config: &Value, entry: &mut Value) {
+async fn add_address(source: &Source<'_>, guest: &Guest, config: &Value, entry: &mut Value) {
     let has_agent =
         PropertyString::parse(&text(&config["agent"])).default_value(&["enabled"]).is_some_and(is_on);
     let answer = match guest.kind {

@@ -16,7 +16,7 @@ const LINES_OF_A_LOG: usize = 5000;
 
 /// `member` is the node's row in `/cluster/status`.
 pub(super) async fn node(
-    source: &Source,
+    source: &Source<'_>,
     Node { name, online, row }: &Node,
     member: Option<&Value>,
 ) -> Value {
@@ -57,7 +57,7 @@ pub(super) async fn node(
     node
 }
 
-async fn last_seen_by_ha(source: &Source, node: &str) -> Option<i64> {
+async fn last_seen_by_ha(source: &Source<'_>, node: &str) -> Option<i64> {
     let entries = source.try_get(api!["cluster", "ha", "status", "current"]).await.ok()?;
     moment(
         entries.as_array()?.iter().find(|entry| entry["type"] == "lrm" && entry["node"] == node)?,
@@ -65,7 +65,7 @@ async fn last_seen_by_ha(source: &Source, node: &str) -> Option<i64> {
     )
 }
 
-pub(super) async fn tasks(source: &Source, nodes: &[Node]) -> Value {
+pub(super) async fn tasks(source: &Source<'_>, nodes: &[Node]) -> Value {
     let mut tasks = Vec::new();
     for Node { name, .. } in nodes.iter().filter(|node| node.online) {
         let newest = api!["nodes", name, "tasks"].with("source", "all").with("limit", TASKS_OF_A_NODE);
@@ -86,7 +86,7 @@ pub(super) async fn tasks(source: &Source, nodes: &[Node]) -> Value {
 }
 
 /// Only the end of a long log is kept, since the end says how the task went.
-async fn with_log(source: &Source, mut task: Value) -> Value {
+async fn with_log(source: &Source<'_>, mut task: Value) -> Value {
     let upid = task.text("upid").to_owned();
     let log = api!["nodes", task.text("node"), "tasks", upid, "log"];
     let lines = source.rows(Part("the log", &upid), log.with("limit", 0)).await;

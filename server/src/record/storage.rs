@@ -20,7 +20,7 @@ pub(super) struct Listing {
 }
 
 /// The table `storage`, and the listings that hold all volumes. `shares` are the storage rows of `/cluster/resources`, one for each node.
-pub(super) async fn storages(source: &Source, nodes: &[Node], shares: &[Value]) -> (Value, Vec<Listing>) {
+pub(super) async fn storages(source: &Source<'_>, nodes: &[Node], shares: &[Value]) -> (Value, Vec<Listing>) {
     let definitions = source.rows(Part("the storages", CLUSTER), api!["storage"]).await;
     let is_online =
         |share: &&Value| nodes.iter().any(|node| node.online && *node.name == *share.text("node"));
@@ -65,7 +65,7 @@ pub(super) async fn storages(source: &Source, nodes: &[Node], shares: &[Value]) 
 
 /// A table `volumes` for each volume.
 pub(super) async fn volumes(
-    source: &Source,
+    source: &Source<'_>,
     Listing { place, node, storage }: &Listing,
 ) -> impl Iterator<Item = Value> {
     let mut rows =
