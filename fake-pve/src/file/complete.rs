@@ -83,6 +83,9 @@ impl Cluster {
                     snapshot.time = now.plus(-3600);
                 }
                 if snapshot.config.is_empty() {
+                    if snapshot.os.is_stock() {
+                        snapshot.os = guest.os.clone();
+                    }
                     snapshot.config = guest.config.clone();
                     snapshot
                         .config
@@ -115,6 +118,9 @@ impl Cluster {
                 let backup = Volid(volid).backup().filter(|_| volume.config.is_empty());
                 if let Some(guest) = backup.and_then(|(kind, vmid, _)| self.guests(kind).get(&vmid)) {
                     volume.config = guest.archived_config();
+                    if volume.os.is_stock() {
+                        volume.os = guest.os.clone();
+                    }
                 }
             }
         }

@@ -203,6 +203,7 @@ impl BackupRun {
             notes: self.options.text("notes-template").map(|template| notes(template, state, at, guest)),
             protected: self.options.flag("protected"),
             config: guest.archived_config(),
+            os: guest.os.clone(),
             ..Volume::default()
         };
         state.volumes.insert(place, &volid, volume);

@@ -94,6 +94,9 @@ pub struct Snapshot {
     pub vmstate: bool,
     /// The guest's present config unless given.
     pub config: Props,
+    /// The guest's files. A snapshot that takes the present config takes the present files too, unless given.
+    #[serde(skip_serializing_if = "GuestOs::is_stock")]
+    pub os: GuestOs,
 }
 
 impl Snapshot {

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::guest::{Kind, Vmid};
 use super::values::{Props, Size, Time};
+use crate::guest_os::GuestOs;
 use crate::journal::Effect;
 
 /// The place of volumes on shared storage. Every other place is a node's name.
@@ -57,6 +58,12 @@ pub struct Volume {
     pub checksum: Option<String>,
     /// The config inside a backup, which is the guest's present one unless given; or the VM that an `.ova` describes.
     pub config: Props,
+    /// The files inside a backup. A backup that takes the guest's present config takes its files too, unless given.
+    #[serde(skip_serializing_if = "GuestOs::is_stock")]
+    pub os: GuestOs,
+    /// A backup whose config and list of files can be read, and whose data cannot.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub corrupt: bool,
 }
 
 impl Volume {

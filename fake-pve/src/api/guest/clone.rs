@@ -132,7 +132,12 @@ fn check_disks(state: &State, call: &Call, new: &GuestRef, config: &Props, full:
 
 fn copy(state: &mut State, call: &Call, new: &GuestRef, mut config: Props, full: bool) -> ApiResult<()> {
     let source = call.guest();
-    let firewall = state.guest(&source)?.firewall.clone();
+    let original = state.guest(&source)?;
+    let firewall = original.firewall.clone();
+    let os = match call.text("snapname") {
+        Some(name) => original.snapshot(name)?.os.clone(),
+        None => original.os.clone(),
+    };
     // The source's node does the copying, also for a clone that will live elsewhere.
     let here = GuestRef { node: source.node.clone(), ..new.clone() };
     let images: Vec<(String, Disk)> =
@@ -165,6 +170,7 @@ fn copy(state: &mut State, call: &Call, new: &GuestRef, mut config: Props, full:
     }
     let guest = state.guest_mut(new)?;
     (guest.config, guest.pool, guest.firewall) = (config, call.get("pool").cloned(), firewall);
+    guest.os = os;
     Ok(())
 }
 

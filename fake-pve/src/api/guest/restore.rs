@@ -109,6 +109,9 @@ fn unpack(state: &mut State, call: &Call, mut overrides: Props) -> ApiResult<()>
         images.push((key.to_owned(), disk, storage));
     }
     let spared = clear(state, &at, |key| config.contains_key(key) || overrides.contains_key(key))?;
+    let backup = state.readable_volume(&at.node, archive(call))?;
+    ensure!(!backup.corrupt, "{}", unreadable_data(state, call));
+    let os = backup.os.clone();
     for (key, disk, storage) in images {
         config.set(&key, state.allocate_like(&at, &disk, &storage, None)?);
     }
@@ -118,12 +121,25 @@ fn unpack(state: &mut State, call: &Call, mut overrides: Props) -> ApiResult<()>
     settings::create_disks(state, &at, &mut overrides)?;
     config.extend(overrides.0);
     config.retain(|key, value| key != "tags" || !value.is_empty());
-    state.guest_mut(&at)?.config = config;
+    let guest = state.guest_mut(&at)?;
+    (guest.config, guest.os) = (config, os);
     spared.iter().try_for_each(|disk| state.release_disk(&at, disk))?;
     if at.kind == Kind::Qemu {
         state.rescan_disks(&at)?;
     }
     Ok(())
+}
+
+/// How the program that unpacks a corrupt backup ends.
+fn unreadable_data(state: &State, call: &Call) -> String {
+    let storage = state.storage_config(Volid(archive(call)).storage());
+    let (program, exit_code) = match (storage.is_ok_and(|storage| storage.is_backup_server()), call.kind()) {
+        (true, Kind::Qemu) => ("/usr/bin/pbs-restore", 255),
+        (true, Kind::Lxc) => ("/usr/bin/proxmox-backup-client restore", 255),
+        (false, Kind::Qemu) => ("vma extract", 133),
+        (false, Kind::Lxc) => ("tar xpf -", 2),
+    };
+    format!("command '{program}' failed: exit code {exit_code}")
 }
 
 /// From 9 on, only an administrator brings a privileged container into being.

@@ -70,8 +70,9 @@ fn create(state: &mut State, call: &Call) -> ApiResult {
             let storage = state.memory_storage(guest);
             config.set("vmstate", state.save_memory(&at, &storage, &name)?);
         }
-        let snapshot = Snapshot { time: state.now, description, parent, vmstate, config };
+        let time = state.now;
         let guest = state.guest_mut(&at)?;
+        let snapshot = Snapshot { time, description, parent, vmstate, config, os: guest.os.clone() };
         guest.config.set("parent", &name);
         guest.snapshots.insert(name, snapshot);
         Ok(())
@@ -93,6 +94,7 @@ fn roll_back(state: &mut State, call: &Call) -> ApiResult {
         state.stop_guest(&at)?;
         let guest = state.guest_mut(&at)?;
         let displaced: Vec<_> = attached(&guest.config).chain(attached(&guest.pending)).collect();
+        guest.os = snapshot.os.clone();
         guest.pending.clear();
         guest.pending_delete.clear();
         guest.pending_erase.clear();
