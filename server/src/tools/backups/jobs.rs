@@ -1,6 +1,6 @@
 //! Scheduled backups.
 
-use super::{Destination, Mode, NotesTemplate, pruning::retention_of};
+use super::{Destination, Mode, NotesTemplate, first_run, pruning::retention_of};
 use crate::{
     engine::{Endpoint, Target},
     ids::text_id,
@@ -63,14 +63,35 @@ pub(crate) struct CreateBackupJob {
     mailto: List<String>,
     comment: Option<Comment>,
     notes_template: Option<NotesTemplate>,
-    /// True applies the storage's retention; false keeps every backup. Required if it has one.
+    /// True applies the storage's retention; false keeps all. Required if it has one.
     prune: Option<bool>,
+    /// Its own instead, such as keep-daily=7,keep-weekly=4.
+    retention: Option<String>,
+}
+
+impl CreateBackupJob {
+    fn prunes(&self) -> bool {
+        self.prune == Some(true) || self.retention.is_some()
+    }
+
+    fn own_rule(&self) -> Result<Option<String>> {
+        match self.retention.as_deref().map(str::parse::<Retention>).transpose()? {
+            None => Ok(None),
+            Some(_) if self.prune == Some(false) => Err(Error::input(
+                "`retention` erases older backups, and `prune: false` keeps them. Give only one.",
+            )),
+            Some(Retention::Prunes(rule)) => Ok(Some(rule)),
+            Some(Retention::KeepsAll) => Err(Error::input(
+                "`retention` needs a count above 0. To keep every backup, pass `prune: false`.",
+            )),
+        }
+    }
 }
 
 impl Change for CreateBackupJob {
     const NAME: &str = "proxmox_create_backup_job";
     const TOOLSET: Toolset = Toolset::Backups;
-    const GATE: Gate<Self> = Gate::DestructiveIf("`prune` is true", |job| job.prune == Some(true));
+    const GATE: Gate<Self> = Gate::DestructiveIf("`prune` or `retention` is set", Self::prunes);
     const EXAMPLE: &str = r#"{"schedule": "sun 04:00", "storage": "pbs", "pool": "prod"}"#;
 
     async fn plan(self, pve: &Reader) -> Result<Plan> {
@@ -86,9 +107,10 @@ impl Change for CreateBackupJob {
             (false, None, Some(pool)) => format!("pool {pool}"),
             _ => return Err(Error::input("Give exactly one of `all`, `vmid` and `pool`.")),
         };
-        let to = Destination::read(pve, self.storage, self.prune == Some(true)).await?;
-        let undecided =
-            if self.prune.is_none() { overridden_retention(pve, &to.storage).await } else { None };
+        let (prunes, own_rule) = (self.prunes(), self.own_rule()?);
+        let to = Destination::read(pve, self.storage, prunes).await?.with_own_rule(own_rule);
+        let is_decided = prunes || self.prune.is_some();
+        let undecided = if is_decided { None } else { overridden_retention(pve, &to.storage).await };
         if !self.vmid.is_empty() {
             let guests = pve.model().guests().await?;
             for vmid in self.vmid.iter().filter(|vmid| guests.with_id(**vmid).is_none()) {
@@ -111,8 +133,12 @@ impl Change for CreateBackupJob {
             .with("notes-template", self.notes_template);
         let id = self.id.map_or_else(|| id_for(&endpoint), |id| id.to_string());
         let words = format!("Schedule backups of {whom} to {} at {}", to.storage, self.schedule);
-        let step =
-            Step::post(endpoint.with("id", &id), words).erasing(to.pruned(format!("{whom}, on every run,")));
+        let mut erased = Vec::from_iter(to.pruned(format!("{whom}, on every run,")));
+        if prunes && to.obstacle().is_none() {
+            let foreseen = Box::pin(first_run::pruned_by(pve, &endpoint)).await;
+            erased.extend(pve.or_warn("What the first run would prune", foreseen).flatten());
+        }
+        let step = Step::post(endpoint.with("id", &id), words).erasing(erased);
         let reply = json!({
             "id": id, "schedule": self.schedule, "storage": to.storage, "created": true, "retention": to.outcome(),
         });
@@ -129,8 +155,8 @@ async fn overridden_retention(pve: &Reader, storage: &StorageId) -> Option<Error
         Err(unknown) => format!("Whether backups on {storage} have a retention cannot be told: {unknown}"),
     };
     Some(Error::blocked(format!(
-        "{retention} Pass `prune: true`, which is destructive, to apply it after each run. Or pass `prune: false` to \
-         keep every backup, which fills the storage in time."
+        "{retention} Pass `prune: true`, which is destructive, to apply it after each run, or `retention` \
+         to give the job its own. Or pass `prune: false` to keep every backup, which fills the storage in time."
     )))
 }
 

@@ -1,6 +1,7 @@
 //! Backups: those that exist, making one, and the jobs that make them.
 
 pub(super) mod coverage;
+mod first_run;
 mod jobs;
 pub(super) mod pruning;
 mod survey;

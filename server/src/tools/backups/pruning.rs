@@ -3,7 +3,7 @@
 use super::coverage::{Job, enabled_jobs};
 use crate::{
     pve::{is_on, methods::Request, retention::Retention, split_list},
-    tools::common::{ContentFilter, GuestRow, GuestVolumes, definition_of, joined, prelude::*},
+    tools::common::{ContentFilter, GuestVolumes, definition_of, joined, prelude::*},
 };
 
 /// The most runs of a schedule that Proxmox works out in one request.
@@ -129,7 +129,7 @@ async fn runs_more_often(pve: &Reader, edit: &Request, job: &Value) -> Result<bo
     Ok(is_shorter(shortest_pause) || is_shorter(time_covered))
 }
 
-async fn next_runs(pve: &Reader, schedule: &str) -> Result<Vec<i64>> {
+pub(super) async fn next_runs(pve: &Reader, schedule: &str) -> Result<Vec<i64>> {
     let analysis = api!["cluster", "jobs", "schedule-analyze"].with("schedule", schedule);
     let runs = pve.answer::<Vec<Value>>(analysis.with("iterations", RUNS_COMPARED)).await?.data;
     Ok(runs.iter().filter_map(|run| run.integer("timestamp")).collect())
@@ -157,9 +157,9 @@ pub(crate) async fn pruned_on_joining(pve: &Reader, pool: &PoolId, vmids: &[Vmid
                 alike.push(other);
             }
         }
-        let guests: Vec<_> = pve.guest_rows().await?.iter().filter_map(GuestRow::from_row).collect();
+        let guests = pve.model().guests().await?;
         let is_pruned_already = |vmid: Vmid| {
-            let guest = guests.iter().find(|guest| guest.vmid() == vmid);
+            let guest = guests.with_id(vmid);
             guest.is_some_and(|guest| alike.iter().any(|job| job.covers(guest) == Some(true)))
         };
         let newcomers: Vec<_> = vmids.iter().copied().filter(|vmid| !is_pruned_already(*vmid)).collect();

@@ -24,6 +24,8 @@ pub(crate) enum Mode {
 pub(crate) struct Destination {
     pub storage: StorageId,
     prune: bool,
+    /// The retention that applies in place of the storage's.
+    own_rule: Option<String>,
     /// Proxmox takes `prune-backups` only from a token with `Datastore.Allocate`.
     may_override_retention: bool,
     /// What the token lacks to write backups there.
@@ -39,17 +41,23 @@ impl Destination {
         Ok(Self {
             storage,
             prune,
+            own_rule: None,
             may_override_retention: held.contains_key("Datastore.Allocate"),
             lack: (!held.contains_key(NEEDED)).then(|| lack(pve, &path, NEEDED)),
             definition,
         })
     }
 
+    pub(super) fn with_own_rule(self, own_rule: Option<String>) -> Self {
+        Self { own_rule, ..self }
+    }
+
     /// Adds the storage and the retention to a request for a backup or a backup job.
     pub(crate) fn add_to(&self, endpoint: Endpoint) -> Endpoint {
         // With `remove=0` alone, a backup fails once the storage's retention is full.
         let keep_all = (!self.prune && self.may_override_retention).then_some("keep-all=1");
-        endpoint.with("storage", &self.storage).with("remove", self.prune).with("prune-backups", keep_all)
+        let rule = self.own_rule.as_deref().or(keep_all);
+        endpoint.with("storage", &self.storage).with("remove", self.prune).with("prune-backups", rule)
     }
 
     pub(super) fn back_up(&self, guest: &Guest, mode: Mode, notes: Option<NotesTemplate>) -> Step {
@@ -69,7 +77,7 @@ impl Destination {
     /// For the reply: what becomes of older backups.
     pub(crate) fn outcome(&self) -> String {
         match Retention::stated_in(&self.definition) {
-            Some(Retention::KeepsAll) => "All older backups are kept.".to_owned(),
+            Some(Retention::KeepsAll) if self.own_rule.is_none() => "All older backups are kept.".to_owned(),
             _ if self.prune => format!("Older backups beyond {} are erased.", self.retention()),
             Some(_) if !self.may_override_retention => format!(
                 "All older backups are kept. Without Datastore.Allocate on the storage, the backup fails if they \
@@ -103,6 +111,9 @@ impl Destination {
     }
 
     fn retention(&self) -> String {
+        if let Some(rule) = &self.own_rule {
+            return format!("the job's retention ({rule})");
+        }
         match Retention::stated_in(&self.definition) {
             Some(Retention::Prunes(rule)) => format!("the storage's retention ({rule})"),
             Some(Retention::KeepsAll) => "the storage's retention, which now keeps all".to_owned(),

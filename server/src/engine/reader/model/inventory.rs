@@ -147,10 +147,6 @@ impl From<ListedGuest> for GuestRow {
 }
 
 impl GuestRow {
-    pub(crate) fn from_row(row: &Value) -> Option<Self> {
-        Self::deserialize(row).ok()
-    }
-
     pub(crate) fn vmid(&self) -> Vmid {
         self.guest.vmid
     }

@@ -22,15 +22,7 @@ pub(crate) async fn enabled(pve: &Reader, rights: &Rights) -> Result<Vec<Job>> {
 }
 
 pub(crate) async fn all(pve: &Reader, rights: &Rights) -> Result<Vec<Job>> {
-    let rows = pve.model().backup_jobs().await?.to_vec();
-    let job = |row: Value| Job {
-        listed: vmids(&row["vmid"]),
-        excluded: vmids(&row["exclude"]),
-        sees_pool: rights.holds(&format!("/pool/{}", row.text("pool")), "Pool.Audit")
-            || rights.holds_below("/pool", "Pool.Audit"),
-        row,
-    };
-    Ok(rows.into_iter().map(job).collect())
+    Ok(pve.model().backup_jobs().await?.iter().map(|row| Job::new(row.clone(), rights)).collect())
 }
 
 /// `None` when that rests on a pool whose members the token cannot see.
@@ -43,6 +35,16 @@ pub(super) fn cover(jobs: &[Job], guest: &GuestRow) -> Option<bool> {
 }
 
 impl Job {
+    pub(crate) fn new(row: Value, rights: &Rights) -> Self {
+        Self {
+            listed: vmids(&row["vmid"]),
+            excluded: vmids(&row["exclude"]),
+            sees_pool: rights.holds(&format!("/pool/{}", row.text("pool")), "Pool.Audit")
+                || rights.holds_below("/pool", "Pool.Audit"),
+            row,
+        }
+    }
+
     pub(crate) fn is_enabled(&self) -> bool {
         self.row["enabled"].is_null() || self.row.flag("enabled")
     }
