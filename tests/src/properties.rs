@@ -169,7 +169,8 @@ pub fn holds_no_secret(text: &str, token_secret: &str) -> Result<()> {
 
 /// Property 8. `state` is the cluster that both calls met. A call that failed may have sent only some steps.
 pub fn preview_told_the_truth(preview: &Outcome, real: &Outcome, state: &Cluster) -> Result<()> {
-    let steps = flattened(&preview.body["steps"]);
+    let mut steps = flattened(&preview.body["steps"]);
+    steps.retain(|step| step.get("only_reads").is_none());
     let mut unsent: Vec<_> = steps.iter().filter(|step| step.get("method").is_some()).collect();
     let runs_commands =
         steps.iter().any(|step| step.get("method").is_none() && step.get("branches").is_none());
@@ -182,6 +183,8 @@ pub fn preview_told_the_truth(preview: &Outcome, real: &Outcome, state: &Cluster
         unsent
             .remove(place.with_context(|| format!("property 8: the preview lacks, or misplaces, {write}"))?);
     }
+    // The preview says of such a step that it may not run.
+    unsent.retain(|step| !step["when"].as_str().is_some_and(|when| when.contains("only ")));
     let has_failed = real.is_error || !is_ordered && real.says("\"error\"");
     ensure!(has_failed || unsent.is_empty(), "property 8: previewed but not sent: {}", unsent[0]);
     for effect in &real.journal.effects {

@@ -41,7 +41,7 @@ pub(crate) use entry::{
 pub use gate::Gate;
 pub use jobs::Activity;
 pub(crate) use plan::{
-    Edit, Output, Target,
+    Edit, Target,
     console::ConsoleSession,
     description::plan_in_words,
     guest,
@@ -49,7 +49,7 @@ pub(crate) use plan::{
     host::{NodeJob, UPGRADE_UNIT},
     undo::{Outcome, Progress, Undo, UndoCalls},
 };
-pub use plan::{Plan, Step};
+pub use plan::{Output, Plan, SequenceResult, Step, Stopped};
 pub use policy::approval::{Approval, Question};
 pub(crate) use policy::{Client, Policy, Requests, approval::ANSWER_WITHIN};
 pub use reader::{Caller, Reader, protection::ProtectedGuests};

@@ -21,6 +21,7 @@ mod long_calls;
 mod method_table;
 mod mutants;
 mod parsers;
+mod plan_flow;
 mod query;
 mod readme;
 mod reference;

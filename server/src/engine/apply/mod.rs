@@ -1,30 +1,26 @@
 //! Carrying out a plan: the only code that writes.
 
 pub(super) mod audit;
+mod flow;
 mod undo;
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use serde_json::{Value, json};
 
 use crate::{
     engine::{
         cluster::{Cancellation, http::Method},
         gate::WritePermit,
-        jobs::StepEnd,
         plan::{Action, FreshDigest, Output, Plan, Step, TaskSource, undo::Undo},
         reader::Reader,
         wait::{Wait, after_a_write},
     },
-    error::{Cause, Error, Kind, Result, quoted},
+    error::{Error, Kind, Result, quoted},
     ids::Upid,
     pve::{Endpoint, Row},
 };
 use audit::AuditTrail;
-
-/// A step that another follows is always awaited, whatever the caller's `wait` says, for up to this long.
-const STEP_BEFORE_LAST: Duration = Duration::from_secs(3600);
 
 /// Runs in a task of its own, so that neither cancellation nor a vanished client cuts it between steps.
 pub(super) async fn run(
@@ -54,12 +50,12 @@ pub(super) async fn run(
         let last = Awaiting { wait: plan.wait.or(wait), is_needed: false };
         let outputs = applier.sequence(&plan.steps, last, &cancellation).await;
         drop(plan.free_vmid);
-        let outputs = match (outputs, plan.explain_failure) {
+        let outcomes = undo::outcomes_of(&plan.steps, &outputs);
+        let outputs = match (outputs.map_err(|stopped| stopped.error), plan.explain_failure) {
             (Err(error), Some(explain)) => Err(explain(&reader, error).await),
             (outputs, _) => outputs,
         };
         let outputs = outputs.map_err(|error| plan.likely_failures.iter().fold(error, Error::adding));
-        let outcomes = undo::outcomes_of(&outputs);
         let mut result = async {
             let outputs = outputs?;
             plan.likely_failures.iter().for_each(|reason| reader.warn(reason));
@@ -119,54 +115,13 @@ struct Applier<'a> {
 }
 
 impl Applier<'_> {
-    /// Only the first write can be cancelled: a guest is never left halfway.
-    fn sequence<'a>(
-        &'a self,
-        steps: &'a [Step],
-        last: Awaiting,
-        cancellation: &'a Cancellation,
-    ) -> BoxFuture<'a, Result<Vec<Output>>> {
-        let needed = Awaiting { wait: Some(Wait::up_to(STEP_BEFORE_LAST)), is_needed: true };
-        let last_write = steps.iter().rposition(|step| !step.is_observation());
-        async move {
-            let (mut outputs, never) = (Vec::new(), Cancellation::default());
-            for (index, step) in steps.iter().enumerate() {
-                let awaiting = if Some(index) == last_write { last } else { needed };
-                let has_begun = steps[..index].iter().any(|step| !step.is_observation());
-                match self.watched_step(step, awaiting, if has_begun { &never } else { cancellation }).await {
-                    Ok(output) => outputs.push(output),
-                    Err(error) if !has_begun => return Err(error),
-                    Err(error) => return Err(after(error, &steps[..index], &outputs)),
-                }
-            }
-            Ok(outputs)
-        }
-        .boxed()
-    }
-
-    /// Carries out a step, and tells whoever watches the call. A step whose task goes on stays under way.
-    async fn watched_step(
+    async fn step(
         &self,
         step: &Step,
+        earlier: &[Output],
         awaiting: Awaiting,
         cancellation: &Cancellation,
     ) -> Result<Output> {
-        if !is_counted(step) {
-            return self.step(step, awaiting, cancellation).await;
-        }
-        let activity = &self.reader.caller.activity;
-        activity.begin_step(&step.words);
-        let result = self.step(step, awaiting, cancellation).await;
-        match &result {
-            Ok(output) if output.task.as_ref().map_or(output.upid.is_some(), |task| !task.done) => {}
-            Ok(_) => activity.end_step(&step.words, StepEnd::Completed),
-            Err(error) if error.is(Cause::NotBegun) => activity.end_step(&step.words, StepEnd::NotBegun),
-            Err(_) => activity.end_step(&step.words, StepEnd::Failed),
-        }
-        result
-    }
-
-    async fn step(&self, step: &Step, awaiting: Awaiting, cancellation: &Cancellation) -> Result<Output> {
         match &step.action {
             Action::Write { method, endpoint, task } => {
                 self.until_exit(self.write(step, method, endpoint, task, awaiting, cancellation)).await
@@ -188,8 +143,14 @@ impl Applier<'_> {
                 let data = self.reader.or_warn("The state after the change", read);
                 Ok(Output { data: data.unwrap_or_default(), ..Output::default() })
             }
-            Action::Group { branches, at_once } => Ok(Output {
-                branches: self.group(branches, *at_once, awaiting, cancellation).await,
+            Action::Check(check) => {
+                // A command changes the cluster without a request, so the model may not have forgotten yet.
+                self.reader.memory.forget();
+                let data = self.until_exit(check(self.reader, earlier)).await?;
+                Ok(Output { data, ..Output::default() })
+            }
+            Action::Group { branches, pace } => Ok(Output {
+                branches: self.group(branches, *pace, awaiting, cancellation).await,
                 ..Output::default()
             }),
         }
@@ -203,40 +164,6 @@ impl Applier<'_> {
                 "The server had to exit before this step ended. It may still go on.",
             ))
         })
-    }
-
-    /// A branch whose task outlasts its wait keeps its place, so that never more than `at_once` are under way.
-    async fn group(
-        &self,
-        branches: &[Vec<Step>],
-        at_once: usize,
-        awaiting: Awaiting,
-        cancellation: &Cancellation,
-    ) -> Vec<Result<Vec<Output>>> {
-        let (mut places, mut waiting) = (at_once.max(1), branches.iter().enumerate());
-        let (mut under_way, mut results) = (FuturesUnordered::new(), BTreeMap::new());
-        let begin = |(index, branch)| {
-            self.sequence(branch, awaiting, cancellation).map(move |result| (index, result))
-        };
-        under_way.extend(waiting.by_ref().take(places).map(|(index, branch)| begin((index, &branch[..]))));
-        while let Some((index, result)) = under_way.next().await {
-            if awaiting.wait.is_some() && may_still_run(&result) {
-                places -= 1;
-            } else if !cancellation.is_cancelled() {
-                under_way.extend(waiting.next().map(|(index, branch)| begin((index, &branch[..]))));
-            }
-            results.insert(index, result);
-        }
-        let not_begun = match places == 0 && !cancellation.is_cancelled() {
-            true => Error::blocked(format!(
-                "Not begun, since the tasks of {at_once} others had not ended in time."
-            ))
-            .caused_by(Cause::NotBegun),
-            false => Cancellation::error(),
-        };
-        (0..branches.len())
-            .map(|index| results.remove(&index).unwrap_or_else(|| Err(not_begun.clone())))
-            .collect()
     }
 
     async fn write(
@@ -293,26 +220,4 @@ impl Applier<'_> {
 /// Whether a report of progress counts the step. Of a group it counts the steps inside.
 fn is_counted(step: &Step) -> bool {
     !step.is_observation() && !matches!(step.action, Action::Group { .. })
-}
-
-fn may_still_run(branch: &Result<Vec<Output>>) -> bool {
-    match branch {
-        Ok(outputs) => outputs.iter().flat_map(|output| &output.task).any(|task| !task.done),
-        // An error that names a task, but is not its failure, came from waiting for it.
-        Err(error) => {
-            error.kind == Kind::OutcomeUnknown
-                || (error.kind != Kind::TaskFailed && error.detail("upid").is_some())
-        }
-    }
-}
-
-/// Nothing is rolled back, so the error says what stands.
-fn after(error: Error, completed: &[Step], outputs: &[Output]) -> Error {
-    let words: Vec<_> =
-        completed.iter().filter(|step| !step.is_observation()).map(|step| &*step.words).collect();
-    let upids: Vec<_> = outputs.iter().filter_map(|output| output.upid.as_ref()).collect();
-    after_a_write(error)
-        .adding(format!("Completed before that: {}.", words.join("; ")))
-        .with("completed_steps", words)
-        .with("upids", upids)
 }

@@ -9,7 +9,7 @@ use crate::{
     engine::{
         output::budget::{self, char_count},
         plan::{
-            Action, Output, Plan, Step,
+            Action, Output, Plan, SequenceResult, Step,
             undo::{Outcome, Progress, Undo, UndoCalls},
         },
         reader::Reader,
@@ -20,12 +20,10 @@ use crate::{
 
 impl Plan {
     fn sequences(&self) -> Vec<&[Step]> {
-        match &self.steps[..] {
-            [Step { action: Action::Group { branches, .. }, .. }] => {
-                branches.iter().map(|branch| &branch[..]).collect()
-            }
-            steps => vec![steps],
+        if !is_of_groups(&self.steps) {
+            return vec![&self.steps[..]];
         }
+        self.steps.iter().flat_map(branches_of).map(|branch| &branch[..]).collect()
     }
 
     /// `None` for a catalogue that has no undo.
@@ -45,10 +43,15 @@ impl Plan {
         if let Some(erased) = self.all_steps().into_iter().find_map(|step| step.erases.first()) {
             return Some(Err(format!("It erases {erased}.")));
         }
+        let is_uncertain =
+            |step: &&Step| !step.only_reads() && (step.flow.when().is_some() || step.flow.may_fail);
+        if self.all_steps().iter().any(is_uncertain) {
+            return Some(Err("Which of its steps are carried out is not known beforehand.".to_owned()));
+        }
         let writes = self.sequences().into_iter().map(|steps| {
             let write = |step: &Step| match (&step.write, &step.action) {
                 (Some(write), _) => Some(Ok(write.clone())),
-                (None, Action::Observe(_)) => None,
+                (None, Action::Observe(_) | Action::Check(_)) => None,
                 (None, Action::OnNode(work)) => Some(Err(work.job.why_no_undo().to_owned())),
                 (None, Action::Console(_)) => {
                     Some(Err("This server does not know what keys do in a guest.".to_owned()))
@@ -64,18 +67,36 @@ impl Plan {
     }
 }
 
-/// What became of each of a plan's sequences.
-pub(super) fn outcomes_of(result: &Result<Vec<Output>>) -> Vec<Outcome> {
-    match result.as_deref() {
-        Ok([group]) if !group.branches.is_empty() => group.branches.iter().map(outcome_of).collect(),
-        _ => vec![outcome_of(result)],
-    }
+/// Whether the plan writes only in the branches of its groups.
+fn is_of_groups(steps: &[Step]) -> bool {
+    steps.iter().all(|step| step.only_reads() || matches!(step.action, Action::Group { .. }))
 }
 
-fn outcome_of(sequence: &Result<Vec<Output>>) -> Outcome {
+fn branches_of(step: &Step) -> &[Vec<Step>] {
+    if let Action::Group { branches, .. } = &step.action { branches } else { &[] }
+}
+
+/// What became of each of a plan's sequences.
+pub(super) fn outcomes_of(steps: &[Step], result: &SequenceResult) -> Vec<Outcome> {
+    if !is_of_groups(steps) {
+        return vec![outcome_of(result)];
+    }
+    let outputs = result.as_ref().unwrap_or_else(|stopped| &stopped.outputs);
+    let mut outcomes = Vec::new();
+    for (step, output) in steps.iter().zip(outputs) {
+        // A group that never ran has no results.
+        outcomes.extend((0..branches_of(step).len()).map(|index| match output.branches.get(index) {
+            Some(branch) => outcome_of(branch),
+            None => Outcome { progress: Progress::NotBegun, last_task: None },
+        }));
+    }
+    outcomes
+}
+
+fn outcome_of(sequence: &SequenceResult) -> Outcome {
     let outputs = match sequence {
         Ok(outputs) => outputs,
-        Err(error) => return outcome_of_failure(error),
+        Err(stopped) => return outcome_of_failure(&stopped.error),
     };
     let is_open = |output: &Output| output.task.as_ref().map_or(output.upid.is_some(), |task| !task.done);
     Outcome {

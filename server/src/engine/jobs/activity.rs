@@ -113,6 +113,12 @@ impl Activity {
         *self.0.steps.lock() = Steps { total, ..Steps::default() };
     }
 
+    /// For a step that turned out not to be needed.
+    pub(in crate::engine) fn skip_step(&self) {
+        let mut steps = self.0.steps.lock();
+        steps.total = steps.total.saturating_sub(1);
+    }
+
     pub(in crate::engine) fn begin_step(&self, words: &str) {
         self.0.steps.lock().under_way.push(words.to_owned());
         self.report(words.to_owned());

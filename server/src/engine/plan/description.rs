@@ -23,6 +23,11 @@ pub(in crate::engine) enum Audience {
 #[serde(default)]
 pub(in crate::engine) struct StepDescription {
     pub summary: String,
+    /// For a step that does not simply take its turn.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub when: Option<String>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub only_reads: bool,
     #[serde(flatten)]
     pub request: Option<Request>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -58,7 +63,7 @@ pub(in crate::engine) struct Request {
 }
 
 impl Plan {
-    /// The steps that change something, in words and exactly.
+    /// The steps that change something or can stop the plan, in words and exactly.
     pub(in crate::engine) fn describe(&self, audience: Audience) -> Vec<StepDescription> {
         describe_all(&self.steps, audience)
     }
@@ -84,6 +89,8 @@ impl Step {
         });
         let mut description = StepDescription {
             summary: self.words.clone(),
+            when: self.flow.when(),
+            only_reads: self.only_reads(),
             guests: self.touches.iter().map(|target| json!(target)).collect(),
             erases: self.erases.clone(),
             changes: changes.collect(),
@@ -121,7 +128,7 @@ impl Step {
                 description.arguments = Some(session.keys.written().to_vec()).filter(|keys| !keys.is_empty());
             }
             Action::OnNode(work) => work.describe(&mut description),
-            Action::Observe(_) => {}
+            Action::Observe(_) | Action::Check(_) => {}
         }
         description
     }
@@ -161,7 +168,8 @@ fn write_steps(text: &mut String, steps: &[StepDescription], depth: usize) {
 
 impl StepDescription {
     fn details(&self) -> Vec<String> {
-        let mut lines: Vec<_> = self.erases.iter().map(|thing| format!("ERASES {thing}")).collect();
+        let mut lines: Vec<_> = self.when.iter().map(|when| format!("runs {when}")).collect();
+        lines.extend(self.erases.iter().map(|thing| format!("ERASES {thing}")));
         lines.extend(
             self.request
                 .iter()

@@ -2,9 +2,11 @@
 
 pub(super) mod console;
 pub(super) mod description;
+pub(super) mod flow;
 pub(crate) mod guest;
 pub(super) mod hazard;
 pub(super) mod host;
+mod output;
 pub(super) mod undo;
 
 use std::{collections::BTreeSet, sync::Arc};
@@ -20,10 +22,10 @@ use crate::{
             http::{Api, Method},
         },
         reader::Reader,
-        wait::{TaskReport, Wait},
+        wait::Wait,
     },
     error::{Error, Result},
-    ids::{NodeName, PoolId, Upid, Vmid},
+    ids::{NodeName, PoolId, Vmid},
     pve::{
         Endpoint,
         methods::Reach,
@@ -31,8 +33,10 @@ use crate::{
     },
 };
 use console::ConsoleSession;
-use guest::{Finished, GuestCommand};
+use flow::{Check, Flow, Pace};
+use guest::GuestCommand;
 use host::NodeWork;
+pub use output::{Output, SequenceResult, Stopped};
 
 /// Steps, run in order until one fails, and a function from their outputs to the reply.
 pub struct Plan {
@@ -65,6 +69,7 @@ pub struct Step {
     pub(super) erases: Vec<String>,
     pub(super) edits: Vec<Edit>,
     pub(super) fresh_digest: Option<FreshDigest>,
+    pub(super) flow: Flow,
 }
 
 type DigestOf = Box<dyn Fn(&Value) -> Result<String> + Send + Sync>;
@@ -81,7 +86,8 @@ pub(super) enum Action {
     Console(Box<ConsoleSession>),
     OnNode(Box<NodeWork>),
     Observe(Endpoint),
-    Group { branches: Vec<Vec<Step>>, at_once: usize },
+    Check(Check),
+    Group { branches: Vec<Vec<Step>>, pace: Pace },
 }
 
 /// Where a write's task id comes from.
@@ -107,20 +113,6 @@ pub(crate) struct Edit {
     pub key: String,
     pub old: Value,
     pub new: Value,
-}
-
-/// What a step gave.
-#[derive(Debug, Default)]
-pub struct Output {
-    /// The reply's `data`; null after an observation that failed.
-    pub data: Value,
-    pub upid: Option<Upid>,
-    /// Present if the task was awaited.
-    pub task: Option<TaskReport>,
-    /// For a guest command.
-    pub finished: Option<Finished>,
-    /// For a group, each branch's outputs or the error that ended it.
-    pub branches: Vec<Result<Vec<Output>>>,
 }
 
 impl Plan {
@@ -251,7 +243,8 @@ impl Step {
 
     /// Independent sequences, `at_once` at a time, that go on past one another's failures.
     pub fn group(branches: Vec<Vec<Step>>, at_once: usize, words: impl Into<String>) -> Self {
-        Self::new(Action::Group { branches, at_once }, words)
+        let pace = Pace { at_once, first_alone: false, stops_at_failure: false };
+        Self::new(Action::Group { branches, pace }, words).cancellable()
     }
 
     /// For a GET that is more than a read, such as one that enters a guest.
@@ -279,6 +272,7 @@ impl Step {
             erases,
             edits,
             fresh_digest,
+            flow: Flow::default(),
         }
     }
 
@@ -338,6 +332,10 @@ impl Step {
 
     pub(super) fn is_observation(&self) -> bool {
         matches!(self.action, Action::Observe(_))
+    }
+
+    pub(super) fn only_reads(&self) -> bool {
+        matches!(self.action, Action::Observe(_) | Action::Check(_))
     }
 
     fn with_nested(&self) -> Vec<&Step> {

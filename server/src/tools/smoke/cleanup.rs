@@ -156,9 +156,9 @@ fn report(reply: Value, doomed: Vec<Value>, outputs: Vec<Output>) -> Result<Valu
                 }
                 destroyed.push(row);
             }
-            Err(error) => {
-                failed.push(merged(row, error.to_json()));
-                first_error.get_or_insert(error);
+            Err(stopped) => {
+                failed.push(merged(row, stopped.error.to_json()));
+                first_error.get_or_insert(stopped.error);
             }
         }
     }
