@@ -81,6 +81,12 @@ pub(crate) enum Cause {
     ProtectionUnknown,
     /// A plan, or one guest's part of it, was given up before its first write.
     NotBegun,
+    /// A backup server has no such datastore, namespace, snapshot or job.
+    Missing,
+    /// A backup server's datastore is in a maintenance mode that forbids the request.
+    Maintenance,
+    /// A backup server cannot open the datastore, as when its disk is missing.
+    StoreBroken,
 }
 
 impl Kind {

@@ -15,6 +15,8 @@ mod launch;
 mod log;
 pub mod mcp;
 mod outline;
+mod pbs;
+mod product;
 pub mod pve;
 #[cfg(feature = "demo")]
 mod record;

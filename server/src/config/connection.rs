@@ -10,9 +10,11 @@ use secrecy::SecretString;
 use url::Url;
 
 use super::{ConfigError, Vars};
+use crate::product::Product;
 
 #[derive(Debug)]
 pub(crate) struct Connection {
+    pub product: Product,
     /// What comes before `/api2/json`, with no query or fragment.
     pub url: Url,
     /// Other addresses of the same cluster, for when `url` fails.
@@ -73,14 +75,15 @@ impl fmt::Display for Fingerprint {
 }
 
 impl Connection {
-    pub(super) fn read(vars: Vars) -> Result<Self, ConfigError> {
-        let (url, fallbacks) = urls(vars)?;
+    pub(super) fn read(vars: Vars, product: Product) -> Result<Self, ConfigError> {
+        let (url, fallbacks) = urls(vars, product)?;
         Ok(Self {
+            product,
             url,
             fallbacks,
-            token_id: token_id(vars)?,
-            token_secret: secret(vars)?,
-            trust: trust(vars)?,
+            token_id: token_id(vars, product)?,
+            token_secret: secret(vars, product)?,
+            trust: trust(vars, product)?,
         })
     }
 
@@ -91,31 +94,37 @@ impl Connection {
 
 // None of these messages repeats the value: a secret pasted into the wrong variable must not reach a log.
 
-const URL: &str = "PROXMOX_URL";
-const EXPECTED_URL: &str = "the address of a node, such as https://pve.example:8006";
+fn expected_url(product: Product) -> &'static str {
+    match product {
+        Product::Pve => "the address of a node, such as https://pve.example:8006",
+        Product::Pbs => "the address of the backup server, such as https://pbs.example:8007",
+    }
+}
 
 /// The first of the list.
-pub(crate) fn url(vars: Vars) -> Result<Url, ConfigError> {
-    Ok(urls(vars)?.0)
+pub(crate) fn url(vars: Vars, product: Product) -> Result<Url, ConfigError> {
+    Ok(urls(vars, product)?.0)
 }
 
 /// The first, and the others.
-pub(crate) fn urls(vars: Vars) -> Result<(Url, Vec<Url>), ConfigError> {
-    let items =
-        vars.required(URL, EXPECTED_URL)?.split([',', ' ', '\n']).filter(|item| !item.trim().is_empty());
-    let mut urls = items.map(|item| parse_url(item.trim()));
-    Ok((urls.next().unwrap_or_else(|| parse_url(""))?, urls.collect::<Result<_, _>>()?))
+pub(crate) fn urls(vars: Vars, product: Product) -> Result<(Url, Vec<Url>), ConfigError> {
+    let list = vars.required(&product.variable("URL"), expected_url(product))?;
+    let items = list.split([',', ' ', '\n']).filter(|item| !item.trim().is_empty());
+    let mut urls = items.map(|item| parse_url(item.trim(), product));
+    Ok((urls.next().unwrap_or_else(|| parse_url("", product))?, urls.collect::<Result<_, _>>()?))
 }
 
-fn parse_url(value: &str) -> Result<Url, ConfigError> {
-    let invalid =
-        |cause: &dyn fmt::Display| ConfigError::new(URL, format!("{cause}; expected {EXPECTED_URL}"));
+fn parse_url(value: &str, product: Product) -> Result<Url, ConfigError> {
+    let invalid = |cause: &dyn fmt::Display| {
+        ConfigError::new(&product.variable("URL"), format!("{cause}; expected {}", expected_url(product)))
+    };
     let mut url = if value.contains("://") {
         Url::parse(value)
     } else {
         // Under a scheme with no default port, `port` tells whether one was typed.
         Url::parse(&format!("bare://{value}")).and_then(|bare| {
-            let (host, port) = (bare.host_str().unwrap_or_default(), bare.port().unwrap_or(8006));
+            let (host, port) =
+                (bare.host_str().unwrap_or_default(), bare.port().unwrap_or(product.usual_port()));
             Url::parse(&format!("https://{host}:{port}{}", bare.path()))
         })
     }
@@ -124,7 +133,8 @@ fn parse_url(value: &str) -> Result<Url, ConfigError> {
         return Err(invalid(&"the scheme is neither https nor http"));
     }
     if !url.username().is_empty() || url.password().is_some() {
-        return Err(invalid(&"it holds a login, which belongs in PROXMOX_TOKEN_ID and PROXMOX_TOKEN_SECRET"));
+        let [id, secret] = ["TOKEN_ID", "TOKEN_SECRET"].map(|setting| product.variable(setting));
+        return Err(invalid(&format!("it holds a login, which belongs in {id} and {secret}")));
     }
     // A reverse proxy may add a prefix, so only the API's own part of the path goes.
     let prefix = url.path().split("/api2").next().unwrap_or_default().trim_end_matches('/').to_owned();
@@ -134,13 +144,13 @@ fn parse_url(value: &str) -> Result<Url, ConfigError> {
     Ok(url)
 }
 
-pub(crate) fn token_id(vars: Vars) -> Result<String, ConfigError> {
-    const NAME: &str = "PROXMOX_TOKEN_ID";
+pub(crate) fn token_id(vars: Vars, product: Product) -> Result<String, ConfigError> {
     const EXPECTED: &str = "user@realm!name, such as root@pam!mcp";
-    let value = vars.required(NAME, EXPECTED)?;
-    let value = value.strip_prefix("PVEAPIToken=").unwrap_or(value);
+    let name = &product.variable("TOKEN_ID");
+    let value = vars.required(name, EXPECTED)?;
+    let value = value.strip_prefix(product.login_prefix()).unwrap_or(value);
     if !is_token_id(value) {
-        return Err(ConfigError::new(NAME, format!("expected {EXPECTED}, without the secret")));
+        return Err(ConfigError::new(name, format!("expected {EXPECTED}, without the secret")));
     }
     Ok(value.to_owned())
 }
@@ -158,17 +168,17 @@ pub(crate) fn is_token_id(text: &str) -> bool {
     })
 }
 
-pub(crate) fn secret(vars: Vars) -> Result<SecretString, ConfigError> {
-    const NAME: &str = "PROXMOX_TOKEN_SECRET";
-    const FILE: &str = "PROXMOX_TOKEN_SECRET_FILE";
+pub(crate) fn secret(vars: Vars, product: Product) -> Result<SecretString, ConfigError> {
     const EXPECTED: &str = "the token's secret, a UUID that Proxmox shows once";
-    let file_text = vars.file_text(FILE)?;
+    let name = &product.variable("TOKEN_SECRET");
+    let file = &product.variable("TOKEN_SECRET_FILE");
+    let file_text = vars.file_text(file)?;
     let (name, secret) = match &file_text {
-        Some(_) if vars.get(NAME).is_some() => {
-            return Err(ConfigError::new(FILE, format!("{NAME} is set too; set only one of them")));
+        Some(_) if vars.get(name).is_some() => {
+            return Err(ConfigError::new(file, format!("{name} is set too; set only one of them")));
         }
-        Some(text) => (FILE, text.trim()),
-        None => (NAME, vars.required(NAME, &format!("{EXPECTED} (or set {FILE})"))?),
+        Some(text) => (file, text.trim()),
+        None => (name, vars.required(name, &format!("{EXPECTED} (or set {file})"))?),
     };
     if secret.is_empty() || !secret.bytes().all(|byte| byte.is_ascii_graphic()) {
         return Err(ConfigError::new(name, format!("expected only {EXPECTED}")));
@@ -177,9 +187,9 @@ pub(crate) fn secret(vars: Vars) -> Result<SecretString, ConfigError> {
 }
 
 /// The strictest setting wins, so that a leftover `PROXMOX_TLS_INSECURE` cannot undo a pin.
-pub(crate) fn trust(vars: Vars) -> Result<Trust, ConfigError> {
-    let insecure = vars.permission("PROXMOX_TLS_INSECURE");
-    Ok(match (&fingerprints(vars)?[..], own_ca(vars)?) {
+pub(crate) fn trust(vars: Vars, product: Product) -> Result<Trust, ConfigError> {
+    let insecure = vars.permission(&product.variable("TLS_INSECURE"));
+    Ok(match (&fingerprints(vars, product)?[..], own_ca(vars, product)?) {
         (pins @ [_, ..], _) => Trust::Pinned(pins.to_vec()),
         ([], Some(own)) => Trust::OwnCa(own),
         ([], None) if insecure => Trust::Anything,
@@ -187,28 +197,28 @@ pub(crate) fn trust(vars: Vars) -> Result<Trust, ConfigError> {
     })
 }
 
-fn fingerprints(vars: Vars) -> Result<Vec<Fingerprint>, ConfigError> {
-    const NAME: &str = "PROXMOX_TLS_FINGERPRINT";
+fn fingerprints(vars: Vars, product: Product) -> Result<Vec<Fingerprint>, ConfigError> {
     const EXPECTED: &str = "expected a SHA-256 fingerprint as Proxmox shows it: 32 pairs such as AB:CD:...; or several, with commas";
-    let Some(value) = vars.get(NAME) else { return Ok(Vec::new()) };
+    let name = &product.variable("TLS_FINGERPRINT");
+    let Some(value) = vars.get(name) else { return Ok(Vec::new()) };
     let fingerprint = |item: &str| {
         // openssl prints `sha256 Fingerprint=AB:CD:...`.
         let digits = item.rsplit('=').next().unwrap_or(item).trim().replace([':', ' '], "");
         let mut bytes = [0; 32];
-        hex::decode_to_slice(digits, &mut bytes).map_err(|_| ConfigError::new(NAME, EXPECTED))?;
+        hex::decode_to_slice(digits, &mut bytes).map_err(|_| ConfigError::new(name, EXPECTED))?;
         Ok(Fingerprint(bytes))
     };
     value.trim_end_matches(',').split([',', '\n']).map(fingerprint).collect()
 }
 
-fn own_ca(vars: Vars) -> Result<Option<Authorities>, ConfigError> {
-    const NAME: &str = "PROXMOX_CA_FILE";
-    let Some(pem) = vars.file_text(NAME)? else { return Ok(None) };
+fn own_ca(vars: Vars, product: Product) -> Result<Option<Authorities>, ConfigError> {
+    let name = &product.variable("CA_FILE");
+    let Some(pem) = vars.file_text(name)? else { return Ok(None) };
     let own = Authorities::in_pem(&pem);
     if own.roots.is_empty() {
         return Err(ConfigError::new(
-            NAME,
-            "no certificate in it; expected PEM, as in /etc/pve/pve-root-ca.pem",
+            name,
+            format!("no certificate in it; expected PEM, as in {}", product.certificate_file()),
         ));
     }
     Ok(Some(own))

@@ -23,6 +23,8 @@ pub(crate) struct Controls {
     /// A tool must be in a toolset of each list.
     pub(crate) toolsets: Vec<Vec<Toolset>>,
     pub(crate) disabled_tools: Vec<&'static str>,
+    /// A backup server must be in each list.
+    pub(crate) backup_servers: Vec<Vec<String>>,
     pub protect: Vec<ProtectRule>,
     /// The lowest tier that a person must approve.
     pub approval_from: Option<Tier>,
@@ -80,6 +82,9 @@ impl Controls {
                 .contains(&true),
             toolsets: chosen,
             disabled_tools: disabled.concat(),
+            backup_servers: in_each(layers, |vars| {
+                vars.list(super::backup_servers::ALLOWED, |name| Ok(name.to_owned()))
+            })?,
             protect: in_each(layers, |vars| vars.list("PROXMOX_PROTECT", protect_rule))?.concat(),
             approval_from: approval_from.into_iter().min(),
             terminal_approval: TerminalApproval::read(layers)?,

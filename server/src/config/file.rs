@@ -25,6 +25,7 @@ pub(super) struct File {
     pub top: Section,
     pub clusters: Vec<Section>,
     pub clients: Vec<Section>,
+    pub backup_servers: Vec<Section>,
 }
 
 #[derive(Clone, Default)]
@@ -80,10 +81,12 @@ impl File {
                 "format" => format = Some(entry),
                 "cluster" => file.clusters = source.sections(entry, &[Scope::Clusters, Scope::OneCluster])?,
                 "client" => file.clients = source.sections(entry, &[Scope::Client])?,
+                "pbs" => file.backup_servers = source.sections(entry, &[Scope::BackupServer])?,
                 name if value.get_ref().is_table() && name != "ssh_nodes" => {
-                    return Err(
-                        source.mistake(entry, "no such section; there are [cluster.NAME] and [client.NAME]")
-                    );
+                    return Err(source.mistake(
+                        entry,
+                        "no such section; there are [cluster.NAME], [pbs.NAME] and [client.NAME]",
+                    ));
                 }
                 _ => top.push(entry),
             }
@@ -115,6 +118,10 @@ impl Source<'_> {
             if !is_name(name.get_ref()) {
                 return Err(self.mistake(inner, NAME_RULE));
             }
+            let is_reserved = ["pve", super::backup_servers::NONE].contains(&&*name.get_ref().to_lowercase());
+            if is_reserved && scopes == [Scope::BackupServer] {
+                return Err(self.mistake(inner, "this name has a meaning of its own; choose another"));
+            }
             let entries = keys.get_ref().as_table().ok_or_else(|| unnamed(inner))?.iter().collect();
             self.section(name.get_ref(), name.span().start, entries, scopes)
         };
@@ -135,7 +142,9 @@ impl Source<'_> {
             section.vars.insert(variable, value);
         }
         // In the environment, a mistyped one of these only stays off.
-        for switch in [super::controls::ENABLE_DESTRUCTIVE, "PROXMOX_TLS_INSECURE"] {
+        for switch in
+            [super::controls::ENABLE_DESTRUCTIVE, "PROXMOX_TLS_INSECURE", "PROXMOX_PBS_TLS_INSECURE"]
+        {
             Vars(&section.vars).restriction(switch).map_err(|mistake| section.blame(mistake))?;
         }
         Ok(section)
@@ -148,8 +157,8 @@ impl Source<'_> {
             self.mistake(entry, "expected text, a number, true or false, or a list of them")
         })?;
         if text.trim().is_empty() {
-            // Unset, these two would mean more and not less.
-            let is_needed = matches!(key, "toolsets" | "clusters");
+            // Unset, these would mean more and not less.
+            let is_needed = matches!(key, "toolsets" | "clusters" | "pbs_servers");
             return if is_needed {
                 Err(self.mistake(entry, "it is empty; name some, or leave it out"))
             } else {
@@ -159,7 +168,7 @@ impl Source<'_> {
         if keys::is_path(key) {
             text = self.absolute(text.trim()).display().to_string();
         }
-        let holder = match key {
+        let holder = match key.trim_start_matches("pbs_") {
             "token_secret" => Some(self.path),
             "token_secret_file" | "http_key_file" => Some(Path::new(&text)),
             _ => None,
@@ -204,6 +213,12 @@ pub(crate) fn is_name(text: &str) -> bool {
 }
 
 fn check_scope(key: &str, scopes: &[Scope]) -> Result<(), String> {
+    if scopes == [Scope::BackupServer] {
+        return match keys::CONNECTION.contains(&key) {
+            true => Ok(()),
+            false => Err(format!("a section [pbs.NAME] takes only: {}", keys::CONNECTION.join(", "))),
+        };
+    }
     let place = match keys::scope_of(key) {
         Some(scope) if scope == Scope::Anywhere || scopes.contains(&scope) => return Ok(()),
         Some(Scope::Top) => "at the top, before any section",

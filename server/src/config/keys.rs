@@ -10,13 +10,19 @@ pub(super) enum Scope {
     OneCluster,
     Top,
     Client,
+    /// No key has it. A section of this scope takes the keys of [`CONNECTION`], and no other.
+    BackupServer,
 }
+
+/// The keys that say how to reach an API.
+pub(super) const CONNECTION: [&str; 7] =
+    ["url", "token_id", "token_secret", "token_secret_file", "ca_file", "tls_fingerprint", "tls_insecure"];
 
 const KEYS: [(Scope, &str); 5] = [
     (
         Scope::Anywhere,
         "enable_destructive read_only toolsets disable_tools protect approval approval_via approval_wait audit_log \
-         max_result_chars max_wait health_ignore",
+         max_result_chars max_wait health_ignore pbs_servers",
     ),
     (
         Scope::Clusters,
@@ -27,7 +33,11 @@ const KEYS: [(Scope, &str); 5] = [
         Scope::OneCluster,
         "url token_id token_secret token_secret_file ca_file tls_fingerprint tls_insecure ssh_host ssh_port ssh_nodes",
     ),
-    (Scope::Top, "log state_dir http_hosts http_cert_file http_key_file"),
+    (
+        Scope::Top,
+        "log state_dir http_hosts http_cert_file http_key_file pbs_url pbs_token_id pbs_token_secret \
+         pbs_token_secret_file pbs_ca_file pbs_tls_fingerprint pbs_tls_insecure",
+    ),
     (Scope::Client, "key_sha256 clusters max_calls_in_flight max_writes_per_minute"),
 ];
 

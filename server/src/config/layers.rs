@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{
-    Config, ConfigError, Controls, KnownNames, Section, Vars,
+    BackupServerSettings, Config, ConfigError, Controls, KnownNames, Section, Vars, backup_servers,
     controls::ENABLE_DESTRUCTIVE,
     file::File,
     keys::{self, Scope},
@@ -60,23 +60,39 @@ impl Settings {
         inherited.chain(own).map(|(name, value)| (name.clone(), value.clone())).collect()
     }
 
+    /// Those that `vars` describe, and those of the file's sections.
+    pub(crate) fn backup_servers(&self, vars: &BTreeMap<String, String>) -> Vec<BackupServerSettings> {
+        BackupServerSettings::all(Vars(vars), &self.file.backup_servers)
+    }
+
     /// `vars` are those of [`Self::vars`], or the demo's in their place.
     pub(crate) fn config(
         &self,
         vars: &BTreeMap<String, String>,
+        backup_servers: &[BackupServerSettings],
         cluster: Option<&Section>,
         client: Option<&Section>,
     ) -> Result<Config, ConfigError> {
         let (controls, mut vars) = (self.controls(cluster, client)?, vars.clone());
         vars.extend(client.into_iter().flat_map(|client| client.vars.clone()));
-        Config::with_controls(Vars(&vars), controls).map_err(|mistake| self.locate(mistake, cluster, client))
+        Config::with_controls(Vars(&vars), controls, backup_servers)
+            .map_err(|mistake| self.locate(mistake, cluster, client))
     }
 
     fn controls(&self, cluster: Option<&Section>, client: Option<&Section>) -> Result<Controls, ConfigError> {
+        let servers = self.backup_servers(&self.vars(None));
+        let mut servers: Vec<_> = servers.iter().map(|server| server.name.as_str()).collect();
+        if servers.is_empty() {
+            // The demo's has this name.
+            servers.push(crate::pbs::USUAL_NAME);
+        }
         let read = |client| {
             let sections = self.sections(cluster, client).map(|section| Vars(&section.vars));
             let layers: Vec<_> = std::iter::once(Vars(&self.environment)).chain(sections).collect();
-            Controls::read(&layers, &self.names).map_err(|mistake| self.locate(mistake, cluster, client))
+            let named = layers.iter().try_for_each(|vars| backup_servers::check_allowed(*vars, &servers));
+            named
+                .and_then(|()| Controls::read(&layers, &self.names))
+                .map_err(|mistake| self.locate(mistake, cluster, client))
         };
         let mut controls = read(client)?;
         if let Some(client) = client {

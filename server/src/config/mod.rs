@@ -1,5 +1,6 @@
 //! The server's settings. This module is the only reader of the environment.
 
+mod backup_servers;
 pub(crate) mod connection;
 mod controls;
 mod file;
@@ -13,6 +14,8 @@ mod vars;
 
 use std::{collections::BTreeMap, time::Duration};
 
+use crate::product::Product;
+pub(crate) use backup_servers::BackupServerSettings;
 pub(crate) use connection::{Connection, Fingerprint, Trust};
 pub use controls::Tier;
 pub(crate) use controls::{Controls, KnownNames, ProtectRule, TerminalApproval, check_names};
@@ -27,6 +30,8 @@ pub(crate) use vars::{read_text, shown_path};
 #[derive(Debug)]
 pub struct Config {
     pub(crate) connection: Connection,
+    /// All of them, by name. The controls may leave a client fewer.
+    pub(crate) backup_servers: Vec<(String, Connection)>,
     pub(crate) controls: Controls,
     pub(crate) ssh: Ssh,
     /// The deadline of one request.
@@ -47,13 +52,20 @@ impl Config {
     }
 
     pub(crate) fn read(vars: Vars, names: &KnownNames) -> Result<Self, ConfigError> {
-        Self::with_controls(vars, Controls::read(&[vars], names)?)
+        Self::with_controls(vars, Controls::read(&[vars], names)?, &BackupServerSettings::all(vars, &[]))
     }
 
-    fn with_controls(vars: Vars, controls: Controls) -> Result<Self, ConfigError> {
-        let connection = Connection::read(vars)?;
+    fn with_controls(
+        vars: Vars,
+        controls: Controls,
+        backup_servers: &[BackupServerSettings],
+    ) -> Result<Self, ConfigError> {
+        let connection = Connection::read(vars, Product::Pve)?;
+        let backup_servers =
+            backup_servers.iter().map(|server| Ok((server.name.clone(), server.connection()?)));
         Ok(Self {
             controls,
+            backup_servers: backup_servers.collect::<Result<_, ConfigError>>()?,
             ssh: Ssh::read(vars, &connection.url)?,
             connection,
             timeout: timeout(vars)?,

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use super::Options;
 use crate::{
     Config, Engine,
-    config::{ConfigError, Section, Settings, http::HttpClient},
+    config::{BackupServerSettings, ConfigError, Section, Settings, http::HttpClient},
     engine::{Client, Cluster, Engines, Policy},
     error::quoted,
     tools,
@@ -23,6 +23,7 @@ pub(crate) struct ClusterSettings {
     /// A cluster that only variables describe has none.
     pub name: Option<String>,
     pub vars: BTreeMap<String, String>,
+    pub backup_servers: Vec<BackupServerSettings>,
     settings: Arc<Settings>,
     section: Option<Section>,
     #[cfg(feature = "demo")]
@@ -81,8 +82,11 @@ impl Environment {
     /// Opens no connection.
     fn connect(&self) -> Result<Vec<Connected<'_>>, ConfigError> {
         let connected = self.clusters.iter().map(|cluster| {
-            let Config { connection, ssh, timeout, .. } = cluster.config(None)?;
-            Ok((cluster, Arc::new(Cluster::new(cluster.name.clone(), connection, ssh, timeout))))
+            let Config { connection, backup_servers, ssh, timeout, .. } = cluster.config(None)?;
+            Ok((
+                cluster,
+                Arc::new(Cluster::new(cluster.name.clone(), connection, backup_servers, ssh, timeout)),
+            ))
         });
         connected.collect()
     }
@@ -127,9 +131,11 @@ impl ClusterSettings {
     }
 
     fn new(settings: &Arc<Settings>, section: Option<&Section>) -> Self {
+        let vars = settings.vars(section);
         Self {
             name: section.map(|section| section.name.clone()),
-            vars: settings.vars(section),
+            backup_servers: settings.backup_servers(&vars),
+            vars,
             settings: settings.clone(),
             section: section.cloned(),
             #[cfg(feature = "demo")]
@@ -148,7 +154,14 @@ impl ClusterSettings {
             let (demo, mut vars) =
                 (crate::demo::Demo::start(source).await?, crate::config::without_connection(&real.vars));
             vars.extend(demo.vars());
-            clusters.push(Self { name: needs_names.then_some(name), vars, _demo: Some(demo), ..real });
+            let backup_servers = BackupServerSettings::all(crate::config::Vars(&vars), &[]);
+            clusters.push(Self {
+                name: needs_names.then_some(name),
+                vars,
+                backup_servers,
+                _demo: Some(demo),
+                ..real
+            });
         }
         Ok(clusters)
     }
@@ -159,7 +172,7 @@ impl ClusterSettings {
     }
 
     pub(crate) fn config(&self, client: Option<&Section>) -> Result<Config, ConfigError> {
-        self.settings.config(&self.vars, self.section.as_ref(), client)
+        self.settings.config(&self.vars, &self.backup_servers, self.section.as_ref(), client)
     }
 
     pub(crate) fn locate(&self, mistake: ConfigError) -> ConfigError {

@@ -7,9 +7,6 @@ use serde_json::Value;
 
 use super::methods::Method;
 
-/// Where every node serves it, outside `/api2/json`.
-pub(crate) const PATH: &str = "/pve-docs/api-viewer/apidoc.js";
-
 /// By path, then by verb.
 pub(crate) struct ApiDocs(HashMap<String, HashMap<String, MethodDoc>>);
 

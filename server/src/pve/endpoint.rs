@@ -1,12 +1,13 @@
 //! The one builder of paths and parameters.
 
-use std::fmt;
+use std::{borrow::Cow, fmt, sync::Arc};
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::{
     error::{Error, Result, quoted},
     ids::{Param, Volid},
+    product::Product,
 };
 
 /// Proxmox's own limit on the bytes of a request's parameters.
@@ -23,6 +24,8 @@ pub(crate) use api;
 pub struct Endpoint {
     segments: Vec<String>,
     params: Vec<(String, String)>,
+    /// `None` for the cluster itself.
+    backup_server: Option<Arc<str>>,
 }
 
 const ESCAPED_IN_PATH: &AsciiSet =
@@ -32,6 +35,29 @@ impl Endpoint {
     pub fn join(mut self, segment: impl fmt::Display) -> Self {
         self.segments.push(segment.to_string());
         self
+    }
+
+    /// The same request to the backup server of this name, in place of the cluster.
+    pub fn on_backup_server(self, name: impl Into<Arc<str>>) -> Self {
+        Self { backup_server: Some(name.into()), ..self }
+    }
+
+    pub(crate) fn backup_server(&self) -> Option<&Arc<str>> {
+        self.backup_server.as_ref()
+    }
+
+    pub(crate) fn product(&self) -> Product {
+        if self.backup_server.is_some() { Product::Pbs } else { Product::Pve }
+    }
+
+    /// Another path on the same target, without parameters.
+    pub(crate) fn beside<T: fmt::Display>(&self, segments: impl IntoIterator<Item = T>) -> Self {
+        let root = Self { backup_server: self.backup_server.clone(), ..Self::default() };
+        segments.into_iter().fold(root, Self::join)
+    }
+
+    pub(crate) fn without_params(&self) -> Self {
+        self.beside(&self.segments)
     }
 
     /// A volume id is the only value that may span segments.
@@ -58,12 +84,18 @@ impl Endpoint {
         &self.params
     }
 
-    /// The node that has to answer.
+    /// The node of the cluster that has to answer.
     pub fn node(&self) -> Option<&str> {
         match self.segments.as_slice() {
-            [nodes, node, ..] if nodes == "nodes" => Some(node),
+            [nodes, node, ..] if nodes == "nodes" && self.backup_server.is_none() => Some(node),
             _ => None,
         }
+    }
+
+    /// The node or the backup server whose workers the request takes up.
+    pub(crate) fn host(&self) -> Option<Cow<'_, str>> {
+        let of_backups = self.backup_server.as_ref().map(|name| Cow::Owned(format!("backup server {name}")));
+        of_backups.or(self.node().map(Cow::Borrowed))
     }
 
     /// Proxmox decodes a path before it routes it, so escaping cannot make a slash or a dot segment safe.

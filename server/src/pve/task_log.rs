@@ -53,7 +53,9 @@ pub(crate) fn main_cause<'a>(causes: &'a [String], exit_status: &str) -> Option<
 }
 
 pub(crate) fn warnings(log: &[String]) -> Vec<String> {
-    shortened(log.iter().filter(|line| line.contains("WARN:")))
+    let marked = shortened(log.iter().filter(|line| line.contains("WARN:")));
+    // A backup server counts its warnings, but does not mark them.
+    if marked.is_empty() { causes(log) } else { marked }
 }
 
 /// Keeps both ends of a long run: the first error is usually the cause and the last the verdict.

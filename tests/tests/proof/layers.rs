@@ -9,7 +9,7 @@ use std::{
 /// From the bottom up. The modules of one layer may use one another.
 const LAYERS: [&[&str]; 7] = [
     &["error", "ids", "outline", "log"],
-    &["pve"],
+    &["pve", "pbs", "product"],
     &["config", "audit_reader"],
     &["engine", "Engine"],
     &["tools"],

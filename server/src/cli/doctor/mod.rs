@@ -19,6 +19,7 @@ use crate::{
     engine::{Inspector, Reader, Toolset, api},
     error::{Cause, Error, Kind},
     launch::{ClusterSettings, Options},
+    product::Product,
     pve::Row,
 };
 use report::{Check, Finding, Report, Status};
@@ -67,12 +68,14 @@ pub(super) async fn run(options: &Options, as_json: bool) -> Result<ExitCode, Fa
 async fn examine(report: &mut Report, cluster: &ClusterSettings) -> Option<()> {
     let is_reached = reach(report, cluster).await.is_some();
     let vars = Vars(&cluster.vars);
-    if let Err(mistake) = connection::token_id(vars).and_then(|_| connection::secret(vars)) {
+    if let Err(mistake) =
+        connection::token_id(vars, Product::Pve).and_then(|_| connection::secret(vars, Product::Pve))
+    {
         report.set(Check::Token, Finding::from(cluster.locate(mistake)).fix(FIRST_TOKEN));
         return None;
     }
     // Their mistakes are reported already.
-    connection::url(vars).and(connection::trust(vars)).ok()?;
+    connection::url(vars, Product::Pve).and(connection::trust(vars, Product::Pve)).ok()?;
     let settled = settle(report, cluster).await;
     let (inspector, listed) =
         settled.map_err(|mistake| report.set(Check::Settings, stops_start_up(mistake))).ok()?;
@@ -98,11 +101,13 @@ async fn examine(report: &mut Report, cluster: &ClusterSettings) -> Option<()> {
 /// Checks each URL and the certificate with a request that has no token.
 async fn reach(report: &mut Report, cluster: &ClusterSettings) -> Option<()> {
     let vars = Vars(&cluster.vars);
-    let trust = connection::trust(vars).map_err(|mistake| cluster.locate(mistake)).map_err(|mistake| {
-        let fix = format!("Correct {}, or unset it to be shown the node's fingerprint.", mistake.variable);
-        report.set(Check::Tls, Finding::from(mistake).fix(fix));
-    });
-    let urls = connection::urls(vars).map_err(|mistake| {
+    let trust =
+        connection::trust(vars, Product::Pve).map_err(|mistake| cluster.locate(mistake)).map_err(|mistake| {
+            let fix =
+                format!("Correct {}, or unset it to be shown the node's fingerprint.", mistake.variable);
+            report.set(Check::Tls, Finding::from(mistake).fix(fix));
+        });
+    let urls = connection::urls(vars, Product::Pve).map_err(|mistake| {
         let finding = Finding::from(cluster.locate(mistake)).fix("export PROXMOX_URL=https://HOST:8006");
         let demo = "With no cluster at hand, try `proxmoxctl --demo doctor`.";
         report.set(Check::Url, if cfg!(feature = "demo") { finding.fix(demo) } else { finding });
@@ -112,7 +117,7 @@ async fn reach(report: &mut Report, cluster: &ClusterSettings) -> Option<()> {
     let timeout = config::timeout(vars).unwrap_or(config::USUAL_TIMEOUT);
     let urls = [vec![first], fallbacks].concat();
     let answers = futures::future::join_all(
-        urls.iter().map(|url| Inspector::probe(url.clone(), trust.clone(), timeout)),
+        urls.iter().map(|url| Inspector::probe(Product::Pve, url.clone(), trust.clone(), timeout)),
     )
     .await;
     let errors = || answers.iter().filter_map(|answer| answer.as_ref().err());

@@ -9,9 +9,9 @@ mod redactor;
 pub(super) mod ssh;
 pub(super) mod vnc;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use secrecy::ExposeSecret;
+use secrecy::{ExposeSecret, SecretString};
 
 use crate::config::{Connection, Ssh, SshLogin};
 pub(super) use cancellation::Cancellation;
@@ -21,6 +21,8 @@ pub(crate) struct Cluster {
     /// As the config file calls it.
     pub(super) name: Option<String>,
     pub(super) api: http::Api,
+    /// By name. Each has connections and a token of its own.
+    pub(super) backup_servers: Vec<(Arc<str>, http::Api)>,
     pub(super) ssh: ssh::Client,
     pub(super) ssh_settings: Ssh,
     pub(super) hints: hints::Hints,
@@ -34,10 +36,24 @@ pub(crate) struct Cluster {
 
 impl Cluster {
     /// Opens no connection.
-    pub(crate) fn new(name: Option<String>, connection: Connection, ssh: Ssh, timeout: Duration) -> Self {
+    pub(crate) fn new(
+        name: Option<String>,
+        connection: Connection,
+        backup_servers: Vec<(String, Connection)>,
+        ssh: Ssh,
+        timeout: Duration,
+    ) -> Self {
+        let connections = backup_servers.iter().map(|(_, connection)| connection).chain([&connection]);
+        let secrets: Arc<[SecretString]> =
+            connections.map(|connection| connection.token_secret.clone()).collect();
+        let api_of = |connection| http::Api::new(connection, timeout, secrets.clone());
         Self {
             name,
-            api: http::Api::new(connection, timeout),
+            api: api_of(connection),
+            backup_servers: backup_servers
+                .into_iter()
+                .map(|(name, server)| (name.into(), api_of(server)))
+                .collect(),
             ssh: ssh::Client::new(ssh.clone()),
             ssh_settings: ssh,
             hints: hints::Hints::default(),
@@ -53,8 +69,10 @@ impl Cluster {
     }
 
     /// The last look at a reply, a question or an audit record. Reads are masked as they arrive, but a caller's own
-    /// arguments and a guest's output can still hold the API token's secret.
+    /// arguments and a guest's output can still hold an API token's secret.
     pub(super) fn hide_token_secret(&self, value: &mut serde_json::Value) {
-        crate::pve::secrets::hide_everywhere(value, self.api.connection().token_secret.expose_secret());
+        for secret in self.api.token_secrets() {
+            crate::pve::secrets::hide_everywhere(value, secret.expose_secret());
+        }
     }
 }

@@ -16,6 +16,7 @@ use crate::{
         tool::{Tool, arguments::Arguments},
     },
     error::{Cause, Error, Kind, Result},
+    product::Product,
     pve::api,
 };
 
@@ -84,8 +85,9 @@ impl Inspector {
     }
 
     /// Whether the API answers at `url` under a trusted certificate. The request carries no token.
-    pub(crate) async fn probe(url: Url, trust: Trust, timeout: Duration) -> Result<()> {
+    pub(crate) async fn probe(product: Product, url: Url, trust: Trust, timeout: Duration) -> Result<()> {
         let anonymous = Connection {
+            product,
             url,
             fallbacks: Vec::new(),
             trust,
@@ -95,7 +97,8 @@ impl Inspector {
         // The login page's list of realms: Proxmox serves it to anyone, where a refusal would take 3 seconds.
         let realms = api!["access", "domains"];
         let sender = Sender { redactor: &Default::default(), slots: &Slots::of_client() };
-        match Api::new(anonymous, timeout).read::<Value>(&read_permit()?, &realms, sender).await {
+        match Api::new(anonymous, timeout, Arc::new([])).read::<Value>(&read_permit()?, &realms, sender).await
+        {
             Err(error) if error.kind != Kind::Http(401) || error.is(Cause::ProxyLogin) => Err(error),
             _ => Ok(()),
         }

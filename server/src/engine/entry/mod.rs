@@ -59,7 +59,8 @@ impl Engine {
 
     pub(crate) fn with_catalogue(config: Config, catalogue: Catalogue) -> Result<Arc<Self>, ConfigError> {
         let policy = Policy::new(Arc::new(Client::on_stdio(1)), config.controls, config.result_budget)?;
-        let cluster = Cluster::new(None, config.connection, config.ssh, config.timeout);
+        let cluster =
+            Cluster::new(None, config.connection, config.backup_servers, config.ssh, config.timeout);
         Ok(Self::from_parts(Arc::new(cluster), &[], policy, catalogue))
     }
 

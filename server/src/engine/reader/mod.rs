@@ -1,5 +1,6 @@
 //! All that a tool can do: read the API.
 
+mod backup_servers;
 pub(super) mod choices;
 pub(super) mod clusters;
 mod context;
@@ -26,7 +27,7 @@ use crate::{
     engine::{
         cluster::{
             Cancellation, Cluster, Redactor,
-            http::{Answer, Method, Sender},
+            http::{Answer, Api, Method, Sender},
         },
         gate::{ReadPermit, WritePermit},
         output::budget,
@@ -92,7 +93,10 @@ impl Reader {
     ) -> Result<Answer<T>> {
         method_tier::check_tier("GET", &endpoint, Tier::Read)?;
         self.caller.activity.note_request();
-        let answer = cluster.api.read(&self.permit, &endpoint, self.sender(&self.redactor)).await;
+        let answer = self
+            .api_for(cluster, &endpoint)?
+            .read(&self.permit, &endpoint, self.sender(&self.redactor))
+            .await;
         if !answer.as_ref().is_err_and(|error| error.kind == Kind::Unreachable) {
             self.caller.activity.note_reply();
         }
@@ -113,13 +117,16 @@ impl Reader {
         let unmarked = declared.filter(|(name, _)| !crate::pve::secrets::is_secret_name(name));
         let redactor = self.redactor.clone().and(unmarked.map(|(_, value)| value.clone()));
         let reply = self
-            .context
-            .cluster
-            .api
+            .api_for(&self.context.cluster, endpoint)?
             .write(permit, method, endpoint, self.sender(&redactor), cancellation)
             .await;
         self.memory.forget();
         reply
+    }
+
+    /// The one place that decides where a request goes, and so which token it carries.
+    fn api_for<'a>(&'a self, cluster: &'a Cluster, endpoint: &Endpoint) -> Result<&'a Api> {
+        endpoint.backup_server().map_or(Ok(&cluster.api), |name| self.api_of_backup_server(name))
     }
 
     fn sender<'a>(&'a self, redactor: &'a Redactor) -> Sender<'a> {
@@ -162,8 +169,9 @@ impl Reader {
         self.remembered.lock()
     }
 
-    pub(crate) async fn api_docs(&self) -> Result<&crate::pve::api_docs::ApiDocs> {
-        self.context.cluster.api.docs(&self.permit).await
+    /// Those of the cluster or the backup server that `endpoint` is on.
+    pub(crate) async fn api_docs(&self, endpoint: &Endpoint) -> Result<&crate::pve::api_docs::ApiDocs> {
+        self.api_for(&self.context.cluster, endpoint)?.docs(&self.permit).await
     }
 
     /// A list to show, sorted by `keys`. Some endpoints answer null for an empty one. Where something rests on the

@@ -12,7 +12,7 @@ use crate::{
     engine::reader::Reader,
     error::{Error, Kind, Result},
     ids::{Upid, Vmid},
-    pve::{Endpoint, Row, advice_on, api, cause_of, operations::Goal, task_log},
+    pve::{Row, advice_on, cause_of, operations::Goal, task_log},
 };
 use poller::Poller;
 
@@ -68,22 +68,19 @@ impl TaskReport {
     }
 }
 
-fn task_endpoint(upid: &Upid, leaf: &str) -> Endpoint {
-    api!["nodes", upid.node, "tasks", upid, leaf]
-}
-
 impl Reader {
     pub(crate) async fn task_status(&self, upid: &Upid) -> Result<Value> {
-        let mut status = self.get(task_endpoint(upid, "status")).await?;
+        let mut status = self.get(self.path_of_task(upid).await?.join("status")).await?;
         self.redactor.remove_under("exitstatus", &mut status);
         Ok(status)
     }
 
     /// Up to `limit` rows of a task's log from line `start`, and the number of lines in the whole log.
     pub(crate) async fn task_log(&self, upid: &Upid, start: u64, limit: u64) -> Result<(Vec<Value>, u64)> {
-        let mut page = self
-            .answer::<Vec<Value>>(task_endpoint(upid, "log").with("start", start).with("limit", limit))
-            .await?;
+        // Proxmox VE takes the number of lines to skip, and a backup server the number of the first line.
+        let first = start.saturating_add(upid.is_of_backup_server().into());
+        let log = self.path_of_task(upid).await?.join("log");
+        let mut page = self.answer::<Vec<Value>>(log.with("start", first).with("limit", limit)).await?;
         page.data.iter_mut().for_each(|row| self.redactor.remove_under("t", row));
         let total =
             json!({ "total": page.total }).integer("total").and_then(|total| u64::try_from(total).ok());
@@ -114,6 +111,9 @@ impl Reader {
 
     /// A VM's reboot lasts until the VM runs again.
     pub(crate) async fn await_task(&self, upid: &Upid, wait: Wait) -> Result<TaskReport> {
+        let mut upid = upid.clone();
+        upid.backup_server = self.path_of_task(&upid).await?.backup_server().cloned();
+        let upid = &upid;
         let goal = upid.vmid.filter(|_| upid.task_type == "qmreboot").map(|vmid| (vmid, Goal::Running));
         let poll = |goal| Poller::new(self, Some(upid), goal, wait).run(std::future::pending());
         match poll(goal.as_ref()).await {

@@ -15,22 +15,21 @@ pub(crate) use reach::Reach;
 pub(crate) use row::{Class, Method, Staging, Unsetting};
 pub(crate) use secrets::{secret_keys_of_read, would_store_mask};
 
-/// Every row, in the order of the file.
+/// Every row of Proxmox VE's table, in the order of the file.
 pub(crate) fn all() -> &'static [Method] {
-    static ROWS: LazyLock<Vec<Method>> = LazyLock::new(|| {
-        let lines =
-            include_str!("table.txt").lines().filter(|line| !line.is_empty() && !line.starts_with('#'));
-        lines
-            .map(|line| Method::parse(line).unwrap_or_else(|| panic!("bad row in table.txt: {line}")))
-            .collect()
-    });
+    static ROWS: LazyLock<Vec<Method>> = LazyLock::new(|| parse_table(include_str!("table.txt")));
     &ROWS
+}
+
+pub(crate) fn parse_table(text: &'static str) -> Vec<Method> {
+    let lines = text.lines().filter(|line| !line.is_empty() && !line.starts_with('#'));
+    lines.map(|line| Method::parse(line).unwrap_or_else(|| panic!("bad row in table.txt: {line}"))).collect()
 }
 
 /// The row of the route that Proxmox would match. `verb` is in capitals.
 pub(crate) fn find(verb: &str, endpoint: &Endpoint) -> Option<Request> {
     let segments = endpoint.segments();
-    all().iter().filter(|method| method.verb == verb).find_map(|method| {
+    endpoint.product().methods().iter().filter(|method| method.verb == verb).find_map(|method| {
         let mut params = method.placeholders_in(&segments)?;
         params.extend_from_slice(endpoint.params());
         Some(Request { method, endpoint: endpoint.clone(), params: Params(params) })

@@ -25,6 +25,8 @@ pub(super) enum Source {
     Pool,
     AclPath,
     Task,
+    BackupGroup,
+    UnknownIfRaised,
     All,
     Unknown,
 }
@@ -37,6 +39,8 @@ impl Source {
             "pool" => Self::Pool,
             "acl" => Self::AclPath,
             "task" => Self::Task,
+            "group" => Self::BackupGroup,
+            "raised" => Self::UnknownIfRaised,
             "all" => Self::All,
             "unknown" => Self::Unknown,
             _ => Self::IdsIn(in_braces(word)?),
@@ -82,6 +86,9 @@ impl Request {
             Source::Pool => each("pool", |pool| pool.parse().ok().map(Reach::GuestsIn)),
             Source::AclPath => self.params.values("path").filter_map(guests_under).collect(),
             Source::Task => self.params.values("upid").filter_map(guests_of_task).collect(),
+            Source::BackupGroup if self.params.values("backup-type").all(|kind| kind == "host") => Vec::new(),
+            Source::BackupGroup => each("backup-id", |id| id.parse().ok().map(Reach::Guest)),
+            Source::UnknownIfRaised => self.raised_by().map(|_| Reach::Unknown).into_iter().collect(),
             Source::All => vec![Reach::AllGuests],
             Source::Unknown => vec![Reach::Unknown],
         }

@@ -73,6 +73,8 @@ pub(crate) struct Method {
     pub repeats: Vec<&'static str>,
     /// The keys of the thing that Proxmox works out, beside those that it works out for any thing.
     pub derived: Vec<&'static str>,
+    /// Parameters that only say what a job will do. They set the tier, and are not sent.
+    pub declared: Vec<&'static str>,
     segments: Vec<&'static str>,
     lower_case: Vec<&'static str>,
     networks: Vec<&'static str>,
@@ -100,6 +102,7 @@ impl Method {
                 "unset" => row.unsetting = variant_named(text)?,
                 "repeats" => row.repeats = items.collect(),
                 "derived" => row.derived = items.collect(),
+                "declares" => row.declared = items.collect(),
                 "lower" => row.lower_case = items.collect(),
                 "network" => row.networks = items.collect(),
                 "drops" => row.drops = Conditional::parse_all(items, Some)?,

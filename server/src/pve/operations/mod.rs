@@ -23,6 +23,7 @@ use super::{
 use crate::{
     error::{Error, Result, quoted},
     ids::{NodeName, Vmid},
+    pbs::{self, BackupOperation},
 };
 pub(crate) use config::{ConfigEdit, allocates};
 pub(crate) use guests::{GuestAction, GuestOperation, NewGuest, Origin, Power};
@@ -46,6 +47,7 @@ pub(crate) enum Operation {
     Ha(HaOperation),
     Storage(StorageOperation),
     Settings(SettingsChange),
+    Backups(BackupOperation),
     /// Something that leaves no state which this server follows, such as restarting a service.
     Action,
     /// Proxmox might read the request otherwise than we do, so it is never sent.
@@ -114,6 +116,8 @@ pub(crate) enum Kind {
     Action,
     #[serde(untagged)]
     Settings(Thing),
+    #[serde(untagged)]
+    Backups(pbs::Action),
 }
 
 impl Write {
@@ -213,6 +217,7 @@ impl Operation {
             Kind::RemovePool => Self::Storage(StorageOperation::RemovePool),
             Kind::Replication => Self::Storage(StorageOperation::replication(request)),
             Kind::Settings(thing) => Self::Settings(SettingsChange { thing, change: Change::of(request) }),
+            Kind::Backups(action) => Self::Backups(BackupOperation { action, change: Change::of(request) }),
             Kind::Action => Self::Action,
         })
     }
@@ -226,6 +231,7 @@ impl Operation {
             Self::Ha(operation) => Some(operation),
             Self::Storage(operation) => Some(operation),
             Self::Settings(operation) => Some(operation),
+            Self::Backups(operation) => Some(operation),
             Self::Action | Self::Invalid(_) => None,
         }
     }

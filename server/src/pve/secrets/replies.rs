@@ -49,6 +49,8 @@ pub(crate) fn masked_json<'a>(json: &'a str, own: OwnKeys) -> serde_json::Result
         total: Value,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         changes: Option<Value>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        digest: Option<Value>,
     }
     let may_hold_secret = |json: &str| !own.is_empty() || has_marker(json);
     if !may_hold_secret(json) {
@@ -66,7 +68,7 @@ pub(crate) fn masked_json<'a>(json: &'a str, own: OwnKeys) -> serde_json::Result
         }
         serde_json::value::to_raw_value(&value).map(Cow::Owned)
     };
-    let Reply::<&RawValue> { data, total, changes } = serde_json::from_str(json)?;
+    let Reply::<&RawValue> { data, total, changes, digest } = serde_json::from_str(json)?;
     // This is a diff of the network's config file. Only its presence is passed on.
     let changes = changes.map(|_| Value::Bool(true));
     let text = if data.get().starts_with('[') {
@@ -75,9 +77,9 @@ pub(crate) fn masked_json<'a>(json: &'a str, own: OwnKeys) -> serde_json::Result
         if changes.is_none() && data.iter().all(|row| matches!(row, Cow::Borrowed(_))) {
             return Ok(json.into());
         }
-        serde_json::to_string(&Reply { data, total, changes })?
+        serde_json::to_string(&Reply { data, total, changes, digest })?
     } else {
-        serde_json::to_string(&Reply { data: masked(data)?, total, changes })?
+        serde_json::to_string(&Reply { data: masked(data)?, total, changes, digest })?
     };
     Ok(text.into())
 }

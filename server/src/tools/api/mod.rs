@@ -39,7 +39,7 @@ fn never_sent(method: &Method) -> Error {
 /// Checks the names of the parameters against the node's description of its API. That description can lag behind the
 /// node's code, so the result is only advice.
 async fn wrong_params(pve: &Reader, method: &Method, endpoint: &Endpoint) -> Option<String> {
-    let docs = pve.api_docs().await.ok()?;
+    let docs = pve.api_docs(endpoint).await.ok()?;
     let doc = docs.of(method)?;
     let given = || endpoint.params().iter().map(|(name, _)| name.as_str());
     let unknown =

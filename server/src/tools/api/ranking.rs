@@ -4,9 +4,9 @@ use std::collections::{HashMap, HashSet};
 
 use rust_stemmers::{Algorithm, Stemmer};
 
-use crate::pve::{
-    api_docs::MethodDoc,
-    methods::{self, Method},
+use crate::{
+    product::Product,
+    pve::{api_docs::MethodDoc, methods::Method},
 };
 
 const FILLERS: &str = "a an the of on in to for from by with at into and or my our i me it its this that these those \
@@ -29,6 +29,7 @@ const IN_PARAM_DESCRIPTION: f64 = 0.5;
 
 /// The methods that match at all, best first.
 pub(super) fn rank<'a>(
+    product: Product,
     query: &str,
     methods: impl Iterator<Item = (&'static Method, Option<&'a MethodDoc>)>,
 ) -> Vec<&'static Method> {
@@ -40,8 +41,13 @@ pub(super) fn rank<'a>(
         (entries.len() as f64 / (holders + 1) as f64).ln_1p()
     };
     let rarities: HashMap<_, _> = question.terms().map(|term| (term, rarity(term))).collect();
-    let mut scored: Vec<_> =
-        entries.iter().map(|entry| (entry.score(&question, &rarities), entry.method)).collect();
+    let menus = menus_in(product.methods());
+    let usefulness =
+        |method: &Method| if method.verb == "GET" && menus.contains(method.path) { 0.5 } else { 1.0 };
+    let mut scored: Vec<_> = entries
+        .iter()
+        .map(|entry| (entry.score(&question, &rarities) * usefulness(entry.method), entry.method))
+        .collect();
     scored.retain(|(score, _)| *score > 0.0);
     scored.sort_by(|a, b| b.0.total_cmp(&a.0));
     scored.into_iter().map(|(_, method)| method).collect()
@@ -162,8 +168,7 @@ impl Entry {
         // meant.
         let is_unasked = |segment: &&Vec<String>| !question.terms().any(|term| holds(segment, term));
         let unasked = self.segments.iter().skip(1).filter(is_unasked).count();
-        let usefulness = if is_menu(self.method) { 0.5 } else { 1.0 };
-        matched * question.liking_for(self.method.verb) * usefulness / (1.0 + 0.15 * unasked as f64)
+        matched * question.liking_for(self.method.verb) / (1.0 + 0.15 * unasked as f64)
     }
 }
 
@@ -172,17 +177,14 @@ fn holds(segment: &[String], term: &str) -> bool {
     segment.iter().any(|stem| stem == term || (term.len() >= 4 && stem.contains(term)))
 }
 
-/// Whether this GET only lists the paths below it. That is so when those paths have fixed names, and the path itself
-/// takes no write.
-fn is_menu(method: &Method) -> bool {
-    static MENUS: std::sync::LazyLock<HashSet<&str>> = std::sync::LazyLock::new(|| {
-        let parents = methods::all().iter().filter_map(|method| method.path.rsplit_once('/'));
-        let mut menus: HashSet<_> =
-            parents.filter(|(_, last)| !last.starts_with('{')).map(|(parent, _)| parent).collect();
-        for write in methods::all().iter().filter(|method| matches!(method.verb, "POST" | "PUT")) {
-            menus.remove(write.path);
-        }
-        menus
-    });
-    method.verb == "GET" && MENUS.contains(method.path)
+/// The paths whose GET only lists the paths below. That is so when those have fixed names, and the path itself takes
+/// no write.
+fn menus_in(methods: &[Method]) -> HashSet<&'static str> {
+    let parents = methods.iter().filter_map(|method| method.path.rsplit_once('/'));
+    let mut menus: HashSet<_> =
+        parents.filter(|(_, last)| !last.starts_with('{')).map(|(parent, _)| parent).collect();
+    for write in methods.iter().filter(|method| matches!(method.verb, "POST" | "PUT")) {
+        menus.remove(write.path);
+    }
+    menus
 }

@@ -6,7 +6,7 @@ use super::{
     ApiWrite,
     narrow::{keep_matches, prune, select_in_order},
     never_sent,
-    path::{Params, Verb, resolve},
+    path::{Params, Target, Verb, address_of, resolve},
     use_instead, wrong_params,
 };
 use crate::{
@@ -29,6 +29,8 @@ pub(crate) struct ApiRead {
     /// Only rows that hold this text, in any letter case.
     #[serde(rename = "match")]
     wanted: Option<String>,
+    #[serde(flatten)]
+    target: Target,
 }
 
 impl Query for ApiRead {
@@ -38,7 +40,7 @@ impl Query for ApiRead {
     const LISTS: &[&str] = &["data"];
 
     async fn answer(self, pve: &Reader) -> Result<Value> {
-        let (endpoint, request) = resolve(Verb::Get, &self.path, &self.params)?;
+        let (endpoint, request) = resolve(self.target.root(pve)?, Verb::Get, &self.path, &self.params)?;
         let method = request.method;
         let tools = request.dedicated_tools();
         match request.class() {
@@ -46,7 +48,7 @@ impl Query for ApiRead {
             Class::Never => return Err(never_sent(method)),
             _ => {
                 let reason = format!(
-                    "GET {} is more than a read: it enters a guest or makes the node dial an address",
+                    "GET {} is more than a read: it enters a guest or a backup, changes something, or makes the node dial an address",
                     method.path
                 );
                 return Err(use_instead(pve, reason, tools.first().map_or(ApiWrite::NAME, String::as_str)));
@@ -85,7 +87,7 @@ impl Query for ApiRead {
                 self.narrowed(pve, data, wanted.as_deref())
             }
         };
-        Ok(merged(json!({ "path": endpoint.to_string() }), body))
+        Ok(merged(address_of(&endpoint), body))
     }
 }
 

@@ -1,13 +1,13 @@
 //! Finding a method, and learning how to call it.
 
 use super::{
-    path::{Verb, rows_at},
+    path::{Target, Verb, rows_at},
     ranking::rank,
 };
 use crate::{
     pve::{
         api_docs::{MethodDoc, ParamDoc},
-        methods::{self, Class, Method},
+        methods::{Class, Method},
     },
     tools::common::prelude::*,
 };
@@ -25,6 +25,8 @@ pub(crate) struct ApiSearch {
     method: Option<Verb>,
     /// Such as /nodes/{node}/network.
     path: Option<String>,
+    #[serde(flatten)]
+    target: Target,
 }
 
 impl Query for ApiSearch {
@@ -35,13 +37,14 @@ impl Query for ApiSearch {
     async fn answer(self, pve: &Reader) -> Result<Value> {
         let given = |text: Option<String>| text.filter(|text| !text.trim().is_empty());
         let (query, path) = (given(self.query), given(self.path));
-        let named = path.map(|path| rows_at(self.method, &path)).transpose()?;
+        let root = self.target.root(pve)?;
+        let named = path.map(|path| rows_at(&root, self.method, &path)).transpose()?;
         if named.is_none() && query.as_ref().is_none_or(|query| query.chars().count() > LONGEST_QUERY) {
             return Err(Error::input(format!(
                 "Give `query`, of up to {LONGEST_QUERY} characters, or `path`."
             )));
         }
-        let docs = pve.or_warn("The node's descriptions of its methods", pve.api_docs().await);
+        let docs = pve.or_warn("The node's descriptions of its methods", pve.api_docs(&root).await);
         let doc_of = |method: &Method| docs.and_then(|docs| docs.of(method));
         if let Some(rows) = named {
             for absent in rows.iter().filter(|method| docs.is_some() && doc_of(method).is_none()) {
@@ -58,10 +61,11 @@ impl Query for ApiSearch {
                 listing("methods", described)
             });
         }
-        let offered = methods::all().iter().map(|method| (method, doc_of(method))).filter(|(method, doc)| {
-            (docs.is_none() || doc.is_some()) && self.method.is_none_or(|verb| word(verb) == method.verb)
-        });
-        let best = rank(&query.unwrap_or_default(), offered).into_iter().take(MOST_RESULTS);
+        let offered =
+            root.product().methods().iter().map(|method| (method, doc_of(method))).filter(|(method, doc)| {
+                (docs.is_none() || doc.is_some()) && self.method.is_none_or(|verb| word(verb) == method.verb)
+            });
+        let best = rank(root.product(), &query.unwrap_or_default(), offered).into_iter().take(MOST_RESULTS);
         Ok(listing("methods", best.map(|method| in_brief(method, doc_of(method))).collect()))
     }
 }

@@ -41,7 +41,7 @@ impl Change for ApiWrite {
     const STARTS_TASK: bool = true;
 
     async fn plan(self, pve: &Reader) -> Result<Plan> {
-        let (endpoint, request) = resolve(self.method, &self.path, &self.params)?;
+        let (endpoint, request) = resolve(Default::default(), self.method, &self.path, &self.params)?;
         let write = Write::of(request);
         let request = &write.request;
         let method = request.method;
@@ -104,7 +104,7 @@ async fn shutdown_before(pve: &Reader, write: &Write) -> Result<Option<Step>> {
 impl ApiWrite {
     /// A request that cannot be resolved is refused later, still before any connection.
     fn is_destructive(&self) -> bool {
-        let resolved = resolve(self.method, &self.path, &self.params);
+        let resolved = resolve(Default::default(), self.method, &self.path, &self.params);
         resolved.is_ok_and(|(_, request)| matches!(request.class(), Class::Unmodelled | Class::Destructive))
     }
 }

@@ -164,6 +164,6 @@ impl Change for CancelTask {
             return Ok(Plan::new([], reply));
         }
         let words = format!("Abort the {} task on {}", upid.task_type, upid.node);
-        Ok(Plan::new([Step::delete(api!["nodes", upid.node, "tasks", upid], words)], reply))
+        Ok(Plan::new([Step::delete(pve.path_of_task(&upid).await?, words)], reply))
     }
 }

@@ -1,13 +1,17 @@
 //! Receiving the body of a successful reply, within bounds on memory.
 
-use std::{borrow::Cow, time::SystemTime};
+use std::{borrow::Cow, sync::Arc, time::SystemTime};
 
 use reqwest::{RequestBuilder, header};
+use secrecy::{ExposeSecret, SecretString};
 use serde::de::DeserializeOwned;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::{Answer, failure::Failure};
-use crate::pve::secrets::{HIDDEN, OwnKeys, hide_everywhere, masked_json};
+use crate::{
+    product::Product,
+    pve::secrets::{HIDDEN, OwnKeys, hide_everywhere, masked_json},
+};
 
 /// After decompression. The inventory of 10,000 guests has about 4 MiB.
 const LARGEST_REPLY: usize = 48 << 20;
@@ -24,7 +28,11 @@ pub(super) struct Body<'a> {
 }
 
 impl<'a> Body<'a> {
-    pub(super) async fn fetch(request: RequestBuilder, large_reply: &'a Semaphore) -> Result<Self, Failure> {
+    pub(super) async fn fetch(
+        request: RequestBuilder,
+        product: Product,
+        large_reply: &'a Semaphore,
+    ) -> Result<Self, Failure> {
         let mut response = request.send().await.map_err(Failure::from_transport)?;
         let (mut bytes, mut turn) = (Vec::new(), None);
         let complete = loop {
@@ -48,7 +56,7 @@ impl<'a> Body<'a> {
         };
         // The status alone settles a refusal, and some have no proper end to their body.
         if !response.status().is_success() {
-            return Err(Failure::from_status(&response, &bytes));
+            return Err(Failure::from_status(&response, &bytes, product));
         }
         complete?;
         let date = response.headers().get(header::DATE);
@@ -64,9 +72,9 @@ impl<'a> Body<'a> {
     /// Without `secrets` the body is left whole, as the reply to a write is, since that may be a new token or a ticket.
     pub(super) async fn masked(mut self, secrets: Option<Secrets<'_>>) -> Result<Self, Failure> {
         match secrets {
-            Some(Secrets { own_keys, token_secret }) if self.bytes.len() > MASKED_IN_PLACE => {
-                let (bytes, token_secret) = (self.bytes, token_secret.to_owned());
-                let masking = move || Secrets { own_keys, token_secret: &token_secret }.masked(bytes);
+            Some(Secrets { own_keys, token_secrets }) if self.bytes.len() > MASKED_IN_PLACE => {
+                let (bytes, token_secrets) = (self.bytes, token_secrets.clone());
+                let masking = move || Secrets { own_keys, token_secrets: &token_secrets }.masked(bytes);
                 let masked = tokio::task::spawn_blocking(masking).await;
                 self.bytes =
                     masked.map_err(|_| Failure::Unreadable("text that could not be masked".to_owned()))??;
@@ -87,7 +95,7 @@ impl<'a> Body<'a> {
 #[derive(Clone, Copy)]
 pub(super) struct Secrets<'a> {
     pub own_keys: OwnKeys<'static>,
-    pub token_secret: &'a str,
+    pub token_secrets: &'a Arc<[SecretString]>,
 }
 
 impl Secrets<'_> {
@@ -103,10 +111,11 @@ impl Secrets<'_> {
 
     fn removed_from(self, json: &str) -> serde_json::Result<Cow<'_, str>> {
         let masked = masked_json(json, self.own_keys)?;
-        if self.token_secret.len() > HIDDEN.len() && masked.contains(self.token_secret) {
+        let secrets = self.token_secrets.iter().map(ExposeSecret::expose_secret);
+        if secrets.clone().any(|secret: &str| secret.len() > HIDDEN.len() && masked.contains(secret)) {
             // As a value, so that a secret such as `data` cannot break the JSON around it.
             let mut reply = serde_json::from_str(&masked)?;
-            hide_everywhere(&mut reply, self.token_secret);
+            secrets.for_each(|secret| hide_everywhere(&mut reply, secret));
             return Ok(reply.to_string().into());
         }
         Ok(masked)

@@ -11,10 +11,16 @@ use super::{
     tls::{self, Rejected},
 };
 use crate::{
+    config::Connection,
     engine::cluster::Redactor,
     error::{Cause, Error, Kind, quoted},
+    pbs,
+    product::Product,
     pve::{Endpoint, Row, advice_on, cause_of, grant_advice},
 };
+
+/// In characters, of a refusal in plain text.
+const LONGEST_REFUSAL: usize = 2000;
 
 pub(super) enum Failure {
     Queued(Duration),
@@ -25,7 +31,7 @@ pub(super) enum Failure {
     /// The address answers, but no TLS connection could be agreed.
     Handshake {
         address: String,
-        cause: String,
+        cause: Box<rustls::Error>,
     },
     Certificate {
         address: String,
@@ -60,7 +66,7 @@ impl Failure {
         if let Some(tls_error) = tls::error_in(&error).filter(|_| error.is_connect()) {
             return match Rejected::of(tls_error) {
                 Some(rejected) => Self::Certificate { address, rejected },
-                None => Self::Handshake { address, cause: tls::handshake_failure_in_words(tls_error) },
+                None => Self::Handshake { address, cause: Box::new(tls_error.clone()) },
             };
         }
         if error.is_connect() || error.is_builder() {
@@ -114,8 +120,9 @@ impl Failure {
         }
     }
 
-    /// The text may be in the body's `message`, only in the status line, or for a 400 only in `errors`.
-    pub(super) fn from_status(response: &reqwest::Response, body: &[u8]) -> Self {
+    /// The text may be in the body's `message`, only in the status line, or for a 400 only in `errors`. A backup
+    /// server sends it as the whole body.
+    pub(super) fn from_status(response: &reqwest::Response, body: &[u8], product: Product) -> Self {
         let status = response.status();
         let phrase = match response.extensions().get::<ReasonPhrase>() {
             Some(phrase) => String::from_utf8_lossy(phrase.as_bytes()),
@@ -134,6 +141,11 @@ impl Failure {
             }
             Err(_) if body.trim_ascii().is_empty() || body.trim_ascii() == phrase.as_bytes() => {
                 phrase.to_string()
+            }
+            Err(_) if product == Product::Pbs && !body.trim_ascii().starts_with(b"<") => {
+                let words = String::from_utf8_lossy(body).split_whitespace().collect::<Vec<_>>().join(" ");
+                cause = product.cause_of(&words);
+                words.chars().take(LONGEST_REFUSAL).collect()
             }
             Err(_) => format!("{phrase}, with {}", describe_body(body)),
         };
@@ -184,38 +196,55 @@ impl Failure {
         }
     }
 
-    pub(super) fn explain(self, method: &Method, endpoint: &Endpoint, token: &str, is_write: bool) -> Error {
+    pub(super) fn explain(
+        self,
+        method: &Method,
+        endpoint: &Endpoint,
+        connection: &Connection,
+        is_write: bool,
+    ) -> Error {
         let in_doubt = is_write && self.may_have_arrived();
-        let mut error = self.describe(&format!("{method} {endpoint}"), endpoint, token);
+        let place =
+            endpoint.backup_server().map(|name| format!(" on backup server {name}")).unwrap_or_default();
+        let mut error = self.describe(&format!("{method} {endpoint}{place}"), endpoint, connection);
         if in_doubt {
             error.kind = Kind::OutcomeUnknown;
-            error = error.adding(
+            let task_list = match connection.product {
+                Product::Pve => "proxmox_recent_tasks",
+                Product::Pbs => "GET /nodes/localhost/tasks",
+            };
+            error = error.adding(format!(
                 "It was sent once and may have been carried out. Before you repeat it, look for its task with \
-                 proxmox_recent_tasks and read the state that it would change.",
-            );
+                 {task_list} and read the state that it would change."
+            ));
         }
         error
     }
 
-    fn describe(self, request: &str, endpoint: &Endpoint, token: &str) -> Error {
+    fn describe(self, request: &str, endpoint: &Endpoint, connection: &Connection) -> Error {
+        let product = connection.product;
+        let [url, ca_file, pin, insecure] =
+            ["URL", "CA_FILE", "TLS_FINGERPRINT", "TLS_INSECURE"].map(|setting| product.variable(setting));
+        let (port, certificate) = (product.usual_port(), product.certificate_file());
         let unreachable = |message| Error::new(Kind::Unreachable, message);
         match self {
             Self::Queued(limit) => unreachable(format!(
                 "{request} was not sent: for {limit:?}, earlier requests to {} were still waiting for their replies.",
-                endpoint.node().unwrap_or("the cluster")
+                endpoint.host().unwrap_or("the cluster".into())
             )),
             Self::NoConnection { address, cause } => unreachable(format!(
-                "Cannot connect to {address}: {cause}. Check PROXMOX_URL (Proxmox listens on port 8006, with https) and \
+                "Cannot connect to {address}: {cause}. Check {url} (Proxmox listens on port {port}, with https) and \
                  that the node is up."
             )),
             Self::Handshake { address, cause } => {
+                let cause = tls::handshake_failure_in_words(&cause, product);
                 unreachable(format!("The TLS handshake with {address} failed, so nothing was sent. {cause}"))
             }
             Self::Certificate { address, rejected: Rejected { cause, fingerprint } } => unreachable(format!(
-                "The certificate of {address} is not trusted ({cause}), so nothing was sent. Set PROXMOX_CA_FILE to a \
-                 copy of the cluster's /etc/pve/pve-root-ca.pem; or compare this fingerprint with the node's \
-                 System > Certificates page and set PROXMOX_TLS_FINGERPRINT={fingerprint}; or turn verification off \
-                 with PROXMOX_TLS_INSECURE=1 in place of both."
+                "The certificate of {address} is not trusted ({cause}), so nothing was sent. Set {ca_file} to a \
+                 copy of its {certificate}; or compare this fingerprint with the Certificates page of its web \
+                 interface and set {pin}={fingerprint}; or turn verification off \
+                 with {insecure}=1 in place of both."
             ))
             .with("fingerprint", fingerprint.to_string()),
             Self::Broken { address, cause } => {
@@ -230,7 +259,7 @@ impl Failure {
             }
             Self::Status { code, text, cause } => {
                 let error = Error::new(Kind::Http(code), format!("{request} failed with {code}: {text}")).caused_by(cause);
-                match advice(code, cause, &text, endpoint, token) {
+                match advice(code, cause, &text, endpoint, connection) {
                     Some(advice) => error.adding(advice),
                     None => error,
                 }
@@ -255,21 +284,29 @@ fn describe_body(body: &[u8]) -> String {
     }
 }
 
-fn advice(status: u16, cause: Option<Cause>, text: &str, endpoint: &Endpoint, token: &str) -> Option<String> {
+fn advice(
+    status: u16,
+    cause: Option<Cause>,
+    text: &str,
+    endpoint: &Endpoint,
+    connection: &Connection,
+) -> Option<String> {
+    let (product, token) = (connection.product, connection.token_id.as_str());
+    let [url, id, secret] = ["URL", "TOKEN_ID", "TOKEN_SECRET"].map(|setting| product.variable(setting));
     let node = endpoint.node().unwrap_or("the target");
     let lower = text.to_ascii_lowercase();
     let says = |words: &[&str]| words.iter().any(|word| lower.contains(word));
     Some(match status {
-        300..=399 => "Redirects are not followed: set PROXMOX_URL to the final address, with https.".to_owned(),
-        401 if cause == Some(Cause::ProxyLogin) => {
+        300..=399 => format!("Redirects are not followed: set {url} to the final address, with https."),
+        401 if cause == Some(Cause::ProxyLogin) => format!(
             "A proxy in front of Proxmox wants its own login, such as basic auth. The API token needs the same \
-             Authorization header, so exempt /api2/ from that login, or set PROXMOX_URL to the node itself."
-                .to_owned()
-        }
+             Authorization header, so exempt /api2/ from that login, or set {url} to the node itself."
+        ),
         401 => format!(
-            "Proxmox did not accept the token {token}: check PROXMOX_TOKEN_ID and PROXMOX_TOKEN_SECRET, and that \
+            "Proxmox did not accept the token {token}: check {id} and {secret}, and that \
              the token and its user are enabled and have not expired."
         ),
+        ..=501 if product == Product::Pbs && cause != Some(Cause::StaleDigest) => pbs::advice(status, cause, text, token)?,
         _ if cause == Some(Cause::RootOnly) => {
             "This is open only to root@pam logged in with a password: no API token can use it, not even root's. \
              Leave it out, or do it in the web interface or on the node."

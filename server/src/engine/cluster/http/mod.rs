@@ -7,12 +7,14 @@ mod slots;
 mod tls;
 mod websocket;
 
-use std::time::{Duration, SystemTime};
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use futures::future::BoxFuture;
-use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use reqwest::header::{self, HeaderMap, HeaderValue};
-use secrecy::ExposeSecret;
+use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 use tokio::{
@@ -25,10 +27,7 @@ use crate::{
     config::Connection,
     engine::gate::{ReadPermit, WritePermit},
     error::{Error, Kind, Result},
-    pve::{
-        Endpoint, LARGEST_PARAMS,
-        api_docs::{self, ApiDocs},
-    },
+    pve::{Endpoint, LARGEST_PARAMS, api_docs::ApiDocs},
 };
 use addresses::{Addresses, Resend};
 use body::Body;
@@ -45,6 +44,8 @@ const RETRY_PAUSES: [Duration; 2] = [Duration::from_millis(50), Duration::from_m
 
 pub(in crate::engine) struct Api {
     connection: Connection,
+    /// Those of the cluster and of all its backup servers. A reply may show none of them.
+    token_secrets: Arc<[SecretString]>,
     addresses: Addresses,
     timeout: Duration,
     /// Built on first use: loading the system's roots would slow start-up.
@@ -76,16 +77,20 @@ pub(crate) struct Answer<T> {
     /// Present beside a node's network interfaces while a change to them waits to be applied.
     #[serde(default)]
     pub changes: Option<serde::de::IgnoredAny>,
+    /// A backup server gives the digest of a config here, and not in `data`.
+    #[serde(default)]
+    pub digest: Option<Box<Value>>,
     /// The node's clock.
     #[serde(skip)]
     pub date: Option<SystemTime>,
 }
 
 impl Api {
-    pub(crate) fn new(connection: Connection, timeout: Duration) -> Self {
+    pub(crate) fn new(connection: Connection, timeout: Duration, token_secrets: Arc<[SecretString]>) -> Self {
         Self {
             addresses: Addresses::new(&connection),
             connection,
+            token_secrets,
             timeout,
             client: OnceCell::new(),
             slots: Slots::of_cluster(),
@@ -96,6 +101,10 @@ impl Api {
 
     pub(crate) fn connection(&self) -> &Connection {
         &self.connection
+    }
+
+    pub(super) fn token_secrets(&self) -> &[SecretString] {
+        &self.token_secrets
     }
 
     /// The address that the next request goes to.
@@ -132,9 +141,11 @@ impl Api {
     pub(crate) async fn docs(&self, _: &ReadPermit) -> Result<&ApiDocs> {
         let fetch = || async {
             let client = self.client().await?;
-            let file = api_docs::PATH.split('/').skip(1).fold(Endpoint::default(), Endpoint::join);
-            let fetch =
-                |base: &str| Body::fetch(client.get(format!("{base}{}", api_docs::PATH)), &self.large_reply);
+            let product = self.connection.product;
+            let file = product.docs_path().split('/').skip(1).fold(Endpoint::default(), Endpoint::join);
+            let fetch = |base: &str| {
+                Body::fetch(client.get(format!("{base}{}", product.docs_path())), product, &self.large_reply)
+            };
             match self
                 .at_any_address(self.resend_of_read(), fetch)
                 .await
@@ -174,7 +185,7 @@ impl Api {
         let once = write.is_some();
         let secrets = write.is_none().then(|| body::Secrets {
             own_keys: crate::pve::methods::secret_keys_of_read(endpoint),
-            token_secret: self.connection.token_secret.expose_secret(),
+            token_secrets: &self.token_secrets,
         });
         let retry_until = Instant::now() + self.timeout / 2;
         let mut pauses = RETRY_PAUSES.iter();
@@ -207,6 +218,7 @@ impl Api {
     ) -> Result<Result<Body<'_>, Failure>> {
         let (path, params) = Self::check(endpoint)?;
         let client = self.client().await?;
+        // Never JSON: a backup server would then ignore the query, and so take a dry run for a real one.
         let request = |base: &str| {
             let url = format!("{base}/api2/json{path}");
             match *method {
@@ -220,14 +232,19 @@ impl Api {
             }
         };
         // Time in the queue is bounded apart, so that a write never starts with its deadline nearly spent.
-        let slot = Slots::take([slots_of_client, &self.slots], endpoint.node(), self.timeout);
+        let host = endpoint.host();
+        let slot = Slots::take([slots_of_client, &self.slots], host.as_deref(), self.timeout);
         let slot = match write {
             Some(cancellation) => cancellation.queue(slot).await?,
             None => slot.await,
         };
         let Some(slot) = slot else { return Ok(Err(Failure::Queued(self.timeout))) };
         let resend = if write.is_some() { Resend::Never } else { self.resend_of_read() };
-        let result = self.at_any_address(resend, |base| Body::fetch(request(base), &self.large_reply)).await;
+        let result = self
+            .at_any_address(resend, |base| {
+                Body::fetch(request(base), self.connection.product, &self.large_reply)
+            })
+            .await;
         match result {
             Ok(_) => slot.note_reply(),
             Err(_) => tracing::debug!("{method} {endpoint} failed"),
@@ -254,7 +271,7 @@ impl Api {
     }
 
     fn explain(&self, failure: Failure, method: &Method, endpoint: &Endpoint, is_write: bool) -> Error {
-        failure.explain(method, endpoint, &self.connection.token_id, is_write)
+        failure.explain(method, endpoint, &self.connection, is_write)
     }
 
     async fn client(&self) -> Result<&reqwest::Client> {
@@ -265,12 +282,9 @@ impl Api {
     fn build_client(&self) -> Result<reqwest::Client> {
         let internal =
             |cause: &dyn std::fmt::Display| Error::new(Kind::Internal, format!("No HTTP client: {cause}"));
-        // Proxmox percent-decodes this header.
-        const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
-        let token = format!("{}={}", self.connection.token_id, self.connection.token_secret.expose_secret());
-        let mut login =
-            HeaderValue::from_str(&format!("PVEAPIToken={}", utf8_percent_encode(&token, ESCAPED)))
-                .map_err(|cause| internal(&cause))?;
+        let Connection { product, token_id, token_secret, .. } = &self.connection;
+        let mut login = HeaderValue::from_str(&product.login(token_id, token_secret.expose_secret()))
+            .map_err(|cause| internal(&cause))?;
         login.set_sensitive(true);
         let login = (!self.connection.token_id.is_empty()).then_some((header::AUTHORIZATION, login));
         let connect_limit =

@@ -14,7 +14,10 @@ use rustls::{
     server::ParsedCertificate,
 };
 
-use crate::config::{Fingerprint, Trust};
+use crate::{
+    config::{Fingerprint, Trust},
+    product::Product,
+};
 
 pub(super) fn client_config(trust: &Trust) -> Result<ClientConfig, rustls::Error> {
     #[allow(
@@ -74,18 +77,19 @@ pub(super) fn error_in<'a>(error: &'a (dyn std::error::Error + 'static)) -> Opti
 }
 
 /// The cause and the way out. No setting of trust helps with any of these.
-pub(super) fn handshake_failure_in_words(error: &rustls::Error) -> String {
+pub(super) fn handshake_failure_in_words(error: &rustls::Error, product: Product) -> String {
     use rustls::Error::{AlertReceived, InvalidCertificate, InvalidMessage, PeerIncompatible};
     const USABLE_KEYS: &str = "an RSA key of 2048 to 8192 bits, or a P-256, P-384 or Ed25519 key";
+    let (url, port) = (product.variable("URL"), product.usual_port());
     match error {
         InvalidMessage(_) => {
-            "That port does not speak TLS. Check PROXMOX_URL: Proxmox listens on port 8006.".into()
+            format!("That port does not speak TLS. Check {url}: Proxmox listens on port {port}.")
         }
         AlertReceived(AlertDescription::ProtocolVersion) => {
             "It offers neither TLS 1.2 nor 1.3. Turn one on.".into()
         }
         AlertReceived(AlertDescription::UnrecognisedName) => {
-            "It has no certificate for that name. Use the name that its proxy serves in PROXMOX_URL.".into()
+            format!("It has no certificate for that name. Use the name that its proxy serves in {url}.")
         }
         AlertReceived(AlertDescription::HandshakeFailure | AlertDescription::InsufficientSecurity)
         | PeerIncompatible(_) => format!(
@@ -121,7 +125,7 @@ fn distrust_in_words(error: &rustls::Error, name: &ServerName<'_>) -> String {
         }
         InvalidPurpose | InvalidPurposeContext { .. } => "it is not meant for a server".into(),
         Other(other) if other.to_string().contains("CaUsedAsEndEntity") => {
-            "it is self-signed or a CA's own; PROXMOX_CA_FILE may hold a copy of this very certificate".into()
+            "it is self-signed or a CA's own; the CA file may hold a copy of this very certificate".into()
         }
         _ => "it is malformed, or has an extension that is not supported".into(),
     }

@@ -44,7 +44,7 @@ impl Api {
                         "no WebSocket, as when a proxy in front of Proxmox drops the Upgrade header"
                             .to_owned(),
                     )),
-                    _ => Err(Failure::from_status(&response, &[])),
+                    _ => Err(Failure::from_status(&response, &[], self.connection.product)),
                 }
             }
         });

@@ -187,7 +187,8 @@ impl<'a> Model<'a> {
 }
 
 fn key_of(endpoint: &Endpoint) -> String {
-    format!("{endpoint}?{}", endpoint.encoded_params())
+    let target = endpoint.backup_server().map_or("", |name| name);
+    format!("{target}{endpoint}?{}", endpoint.encoded_params())
 }
 
 fn odd_reply(endpoint: &Endpoint) -> Error {
