@@ -147,6 +147,7 @@ impl fmt::Display for Fault {
 
 /// A method and a path. `*` stands for any HTTP method or one segment, and a final `**` for the rest.
 /// `SSH /<node or vmid>/<event>` names an sshd's `connect`, `session` or `exec`.
+/// `PBS` before the method names a request to the backup server.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Pattern {
@@ -158,11 +159,13 @@ impl TryFrom<String> for Pattern {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        match text.trim().split_once(' ') {
+        let (target, request) =
+            text.trim().strip_prefix("PBS ").map_or(("", text.as_str()), |rest| ("PBS ", rest));
+        match request.trim().split_once(' ') {
             Some((method @ ("GET" | "POST" | "PUT" | "DELETE" | "SSH" | "*"), path))
                 if path.trim().starts_with('/') =>
             {
-                Ok(Self { method: method.into(), path: path.trim().into() })
+                Ok(Self { method: format!("{target}{method}"), path: path.trim().into() })
             }
             _ => Err(format!("`{text}` is not a method and a path, such as `POST /nodes/*/qemu`")),
         }
@@ -171,7 +174,8 @@ impl TryFrom<String> for Pattern {
 
 impl Pattern {
     fn matches(&self, method: &str, path: &str) -> bool {
-        if self.method != method && (self.method != "*" || method == "SSH") {
+        let any = if method.starts_with("PBS ") { "PBS *" } else { "*" };
+        if self.method != method && (self.method != any || method == "SSH") {
             return false;
         }
         let mut segments = path.split('/').filter(|segment| !segment.is_empty());

@@ -9,6 +9,8 @@ pub struct Journal {
     /// TCP connections to the API, counted before TLS.
     pub connections: usize,
     pub ssh_connections: usize,
+    /// TCP connections to the backup server.
+    pub pbs_connections: usize,
     pub requests: Vec<Request>,
     pub effects: Vec<Effect>,
 }
@@ -27,6 +29,8 @@ impl Journal {
 /// One HTTP request, whether or not it was authenticated.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Request {
+    /// Whether it went to the backup server.
+    pub pbs: bool,
     pub method: String,
     /// Decoded, without `/api2/json` and the query.
     pub path: String,
@@ -40,7 +44,7 @@ pub struct Request {
     pub handled: bool,
     /// Whether any fault fired on it.
     pub faulted: bool,
-    /// Why the schema given as `api_schema` refuses it.
+    /// Why the schema given as `api_schema` or `pbs_schema` refuses it.
     pub schema_refusal: Option<String>,
 }
 
@@ -52,7 +56,7 @@ impl Request {
 
 impl fmt::Display for Request {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.method, self.path)?;
+        write!(f, "{}{} {}", if self.pbs { "PBS " } else { "" }, self.method, self.path)?;
         self.params.iter().try_for_each(|(key, value)| write!(f, " {key}={value}"))
     }
 }

@@ -1,4 +1,4 @@
-//! A stateful emulator of the Proxmox VE API.
+//! A stateful emulator of the Proxmox VE API, and of a Proxmox Backup Server beside it.
 //!
 //! [`FakePve::start`] serves a [`Cluster`] over HTTPS on a loopback port. It journals what it is sent and what
 //! that does, and goes wrong on demand through [`Fault`]s.
@@ -15,6 +15,7 @@ mod ssh;
 pub mod state;
 mod wire;
 
+pub use api::pbs::PbsSchema;
 pub use emulator::{FakePve, Options};
 pub use error::{ApiError, ApiResult, Error};
 pub use fault::{Action, Fault};

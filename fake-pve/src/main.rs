@@ -7,8 +7,8 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::{Args, Parser};
-use fake_pve::api::catalogue;
-use fake_pve::{ApiSchema, Cluster, FakePve, Fault, Options, Version};
+use fake_pve::api::{catalogue, pbs};
+use fake_pve::{ApiSchema, Cluster, FakePve, Fault, Options, PbsSchema, Version};
 
 /// A stateful emulator of the Proxmox VE API.
 #[derive(Parser)]
@@ -26,6 +26,11 @@ enum Command {
         #[arg(long, value_name = "VERSION")]
         pve_version: Version,
     },
+    /// Check the backup server's routes and their parameters against Proxmox Backup Server's schema.
+    CheckPbsRoutes {
+        /// A backup server's apidoc.js, or the JSON in it.
+        pbs_schema: PathBuf,
+    },
 }
 
 #[derive(Args)]
@@ -42,6 +47,9 @@ struct Serve {
     /// Also check each request against Proxmox's schema: a node's apidoc.js, or the JSON in it.
     #[arg(long, value_name = "FILE")]
     api_schema: Option<PathBuf>,
+    /// Also check each request to the backup server against its schema: its apidoc.js, or the JSON in it.
+    #[arg(long, value_name = "FILE")]
+    pbs_schema: Option<PathBuf>,
     /// Make requests go wrong, such as '{ on = "GET /version", do = "drop" }'. May be repeated.
     #[arg(long = "fault", value_name = "TABLE")]
     faults: Vec<Fault>,
@@ -62,6 +70,7 @@ async fn main() -> ExitCode {
         Command::Serve(arguments) => serve(arguments).await,
         Command::Routes => print_routes(),
         Command::CheckRoutes { api_schema, pve_version } => check_routes(&api_schema, pve_version),
+        Command::CheckPbsRoutes { pbs_schema } => check_pbs_routes(&pbs_schema),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
@@ -79,6 +88,8 @@ async fn serve(arguments: Serve) -> Result<(), Box<dyn std::error::Error>> {
         listen: arguments.listen,
         version: arguments.pve_version,
         api_schema: arguments.api_schema.as_deref().map(ApiSchema::load).transpose()?,
+        pbs: true,
+        pbs_schema: arguments.pbs_schema.as_deref().map(PbsSchema::load).transpose()?,
         latency: Duration::from_millis(arguments.latency_ms.into()),
         task_time: Duration::from_millis(arguments.task_ms.into()),
         journal: false,
@@ -107,6 +118,15 @@ fn check_routes(schema: &Path, version: Version) -> Result<(), Box<dyn std::erro
         "every route and parameter served on {version} is in {}, and no route lacks one",
         schema.display()
     );
+    Ok(())
+}
+
+fn check_pbs_routes(schema: &Path) -> Result<(), Box<dyn std::error::Error>> {
+    let departures = pbs::catalogue::departures(&PbsSchema::load(schema)?);
+    if !departures.is_empty() {
+        return Err(format!("the routes depart from {}:\n{}", schema.display(), departures.join("\n")).into());
+    }
+    println!("every route of the backup server is in {}, with the same parameters", schema.display());
     Ok(())
 }
 

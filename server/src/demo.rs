@@ -13,7 +13,7 @@ impl Demo {
     pub(crate) async fn start(cluster: &str) -> Result<Self, ConfigError> {
         let failed = |cause: &dyn std::fmt::Display| ConfigError::new("--demo", cause.to_string());
         let cluster = Cluster::load(cluster).map_err(|cause| failed(&cause))?;
-        FakePve::start(cluster, Options { journal: false, ..Options::default() })
+        FakePve::start(cluster, Options { journal: false, pbs: true, ..Options::default() })
             .await
             .map(Self)
             .map_err(|cause| failed(&cause))

@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::{Result, bail, ensure};
-use fake_pve::{ApiSchema, Cluster, FakePve, Journal, Options, Request, Version};
+use fake_pve::{ApiSchema, Cluster, FakePve, Journal, Options, PbsSchema, Request, Version};
 use proxmox_mcp::{Approval, Caller, Config, Engine, Response};
 use serde_json::{Map, Value};
 
@@ -35,6 +35,17 @@ pub struct Outcome {
 impl Rig {
     pub async fn start(cluster: Cluster, vars: &[(&str, &str)]) -> Result<Self> {
         let options = options(cluster.version);
+        Self::serving(cluster, options, vars).await
+    }
+
+    /// As `start`, with the cluster's backup server served too, and known to the server.
+    pub async fn with_pbs(cluster: Cluster, vars: &[(&str, &str)]) -> Result<Self> {
+        ensure!(!cluster.pbs.is_absent(), "the cluster has no backup server");
+        let options = Options { pbs: true, ..options(cluster.version) };
+        Self::serving(cluster, options, vars).await
+    }
+
+    async fn serving(cluster: Cluster, options: Options, vars: &[(&str, &str)]) -> Result<Self> {
         let pve = FakePve::start(cluster.clone(), options).await?;
         Ok(Self { engine: engine(&pve, vars)?, pve, cluster })
     }
@@ -75,6 +86,11 @@ impl Rig {
         self.pve.env().remove("PROXMOX_TOKEN_SECRET").expect("the emulator names its token's secret")
     }
 
+    /// `None` unless the backup server is served.
+    pub fn pbs_secret(&self) -> Option<String> {
+        self.pve.env().remove("PROXMOX_PBS_TOKEN_SECRET")
+    }
+
     pub fn outcome(&self, response: Response) -> Result<Outcome> {
         match response {
             Response::Reply(reply) => {
@@ -109,19 +125,26 @@ fn engine(pve: &FakePve, vars: &[(&str, &str)]) -> Result<Arc<Engine>> {
     Ok(Engine::new(Config::from_vars(&all)?)?)
 }
 
-/// The emulator's options for a test: it checks requests against the schema that `PVE_SCHEMA_8` or `_9` names.
+/// The emulator's options for a test. It checks requests against the schemas that `PVE_SCHEMA_8`, `PVE_SCHEMA_9`
+/// and `PBS_SCHEMA` name.
 pub fn options(version: Version) -> Options {
-    fn schema_named_by(variable: &str) -> Option<ApiSchema> {
+    fn schema_named_by<T, E: fmt::Display>(variable: &str, load: fn(&Path) -> Result<T, E>) -> Option<T> {
         let path = std::env::var_os(variable)?;
         // Cargo runs a test in its crate's folder, and people type paths from the workspace's.
         let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path);
-        Some(ApiSchema::load(&path).unwrap_or_else(|cause| panic!("{variable}: {cause}")))
+        Some(load(&path).unwrap_or_else(|cause| panic!("{variable}: {cause}")))
     }
     static SCHEMAS: [LazyLock<Option<ApiSchema>>; 2] = [
-        LazyLock::new(|| schema_named_by("PVE_SCHEMA_8")),
-        LazyLock::new(|| schema_named_by("PVE_SCHEMA_9")),
+        LazyLock::new(|| schema_named_by("PVE_SCHEMA_8", ApiSchema::load)),
+        LazyLock::new(|| schema_named_by("PVE_SCHEMA_9", ApiSchema::load)),
     ];
-    Options { api_schema: SCHEMAS[usize::from(version == Version::V9)].clone(), ..Options::default() }
+    static PBS_SCHEMA: LazyLock<Option<PbsSchema>> =
+        LazyLock::new(|| schema_named_by("PBS_SCHEMA", PbsSchema::load));
+    Options {
+        api_schema: SCHEMAS[usize::from(version == Version::V9)].clone(),
+        pbs_schema: PBS_SCHEMA.clone(),
+        ..Options::default()
+    }
 }
 
 impl Outcome {
@@ -159,9 +182,12 @@ impl Outcome {
 
 impl fmt::Display for Outcome {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Journal { connections, ssh_connections, requests, effects } = &self.journal;
+        let Journal { connections, ssh_connections, pbs_connections, requests, effects } = &self.journal;
         writeln!(f, "  {}: {:.4000}", if self.is_error { "error" } else { "reply" }, self.body.to_string())?;
-        writeln!(f, "  connections: {connections} to the API, {ssh_connections} over SSH")?;
+        writeln!(
+            f,
+            "  connections: {connections} to the API, {pbs_connections} to PBS, {ssh_connections} over SSH"
+        )?;
         for request in requests.iter().take(60) {
             writeln!(f, "  {} {:.600}", request.status, request.to_string())?;
         }

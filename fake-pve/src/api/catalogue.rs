@@ -25,7 +25,7 @@ pub fn page() -> String {
         page += &format!("\n## `{subtree}`\n\n| Method | Path | Versions | Privilege |\n|---|---|---|---|\n");
         page.extend(routes.into_iter().map(table_row));
     }
-    page
+    page + &super::pbs::catalogue::section()
 }
 
 /// Each route that the emulator serves on `version` and Proxmox's schema lacks, or denies to that version and the

@@ -19,6 +19,7 @@ mod node;
 mod node_history;
 mod options;
 pub mod param;
+pub mod pbs;
 mod pools;
 mod replication;
 mod route;

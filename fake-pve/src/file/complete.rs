@@ -23,6 +23,7 @@ impl Cluster {
         self.complete_nodes()?;
         self.check_storage()?;
         self.complete_guests()?;
+        self.complete_pbs()?;
         self.complete_volumes(before)?;
         self.complete_login()?;
         self.check_acl()?;

@@ -4,6 +4,7 @@ mod complete;
 mod generated;
 mod memory;
 mod overlay;
+mod pbs;
 mod pieces;
 
 use std::io::Read as _;

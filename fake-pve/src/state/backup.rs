@@ -2,6 +2,7 @@
 
 use super::State;
 use super::guest::{Guest, GuestRef, Kind, Vmid, disks};
+use super::pbs::Access;
 use super::retention::Retention;
 use super::storage::Storage;
 use super::values::{Props, Size, Time};
@@ -70,6 +71,7 @@ impl BackupRun {
             storage.holds("backup"),
             "could not get storage information for '{id}': can't use storage '{id}' for backups - wrong content type"
         );
+        state.check_datastore_of(id, Access::Write)?;
         let setting = self.options.text("prune-backups").or(storage.options.text("prune-backups"));
         Ok(Target {
             storage: storage.clone(),

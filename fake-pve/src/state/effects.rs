@@ -14,6 +14,7 @@ impl State {
     pub fn transact<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
         let before = self.small_sections();
         let outcome = work(self);
+        self.join_pbs_storages();
         let after = self.small_sections();
         for section in differing_keys(&before, &after) {
             let entries = differing_keys(&before[section], &after[section]);
@@ -83,9 +84,10 @@ impl State {
             take(&mut cluster.lxc),
             take(&mut cluster.volumes),
             take(&mut cluster.tasks),
+            take(&mut cluster.pbs.tasks),
         );
         let sections = serde_json::to_value(&*cluster).unwrap_or_default();
-        (cluster.qemu, cluster.lxc, cluster.volumes, cluster.tasks) = large;
+        (cluster.qemu, cluster.lxc, cluster.volumes, cluster.tasks, cluster.pbs.tasks) = large;
         sections
     }
 }

@@ -17,6 +17,7 @@ pub mod migration;
 pub(crate) mod network;
 pub mod node;
 pub(crate) mod node_programs;
+pub mod pbs;
 pub mod pending;
 mod power;
 pub(crate) mod prune;
@@ -44,6 +45,7 @@ use access::{Acl, Group, Login, Pool, User};
 use guest::{Guest, Vmid};
 use jobs::{Ha, ReplicationJob};
 use node::Node;
+use pbs::BackupServer;
 use services::{Ceph, Firewall, Mappings, Notifications, Sdn};
 use storage::Storage;
 use tasks::Task;
@@ -100,6 +102,8 @@ pub struct Cluster {
     pub mappings: Mappings,
     pub notifications: Notifications,
     pub acme_plugins: Entries,
+    #[serde(skip_serializing_if = "BackupServer::is_absent")]
+    pub pbs: BackupServer,
 }
 
 /// How the emulator paces itself.

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::values::{Props, Time};
 
 /// Each rule in the order that Proxmox applies them, with the `strftime` pattern that names its periods.
-const RULES: [(&str, &str); 6] = [
+pub(super) const RULES: [(&str, &str); 6] = [
     ("keep-last", "%s"),
     ("keep-hourly", "%F %H"),
     ("keep-daily", "%F"),

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Cluster;
 use super::guest::Vmid;
+use super::pbs::Access;
 use super::values::{Props, Size, split_list};
 use super::volumes::{SHARED, Volid, Volume};
 use crate::error::{ApiError, ApiResult, ensure};
@@ -164,6 +165,7 @@ impl Cluster {
         ensure!(!storage.disable, "storage '{id}' is disabled");
         ensure!(storage.is_on(node), "storage '{id}' is not available on node '{node}'");
         ensure!(storage.is_active_on(node), "storage '{id}' is not online");
+        self.check_datastore_of(id, Access::Read)?;
         Ok(storage)
     }
 

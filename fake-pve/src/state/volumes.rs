@@ -64,9 +64,23 @@ pub struct Volume {
     /// A backup whose config and list of files can be read, and whose data cannot.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub corrupt: bool,
+    /// The id of the backup server's task that last verified it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verified_by: Option<String>,
+    /// A snapshot that the backup server fails to remove from its disk.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub undeletable: bool,
+    /// The files of a snapshot on a backup server, with their sizes, if they are not the usual ones.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub archives: BTreeMap<String, Size>,
 }
 
 impl Volume {
+    /// Whether a backup's data cannot be read, whether or not a verification has found that out.
+    pub fn is_damaged(&self) -> bool {
+        self.corrupt || self.verification.as_deref() == Some("failed")
+    }
+
     pub fn created(&self, volid: Volid) -> Option<Time> {
         self.ctime.or_else(|| volid.backup_time())
     }

@@ -104,9 +104,7 @@ impl State {
         work: impl FnOnce(&mut State, &mut Log) -> ApiResult<()> + Send + 'static,
     ) -> String {
         let upid = self.new_upid(&worker);
-        let by_type =
-            || self.cluster.settings.tasks.get(worker.kind).or(self.cluster.settings.tasks.get("*")).cloned();
-        let course = self.queue.next_course.take().or_else(by_type).unwrap_or_default();
+        let course = self.take_course(worker.kind);
         let same_type = |upid: &&str| {
             Upid::parse(upid).is_some_and(|other| other.kind == worker.kind && other.node == worker.node)
         };
@@ -121,6 +119,25 @@ impl State {
         self.tasks.insert(upid.clone(), Task { log: course.log.clone(), ..Task::default() });
         self.enqueue(Some(upid.clone()), course, locks, behind, Box::new(work));
         upid
+    }
+
+    /// Queues the work of a task that holds no lock, and gives the record to keep of it.
+    pub(super) fn queue_task(
+        &mut self,
+        upid: &str,
+        kind: &str,
+        work: impl FnOnce(&mut State, &mut Log) -> ApiResult<()> + Send + 'static,
+    ) -> Task {
+        let course = self.take_course(kind);
+        let task = Task { log: course.log.clone(), ..Task::default() };
+        self.enqueue(Some(upid.to_owned()), course, Vec::new(), None, Box::new(work));
+        task
+    }
+
+    fn take_course(&mut self, kind: &str) -> Course {
+        let by_type =
+            || self.cluster.settings.tasks.get(kind).or(self.cluster.settings.tasks.get("*")).cloned();
+        self.queue.next_course.take().or_else(by_type).unwrap_or_default()
     }
 
     /// Runs a task to its end at once, as a parent task or a manager that waits for it does.
@@ -155,10 +172,13 @@ impl State {
 
     /// Interrupts a running task; its work is not done.
     pub fn stop_task(&mut self, upid: &str) {
-        if self.tasks.get(upid).is_none_or(|task| task.exitstatus.is_some()) {
-            return;
+        if self.tasks.get(upid).is_some_and(|task| task.exitstatus.is_none()) {
+            self.interrupt(upid, "received interrupt");
         }
-        let interrupted = "received interrupt";
+    }
+
+    /// Ends a task that is running, on a node or on the backup server, with this error.
+    pub(crate) fn interrupt(&mut self, upid: &str, interrupted: &str) {
         self.journal.effects.push(crate::journal::Effect::changed(format!("task {upid}"), None));
         match self.take_job(|job| job.upid.as_deref() == Some(upid)) {
             Some(mut job) => {
@@ -238,9 +258,11 @@ impl State {
         result
     }
 
-    fn close_task(&mut self, upid: &str, log: Log, result: &ApiResult<()>) {
+    pub(super) fn close_task(&mut self, upid: &str, log: Log, result: &ApiResult<()>) {
         let now = self.now;
-        let Some(task) = self.tasks.get_mut(upid) else { return };
+        let Some(task) = self.cluster.tasks.get_mut(upid).or(self.cluster.pbs.tasks.get_mut(upid)) else {
+            return;
+        };
         task.log.extend(log.0);
         let warnings = task.log.iter().filter(|line| line.starts_with("WARN: ")).count();
         task.endtime = Some(now);
@@ -249,6 +271,7 @@ impl State {
             Ok(()) if warnings > 0 => format!("WARNINGS: {warnings}"),
             Ok(()) => "OK".into(),
         });
+        self.pbs.note_end_of(upid);
     }
 
     fn new_upid(&mut self, worker: &Worker) -> String {

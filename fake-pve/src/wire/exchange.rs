@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use axum::extract::Request;
 use axum::response::Response;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::login::authenticate;
 use super::reply::{JSON, Reply};
-use super::request::Incoming;
+use super::request::{Incoming, pairs};
 use crate::api::{self, Asked, Matched, apidoc};
 use crate::emulator::Shared;
 use crate::error::{ApiError, ApiResult};
@@ -24,46 +24,22 @@ const FAILED_LOGIN_DELAY: Duration = Duration::from_secs(3);
 /// `None` asks to close the connection without a reply.
 pub(super) async fn exchange(shared: &Shared, request: Request) -> Option<Response> {
     let incoming = Incoming::read(request).await?;
-    let Outcome { reply, fault, now, delay } = handle(shared, &incoming);
-    pause(delay).await;
-    let reply = match fault {
-        Some(fault) => spoil(reply, &fault).await?,
-        None => reply?,
-    };
-    Some(reply.into_response(now, incoming.accepts_gzip))
-}
-
-struct Outcome {
-    /// `None` if a fault kept the request from Proxmox.
-    reply: Option<Reply>,
-    fault: Option<Fault>,
-    now: Time,
-    delay: Duration,
-}
-
-fn handle(shared: &Shared, incoming: &Incoming) -> Outcome {
-    let Incoming { method, path, params, .. } = incoming;
-    let mut state = shared.state();
-    state.tick();
-    let [overlay, task_fault, fault] =
-        [Stage::State, Stage::Task, Stage::Wire].map(|stage| shared.faults().fire(stage, method, path));
-    let faulted = overlay.is_some() || task_fault.is_some() || fault.is_some();
-    let (overlay_before, overlay_after) = match overlay {
-        Some(Fault { handled: true, state, .. }) => (None, state),
-        other => (other.and_then(|fault| fault.state), None),
-    };
-    let merged = state.merge_live(overlay_before.unwrap_or_default());
-    let bad_overlay = |mistake| Reply::plain(500, &format!("fake-pve: bad overlay in a fault: {mistake}"));
+    let Incoming { method, path, params, .. } = &incoming;
     let matched = api::find(method, path).filter(|_| incoming.in_api);
     let wants_apidoc = method == "GET" && path == apidoc::PATH && !incoming.in_api;
     let route = matched.as_ref().map(|matched| matched.route.path).or(wants_apidoc.then_some(apidoc::PATH));
     let schema = shared.options.api_schema.as_ref().filter(|_| incoming.in_api);
     let refusal = schema.and_then(|schema| schema.check(method, path, params).err());
-
-    let handled = fault.as_ref().is_none_or(Fault::lets_through);
-    // `Err` is any reply that no handler gave.
-    let answer = handled.then(|| {
-        merged.map_err(bad_overlay)?;
+    let arrival = Arrival {
+        pbs: false,
+        method,
+        path,
+        route,
+        params,
+        schema_refusal: refusal.as_ref().map(ToString::to_string),
+        accepts_gzip: incoming.accepts_gzip,
+    };
+    let outcome = handle(shared, &arrival, |state| {
         if wants_apidoc {
             let script = match &shared.options.api_schema {
                 Some(schema) => schema.script(),
@@ -71,9 +47,8 @@ fn handle(shared: &Shared, incoming: &Incoming) -> Outcome {
             };
             return Err(Reply::script(script));
         }
-        let who = authenticate(&state, &Signer(&shared.fingerprint), incoming).map_err(Reply::error)?;
+        let who = authenticate(state, &Signer(&shared.fingerprint), &incoming).map_err(Reply::error)?;
         incoming.objection.clone().map_or(Ok(()), Err)?;
-        state.steer_next_task(task_fault.as_ref().and_then(Fault::course));
         let asked = Asked {
             who,
             params,
@@ -81,26 +56,87 @@ fn handle(shared: &Shared, incoming: &Incoming) -> Outcome {
             fingerprint: &shared.fingerprint,
             upload: incoming.upload.as_ref(),
         };
-        let envelope = dispatch(&mut state, incoming, matched, asked);
+        dispatch(state, &incoming, matched, asked).map_err(Reply::error)
+    });
+    outcome.deliver().await
+}
+
+/// What the journal and the faults need to know of a request, to a node or to the backup server.
+pub(super) struct Arrival<'a> {
+    pub pbs: bool,
+    pub method: &'a str,
+    pub path: &'a str,
+    pub route: Option<&'static str>,
+    pub params: &'a Map<String, Value>,
+    pub schema_refusal: Option<String>,
+    pub accepts_gzip: bool,
+}
+
+pub(super) struct Outcome {
+    /// `None` if a fault kept the request from Proxmox.
+    reply: Option<Reply>,
+    fault: Option<Fault>,
+    now: Time,
+    delay: Duration,
+    accepts_gzip: bool,
+}
+
+impl Outcome {
+    pub(super) async fn deliver(self) -> Option<Response> {
+        pause(self.delay).await;
+        let reply = match self.fault {
+            Some(fault) => spoil(self.reply, &fault).await?,
+            None => self.reply?,
+        };
+        Some(reply.into_response(self.now, self.accepts_gzip))
+    }
+}
+
+/// `answer` gives the JSON of a success, and any other reply as its `Err`.
+pub(super) fn handle(
+    shared: &Shared,
+    arrival: &Arrival<'_>,
+    answer: impl FnOnce(&mut State) -> Result<Value, Reply>,
+) -> Outcome {
+    let Arrival { pbs, method, path, route, params, accepts_gzip, .. } = *arrival;
+    let mut state = shared.state();
+    state.tick();
+    let named = if pbs { format!("PBS {method}") } else { method.to_owned() };
+    let [overlay, task_fault, fault] =
+        [Stage::State, Stage::Task, Stage::Wire].map(|stage| shared.faults().fire(stage, &named, path));
+    let faulted = overlay.is_some() || task_fault.is_some() || fault.is_some();
+    let (overlay_before, overlay_after) = match overlay {
+        Some(Fault { handled: true, state, .. }) => (None, state),
+        other => (other.and_then(|fault| fault.state), None),
+    };
+    let merged = state.merge_live(overlay_before.unwrap_or_default());
+    let bad_overlay = |mistake| Reply::plain(500, &format!("fake-pve: bad overlay in a fault: {mistake}"));
+
+    let handled = fault.as_ref().is_none_or(Fault::lets_through);
+    let answer = handled.then(|| {
+        merged.map_err(bad_overlay)?;
+        state.steer_next_task(task_fault.as_ref().and_then(Fault::course));
+        let envelope = answer(&mut state);
         state.steer_next_task(None);
         if let Some(overlay) = overlay_after {
             state.merge_live(overlay).map_err(bad_overlay)?;
         }
-        envelope.map_err(Reply::error)
+        envelope
     });
     let status = match &answer {
         Some(answer) => answer.as_ref().map_or_else(|refusal| refusal.status, |_| 200),
         None => fault.as_ref().and_then(chosen_reply).map_or(0, |reply| reply.status),
     };
     state.journal.requests.push(journal::Request {
-        method: method.clone(),
-        path: path.clone(),
+        pbs,
+        method: method.to_owned(),
+        path: path.to_owned(),
         route,
-        params: incoming.pairs(),
+        params: pairs(params),
         status,
         handled,
         faulted,
-        schema_refusal: refusal.map(|refusal| refusal.to_string()),
+        schema_refusal: arrival.schema_refusal.clone(),
     });
     let login_delay =
         if status == 401 && state.settings.auth_delay { FAILED_LOGIN_DELAY } else { Duration::ZERO };
@@ -108,21 +144,24 @@ fn handle(shared: &Shared, incoming: &Incoming) -> Outcome {
     // A long list is written out while others use the state.
     drop(state);
     if shared.options.log_requests {
-        log(incoming, status);
+        log(arrival, status);
     }
     let reply = answer.map(|answer| answer.map_or_else(|refusal| refusal, |envelope| Reply::json(&envelope)));
-    Outcome { reply, fault, now, delay: shared.options.latency + login_delay }
+    Outcome { reply, fault, now, delay: shared.options.latency + login_delay, accepts_gzip }
 }
 
 /// One line of JSON on standard error. Whoever closed that wants no log.
-fn log(incoming: &Incoming, status: u16) {
-    let mut params = incoming.params.clone();
+fn log(arrival: &Arrival<'_>, status: u16) {
+    let mut params = arrival.params.clone();
     params
         .iter_mut()
         .filter(|(name, _)| name.ends_with("password"))
         .for_each(|(_, value)| *value = "***".into());
-    let line =
-        json!({ "method": incoming.method, "path": incoming.path, "params": params, "status": status });
+    let mut line =
+        json!({ "method": arrival.method, "path": arrival.path, "params": params, "status": status });
+    if arrival.pbs {
+        line["pbs"] = true.into();
+    }
     let _ = std::io::stderr().write_all(format!("{line}\n").as_bytes());
 }
 

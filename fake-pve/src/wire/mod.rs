@@ -1,7 +1,8 @@
-//! The HTTPS listener, with pveproxy's rules for connections.
+//! The HTTPS listeners, with pveproxy's rules for connections.
 
 mod exchange;
 mod login;
+mod pbs;
 mod reply;
 mod request;
 pub(crate) mod tls;
@@ -34,7 +35,15 @@ const READ_BUFFER: usize = 520 << 10;
 /// The first byte of a TLS handshake.
 const CLIENT_HELLO: u8 = 0x16;
 
+/// Whose API a listener serves.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Product {
+    Pve,
+    Pbs,
+}
+
 pub(crate) async fn serve(
+    product: Product,
     listener: TcpListener,
     acceptor: TlsAcceptor,
     shared: Arc<Shared>,
@@ -46,15 +55,23 @@ pub(crate) async fn serve(
             tokio::time::sleep(Duration::from_millis(50)).await;
             continue;
         };
-        shared.state().journal.connections += 1;
+        match product {
+            Product::Pve => shared.state().journal.connections += 1,
+            Product::Pbs => shared.state().journal.pbs_connections += 1,
+        }
         let hang_up = stop.child_token();
-        let connection =
-            Connection { shared: shared.clone(), hang_up: hang_up.clone(), served: AtomicU32::new(0) };
+        let connection = Connection {
+            product,
+            shared: shared.clone(),
+            hang_up: hang_up.clone(),
+            served: AtomicU32::new(0),
+        };
         tokio::spawn(hang_up.run_until_cancelled_owned(converse(socket, acceptor.clone(), connection)));
     }
 }
 
 struct Connection {
+    product: Product,
     shared: Arc<Shared>,
     /// Closes the socket without another byte.
     hang_up: CancellationToken,
@@ -91,10 +108,18 @@ async fn speak_http(
 
 async fn answer(State(connection): State<Arc<Connection>>, mut request: Request) -> Response {
     let upgrade = websocket::Upgrade::asked_by(&mut request);
-    let Some(mut response) = exchange::exchange(&connection.shared, request).await else {
+    let response = match connection.product {
+        Product::Pve => exchange::exchange(&connection.shared, request).await,
+        Product::Pbs => pbs::exchange(&connection.shared, request).await,
+    };
+    let Some(mut response) = response else {
         connection.hang_up.cancel();
         return std::future::pending().await;
     };
+    // The backup server has no console, and keeps a connection open after an error too.
+    if connection.product == Product::Pbs {
+        return response;
+    }
     let upgrade = upgrade.filter(|_| response.status() == StatusCode::OK);
     if let Some(switch) = upgrade.and_then(|upgrade| upgrade.grant(&connection.shared, &connection.hang_up)) {
         return switch;

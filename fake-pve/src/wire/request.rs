@@ -61,16 +61,16 @@ impl Incoming {
             objection,
         })
     }
+}
 
-    /// The parameters as the journal shows them.
-    pub(super) fn pairs(&self) -> Vec<(String, String)> {
-        let as_text = |value: &Value| scalar(value).map_or_else(|| value.to_string(), String::from);
-        let pairs = self.params.iter().flat_map(|(key, value)| {
-            let values = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
-            values.iter().map(move |value| (key.clone(), as_text(value)))
-        });
-        pairs.collect()
-    }
+/// The parameters as the journal shows them.
+pub(super) fn pairs(params: &Map<String, Value>) -> Vec<(String, String)> {
+    let as_text = |value: &Value| scalar(value).map_or_else(|| value.to_string(), String::from);
+    let pairs = params.iter().flat_map(|(key, value)| {
+        let values = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+        values.iter().map(move |value| (key.clone(), as_text(value)))
+    });
+    pairs.collect()
 }
 
 fn body_params(method: &Method, headers: &HeaderMap, body: &[u8]) -> Result<Map<String, Value>, Reply> {
@@ -94,13 +94,19 @@ fn body_params(method: &Method, headers: &HeaderMap, body: &[u8]) -> Result<Map<
     }
 }
 
-/// Pairs end at `;` as well as `&`, a value ends at a second `=`, and a repeated key makes an array.
+/// Pairs end at `;` as well as `&`, and a value ends at a second `=`.
 fn form_params(form: &[u8]) -> Map<String, Value> {
-    let mut params = Map::new();
-    for pair in form.split(|byte| matches!(byte, b'&' | b';')) {
+    gather(form.split(|byte| matches!(byte, b'&' | b';')).filter_map(|pair| {
         let kept: Vec<_> = pair.split(|byte| *byte == b'=').take(2).collect();
         let pair = kept.join(&b'=');
-        let Some((key, value)) = form_urlencoded::parse(&pair).next() else { continue };
+        form_urlencoded::parse(&pair).into_owned().next()
+    }))
+}
+
+/// A repeated key makes an array.
+pub(super) fn gather(pairs: impl Iterator<Item = (String, String)>) -> Map<String, Value> {
+    let mut params = Map::new();
+    for (key, value) in pairs {
         match params.entry(key).or_insert(Value::Null) {
             slot @ Value::Null => *slot = value.into(),
             Value::Array(values) => values.push(value.into()),

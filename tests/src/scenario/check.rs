@@ -16,7 +16,7 @@ pub(super) struct Observed<'a> {
     pub unfired: Vec<Fault>,
     /// What `$task` stands for.
     pub task: &'a str,
-    pub secret: String,
+    pub secrets: Vec<String>,
     pub has_schema: bool,
 }
 
@@ -117,7 +117,8 @@ fn check_effects(step: &Step, seen: &Observed) -> Result<(), Unmet> {
 
 fn check_reply(step: &Step, seen: &Observed) -> Result<(), Unmet> {
     let outcome = seen.outcome;
-    unless("call", outcome.says(&seen.secret).then_some("the reply holds the token's secret"))?;
+    let is_leaked = seen.secrets.iter().any(|secret| outcome.says(secret));
+    unless("call", is_leaked.then_some("the reply holds the token's secret"))?;
     unless(
         "result",
         step.result.as_ref().and_then(|pattern| mismatch(pattern, Some(&outcome.body), "result")),

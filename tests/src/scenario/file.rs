@@ -20,6 +20,9 @@ pub(super) struct Scenario {
     #[serde(default)]
     pub env: BTreeMap<String, String>,
     pub token: Option<Table>,
+    #[serde(default)]
+    pub pbs: bool,
+    pub pbs_token: Option<Table>,
     pub only: Option<Version>,
     #[serde(rename = "step")]
     pub steps: Vec<Spanned<Step>>,

@@ -1,4 +1,4 @@
-//! Patterns for a request: `POST /nodes/pve1/qemu vmid=100 digest=* !force ...`.
+//! Patterns for a request: `POST /nodes/pve1/qemu vmid=100 digest=* !force ...`. `PBS` before it names the backup server.
 
 use std::fmt;
 
@@ -11,6 +11,7 @@ use super::pattern::{MORE, text_matches};
 #[serde(try_from = "String")]
 pub(super) struct RequestPattern {
     text: String,
+    pbs: bool,
     method: String,
     path: String,
     params: Vec<(String, String)>,
@@ -22,7 +23,8 @@ impl TryFrom<String> for RequestPattern {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        let mut words = shlex::split(&text).ok_or("a quote is not closed")?;
+        let pbs = text.starts_with("PBS ");
+        let mut words = shlex::split(text.trim_start_matches("PBS ")).ok_or("a quote is not closed")?;
         let allows_more = words.pop_if(|word| word == MORE).is_some();
         let [method, path, words @ ..] = words.as_slice() else { return Err("expected METHOD /path".into()) };
         let (mut params, mut absent) = (Vec::new(), Vec::new());
@@ -33,7 +35,7 @@ impl TryFrom<String> for RequestPattern {
                 _ => return Err(format!("{word:?} is neither name=value, nor !name, nor a last {MORE}")),
             }
         }
-        Ok(Self { method: method.clone(), path: path.clone(), text, params, absent, allows_more })
+        Ok(Self { pbs, method: method.clone(), path: path.clone(), text, params, absent, allows_more })
     }
 }
 
@@ -46,7 +48,8 @@ impl RequestPattern {
         };
         let path = self.path.replace("$task", task);
         let is_named = |name: &String| self.params.iter().any(|(named, _)| named == name);
-        self.method == request.method
+        self.pbs == request.pbs
+            && self.method == request.method
             && all_match(path.split('/').collect(), request.path.split('/').collect())
             && self
                 .params

@@ -25,8 +25,13 @@ pub(super) async fn run(scenario: &Scenario, version: Version) -> Result<Vec<Pro
     // A scenario gets the server as users do, without the toolsets that a rig would switch on.
     let mut vars = vec![("PROXMOX_TOOLSETS", "")];
     vars.extend(scenario.env.iter().map(|(name, value)| (name.as_str(), value.as_str())));
-    let rig = Rig::start(cluster(scenario, version)?, &vars).await.context("`env`")?;
-    let has_schema = options(version).api_schema.is_some();
+    let cluster = cluster(scenario, version)?;
+    let rig = if scenario.pbs || scenario.pbs_token.is_some() {
+        Rig::with_pbs(cluster, &vars).await.context("`pbs` or `env`")?
+    } else {
+        Rig::start(cluster, &vars).await.context("`env`")?
+    };
+    let schemas = options(version);
     let (mut task, mut proven) = (None::<String>, Vec::new());
     let mut replies = Map::new();
     for (index, spanned) in scenario.steps.iter().enumerate() {
@@ -62,8 +67,12 @@ pub(super) async fn run(scenario: &Scenario, version: Version) -> Result<Vec<Pro
             state: &after,
             unfired: rig.pve.clear_faults(),
             task: task.as_deref().unwrap_or_default(),
-            secret: rig.secret(),
-            has_schema,
+            secrets: rig.pbs_secret().into_iter().chain([rig.secret()]).collect(),
+            has_schema: if outcome.journal.requests.iter().any(|request| request.pbs) {
+                schemas.pbs_schema.is_some()
+            } else {
+                schemas.api_schema.is_some()
+            },
         };
         check(step, &observed).map_err(|unmet| anyhow!("{}\n{outcome}", fails(unmet)))?;
         replies.insert((index + 1).to_string(), outcome.body.clone());
@@ -85,6 +94,10 @@ fn cluster(scenario: &Scenario, version: Version) -> Result<Cluster> {
     if let Some(grants) = scenario.token.clone() {
         let overlay: Table = toml! { login = { grants = grants } };
         cluster.merge(overlay).context("`token`")?;
+    }
+    if let Some(grants) = scenario.pbs_token.clone() {
+        let overlay: Table = toml! { pbs = { login = { grants = grants } } };
+        cluster.merge(overlay).context("`pbs_token`")?;
     }
     Ok(cluster)
 }
@@ -132,9 +145,17 @@ fn with_task(value: Value, task: Option<&str>) -> Result<Value> {
 
 /// The new task that the reply names last, or else the last that the emulator started.
 fn newest_task(outcome: &Outcome, before: &Value, after: &Value) -> Option<String> {
-    let new = after["tasks"].as_object()?.keys().filter(|upid| before["tasks"].get(upid).is_none());
+    let new_in = |place: &'static str| {
+        let upids = after.pointer(place).and_then(Value::as_object).into_iter().flat_map(Map::keys);
+        upids.filter(move |upid| before.pointer(place).and_then(|tasks| tasks.get(upid)).is_none())
+    };
+    let new = new_in("/tasks").chain(new_in("/pbs/tasks"));
     let named = strings_in(&outcome.body);
-    let start_and_pid = |upid: &str| [4, 2].map(|field| upid.split(':').nth(field).map(str::to_owned));
+    // A backup server's id has a serial number before its start time, so the start is counted from the end.
+    let start_and_pid = |upid: &str| {
+        [upid.rsplit(':').nth(4), upid.split(':').nth(2), upid.split(':').nth(4)]
+            .map(|field| field.map(str::to_owned))
+    };
     new.max_by_key(|upid| (named.contains(&upid.as_str()), start_and_pid(upid))).cloned()
 }
 

@@ -110,7 +110,7 @@ fn unpack(state: &mut State, call: &Call, mut overrides: Props) -> ApiResult<()>
     }
     let spared = clear(state, &at, |key| config.contains_key(key) || overrides.contains_key(key))?;
     let backup = state.readable_volume(&at.node, archive(call))?;
-    ensure!(!backup.corrupt, "{}", unreadable_data(state, call));
+    ensure!(!backup.is_damaged(), "{}", unreadable_data(state, call));
     let os = backup.os.clone();
     for (key, disk, storage) in images {
         config.set(&key, state.allocate_like(&at, &disk, &storage, None)?);

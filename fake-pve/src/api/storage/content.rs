@@ -75,7 +75,7 @@ fn content_row(state: &State, storage: &Storage, volid: Volid, volume: &Volume, 
     let verification = volume.verification.as_ref().filter(|_| storage.is_backup_server()).map(|outcome| {
         let upid =
             format!("UPID:pbs:00000400:00000800:00000001:{created:08X}:verify:{}:root@pam:", volid.storage());
-        row! { "state": outcome, "upid": upid }
+        row! { "state": outcome, "upid": volume.verified_by.as_ref().unwrap_or(&upid) }
     });
     row! {
         "volid": volid.0, "content": content, "format": volid.format(), "size": size, "verification": verification,
