@@ -52,6 +52,10 @@ pub const EXEMPTIONS: &[Exemption] = &[
     always("POST N/wakeonlan, POST C/notifications/targets/*"),
     always("PUT N/network, DELETE N/network, PUT C/sdn, * C/sdn/lock, POST C/sdn/rollback"),
     always("POST C/ha/resources/{sid}/*, POST C/ha/status/*, POST N/startall, POST N/stopall"),
+    // Commands ran behind the snapshot. Deleting it would not take them back, and a rollback erases later work.
+    when("POST G/snapshot", |case| {
+        case.outcome.journal.effects.iter().any(|effect| effect.kind == fake_pve::EffectKind::GuestAccessed)
+    }),
     // A reboot that is made of a shutdown and a start.
     when("POST G/status/start", |case| {
         let shutdown = case.write.path.replace("/start", "/shutdown");

@@ -1,4 +1,4 @@
-//! A guest's files and services. Owners and modes are recorded, not enforced.
+//! A guest's files, services and packages. Owners and modes are recorded, not enforced.
 
 use std::collections::BTreeMap;
 
@@ -23,6 +23,29 @@ pub struct Disk {
     pub capacity: Option<usize>,
     /// By unit name, without `.service`.
     pub services: BTreeMap<String, Service>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub packages: BTreeMap<String, Package>,
+    /// The package lists cannot be refreshed.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub repository_down: bool,
+}
+
+/// An installed package, and what its upgrade does.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Package {
+    pub version: String,
+    /// The version in the repository.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub offered: Option<String>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub download_fails: bool,
+    /// A service that fails after the upgrade.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub breaks: Option<String>,
+    /// A file that the upgrade makes, such as `/run/reboot-required`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub makes: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

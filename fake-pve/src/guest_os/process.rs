@@ -23,6 +23,8 @@ pub(super) struct Process {
     pub command: String,
     pub session: u32,
     pub on_term: OnTerm,
+    /// The file on which it holds a lock.
+    lock: Option<String>,
     kill: Option<oneshot::Sender<u8>>,
 }
 
@@ -41,8 +43,13 @@ impl Processes {
             return None;
         }
         let (kill, killed) = oneshot::channel();
-        let mut child =
-            Process { command: "sh".into(), session: OUTER_SESSION, on_term: OnTerm::Die, kill: Some(kill) };
+        let mut child = Process {
+            command: "sh".into(),
+            session: OUTER_SESSION,
+            on_term: OnTerm::Die,
+            lock: None,
+            kill: Some(kill),
+        };
         if let Some(parent) = table.get(&parent) {
             // A parent that has been killed, but has not yet noticed, must not leave a survivor.
             parent.kill.as_ref()?;
@@ -62,6 +69,17 @@ impl Processes {
 
     pub(super) fn with<T>(&self, pid: u32, look: impl FnOnce(&mut Process) -> T) -> Option<T> {
         self.table.lock().get_mut(&pid).map(look)
+    }
+
+    /// Gives `pid` the lock on a file until it ends. False while another process has it.
+    pub(super) fn try_lock(&self, pid: u32, file: &str) -> bool {
+        let mut table = self.table.lock();
+        let is_free =
+            table.iter().all(|(other, process)| *other == pid || process.lock.as_deref() != Some(file));
+        if let Some(process) = table.get_mut(&pid).filter(|_| is_free) {
+            process.lock = Some(file.to_owned());
+        }
+        is_free
     }
 
     /// Signals the processes that `chosen` picks by pid and session, and says whether there were any.

@@ -105,6 +105,7 @@ const ABILITIES: &[Ability] = {
         new(Guest, Admin, "run commands through a VM's agent", &["VM.GuestAgent.Unrestricted"]).on(Major::V9),
         new(Console, Operate, "see the screens of VMs, and type at them", &["VM.Console"]),
         new(Host, Admin, "unlock guests, set maintenance mode and upgrade nodes", &["Sys.Console"]),
+        new(Jobs, Operate, "update guests behind snapshots", &["VM.Audit", "VM.Console", "VM.Snapshot"]),
         new(Smoke, Read, "check a smoke test's source", &["Pool.Audit", "VM.Audit"]),
         new(Smoke, Admin, "remove the guests of smoke tests", &["VM.Allocate", "VM.PowerMgmt"]),
     ]

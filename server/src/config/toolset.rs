@@ -29,6 +29,7 @@ pub enum Toolset {
     ApiWrite,
     Console,
     Host,
+    Jobs,
 }
 
 impl Toolset {
@@ -41,7 +42,7 @@ impl Toolset {
 
     /// Off unless the operator names it, so that an upgrade never widens what an agent can do.
     pub fn is_opt_in(self) -> bool {
-        matches!(self, Self::Api | Self::ApiWrite | Self::Console | Self::Host)
+        matches!(self, Self::Api | Self::ApiWrite | Self::Console | Self::Host | Self::Jobs)
     }
 
     pub(crate) fn defaults() -> Vec<Self> {

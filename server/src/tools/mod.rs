@@ -29,6 +29,7 @@ mod snapshots;
 mod storage;
 mod tasks;
 mod undo;
+mod updates;
 
 use crate::engine::{Catalogue, Tool};
 pub use health::{RuleSummary, health_rules};
@@ -95,7 +96,7 @@ pub static ALL: &[Tool] = &[
     // snapshots
     Tool::query::<snapshots::ListSnapshots>().core(),
     Tool::change::<snapshots::SnapshotResource>().additive().core(),
-    Tool::change::<snapshots::RollbackSnapshot>().core(),
+    Tool::change::<snapshots::RollbackSnapshot>().guarded().core(),
     Tool::change::<snapshots::DeleteSnapshot>().guarded().core(),
     // backups
     Tool::query::<backups::ListBackups>().core(),
@@ -168,4 +169,6 @@ pub static ALL: &[Tool] = &[
     Tool::change::<host::UnlockGuest>(),
     Tool::change::<host::NodeMaintenance>().overridable(),
     Tool::change::<host::UpgradeNode>().overridable(),
+    // jobs
+    Tool::change::<updates::UpdateGuests>(),
 ];

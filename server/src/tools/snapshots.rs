@@ -35,15 +35,15 @@ impl Query for ListSnapshots {
     }
 }
 
-/// Snapshots a guest's disks and config. It shares their storage, so it is no backup.
+/// Snapshots a guest's disks and config, on the same storage: no backup.
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct SnapshotResource {
     vmid: Vmid,
-    /// A letter, then letters, digits, - or _.
+    /// A letter, then A-Za-z0-9_-.
     snapname: SnapshotName,
     /// A note.
     description: Option<String>,
-    /// Also save a running VM's memory.
+    /// Save a running VM's RAM too.
     #[serde(default)]
     vmstate: bool,
 }
@@ -72,12 +72,12 @@ impl Change for SnapshotResource {
     }
 }
 
-/// Returns a guest to a snapshot, erasing everything written since. A running guest is stopped hard.
+/// Returns a guest to a snapshot, erasing all written since. Hard-stops a running guest.
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct RollbackSnapshot {
     vmid: Vmid,
     snapname: SnapshotName,
-    /// Start it afterwards.
+    /// Then start it.
     #[serde(default)]
     start: bool,
 }
@@ -92,9 +92,7 @@ impl Change for RollbackSnapshot {
     async fn plan(self, pve: &Reader) -> Result<Plan> {
         let name = self.snapname;
         let (guest, status) = pve.guest(self.vmid).await?;
-        let endpoint = guest.at(&["snapshot", &name, "rollback"]).with_flag("start", self.start);
-        let step = Step::post(endpoint, format!("Roll {guest} back to snapshot {name}"))
-            .erasing([format!("everything written to {guest} since snapshot {name}")]);
+        let step = roll_back(&guest, &name, self.start);
         let in_the_way = newer_on_zfs(pve, &guest, &name).await;
         Ok(Plan::new([step], guest.reply(json!({ "snapname": name, "start": self.start })))
             .blocked_by(guest.lock_in(&status, &[]))
@@ -103,12 +101,12 @@ impl Change for RollbackSnapshot {
     }
 }
 
-/// Deletes a snapshot. The guest's present state stays.
+/// Deletes a snapshot. The guest stays as it is.
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct DeleteSnapshot {
     vmid: Vmid,
     snapname: SnapshotName,
-    /// Drop it from the config even if a disk's part cannot be removed.
+    /// Unlist it even if its data cannot be removed.
     #[serde(default)]
     force: bool,
 }
@@ -123,9 +121,7 @@ impl Change for DeleteSnapshot {
     async fn plan(self, pve: &Reader) -> Result<Plan> {
         let name = self.snapname;
         let (guest, status) = pve.guest(self.vmid).await?;
-        let endpoint = guest.at(&["snapshot", &name]).with_flag("force", self.force);
-        let step = Step::delete(endpoint, format!("Delete snapshot {name} of {guest}"))
-            .erasing([format!("snapshot {name}")]);
+        let step = delete(&guest, &name, self.force);
         Ok(Plan::new([step], guest.reply(json!({ "snapname": name })))
             .blocked_by(guest.lock_in(&status, &[]))
             .likely_failure(absence(pve, &guest, &name).await?))
@@ -137,6 +133,17 @@ pub(super) fn take(guest: &Guest, name: &SnapshotName, description: Option<&str>
     let words =
         format!("Take snapshot {name} of {guest}{}", if with_memory { ", with its memory" } else { "" });
     Step::post(endpoint.with_flag("vmstate", with_memory), words)
+}
+
+pub(super) fn roll_back(guest: &Guest, name: &SnapshotName, start: bool) -> Step {
+    let endpoint = guest.at(&["snapshot", name, "rollback"]).with_flag("start", start);
+    Step::post(endpoint, format!("Roll {guest} back to snapshot {name}"))
+        .erasing([format!("everything written to {guest} since snapshot {name}")])
+}
+
+pub(super) fn delete(guest: &Guest, name: &SnapshotName, force: bool) -> Step {
+    let endpoint = guest.at(&["snapshot", name]).with_flag("force", force);
+    Step::delete(endpoint, format!("Delete snapshot {name} of {guest}")).erasing([format!("snapshot {name}")])
 }
 
 /// Proxmox's list is unordered and ends in a pseudo entry.

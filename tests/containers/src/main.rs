@@ -7,4 +7,5 @@ mod logins;
 mod server;
 mod services;
 mod speed;
+mod updates;
 mod upgrades;

@@ -1,6 +1,7 @@
 //! The programs that a simulated guest has. Any other, and any option that is not simulated, exits 127 and says so.
 
 mod files;
+mod packages;
 mod system;
 mod text;
 
@@ -51,7 +52,12 @@ pub(super) fn find(name: &str, system: System) -> Option<Program> {
         _ if system == System::NoShell => return None,
         "bash" if system == System::Debian => Program::Process,
         "systemctl" if system == System::Debian => plain(system::systemctl),
-        "sh" | "env" | "setsid" | "sleep" | "cat" | "yes" => Program::Process,
+        "systemd-run" if system == System::Debian => plain(system::systemd_run),
+        "apt-get" if system == System::Debian => plain(packages::apt_get),
+        "dpkg-query" if system == System::Debian => plain(packages::dpkg_query),
+        "apk" if system == System::Busybox => plain(packages::apk),
+        "rc-status" if system == System::Busybox => plain(system::rc_status),
+        "sh" | "env" | "flock" | "setsid" | "sleep" | "cat" | "yes" => Program::Process,
         "true" | "sync" => plain(|_, _| Ok(Vec::new())),
         "false" => plain(|_, _| Err(Failure::silent(1))),
         "echo" => plain(text::echo),
@@ -149,6 +155,32 @@ async fn run_process(shell: &mut Shell, name: &str, arguments: &[String], words:
         ("bash", ["--norc", "-c", "--", script, rest @ ..])
         | ("sh" | "bash", ["-c", "--", script, rest @ ..] | ["-c", script, rest @ ..]) => {
             shell.interpret(script, last(rest.len().saturating_sub(1))).await
+        }
+        ("sh", [path, rest @ ..]) if !path.starts_with('-') => {
+            match shell.machine.read_file(&shell.absolute(path)).map_err(about(path)) {
+                Ok(script) => shell.interpret(&String::from_utf8_lossy(&script), last(rest.len())).await,
+                Err(failure) => report(shell, name, Err(failure)).await,
+            }
+        }
+        // The lock on a descriptor belongs to the shell that has opened it.
+        ("flock", ["-n", descriptor])
+            if let Some(Stream::File(file)) = descriptor.parse().ok().map(|number| shell.stream(number)) =>
+        {
+            Ok(u8::from(!shell.machine.processes.try_lock(shell.shell_pid, &file)))
+        }
+        ("flock", ["-n", path, "true"] | [path, "true"]) => {
+            let opened = shell.machine.disk().open(&shell.absolute(path), false, shell.machine.facts.now);
+            let file = match opened.map_err(about(path)) {
+                Ok(file) => file,
+                Err(failure) => return report(shell, name, Err(failure)).await,
+            };
+            while !shell.machine.processes.try_lock(shell.pid, &file) {
+                if words[0] == "-n" {
+                    return Ok(1);
+                }
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+            Ok(0)
         }
         ("setsid", [_, ..]) => {
             shell.machine.processes.with(shell.pid, |process| process.session = shell.pid);

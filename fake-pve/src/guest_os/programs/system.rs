@@ -1,4 +1,4 @@
-//! Programs that report on the system, and `systemctl`.
+//! Programs that report on the system, and those of its service manager.
 
 use jiff::Timestamp;
 
@@ -15,7 +15,12 @@ pub(super) fn systemctl(shell: &Shell, words: &[&str]) -> Printed {
         [] | ["list-units"] => {
             let row =
                 |(name, service): (_, &Service)| format!("{name}.service loaded {}\n", states(*service).0);
-            return Ok(disk.services.iter().map(row).collect::<String>().into());
+            let wanted = words.iter().find_map(|word| word.strip_prefix("--state="));
+            let is_wanted = |(_, service): &(&String, &Service)| {
+                let (active, sub) = states(**service);
+                wanted.is_none_or(|wanted| wanted.split(',').any(|state| state == active || state == sub))
+            };
+            return Ok(disk.services.iter().filter(is_wanted).map(row).collect::<String>().into());
         }
         [action, unit] => (action, unit.strip_suffix(".service").unwrap_or(unit)),
         _ => return Err(Failure::NotSimulated),
@@ -51,6 +56,35 @@ pub(super) fn systemctl(shell: &Shell, words: &[&str]) -> Printed {
         }
         _ => Err(Failure::NotSimulated),
     }
+}
+
+/// The unit gets no name, and `systemctl` does not list it.
+pub(super) fn systemd_run(shell: &Shell, words: &[&str]) -> Printed {
+    let is_option = |word: &&&str| {
+        ["--quiet", "--description=", "--property="].iter().any(|known| word.starts_with(known))
+    };
+    let command: Vec<String> = words.iter().skip_while(is_option).map(|word| word.to_string()).collect();
+    if !command.first().is_some_and(|program| shell.machine.has_program(program)) {
+        return Err(Failure::NotSimulated);
+    }
+    shell.start_unit(command);
+    Ok(Vec::new())
+}
+
+pub(super) fn rc_status(shell: &Shell, words: &[&str]) -> Printed {
+    if !words.iter().all(|word| ["--all", "--nocolor"].contains(word)) {
+        return Err(Failure::NotSimulated);
+    }
+    let mut text = String::from("Runlevel: default\n");
+    for (name, service) in &shell.machine.disk().services {
+        let state = match service {
+            Service::Active => "started",
+            Service::Inactive => "stopped",
+            Service::Failed => "crashed",
+        };
+        text += &format!(" {name:<64} [  {state}  ]\n");
+    }
+    Ok(text.into())
 }
 
 fn states(service: Service) -> (&'static str, &'static str) {

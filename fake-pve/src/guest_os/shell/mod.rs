@@ -37,7 +37,7 @@ pub(super) struct Shell {
     pub environment: BTreeMap<String, String>,
     pub folder: String,
     streams: BTreeMap<u32, Stream>,
-    shell_pid: u32,
+    pub shell_pid: u32,
     variables: BTreeMap<String, String>,
     arguments: Vec<String>,
     functions: BTreeMap<String, Arc<Command>>,
@@ -105,6 +105,13 @@ impl Shell {
 
     pub(super) fn start(self, argv: Vec<String>) -> JoinHandle<u8> {
         tokio::spawn(self.fork(|shell| Box::pin(async move { shell.exec(&argv).await })).wait())
+    }
+
+    /// Starts `argv` as init would, in a session of its own and with nothing of this shell's.
+    pub(super) fn start_unit(&self, argv: Vec<String>) {
+        let streams = [Stream::Null, Stream::Null, Stream::Null];
+        let in_session = ["setsid".to_owned()].into_iter().chain(argv).collect();
+        Self::first(self.machine.clone(), streams, &[]).start(in_session);
     }
 
     /// Makes this process the program `argv`.

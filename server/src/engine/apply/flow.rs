@@ -21,12 +21,14 @@ use crate::{
 
 /// A step that another follows is always awaited, whatever the caller's `wait` says, for up to this long.
 const STEP_BEFORE_LAST: Duration = Duration::from_secs(3600);
+const FIRST_RETRY_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_RETRY_PAUSE: Duration = Duration::from_secs(30);
 
 /// How far a sequence has got.
 #[derive(Default)]
 struct SoFar {
     outputs: Vec<Output>,
-    /// A step that writes has been completed.
+    /// A step that writes has been completed, or has failed as it may.
     has_begun: bool,
     failure: Option<Error>,
     /// A step after a failure, or of the clean-up, has failed. The later ones may rest on it.
@@ -82,14 +84,7 @@ impl Applier<'_> {
         if is_counted(step) {
             activity.begin_step(&step.words);
         }
-        let work = self.step(step, &so_far.outputs, awaiting, cancellation);
-        let result = match &step.action {
-            Action::Check(_) | Action::Command(_) if step.flow.is_cancellable => {
-                until_cancelled(step, work, cancellation).await
-            }
-            _ => work.await,
-        };
-        let mut output = result.unwrap_or_else(|error| Output { error: Some(error), ..Output::default() });
+        let mut output = self.retried_step(step, &so_far.outputs, awaiting, cancellation).await;
         output.ran = true;
         output.took = began.elapsed();
         if let Some(judge) = step.flow.judge.as_ref().filter(|_| output.error.is_none()) {
@@ -105,6 +100,39 @@ impl Applier<'_> {
             activity.end_step(&step.words, end);
         }
         output
+    }
+
+    async fn retried_step(
+        &self,
+        step: &Step,
+        earlier: &[Output],
+        awaiting: Awaiting,
+        cancellation: &Cancellation,
+    ) -> Output {
+        let attempts = async {
+            let mut result = self.step(step, earlier, awaiting, cancellation).await;
+            let Some(retry) = &step.flow.retry else { return result };
+            let mut polls = self.reader.polls(LONGEST_RETRY_PAUSE).first_pause(FIRST_RETRY_PAUSE);
+            // The first look has no pause before it, and has just been taken.
+            polls.next().await;
+            for _ in 0..retry.times {
+                let output = output_of(result);
+                let exiting = &self.reader.context.exiting;
+                if !(retry.is_called_for)(&output, earlier)
+                    || exiting.run_until_cancelled(polls.next()).await.is_none()
+                {
+                    return Ok(output);
+                }
+                result = self.step(step, earlier, awaiting, cancellation).await;
+            }
+            result
+        };
+        output_of(match &step.action {
+            Action::Check(_) | Action::Command(_) if step.flow.is_cancellable => {
+                until_cancelled(step, attempts, cancellation).await
+            }
+            _ => attempts.await,
+        })
     }
 
     /// A branch whose task outlasts its wait keeps its place, so that never more than `at_once` are under way.
@@ -126,14 +154,16 @@ impl Applier<'_> {
         };
         let first = waiting.by_ref().take(if pace.first_alone { 1 } else { places });
         under_way.extend(first.map(|(index, branch)| begin((index, &branch[..]))));
-        let mut has_stopped = false;
+        let (mut has_stopped, mut goes_alone) = (false, pace.first_alone);
         while let Some((index, result)) = under_way.next().await {
+            goes_alone &= had_no_work(&branches[index], &result);
             has_stopped |= pace.stops_at_failure && result.is_err();
             if awaiting.wait.is_some() && may_still_run(&result) {
                 places -= 1;
             }
             if !has_stopped && !cancellation.is_cancelled() {
-                let next = waiting.by_ref().take(places.saturating_sub(under_way.len()));
+                let free = if goes_alone { places.min(1) } else { places.saturating_sub(under_way.len()) };
+                let next = waiting.by_ref().take(free);
                 under_way.extend(next.map(|(index, branch)| begin((index, &branch[..]))));
             }
             results.insert(index, result);
@@ -177,7 +207,9 @@ impl SoFar {
     fn add(&mut self, output: Output, step: &Step, earlier: &[Step]) {
         match &output.error {
             None => self.has_begun |= !step.only_reads(),
-            Some(error) if step.flow.may_fail && error.kind != Kind::Cancelled => {}
+            Some(error) if step.flow.may_fail && error.kind != Kind::Cancelled => {
+                self.has_begun |= !step.only_reads() && !error.is(Cause::NotBegun);
+            }
             Some(error) => {
                 self.has_given_up = step.flow.role != Role::Ordinary;
                 self.failure = Some(match self.failure.take() {
@@ -190,6 +222,16 @@ impl SoFar {
         }
         self.outputs.push(output);
     }
+}
+
+fn output_of(result: Result<Output>) -> Output {
+    result.unwrap_or_else(|error| Output { error: Some(error), ..Output::default() })
+}
+
+/// Whether a condition kept one of the branch's ordinary steps from running.
+fn had_no_work(steps: &[Step], result: &SequenceResult) -> bool {
+    let is_skipped = |(step, output): (&Step, &Output)| step.flow.role == Role::Ordinary && !output.ran;
+    result.as_ref().is_ok_and(|outputs| steps.iter().zip(outputs).any(is_skipped))
 }
 
 async fn until_cancelled(
@@ -231,8 +273,9 @@ fn after(mut error: Error, failed: &Step, earlier: &[Step], outputs: &[Output]) 
         earlier.iter().zip(outputs).filter(|(step, output)| !step.only_reads() && output.succeeded());
     let words: Vec<_> = completed.map(|(step, _)| &*step.words).collect();
     let upids: Vec<_> = outputs.iter().filter_map(|output| output.upid.as_ref()).collect();
-    after_a_write(error)
-        .adding(format!("Completed before that: {}.", words.join("; ")))
-        .with("completed_steps", words)
-        .with("upids", upids)
+    error = after_a_write(error);
+    if !words.is_empty() {
+        error = error.adding(format!("Completed before that: {}.", words.join("; ")));
+    }
+    error.with("completed_steps", words).with("upids", upids)
 }

@@ -28,6 +28,9 @@ pub(in crate::engine) struct StepDescription {
     pub when: Option<String>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub only_reads: bool,
+    /// How often it may be repeated.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retries: Option<u32>,
     #[serde(flatten)]
     pub request: Option<Request>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -91,6 +94,7 @@ impl Step {
             summary: self.words.clone(),
             when: self.flow.when(),
             only_reads: self.only_reads(),
+            retries: self.flow.retry.as_ref().map(|retry| retry.times),
             guests: self.touches.iter().map(|target| json!(target)).collect(),
             erases: self.erases.clone(),
             changes: changes.collect(),
@@ -179,6 +183,7 @@ impl StepDescription {
             ("via", json!(self.via)),
             ("arguments", json!(self.arguments)),
             ("timeout", json!(self.timeout)),
+            ("retries", json!(self.retries)),
             ("input", json!(self.input)),
             ("further bytes of input, NOT SHOWN", json!(self.input_bytes_not_shown)),
             ("omitted", json!(self.omitted)),

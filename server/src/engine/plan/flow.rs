@@ -14,6 +14,8 @@ use crate::{engine::reader::Reader, error::Result};
 pub(in crate::engine) type Check =
     Box<dyn for<'a> Fn(&'a Reader, &'a [Output]) -> BoxFuture<'a, Result<Value>> + Send + Sync>;
 
+type RetryTest = Box<dyn Fn(&Output, &[Output]) -> bool + Send + Sync>;
+
 type Judge = Box<dyn Fn(&Output, &[Output]) -> Result<()> + Send + Sync>;
 
 type Test = Box<dyn Fn(&[Output]) -> bool + Send + Sync>;
@@ -23,6 +25,7 @@ pub(in crate::engine) struct Flow {
     pub role: Role,
     pub condition: Option<Condition>,
     pub judge: Option<Judge>,
+    pub retry: Option<Retry>,
     pub may_fail: bool,
     pub is_cancellable: bool,
     /// How long its task is awaited, if not for the usual time.
@@ -41,6 +44,11 @@ pub(in crate::engine) enum Role {
 pub(in crate::engine) struct Condition {
     words: String,
     pub holds: Test,
+}
+
+pub(in crate::engine) struct Retry {
+    pub times: u32,
+    pub is_called_for: RetryTest,
 }
 
 /// How a group takes up its branches.
@@ -82,7 +90,8 @@ impl Step {
         Self::check(words, move |_, _| tokio::time::sleep(duration).map(|()| Ok(Value::Null)).boxed())
     }
 
-    /// For a group: no other branch begins until the first has ended.
+    /// For a group: no other branch begins until the first has ended. If that one skipped a step for lack of work, it
+    /// has shown nothing, and the next goes alone too.
     pub fn first_alone(mut self) -> Self {
         if let Action::Group { pace, .. } = &mut self.action {
             pace.first_alone = true;
@@ -130,7 +139,21 @@ impl Step {
         self
     }
 
-    /// The step's failure is kept in its output, and the sequence goes on.
+    /// Runs the step again, after growing pauses, while `is_called_for` says so of its output and the earlier ones. A
+    /// write is sent at most once, so this is only for a check, or for a command that merely looks.
+    pub(crate) fn retried(
+        mut self,
+        times: u32,
+        is_called_for: impl Fn(&Output, &[Output]) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        if matches!(self.action, Action::Check(_) | Action::Command(_)) {
+            self.flow.retry = Some(Retry { times, is_called_for: Box::new(is_called_for) });
+        }
+        self
+    }
+
+    /// The step's failure is kept in its output, and the sequence goes on. A write that was sent and failed then counts
+    /// as completed for the clean-up, which has to look at what it left.
     pub fn may_fail(mut self) -> Self {
         self.flow.may_fail = true;
         self

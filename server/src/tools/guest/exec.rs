@@ -9,7 +9,7 @@ use serde::Deserialize;
 use crate::{
     engine::{
         Change, Gate, Plan, Reader, Step, Toolset,
-        guest::{Argv, COMMAND_END, GuestCommand, Input, streams},
+        guest::{Argv, COMMAND_END, GuestCommand, Input, Route, streams},
     },
     error::{Error, Result},
     ids::Vmid,
@@ -46,25 +46,10 @@ impl Change for Exec {
                 "`timeout`: {seconds} is not a number of seconds from 1 to 3600."
             )));
         }
-        if self.command.trim().is_empty()
-            || self.command.len() > LONGEST_COMMAND
-            || self.command.contains('\0')
-        {
-            return Err(Error::input(format!(
-                "`command` must be 1 to {LONGEST_COMMAND} bytes of text without NUL. Send a longer script with \
-                 proxmox_write_file."
-            )));
-        }
+        check_command_line("command", &self.command)?;
         let route = pve.route_into(self.vmid).await?;
         let guest = route.guest.clone();
-        let argv = Argv::script(include_str!("scripts/exec.sh"), [COMMAND_END.into()]);
-        let command = GuestCommand {
-            route,
-            argv,
-            input: Input::CommandLine(self.command),
-            timeout: Duration::from_secs(seconds),
-            keep: None,
-        };
+        let command = command_line(route, self.command, seconds);
         let step = Step::command(command, format!("In {guest}, run a shell command"));
         Ok(Plan::with_async_reply([step], move |pve, outputs| {
             let reply = super::finished(outputs).map(|finished| {
@@ -76,5 +61,27 @@ impl Change for Exec {
             });
             std::future::ready(reply).boxed()
         }))
+    }
+}
+
+/// `argument` is the name under which the caller gave `line`.
+pub(crate) fn check_command_line(argument: &str, line: &str) -> Result<()> {
+    if line.trim().is_empty() || line.len() > LONGEST_COMMAND || line.contains('\0') {
+        return Err(Error::input(format!(
+            "`{argument}` must be 1 to {LONGEST_COMMAND} bytes of text without NUL. Send a longer script with \
+             proxmox_write_file."
+        )));
+    }
+    Ok(())
+}
+
+/// A caller's own command line, which the guest stops after `seconds`.
+pub(crate) fn command_line(route: Route, line: String, seconds: u64) -> GuestCommand {
+    GuestCommand {
+        route,
+        argv: Argv::script(include_str!("scripts/exec.sh"), [COMMAND_END.into()]),
+        input: Input::CommandLine(line),
+        timeout: Duration::from_secs(seconds),
+        keep: None,
     }
 }

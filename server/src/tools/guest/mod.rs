@@ -18,7 +18,7 @@ use crate::{
     ids::Vmid,
     pve::Guest,
 };
-pub(super) use exec::Exec;
+pub(super) use exec::{Exec, check_command_line, command_line};
 pub(super) use files::{ListDirectory, ReadFile, StatPath, WriteFile};
 pub(super) use services::{ServiceRestart, ServiceStart, ServiceStatus, ServiceStop};
 

@@ -131,6 +131,9 @@ impl Resolver<'_> {
             let is_there = references.iter().any(|old| old.key == *key && old.volid() == Some(volid));
             return Ok((!is_there).then(|| volid.clone()).into_iter().collect());
         }
+        // An earlier step of the plan may take the snapshot, which will then hold the disks of now.
+        let is_yet_to_come = matches!(which, Disks::InSnapshot(name)
+            if references.iter().all(|reference| reference.snapshot.as_ref() != Some(name)));
         let mut disks = BTreeSet::new();
         for reference in &references {
             let Some(volid) = reference.disk() else { continue };
@@ -144,6 +147,9 @@ impl Resolver<'_> {
                 Disks::OwnAndAttached => !reference.is_unused() && self.model.is_own_disk(guest, volid).await,
                 Disks::Attached => !reference.is_unused() && !volid.is_cloud_init(),
                 Disks::NotShared => !self.model.storages().await?.is_shared(volid),
+                Disks::InSnapshot(_) if is_yet_to_come => {
+                    reference.snapshot.is_none() && !reference.is_unused()
+                }
                 Disks::InSnapshot(name) => reference.snapshot.as_ref() == Some(name),
                 Disks::NewAt(..) | Disks::Listed => false,
             };

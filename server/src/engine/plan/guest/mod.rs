@@ -8,6 +8,7 @@ use std::{borrow::Cow, time::Duration};
 use serde_json::{Map, Value, json};
 
 use super::description::{Audience, StepDescription};
+pub(crate) use super::host::apt;
 pub(crate) use crate::engine::cluster::{
     command::{Argv, Capture, fitting, whole_characters},
     ssh::Credentials,

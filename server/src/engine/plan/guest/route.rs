@@ -23,11 +23,13 @@ use crate::{
 const USE_THE_AGENT: &str = "The VM's guest agent is running: with PROXMOX_EXEC_BACKEND=guest-agent this server needs no SSH to reach it.";
 
 /// A running guest, and how to get into it.
+#[derive(Clone)]
 pub(crate) struct Route {
     pub guest: Guest,
     pub(super) way: Way,
 }
 
+#[derive(Clone)]
 pub(super) enum Way {
     Agent,
     /// `pct exec` on the container's node.
@@ -38,12 +40,14 @@ pub(super) enum Way {
     Reported(ReportedWay),
 }
 
+#[derive(Clone)]
 pub(in crate::engine) struct NodeWay {
     name: String,
     /// With a jump host unless the operator has set the node's address.
     target: Target,
 }
 
+#[derive(Clone)]
 pub(super) struct ReportedWay {
     vmid: Vmid,
     target: Target,

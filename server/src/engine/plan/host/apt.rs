@@ -8,16 +8,27 @@ const MARK_A_RELEASE: [&str; 3] = ["proxmox-ve", "pve-manager", "base-files"];
 const CEPH_SERVERS: [&str; 6] = ["ceph", "ceph-base", "ceph-mon", "ceph-mgr", "ceph-osd", "ceph-mds"];
 
 #[derive(Debug, PartialEq, Serialize)]
-pub(super) struct PackageChange<'a> {
-    package: &'a str,
+pub(crate) struct PackageChange<'a> {
+    pub package: &'a str,
     /// Null for a new package.
-    from: Option<&'a str>,
+    pub from: Option<&'a str>,
     /// Null for one that is removed.
-    to: Option<&'a str>,
+    pub to: Option<&'a str>,
+}
+
+impl PackageChange<'_> {
+    pub(crate) fn marks_a_new_release(&self) -> bool {
+        MARK_A_RELEASE.contains(&self.package) && self.changes_the_major_version()
+    }
+
+    fn changes_the_major_version(&self) -> bool {
+        let major = |version: &str| version.split(['.', '-', '+', '~']).next().map(str::to_owned);
+        self.from.zip(self.to).is_some_and(|(from, to)| major(from) != major(to))
+    }
 }
 
 /// What `apt-get --simulate` would do.
-pub(super) fn planned(simulation: &str) -> Vec<PackageChange<'_>> {
+pub(crate) fn planned(simulation: &str) -> Vec<PackageChange<'_>> {
     let mut changes: Vec<PackageChange> = Vec::new();
     for line in simulation.lines() {
         let mut words = line.split(' ');
@@ -39,17 +50,16 @@ pub(super) fn planned(simulation: &str) -> Vec<PackageChange<'_>> {
 
 /// Why these changes are not a routine upgrade.
 pub(super) fn objection(planned: &[PackageChange]) -> Option<String> {
-    let major = |version: &str| version.split(['.', '-', '+', '~']).next().map(str::to_owned);
-    planned.iter().find_map(|&PackageChange { package, from, to }| match (from, to) {
+    planned.iter().find_map(|change @ &PackageChange { package, from, to }| match (from, to) {
         (_, None) if package == "proxmox-ve" => Some(
             "it would remove proxmox-ve, and so Proxmox itself. Most often a Proxmox repository is missing, or is that \
              of another release"
                 .to_owned(),
         ),
-        (Some(from), Some(to)) if MARK_A_RELEASE.contains(&package) && major(from) != major(to) => Some(format!(
+        (Some(from), Some(to)) if change.marks_a_new_release() => Some(format!(
             "it would take {package} from {from} to {to}, a new major release. Follow Proxmox's upgrade guide on the node"
         )),
-        (Some(from), Some(to)) if CEPH_SERVERS.contains(&package) && major(from) != major(to) => Some(format!(
+        (Some(from), Some(to)) if CEPH_SERVERS.contains(&package) && change.changes_the_major_version() => Some(format!(
             "it would take {package} from {from} to {to}, a new major release of Ceph. Follow Proxmox's guide for that"
         )),
         _ => None,

@@ -1,6 +1,6 @@
 //! Work that Proxmox allows only in a node's shell. The commands are all here: a tool chooses a job, and no text.
 
-mod apt;
+pub(crate) mod apt;
 mod upgrade;
 
 use std::time::Duration;

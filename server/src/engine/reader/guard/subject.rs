@@ -45,12 +45,12 @@ fn is_placement(write: &Write, watched: &Watched) -> bool {
         && watched.keys.iter().all(|key| ["vmid", "node", "pool"].contains(&key.as_str()))
 }
 
-/// The guest's config or firewall rules, or a storage's list of its disks.
+/// The guest's config, snapshots or firewall rules, or a storage's list of its disks.
 fn is_part_of(guest: &Guest, read: &Endpoint) -> bool {
     if let ["nodes", node, "storage", storage, "content"] = read.segments()[..] {
         return *read == api!["nodes", node, "storage", storage, "content"].with("vmid", guest.vmid);
     }
-    let parts = [guest.at(&["config"]), guest.at(&["firewall", "rules"])];
+    let parts = [guest.at(&["config"]), guest.at(&["snapshot"]), guest.at(&["firewall", "rules"])];
     read.params().is_empty()
         && parts.iter().any(|part| without_node_of_guest(part) == without_node_of_guest(read))
 }
