@@ -44,6 +44,13 @@ impl IgnoredFinding {
         Ok(Some(entries))
     }
 
+    /// Whether this entry has all words of the subject, in their order, and no others.
+    pub(crate) fn is_exactly(&self, subject: &str) -> bool {
+        words_of(subject)
+            .map(str::to_ascii_lowercase)
+            .eq(self.words.iter().map(|word| word.to_ascii_lowercase()))
+    }
+
     /// Whether a finding's subject, such as `VM 108 (monitoring) on pve2`, has each word of this entry's.
     pub(crate) fn covers(&self, subject: &str) -> bool {
         self.words.iter().all(|wanted| {

@@ -1,7 +1,11 @@
 //! What the values of Proxmox Backup Server mean. Nothing here reaches the network.
 
+mod datastore;
+mod job;
 mod operations;
 mod refusal;
+mod rights;
+mod snapshot;
 #[cfg(test)]
 mod tests;
 
@@ -13,8 +17,12 @@ use crate::pve::{
     Endpoint,
     methods::{Method, parse_table},
 };
+pub(crate) use datastore::{Availability, Datastore};
+pub(crate) use job::{Job, JobKind, node_name};
 pub(crate) use operations::{Action, BackupOperation};
 pub(crate) use refusal::{advice, cause_of};
+pub(crate) use rights::{DATASTORE_AUDIT, Rights, acl_path};
+pub(crate) use snapshot::{Snapshot, TaskOrigin};
 
 /// The name of the backup server that variables describe. As a `target`, it also stands for a client's only one.
 pub(crate) const USUAL_NAME: &str = "pbs";
@@ -31,6 +39,10 @@ pub(crate) struct BackupServer {
 }
 
 impl BackupServer {
+    pub(crate) fn label(&self) -> String {
+        format!("backup server {}", self.name)
+    }
+
     /// The same path and parameters, on this server.
     pub(crate) fn at(&self, endpoint: Endpoint) -> Endpoint {
         endpoint.on_backup_server(self.name.clone())

@@ -1,5 +1,6 @@
 //! The recorder: a live cluster as a cluster file for the emulator, by GETs alone.
 
+mod backup_server;
 mod datacenter;
 mod guests;
 mod nodes;
@@ -77,6 +78,7 @@ pub(crate) async fn record(
     datacenter::add_access(source, &mut file).await;
     datacenter::add_services(source, &mut file).await;
     file["tasks"] = nodes::tasks(source, &nodes).await;
+    let namespaces = backup_server::add_server(source, &mut file).await;
     add(file)?;
 
     let guests: Vec<_> = guest_rows.iter().filter_map(|row| Some((Guest::from_row(row)?, row))).collect();
@@ -98,6 +100,9 @@ pub(crate) async fn record(
     drop(guest_rows);
     for listing in &listings {
         storage::volumes(source, listing).await.try_for_each(&mut add)?;
+    }
+    for namespace in &namespaces {
+        backup_server::snapshots(source, namespace).await.try_for_each(&mut add)?;
     }
     Ok(())
 }

@@ -40,7 +40,10 @@ impl Plan {
                 finish: Box::new(|_, _| std::future::ready(Ok(UndoCalls::default())).boxed()),
             }));
         }
-        if let Some(erased) = self.all_steps().into_iter().find_map(|step| step.erases.first()) {
+        let erases_now = |step: &&Step| !step.write.as_ref().is_some_and(|write| write.erases_only_later());
+        if let Some(erased) =
+            self.all_steps().into_iter().filter(erases_now).find_map(|step| step.erases.first())
+        {
             return Some(Err(format!("It erases {erased}.")));
         }
         let is_uncertain =

@@ -130,6 +130,14 @@ impl Write {
         Self { operation: Operation::read(&request).unwrap_or_else(Operation::Invalid), request }
     }
 
+    /// A new backup job prunes nothing until it runs, so deleting it takes the write back.
+    pub(crate) fn erases_only_later(&self) -> bool {
+        matches!(
+            self.operation,
+            Operation::Settings(SettingsChange { thing: Thing::BackupJob, change: Change::Create })
+        )
+    }
+
     /// The one guest that it makes or changes, if it is about one.
     pub(crate) fn guest(&self) -> Option<&Guest> {
         match &self.operation {

@@ -3,6 +3,7 @@
 use super::{GuestRow, prelude::*};
 use crate::{
     engine::{ProtectedGuests, ToolCall},
+    pbs::BackupServer,
     pve::Rights,
 };
 
@@ -38,6 +39,15 @@ impl Fix {
             arguments["params"] = params;
         }
         self.call("proxmox_api_write", arguments)
+    }
+
+    /// As [`api_write`](Self::api_write), for a POST to a backup server.
+    pub(crate) fn post_to(self, server: &BackupServer, path: String, params: Value) -> Self {
+        let mut fix = self.api_write("POST", path, params);
+        if let Some(call) = fix.calls.last_mut() {
+            call.arguments["target"] = json!(&*server.name);
+        }
+        fix
     }
 
     pub(crate) fn needs(mut self, path: impl Into<String>, privilege: &'static str) -> Self {

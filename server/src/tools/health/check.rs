@@ -33,6 +33,7 @@ pub(crate) enum Check {
     Replication,
     Tasks,
     Locks,
+    BackupServer,
     Backups,
     Certificates,
     Snapshots,
@@ -47,10 +48,15 @@ pub(crate) enum Scope {
 }
 
 impl Scope {
-    /// One guest's report leaves out those troubles of its node that do not bear on it.
+    /// One guest's report leaves out those troubles of its node that do not bear on it. A backup server belongs to no
+    /// node or guest.
     pub(crate) fn has(&self, check: Check) -> bool {
-        use Check::{Certificates, Clock, Disks, Network, Versions};
-        !(self.is_one_guest() && matches!(check, Disks | Certificates | Network | Clock | Versions))
+        use Check::{BackupServer, Certificates, Clock, Disks, Network, Versions};
+        match check {
+            BackupServer => matches!(self, Self::Cluster),
+            Disks | Certificates | Network | Clock | Versions => !self.is_one_guest(),
+            _ => true,
+        }
     }
 
     pub(crate) fn is_one_guest(&self) -> bool {

@@ -7,6 +7,7 @@ mod check;
 mod details;
 mod fixes;
 mod need;
+mod pbs_fixes;
 mod read;
 mod report;
 mod rules;
@@ -22,7 +23,7 @@ use super::{
     foresight,
 };
 use crate::error::Kind;
-use check::Scope;
+use check::{Check, Scope};
 use need::Need;
 use read::{Facts, Limits};
 use report::Report;
@@ -84,7 +85,10 @@ impl Query for Health {
             (None, None) => Scope::Cluster,
         };
         let profile = self.profile.unwrap_or(Profile::Default);
-        let rules: Vec<&Rule> = profile.rules().filter(|rule| scope.has(rule.check)).collect();
+        let mut rules: Vec<&Rule> = profile.rules().filter(|rule| scope.has(rule.check)).collect();
+        if pve.backup_servers().is_empty() {
+            rules.retain(|rule| rule.check != Check::BackupServer);
+        }
         let has_details = profile == Profile::Default && !matches!(scope, Scope::Cluster);
         let mut needs: Vec<Need> = rules.iter().flat_map(|rule| rule.needs).copied().collect();
         needs.extend(has_details.then_some(Need::Journal));

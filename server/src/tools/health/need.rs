@@ -24,6 +24,7 @@ pub(crate) enum Need {
     ReplicationJobs,
     BackupJobs,
     Backups,
+    BackupServers,
     Definitions,
     Users,
     Roles,

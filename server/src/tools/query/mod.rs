@@ -34,7 +34,8 @@ use statement::Needs;
 /// guest_config(key,value), disks(key,volid,storage,size,backup), nics(mac,bridge,vlan), addresses(ip),
 /// snapshots(name,time), backups(volid,ctime), config_changes(key,old,new,since) since the last backup,
 /// events(time,who,what,outcome), ha, replication, firewall_rules. Others: nodes(node,mem_free),
-/// storages(storage,node,free,days_to_full), volumes, bridges, updates, backup_jobs, users, tokens, acl.
+/// storages(storage,node,free,days_to_full), volumes, bridges, updates, backup_jobs, users, tokens, acl,
+/// pbs_datastores, pbs_snapshots, pbs_jobs.
 /// `not_read` says what the answer may lack. Examples: SELECT vmid,guest FROM nics WHERE vlan=30; SELECT name,ip FROM
 /// guests JOIN addresses USING(cluster,vmid) WHERE has(tags,'prod'); SELECT * FROM events WHERE
 /// time>datetime('now','-1 day')
@@ -173,7 +174,7 @@ async fn read_tables(
     for pve in clusters.iter().copied() {
         for table in needs.tables.iter().copied() {
             let scope = scopes.get(table.name).unwrap_or(&everything);
-            reads.push(Source { pve, table, needs, scope, gaps, deadline }.read());
+            reads.push(Source { pve, clusters, table, needs, scope, gaps, deadline }.read());
         }
     }
     let (fillings, failures): (Vec<_>, Vec<_>) = join_all(reads).await.into_iter().partition_result();

@@ -27,6 +27,8 @@ const TIME_TO_FINISH: Duration = Duration::from_secs(2);
 
 pub(super) struct Source<'a> {
     pub pve: &'a Reader,
+    /// All clusters of the query, this one among them.
+    pub clusters: &'a [&'a Reader],
     pub table: &'static Table,
     pub needs: &'a Needs,
     pub scope: &'a Scope,
@@ -61,6 +63,16 @@ impl<'a> Source<'a> {
             inventory = self.attempt("the column guest", self.inventory()).await;
         }
         Ok(Filling { table: self.table, cluster: name_of_cluster(self.pve), rows, inventory })
+    }
+
+    /// The clusters of the query in which the table is open.
+    pub(super) fn clusters_with_table(&self) -> Vec<&'a Reader> {
+        self.clusters.iter().copied().filter(|pve| self.table.check_open(pve).is_ok()).collect()
+    }
+
+    /// Whether this is the first of those clusters.
+    pub(super) fn is_first(&self) -> bool {
+        self.clusters_with_table().first().is_some_and(|first| std::ptr::eq(*first, self.pve))
     }
 
     pub(super) fn model(&self) -> Model<'a> {

@@ -4,6 +4,8 @@
 //! than Proxmox gives it, is unknown too, and never passes for an empty list. Everything is forgotten when the call
 //! writes, and before each look of a wait.
 
+mod backup_places;
+mod backup_server;
 mod configs;
 mod content;
 mod fan_out;
@@ -29,6 +31,8 @@ use crate::{
     ids::Vmid,
     pve::{Endpoint, Held, Rights, Row, api, grant_advice, sort_rows, volumes::Storages},
 };
+pub(crate) use backup_places::BackupPlace;
+pub(crate) use backup_server::Datastores;
 pub(crate) use content::{ContentFilter, Holding};
 pub(crate) use fan_out::OnNode;
 pub(super) use hidden::hidden_by_acl;
@@ -122,10 +126,9 @@ impl Model<'_> {
     pub(crate) async fn version(self) -> Result<Arc<Version>> {
         let read = async {
             let Answer { data, date, .. } = self.answer::<Value>(api!["version"]).await?;
-            let since_epoch = date.unwrap_or_else(SystemTime::now).duration_since(UNIX_EPOCH);
             Ok(Version {
                 major: data.text("version").split('.').next().and_then(|major| major.parse().ok()),
-                now: since_epoch.map_or(0, |since| since.as_secs() as i64),
+                now: unix_time(date),
             })
         };
         self.part("", read).await
@@ -184,6 +187,12 @@ impl<'a> Model<'a> {
     fn token_id(self) -> &'a str {
         &self.cluster.api.connection().token_id
     }
+}
+
+/// The time of a reply by its sender's clock, or else by ours.
+fn unix_time(date: Option<SystemTime>) -> i64 {
+    let since_epoch = date.unwrap_or_else(SystemTime::now).duration_since(UNIX_EPOCH);
+    since_epoch.map_or(0, |since| since.as_secs() as i64)
 }
 
 fn key_of(endpoint: &Endpoint) -> String {

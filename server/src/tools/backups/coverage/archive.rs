@@ -51,6 +51,8 @@ pub(crate) struct Archive {
     saved_elsewhere: HashSet<Vmid>,
     /// Why backups of any guest may have gone unseen.
     blind_spots: Vec<String>,
+    /// Why a backup server could not stand in for a storage that hides backups.
+    server_failures: Vec<String>,
     /// Some storage shows a guest's backups only to a token that may back it up.
     is_filtered_by_guest: bool,
 }
@@ -119,6 +121,7 @@ impl Archive {
             saved_elsewhere: HashSet::new(),
             newest: HashMap::new(),
             blind_spots: Vec::new(),
+            server_failures: Vec::new(),
             is_filtered_by_guest: false,
         };
         let lists = async { tokio::try_join!(pve.model().storages(), pve.nodes()) };
@@ -126,6 +129,7 @@ impl Archive {
             Ok((definitions, nodes)) => {
                 let mut storages = definitions.0.clone();
                 storages.retain(|row| row.lists("content", "backup") && !row.flag("disable"));
+                archive.fill_from_servers(pve, &mut storages, guests, deadline).await;
                 archive.keep_visible(&mut storages);
                 archive.fill(pve, &storages, &nodes, guests, deadline).await;
                 archive.nodes = nodes;
@@ -133,6 +137,47 @@ impl Archive {
             Err(error) => archive.blind_spots.push(sentence("The list of storages", &error.message)),
         }
         archive
+    }
+
+    /// Asks the backup servers for what Proxmox VE would hide from the token. Takes the storages that they answer for
+    /// out of the list.
+    async fn fill_from_servers(
+        &mut self,
+        pve: &Reader,
+        storages: &mut Vec<Value>,
+        guests: &[GuestRow],
+        deadline: Instant,
+    ) {
+        let rights = &self.rights;
+        let may_back_up_all =
+            || guests.iter().all(|row| rights.holds(&format!("/vms/{}", row.vmid()), "VM.Backup"));
+        let hides = |row: &Value| {
+            let holds = |name| rights.holds(&format!("/storage/{}", row.text("storage")), name);
+            !(holds("Datastore.Allocate") || (holds("Datastore.AllocateSpace") && may_back_up_all()))
+        };
+        let hiding: Vec<Value> =
+            storages.iter().filter(|row| row["type"] == "pbs" && hides(row)).cloned().collect();
+        // A server that hangs must leave time for the other storages.
+        let deadline = deadline - deadline.saturating_duration_since(Instant::now()) / 3;
+        let only = if let [only] = guests { Some(&only.guest) } else { None };
+        let reads: Vec<_> = (hiding.iter())
+            .map(|storage| pve.within(deadline, pve.model().backups_from_server::<Listed>(storage, only)))
+            .collect();
+        let replies = join_all(reads).await;
+        let guests: HashMap<Vmid, &GuestRow> = guests.iter().map(|row| (row.vmid(), row)).collect();
+        for (storage, reply) in hiding.iter().zip(replies) {
+            match reply.unwrap_or_else(|| Err(Error::blocked(TOO_SLOW))) {
+                Ok(None) => {}
+                Ok(Some(rows)) => {
+                    self.add_all(rows, &guests, storage, None);
+                    storages.retain(|row| row["storage"] != storage["storage"]);
+                }
+                Err(error) => {
+                    let place = format!("The backup server of storage {}", storage.text("storage"));
+                    self.server_failures.push(sentence(&place, &error.message));
+                }
+            }
+        }
     }
 
     fn keep_visible(&mut self, storages: &mut Vec<Value>) {
@@ -189,22 +234,30 @@ impl Archive {
         let replies = join_all(reads).await;
         let guests: HashMap<Vmid, &GuestRow> = guests.iter().map(|row| (row.vmid(), row)).collect();
         for ((place, storage, hosts), holdings) in copies.iter().zip(replies) {
-            let own_key = key_in(storage, "encryption-key");
             let node = hosts.first().filter(|_| !storage.flag("shared")).map(|node| &node.name);
             let listings = holdings.map_or(vec![Err(Error::blocked(TOO_SLOW))], |read| {
                 read.into_iter().map(|holding| holding.volumes).collect()
             });
             for listing in listings {
                 match listing {
-                    Ok(rows) => {
-                        for listed in rows.into_iter().filter_map(|row| row.0) {
-                            if let Some(guest) = guests.get(&listed.vmid) {
-                                self.add(listed, guest, &own_key, node);
-                            }
-                        }
-                    }
+                    Ok(rows) => self.add_all(rows, &guests, storage, node),
                     Err(error) => self.blind_spots.push(sentence(place, &error.message)),
                 }
+            }
+        }
+    }
+
+    fn add_all(
+        &mut self,
+        rows: Vec<Listed>,
+        guests: &HashMap<Vmid, &GuestRow>,
+        storage: &Value,
+        node: Option<&NodeName>,
+    ) {
+        let own_key = key_in(storage, "encryption-key");
+        for listed in rows.into_iter().filter_map(|row| row.0) {
+            if let Some(guest) = guests.get(&listed.vmid) {
+                self.add(listed, guest, &own_key, node);
             }
         }
     }
@@ -252,7 +305,8 @@ impl Archive {
                 self.rights.lack("/vms", "VM.Backup")
             )
         });
-        self.blind_spots.iter().cloned().chain(lack).collect()
+        let failures = self.server_failures.iter().filter(|_| !guests.is_empty());
+        failures.chain(&self.blind_spots).cloned().chain(lack).collect()
     }
 
     fn hides(&self, row: &GuestRow) -> bool {

@@ -1,6 +1,7 @@
 //! Reading what the rules need. Nothing here judges it.
 
 mod access;
+mod backup_servers;
 mod cluster;
 mod guests;
 mod hidden;
@@ -23,6 +24,7 @@ use crate::tools::{
     backups::coverage::{Bounds, Coverage},
     common::{ConfigSummary, GuestRow, prelude::*},
 };
+pub(crate) use backup_servers::ServerFacts;
 pub(crate) use cluster::Votes;
 pub(crate) use guests::{Agent, RESOURCES, pressure_in};
 pub(crate) use tasks::Failure;
@@ -43,6 +45,7 @@ pub(crate) struct Facts {
     pub of_guests: guests::GuestFacts,
     pub access: access::Access,
     pub coverage: Option<Coverage>,
+    pub backup_servers: backup_servers::BackupServers,
     /// The newest first.
     pub failures: Vec<Failure>,
     /// The guests whose lock no running task accounts for.
@@ -61,7 +64,19 @@ impl Deref for Facts {
 impl Facts {
     pub(crate) fn read(survey: Survey<'_>, limits: Limits) -> BoxFuture<'_, (Self, Vec<Gap>)> {
         Box::pin(async move {
-            let ((), of_cluster, of_nodes, failures, stuck, coverage, of_storage, access, journal, of_guests) = tokio::join!(
+            let (
+                (),
+                of_cluster,
+                of_nodes,
+                failures,
+                stuck,
+                coverage,
+                of_storage,
+                access,
+                journal,
+                of_guests,
+                backup_servers,
+            ) = tokio::join!(
                 hidden::note(&survey).boxed(),
                 cluster::read(&survey).boxed(),
                 nodes::read(&survey).boxed(),
@@ -72,6 +87,7 @@ impl Facts {
                 access::read(&survey).boxed(),
                 journal::read(&survey).boxed(),
                 guests::read(&survey, limits.max_guests).boxed(),
+                backup_servers::read(&survey, limits.backup_max_age_days).boxed(),
             );
             let (subjects, gaps) = survey.finish();
             let facts = Self {
@@ -82,6 +98,7 @@ impl Facts {
                 of_guests,
                 access,
                 coverage,
+                backup_servers,
                 failures,
                 stuck,
                 journal,

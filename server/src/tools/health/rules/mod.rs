@@ -14,6 +14,9 @@ mod ha;
 mod load;
 mod network;
 mod nodes;
+mod pbs_datastores;
+mod pbs_jobs;
+mod pbs_snapshots;
 mod pools;
 mod security;
 mod services;
@@ -93,6 +96,9 @@ impl Profile {
                 tasks::RULES,
                 backups::RULES,
                 backup_jobs::RULES,
+                pbs_datastores::RULES,
+                pbs_jobs::RULES,
+                pbs_snapshots::RULES,
             ],
             Self::Security => &[security::RULES],
             Self::Upgrade => &[upgrade_nodes::RULES, upgrade_guests::RULES],
@@ -176,7 +182,13 @@ impl Found {
     }
 
     fn cannot_tell(&mut self, subject: impl Into<String>, reason: impl Into<String>) {
-        self.unknown.insert((subject.into(), reason.into()));
+        let subject = subject.into();
+        // Only an entry with the whole subject accepts a gap. One with a guest's id must not hide a gap of many.
+        if self.silenced.iter().any(|entry| entry.is_exactly(&subject)) {
+            self.ignored += 1;
+        } else {
+            self.unknown.insert((subject, reason.into()));
+        }
     }
 }
 

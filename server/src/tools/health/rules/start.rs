@@ -11,6 +11,8 @@ use crate::tools::{
 /// A guest has volumes that are not listed yet, or no longer, while it holds one of these locks.
 const LOCKS_OF_CHANGE: [&str; 5] = ["create", "clone", "migrate", "destroyed", "disk"];
 
+const VOLUMES: &str = "the volumes of guests";
+
 pub(super) const RULES: &[Rule] = &[
     Rule {
         id: "guest_cannot_start",
@@ -69,7 +71,7 @@ fn missing_parts(facts: &Facts, found: &mut Found) {
                     let fix = (volume.content == "iso").then(|| fixes::eject(row, &volume.key));
                     found.add_with_fix(format!("{} of {}", volume.key, row.label()), lack, fix);
                 }
-                Err(reason) => found.cannot_tell("the volumes of guests", reason),
+                Err(reason) => found.cannot_tell(VOLUMES, reason),
             }
         }
         let Some(bridges) = facts.of_nodes.bridges.get(row.node()) else { continue };
@@ -116,7 +118,10 @@ fn lack_of(
         _ if rights.holds(&path, "Datastore.Allocate") => {}
         "snippets" => return Err(rights.lack("/storage", "Datastore.Allocate")),
         "images" | "rootdir" if !rights.holds(&owner, "VM.Config.Disk") => {
-            return Err(rights.lack("/vms", "VM.Config.Disk"));
+            let lack = rights.lack("/vms", "VM.Config.Disk");
+            return Err(format!(
+                "No read-only token can list disks; PROXMOX_HEALTH_IGNORE='guest_cannot_start:{VOLUMES}' accepts that. {lack}"
+            ));
         }
         _ => {}
     }

@@ -1,6 +1,7 @@
 //! The tables, each a function of the model. `docs/queries.md` describes their columns.
 
 mod access;
+mod backup_servers;
 mod changes;
 mod configs;
 mod events;
@@ -34,6 +35,9 @@ pub(super) static ALL: &[&Table] = &[
     &access::ACL,
     &events::EVENTS,
     &changes::CONFIG_CHANGES,
+    &backup_servers::PBS_DATASTORES,
+    &backup_servers::PBS_SNAPSHOTS,
+    &backup_servers::PBS_JOBS,
 ];
 
 /// What every file of tables needs.

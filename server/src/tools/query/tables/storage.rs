@@ -107,7 +107,7 @@ pub(super) async fn listings(source: &Source<'_>, wanted: Wanted) -> Result<Vec<
     Ok(join_all(reads).await.into_iter().flatten().collect())
 }
 
-async fn note_hidden_storages(source: &Source<'_>, inventory: &Inventory) {
+pub(super) async fn note_hidden_storages(source: &Source<'_>, inventory: &Inventory) {
     const HIDDEN: &str = "storages that the token cannot see";
     let Filtered { below, privileges, .. } = Filtered::STORAGES;
     source.note_hidden(HIDDEN, below, privileges).await;
@@ -145,17 +145,30 @@ async fn listing_of(
         else {
             return Ok(None);
         };
-        let (storage, is_shared, volumes) = (holding.storage, holding.shared, holding.volumes?);
+        let (storage, is_shared, mut volumes) = (holding.storage, holding.shared, holding.volumes?);
         let mut is_whole = true;
         for kind in kinds {
             if let Some(hidden) = kind.hidden(source.pve, &storage, filter.vmid).await? {
-                source.lacks(&format!("what guests have on storage {storage}"), &hidden.remedy);
+                let what = format!("what guests have on storage {storage}");
+                if let Some(all) = from_backup_server(source, definition, &what).await {
+                    volumes = all;
+                    continue;
+                }
+                source.lacks(&what, &hidden.remedy);
                 is_whole = false;
             }
         }
         Ok(holding.node.map(|node| Listing { storage, node, is_shared, is_whole, volumes }))
     };
     source.attempt(&what, read).await?
+}
+
+/// The backups that Proxmox VE hides from the token. Other tables would need it to read them too, and cannot use them.
+async fn from_backup_server(source: &Source<'_>, definition: &Value, what: &str) -> Option<Vec<Volume>> {
+    if source.table.name != BACKUPS.name {
+        return None;
+    }
+    source.attempt(what, source.model().backups_from_server(definition, None)).await?
 }
 
 async fn from_each_volume(
