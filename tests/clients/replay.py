@@ -8,7 +8,7 @@ replay_differences.toml lists the differences that remain. Any other fails, as d
 import json
 import sys
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -85,11 +85,14 @@ def replay(folder: Path) -> Iterator[tuple[Json, Json]]:
             yield real, client.repeat(real)
 
 
-def check_version(folder: Path, listed: Json) -> Iterator[str]:
+def check_exchanges(
+    version: str, exchanges: Sequence[tuple[Json, Json]], listed: Json, listed_in: Path
+) -> Iterator[str]:
     """Prints the share of requests that are alike, and yields each fault."""
-    version = folder.name
+    for number, entry in listed.items():
+        if not entry.get("reason"):
+            yield f"{version} line {number}: give a reason in {listed_in.name}"
     expected = {int(line): entry["differs"] for line, entry in listed.items()}
-    exchanges = list(replay(folder))
     alike = 0
     for line, (real, ours) in enumerate(exchanges, 1):
         found, wanted = difference(real, ours), expected.pop(line, [])
@@ -99,9 +102,9 @@ def check_version(folder: Path, listed: Json) -> Iterator[str]:
             said = [side.get("task", {}).get("exitstatus", side["reason"]) for side in (real, ours)]
             yield f"{where}: {json.dumps(new)}\n    Proxmox: {said[0]}\n    emulator: {said[1]}"
         if gone := [item for item in wanted if item not in found]:
-            yield f"{where}: {json.dumps(gone)} is gone; take it out of {LISTED.name}"
+            yield f"{where}: {json.dumps(gone)} is gone; take it out of {listed_in.name}"
     for line in expected:
-        yield f"{version} has no line {line}; take it out of {LISTED.name}"
+        yield f"{version} has no line {line}; take it out of {listed_in.name}"
     share = alike / len(exchanges)
     print(f"{version}: {alike} of {len(exchanges)} requests are alike ({share:.1%})")
     if share < LEAST_ALIKE:
@@ -113,14 +116,9 @@ def main(folder: Path) -> None:
     versions = sorted(sequence.parent for sequence in folder.glob("*/sequence.jsonl"))
     if not versions:
         sys.exit(f"there is no VERSION/sequence.jsonl in {folder}")
-    faults = [
-        f"{version} line {line}: give a reason in {LISTED.name}"
-        for version, entries in listed.items()
-        for line, entry in entries.items()
-        if not entry.get("reason")
-    ]
+    faults: list[str] = []
     for version in versions:
-        faults += check_version(version, listed.pop(version.name, {}))
+        faults += check_exchanges(version.name, list(replay(version)), listed.pop(version.name, {}), LISTED)
     faults += [f"{LISTED.name} lists {version}, which is not in {folder}" for version in listed]
     if faults:
         sys.exit("\n".join(faults))
