@@ -1,8 +1,9 @@
 """Usage: replay_pbs.py SEQUENCE
 
-Replays requests that Proxmox Backup Server's own daemons answered, and wants the same outcome, keys and JSON types.
+Replays requests that a backup server's own daemons answered, and wants the same outcome, keys and JSON types.
 SEQUENCE holds the exchanges in order, and its first reads show the server's state beforehand.
-replay_pbs_differences.toml lists the differences that remain. Any other fails, as does a listed one that is gone.
+replay_pbs_differences.toml lists the differences that remain. Any other fails, as does a listed one that is
+gone.
 """
 
 import json
