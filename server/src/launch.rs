@@ -58,6 +58,9 @@ pub(crate) struct Options {
     /// Offer only these toolsets, such as core,firewall [PROXMOX_TOOLSETS]
     #[arg(long, value_name = "LIST")]
     toolsets: Vec<String>,
+    /// Show the client every tool, or a few that lead to the rest: full or short [PROXMOX_TOOL_LIST]
+    #[arg(long, value_name = "FORM", value_parser = not_blank)]
+    tool_list: Option<String>,
     /// Leave out these tools [PROXMOX_DISABLE_TOOLS]
     #[arg(long, value_name = "LIST")]
     disable_tools: Vec<String>,
@@ -111,6 +114,7 @@ impl Options {
             ("PROXMOX_READ_ONLY", self.read_only.then(|| "1".to_owned())),
             ("PROXMOX_CONFIG", self.config.clone()),
             ("PROXMOX_TOOLSETS", list(&self.toolsets)),
+            ("PROXMOX_TOOL_LIST", self.tool_list.clone()),
             ("PROXMOX_APPROVAL", self.approval.clone()),
             ("PROXMOX_AUDIT_LOG", self.audit_log.clone()),
         ];

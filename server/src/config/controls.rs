@@ -16,7 +16,7 @@ pub enum Tier {
     Destructive = 3,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Controls {
     pub destructive_enabled: bool,
     pub read_only: bool,
@@ -25,6 +25,8 @@ pub(crate) struct Controls {
     pub(crate) disabled_tools: Vec<&'static str>,
     /// A backup server must be in each list.
     pub(crate) backup_servers: Vec<Vec<String>>,
+    /// `PROXMOX_TOOL_LIST=short`: the client is shown a few tools, and reaches the others through those.
+    pub has_short_list: bool,
     pub protect: Vec<ProtectRule>,
     /// The lowest tier that a person must approve.
     pub approval_from: Option<Tier>,
@@ -42,7 +44,7 @@ pub(crate) struct KnownNames {
 }
 
 /// `PROXMOX_APPROVAL_VIA=terminal`.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct TerminalApproval {
     pub folder: PathBuf,
     /// How long a call waits for the answer.
@@ -85,6 +87,7 @@ impl Controls {
             backup_servers: in_each(layers, |vars| {
                 vars.list(super::backup_servers::ALLOWED, |name| Ok(name.to_owned()))
             })?,
+            has_short_list: has_short_list(layers)?,
             protect: in_each(layers, |vars| vars.list("PROXMOX_PROTECT", protect_rule))?.concat(),
             approval_from: approval_from.into_iter().min(),
             terminal_approval: TerminalApproval::read(layers)?,
@@ -114,6 +117,15 @@ fn max_wait(layers: &[Vars]) -> Result<Option<Duration>, ConfigError> {
     };
     let (environment, file) = layers.split_at(layers.len().min(1));
     Ok(in_each(environment, read)?.into_iter().chain(in_each(file, read)?.pop()).min())
+}
+
+/// Like [`max_wait`], it fits the server to a client: in a file the innermost value counts, and the environment can
+/// shorten the list whatever the file says.
+fn has_short_list(layers: &[Vars]) -> Result<bool, ConfigError> {
+    let read = |vars: Vars| vars.choice("PROXMOX_TOOL_LIST", &[("full", false), ("short", true)]);
+    let (environment, file) = layers.split_at(layers.len().min(1));
+    let (in_environment, in_file) = (in_each(environment, read)?.pop(), in_each(file, read)?.pop());
+    Ok(in_environment == Some(true) || in_file == Some(true))
 }
 
 fn audit_log(layers: &[Vars]) -> Result<Option<PathBuf>, ConfigError> {

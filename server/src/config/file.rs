@@ -80,7 +80,7 @@ impl File {
             match &**key.get_ref() {
                 "format" => format = Some(entry),
                 "cluster" => file.clusters = source.sections(entry, &[Scope::Clusters, Scope::OneCluster])?,
-                "client" => file.clients = source.sections(entry, &[Scope::Client])?,
+                "client" => file.clients = source.sections(entry, &[Scope::Clients, Scope::Client])?,
                 "pbs" => file.backup_servers = source.sections(entry, &[Scope::BackupServer])?,
                 name if value.get_ref().is_table() && name != "ssh_nodes" => {
                     return Err(source.mistake(
@@ -101,9 +101,9 @@ impl File {
                 return Err(ConfigError::new(&format!("{}: format", source.place(0)), problem));
             }
         }
-        let scopes = [Scope::Top, Scope::Clusters, Scope::OneCluster];
+        let scopes = [Scope::Top, Scope::Clients, Scope::Clusters, Scope::OneCluster];
         file.top =
-            source.section("", 0, top, if file.clusters.is_empty() { &scopes } else { &scopes[..2] })?;
+            source.section("", 0, top, if file.clusters.is_empty() { &scopes } else { &scopes[..3] })?;
         Ok(file)
     }
 }
@@ -222,6 +222,7 @@ fn check_scope(key: &str, scopes: &[Scope]) -> Result<(), String> {
     let place = match keys::scope_of(key) {
         Some(scope) if scope == Scope::Anywhere || scopes.contains(&scope) => return Ok(()),
         Some(Scope::Top) => "at the top, before any section",
+        Some(Scope::Clients) => "at the top, or in a section [client.NAME]",
         Some(Scope::Client) => "in a section [client.NAME]",
         Some(_) => "in a section [cluster.NAME]",
         None => {

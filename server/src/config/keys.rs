@@ -9,6 +9,8 @@ pub(super) enum Scope {
     /// It names a host or a login, so no cluster inherits it.
     OneCluster,
     Top,
+    /// For all clients, or for one.
+    Clients,
     Client,
     /// No key has it. A section of this scope takes the keys of [`CONNECTION`], and no other.
     BackupServer,
@@ -18,7 +20,7 @@ pub(super) enum Scope {
 pub(super) const CONNECTION: [&str; 7] =
     ["url", "token_id", "token_secret", "token_secret_file", "ca_file", "tls_fingerprint", "tls_insecure"];
 
-const KEYS: [(Scope, &str); 5] = [
+const KEYS: [(Scope, &str); 6] = [
     (
         Scope::Anywhere,
         "enable_destructive read_only toolsets disable_tools protect approval approval_via approval_wait audit_log \
@@ -38,6 +40,7 @@ const KEYS: [(Scope, &str); 5] = [
         "log state_dir http_hosts http_cert_file http_key_file pbs_url pbs_token_id pbs_token_secret \
          pbs_token_secret_file pbs_ca_file pbs_tls_fingerprint pbs_tls_insecure",
     ),
+    (Scope::Clients, "tool_list"),
     (Scope::Client, "key_sha256 clusters max_calls_in_flight max_writes_per_minute"),
 ];
 

@@ -16,7 +16,7 @@ use rmcp::{
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::{http::SessionEnd, listing, progress, prompts};
+use super::{http::SessionEnd, listing, progress, prompts, short_list};
 use crate::engine::{ANSWER_WITHIN, Approval, Caller, Engines, Question, Reply, Response, Toolset};
 
 const INSTRUCTIONS: &str = "\
@@ -60,7 +60,8 @@ type Context = RequestContext<RoleServer>;
 
 impl ServerHandler for Handler {
     fn get_info(&self) -> ServerConfig {
-        let mut instructions = format!("{INSTRUCTIONS}\n{}", beyond_the_tools(&self.0));
+        let basics = if self.0.has_short_list() { short_list::INSTRUCTIONS } else { INSTRUCTIONS };
+        let mut instructions = format!("{basics}\n{}", beyond_the_tools(&self.0));
         if let names @ [_, ..] = &self.0.names()[..] {
             instructions += &format!(
                 "\nName the `cluster` in each call: {}. Each has VMIDs of its own.",
@@ -85,8 +86,9 @@ impl ServerHandler for Handler {
         request: GetPromptRequestParams,
         _: Context,
     ) -> Result<GetPromptResponse, ErrorData> {
-        let prompt = prompts::get(&request.name, |name| self.0.listed_tools().any(|tool| tool.name == name));
-        prompt
+        let is_offered = |name: &str| self.0.listed_tools().any(|tool| tool.name == name);
+        let note = if self.0.has_short_list() { short_list::PROMPT_NOTE } else { "" };
+        prompts::get(&request.name, is_offered, note)
             .map(Into::into)
             .ok_or_else(|| ErrorData::invalid_params("There is no prompt of that name.", None))
     }
@@ -101,6 +103,9 @@ impl ServerHandler for Handler {
                 "The tool list has one page, so no cursor is valid.",
                 None,
             ));
+        }
+        if self.0.has_short_list() {
+            return Ok(ListToolsResult::with_all_items(short_list::tools(&self.0)));
         }
         Ok(ListToolsResult::with_all_items(
             self.0.listed_tools().map(|tool| listing::of(&self.0, tool)).collect(),
@@ -146,7 +151,12 @@ impl Handler {
         let asks_by_round_trip =
             context.protocol_version().is_some_and(|version| version >= ProtocolVersion::V_2026_07_28);
         loop {
-            caller.approval = match self.0.call(&request.name, arguments.clone(), caller.clone()).await {
+            let response = if short_list::answers(&self.0, &request.name) {
+                Box::pin(short_list::call(&self.0, &request.name, arguments.clone(), caller.clone())).await
+            } else {
+                self.0.call(&request.name, arguments.clone(), caller.clone()).await
+            };
+            caller.approval = match response {
                 Response::Reply(reply) => return result_of(reply).into(),
                 Response::Question(question) if asks_by_round_trip => {
                     let ask = InputRequest::Elicitation(ElicitRequest::new(form(&question)));

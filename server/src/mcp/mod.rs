@@ -7,6 +7,7 @@ mod limits;
 mod listing;
 mod progress;
 mod prompts;
+mod short_list;
 mod transport;
 
 use std::{io::IsTerminal, process::ExitCode, time::Duration};

@@ -22,10 +22,11 @@ pub(super) fn list() -> Vec<Prompt> {
 }
 
 /// `is_listed` tells whether the client has a tool, so that the model learns of a gap before it begins.
-pub(super) fn get(name: &str, is_listed: impl Fn(&str) -> bool) -> Option<GetPromptResult> {
+/// `note` follows the text.
+pub(super) fn get(name: &str, is_listed: impl Fn(&str) -> bool, note: &str) -> Option<GetPromptResult> {
     let (_, description, text) = PROMPTS.iter().find(|(known, ..)| *known == name)?;
     let missing: Vec<_> = tools_in(text).into_iter().filter(|tool| !is_listed(tool)).collect();
-    let mut text = (*text).to_owned();
+    let mut text = format!("{text}{note}");
     if !missing.is_empty() {
         text += &format!(
             "\nThis server does not offer {}: only its operator can change that (PROXMOX_TOOLSETS and the other \

@@ -52,6 +52,15 @@ impl Client {
         matches!(self, Self::ClaudeCode | Self::Codex | Self::Cursor | Self::Vscode)
     }
 
+    /// The most tools that it hands to a model, for all of its servers together, if its manual names a cap.
+    pub(super) fn most_tools(self) -> Option<usize> {
+        match self {
+            Self::Cursor => Some(40),
+            Self::Vscode => Some(128),
+            _ => None,
+        }
+    }
+
     /// The `PROXMOX_MAX_WAIT` that suits it, given the operator's own. `None` leaves the server's default.
     pub(super) fn max_wait(self, chosen: Option<u64>) -> Option<u64> {
         match self {

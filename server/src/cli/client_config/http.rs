@@ -3,7 +3,10 @@
 use serde_json::json;
 use url::{Host, Url};
 
-use super::{Client, stdio::seconds_in};
+use super::{
+    Client,
+    stdio::{TOOL_LIST, seconds_in},
+};
 use crate::{
     cli::output::{self, shell_line},
     config::{self, ConfigError, Settings, Vars},
@@ -29,6 +32,11 @@ pub(super) fn config(client: Client, url: &Url, options: &Options) -> Result<Str
         own_keys.push(
             r#"approval_via = "terminal"    # it cannot show a question, should one be asked"#.to_owned(),
         );
+    }
+    if let Some(most) = client.most_tools().filter(|_| Vars(&vars).get(TOOL_LIST).is_none()) {
+        own_keys.push(format!(
+            r#"tool_list = "short"    # it takes {most} tools from all of its servers together"#
+        ));
     }
     let name = client.name();
     if section.is_none() {

@@ -15,6 +15,7 @@ const SECRET: &str = "PROXMOX_TOKEN_SECRET";
 const SECRET_FILE: &str = "PROXMOX_TOKEN_SECRET_FILE";
 const USUAL_SECRET_FILE: &str = "~/.config/proxmox-mcp/secret";
 pub(super) const MAX_WAIT: &str = "PROXMOX_MAX_WAIT";
+pub(super) const TOOL_LIST: &str = "PROXMOX_TOOL_LIST";
 
 /// A client starts the server in another folder and without the shell's variables.
 pub(super) async fn config(client: Client, options: &Options) -> Result<String, ConfigError> {
@@ -28,6 +29,13 @@ pub(super) async fn config(client: Client, options: &Options) -> Result<String, 
         env.insert(SECRET_FILE.to_owned(), USUAL_SECRET_FILE.to_owned());
     }
     choose_approval(client, options, &mut env).await?;
+    let is_list_chosen = Vars(&options.settings()?.vars(None)).get(TOOL_LIST).is_some();
+    if let Some(most) = client.most_tools().filter(|_| !is_list_chosen) {
+        output::note(&format!(
+            "This client takes {most} tools from all of its servers together, so {TOOL_LIST} is short for it."
+        ));
+        env.insert(TOOL_LIST.to_owned(), "short".to_owned());
+    }
     let max_wait = choose_wait(client, options, &mut env)?;
 
     let command =

@@ -40,6 +40,17 @@ impl Engines {
         self.first().catalogue.tools.iter().filter(|tool| self.listing(tool).next().is_some())
     }
 
+    /// Whether the client is shown only a few of them. It is the same for all of a client's clusters.
+    pub(crate) fn has_short_list(&self) -> bool {
+        self.first().context.policy.controls.has_short_list
+    }
+
+    /// Fails with the control that leaves the tool out, unless it is callable on some cluster.
+    pub(crate) fn check_callable(&self, tool: &Tool) -> Result<()> {
+        let controls = &self.listing(tool).next().unwrap_or(self.first()).context.policy.controls;
+        controls.check_chosen(tool).and(controls.check_writable(tool))
+    }
+
     fn listing(&self, tool: &Tool) -> impl Iterator<Item = &Arc<Engine>> {
         self.0.iter().filter(move |engine| engine.lists(tool))
     }
@@ -104,6 +115,29 @@ impl Engines {
                 Response::Reply(Reply { is_error: true, body: error.to_json(), image: None })
             }
         }
+    }
+
+    /// As [`Self::call`], for tier 1 alone. The gate never gets a flag from here, so it makes no write permit.
+    pub(crate) async fn read(
+        &self,
+        name: &str,
+        mut arguments: Map<String, Value>,
+        caller: Caller,
+    ) -> Response {
+        arguments.retain(|name, _| name != "confirm" && name != "destructive");
+        if let Ok(tool) = self.first().catalogue.tool(name)
+            && Arguments::read(tool, arguments.clone()).need.tier > Tier::Read
+        {
+            let error = self.check_callable(tool).err().unwrap_or_else(|| {
+                Error::input(format!(
+                    "This call of {name} would change the cluster or enter a guest, and proxmox_read only reads. \
+                     Make it through proxmox_run. Nothing was sent."
+                ))
+            });
+            self.log_refusal(name, arguments, &error).await;
+            return Response::Reply(Reply { is_error: true, body: error.to_json(), image: None });
+        }
+        self.call(name, arguments, caller).await
     }
 
     /// Takes `cluster` out of the arguments. A preview may have it among those of the call that it shows.

@@ -39,6 +39,10 @@ impl Controls {
         if self.disabled_tools.contains(&tool.name) {
             return Some("PROXMOX_DISABLE_TOOLS");
         }
+        // It is the short list's way to every write. It widens nothing, since each of its calls is checked here too.
+        if self.has_short_list && tool.name == "proxmox_run" {
+            return None;
+        }
         (!self.toolsets.iter().all(|chosen| chosen.iter().any(|toolset| toolset.holds(tool))))
             .then_some("PROXMOX_TOOLSETS")
     }

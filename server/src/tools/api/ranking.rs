@@ -1,12 +1,13 @@
-//! Ranking methods by how well they answer a question in an operator's words.
+//! Ranking the API's methods, or this server's tools, by how well they answer a question in an operator's words.
 
 use std::collections::{HashMap, HashSet};
 
 use rust_stemmers::{Algorithm, Stemmer};
 
 use crate::{
+    engine::{Catalogue, Tool},
     product::Product,
-    pve::{api_docs::MethodDoc, methods::Method},
+    pve::{Row, api_docs::MethodDoc, methods::Method},
 };
 
 const FILLERS: &str = "a an the of on in to for from by with at into and or my our i me it its this that these those \
@@ -34,23 +35,35 @@ pub(super) fn rank<'a>(
     methods: impl Iterator<Item = (&'static Method, Option<&'a MethodDoc>)>,
 ) -> Vec<&'static Method> {
     let mut stems = Stems::default();
-    let question = Question::read(query, &mut stems);
-    let entries: Vec<_> = methods.map(|(method, doc)| Entry::new(method, doc, &mut stems)).collect();
+    let menus = menus_in(product.methods());
+    let entries = methods.map(|(method, doc)| {
+        let usefulness = if method.verb == "GET" && menus.contains(method.path) { 0.5 } else { 1.0 };
+        (Entry { usefulness, ..Entry::of_method(method, doc, &mut stems) }, method)
+    });
+    let entries = entries.collect();
+    best_first(&Question::read(query, &mut stems), entries)
+}
+
+impl Catalogue {
+    /// The tools that match at all, best first.
+    pub(crate) fn ranked(self, query: &str) -> Vec<&'static Tool> {
+        let mut stems = Stems::default();
+        let entries = self.tools.iter().map(|tool| (Entry::of_tool(tool, &mut stems), tool)).collect();
+        best_first(&Question::read(query, &mut stems), entries)
+    }
+}
+
+fn best_first<T>(question: &Question, entries: Vec<(Entry, T)>) -> Vec<T> {
     let rarity = |term: &str| {
-        let holders = entries.iter().filter(|entry| entry.weight(term) > IN_PARAM_DESCRIPTION).count();
+        let holders = entries.iter().filter(|(entry, _)| entry.weight(term) > IN_PARAM_DESCRIPTION).count();
         (entries.len() as f64 / (holders + 1) as f64).ln_1p()
     };
     let rarities: HashMap<_, _> = question.terms().map(|term| (term, rarity(term))).collect();
-    let menus = menus_in(product.methods());
-    let usefulness =
-        |method: &Method| if method.verb == "GET" && menus.contains(method.path) { 0.5 } else { 1.0 };
-    let mut scored: Vec<_> = entries
-        .iter()
-        .map(|entry| (entry.score(&question, &rarities) * usefulness(entry.method), entry.method))
-        .collect();
+    let mut scored: Vec<_> =
+        entries.into_iter().map(|(entry, item)| (entry.score(question, &rarities), item)).collect();
     scored.retain(|(score, _)| *score > 0.0);
     scored.sort_by(|a, b| b.0.total_cmp(&a.0));
-    scored.into_iter().map(|(_, method)| method).collect()
+    scored.into_iter().map(|(_, item)| item).collect()
 }
 
 /// Remembers each word's stem, since the descriptions repeat a small vocabulary.
@@ -72,6 +85,10 @@ fn is_among(word: &str, list: &str) -> bool {
     list.split(' ').any(|listed| listed == word)
 }
 
+fn verb_of(word: &str) -> Option<&'static str> {
+    ACTIONS.iter().find(|(_, list)| is_among(word, list)).map(|(verb, _)| *verb)
+}
+
 struct Question {
     verb: Option<&'static str>,
     /// For each word, the terms that may stand for it, each with its weight.
@@ -80,8 +97,6 @@ struct Question {
 
 impl Question {
     fn read(query: &str, stems: &mut Stems) -> Self {
-        let verb_of =
-            |word: &str| ACTIONS.iter().find(|(_, list)| is_among(word, list)).map(|(verb, _)| *verb);
         let (words, stemmed): (Vec<_>, _) = (words(query).collect(), stems.of(query));
         let own_meaning = |(word, stem): (&String, &String)| {
             let weight = if verb_of(word).is_some() { 0.3 } else { 1.0 };
@@ -122,37 +137,84 @@ impl Question {
 }
 
 struct Entry {
-    method: &'static Method,
-    /// The stems of each segment of the path that is not a placeholder.
+    /// A tool has the verb that its name asks for.
+    verb: &'static str,
+    /// The stems of each segment of the path that is not a placeholder, or of each word of a tool's name.
     segments: Vec<Vec<String>>,
     weights: HashMap<String, f64>,
+    usefulness: f64,
 }
 
 impl Entry {
-    fn new(method: &'static Method, doc: Option<&MethodDoc>, stems: &mut Stems) -> Self {
+    fn new(verb: &'static str, named: &[&str], stems: &mut Stems) -> Self {
+        let segments = named.iter().map(|segment| stems.of(segment)).collect();
+        let mut entry = Self { verb, segments, weights: HashMap::new(), usefulness: 1.0 };
+        entry.add(&named.join(" "), IN_PATH, stems);
+        entry
+    }
+
+    fn add(&mut self, text: &str, weight: f64, stems: &mut Stems) {
+        for stem in stems.of(text) {
+            self.weights.entry(stem).and_modify(|known| *known = known.max(weight)).or_insert(weight);
+        }
+    }
+
+    fn of_method(method: &'static Method, doc: Option<&MethodDoc>, stems: &mut Stems) -> Self {
         let named: Vec<_> =
             method.path.split('/').skip(1).filter(|segment| !segment.starts_with('{')).collect();
-        let mut weights = HashMap::<String, f64>::new();
-        let mut add = |text: &str, weight: f64| {
-            for stem in stems.of(text) {
-                weights.entry(stem).and_modify(|known| *known = known.max(weight)).or_insert(weight);
+        let mut entry = Self::new(method.verb, &named, stems);
+        entry.add(named.last().unwrap_or(&""), IN_LAST_SEGMENT, stems);
+        let Some(doc) = doc else { return entry };
+        entry.add(doc.summary(), IN_SUMMARY, stems);
+        entry.add(doc.description.as_deref().unwrap_or_default(), IN_DETAILS, stems);
+        for (name, param) in doc.params(method) {
+            entry.add(name, IN_DETAILS, stems);
+            for choice in param.choices.iter().flatten().filter_map(|choice| choice.as_str()) {
+                entry.add(choice, IN_DETAILS, stems);
             }
-        };
-        add(&named.join(" "), IN_PATH);
-        add(named.last().unwrap_or(&""), IN_LAST_SEGMENT);
-        if let Some(doc) = doc {
-            add(doc.summary(), IN_SUMMARY);
-            add(doc.description.as_deref().unwrap_or_default(), IN_DETAILS);
-            for (name, param) in doc.params(method) {
-                add(name, IN_DETAILS);
-                let choices = param.choices.iter().flatten().filter_map(|choice| choice.as_str());
-                for choice in choices {
-                    add(choice, IN_DETAILS);
-                }
-                add(param.description.as_deref().unwrap_or_default(), IN_PARAM_DESCRIPTION);
-            }
+            entry.add(param.description.as_deref().unwrap_or_default(), IN_PARAM_DESCRIPTION, stems);
         }
-        Self { method, segments: named.iter().map(|segment| stems.of(segment)).collect(), weights }
+        entry
+    }
+
+    fn of_tool(tool: &Tool, stems: &mut Stems) -> Self {
+        let named: Vec<_> = tool.name.split('_').skip(1).collect();
+        let verb_of_write = named.iter().filter_map(|word| verb_of(word)).find(|verb| *verb != "GET");
+        // A tool such as `proxmox_read_file` is gated only because it enters a guest.
+        let is_read = !tool.is_gated() || named.first().and_then(|word| verb_of(word)) == Some("GET");
+        let mut entry =
+            Self::new(if is_read { "GET" } else { verb_of_write.unwrap_or("POST") }, &named, stems);
+        // In a tool's name, "resource" stands for any guest, and nobody asks for it by that word.
+        if named.last() == Some(&"resource") {
+            entry.segments.pop();
+            entry.add("vm container guest", IN_SUMMARY, stems);
+        }
+        let description = tool.description();
+        entry.add(description.split(". ").next().unwrap_or_default(), IN_SUMMARY, stems);
+        entry.add(&description, IN_DETAILS, stems);
+        let schema = tool.input_schema();
+        for (name, property) in schema["properties"].as_object().into_iter().flatten() {
+            entry.add(name, IN_DETAILS, stems);
+            for choice in
+                property["enum"].as_array().into_iter().flatten().filter_map(|choice| choice.as_str())
+            {
+                entry.add(choice, IN_DETAILS, stems);
+            }
+            entry.add(property.text("description"), IN_PARAM_DESCRIPTION, stems);
+        }
+        // The synonyms lead to the API's words, so a tool also answers to the paths that it is there for.
+        for method in Product::Pve
+            .methods()
+            .iter()
+            .filter(|method| method.dedicated_tools().iter().any(|name| name == tool.name))
+        {
+            entry.add(
+                method.path.rsplit('/').find(|segment| !segment.starts_with('{')).unwrap_or(""),
+                IN_DETAILS,
+                stems,
+            );
+        }
+        entry
     }
 
     fn weight(&self, term: &str) -> f64 {
@@ -168,7 +230,7 @@ impl Entry {
         // meant.
         let is_unasked = |segment: &&Vec<String>| !question.terms().any(|term| holds(segment, term));
         let unasked = self.segments.iter().skip(1).filter(is_unasked).count();
-        matched * question.liking_for(self.method.verb) / (1.0 + 0.15 * unasked as f64)
+        matched * question.liking_for(self.verb) * self.usefulness / (1.0 + 0.15 * unasked as f64)
     }
 }
 

@@ -8,6 +8,7 @@ mod http;
 mod http_client;
 mod printed_commands;
 mod shared_storage;
+mod short_list;
 mod slow;
 mod terminal;
 
