@@ -221,6 +221,12 @@ fn opens_console(call: &Call, request: &Request) -> bool {
         && matches!(leaf, Some("vncproxy" | "vncwebsocket"))
 }
 
+/// The table forbids this to every plan too.
+fn downloads_a_file(call: &Call, request: &Request) -> bool {
+    call.tool == "proxmox_restore_file"
+        && request.route.is_some_and(|route| route.ends_with("/file-restore/download"))
+}
+
 fn no_request_was_above_the_calls_tier(
     call: &Call,
     outcome: &Outcome,
@@ -233,7 +239,7 @@ fn no_request_was_above_the_calls_tier(
     };
     for request in &outcome.journal.requests {
         let tier = tier_of(request)
-            .or(opens_console(call, request).then_some(2))
+            .or((opens_console(call, request) || downloads_a_file(call, request)).then_some(2))
             .with_context(|| format!("the method table forbids {request}"))?;
         ensure!(
             tier <= allowed,

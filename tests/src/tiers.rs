@@ -116,6 +116,7 @@ pub const TABLE: &[Row] = &[
     row("proxmox_reset_resource", Write, VMS),
     row("proxmox_resize_disk", Write, BOTH),
     row("proxmox_restore_backup", Write, BOTH),
+    row("proxmox_restore_file", Write, BOTH),
     row("proxmox_resume_resource", Write, BOTH),
     row("proxmox_run_backup", Write, BOTH),
     row("proxmox_send_keys", Write, VMS),
@@ -141,6 +142,7 @@ pub const TABLE: &[Row] = &[
     row("proxmox_force_stop_resource", Destructive, BOTH),
     row("proxmox_node_power", Destructive, NO_GUEST),
     row("proxmox_rollback_snapshot", Destructive, BOTH),
+    row("proxmox_test_restore", Destructive, BOTH),
     row("proxmox_upgrade_node", Destructive, NO_GUEST),
 ];
 

@@ -230,6 +230,8 @@ const ACTIONS: &str = "
     POST N/storage/{storage}/content: Allocate a disk on a storage
     PUT N/storage/{storage}/content/{volume}: Change the notes or the protection of a backup
     POST N/storage/{storage}/download-url: Download an ISO image or template from a URL
+    GET N/storage/{storage}/file-restore/download: Download one file out of a backup server's snapshot
+    GET N/storage/{storage}/file-restore/list: List the files in a folder of a backup server's snapshot
     GET N/storage/{storage}/prunebackups: Show which backups a retention would prune
     DELETE N/storage/{storage}/prunebackups: Prune old backups by a retention
     POST N/storage/{storage}/upload: Upload an ISO image or template

@@ -65,6 +65,7 @@ const TABLES: &[&[Route]] = &[
     storage::appliances::ROUTES,
     storage::content::ROUTES,
     storage::download::ROUTES,
+    storage::file_restore::ROUTES,
     storage::import::ROUTES,
     storage::pools::ROUTES,
     storage::history::ROUTES,

@@ -9,6 +9,8 @@ use super::Facts;
 pub(super) const MISSING: &str = "No such file or directory";
 const FULL: &str = "No space left on device";
 pub(super) const MAX_FILE_BYTES: usize = 64 << 20;
+/// Beyond this size, zeros that are written to the end of a file are only counted.
+const MOST_STORED_ZEROS: usize = 64 << 10;
 const MAX_LINK_HOPS: u32 = 40;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -21,6 +23,13 @@ pub struct Disk {
     /// The most bytes that all files together may hold.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub capacity: Option<usize>,
+    /// A VM's file systems, such as `scsi0/part/2`, `scsi0/lvm/GROUP/VOLUME` or `scsi1/raw`, each with its mount point.
+    /// That is empty for one that cannot be mounted, such as swap.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub partitions: BTreeMap<String, String>,
+    /// In a VM's backup: how many listings inside its disks run out of time, while the VM that reads them starts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub slow_listings: Option<u32>,
     /// By unit name, without `.service`.
     pub services: BTreeMap<String, Service>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
@@ -75,6 +84,9 @@ pub struct File {
     /// A link's content is its target.
     #[serde(with = "text_or_bytes")]
     pub content: Vec<u8>,
+    /// How many zero bytes follow the content. They take no memory, so a file can be very large.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub zeros: usize,
     pub mode: u32,
     pub uid: u32,
     pub gid: u32,
@@ -87,6 +99,10 @@ pub enum Kind {
     File,
     Directory,
     Link,
+}
+
+fn is_zero(count: &usize) -> bool {
+    *count == 0
 }
 
 impl Default for File {
@@ -102,11 +118,11 @@ impl File {
             Kind::Directory => 0o755,
             Kind::Link => 0o777,
         };
-        Self { kind, content: content.into(), mode, uid: 0, gid: 0, mtime }
+        Self { kind, content: content.into(), zeros: 0, mode, uid: 0, gid: 0, mtime }
     }
 
     pub fn size(&self) -> usize {
-        if self.kind == Kind::Directory { 4096 } else { self.content.len() }
+        if self.kind == Kind::Directory { 4096 } else { self.content.len() + self.zeros }
     }
 }
 
@@ -185,7 +201,15 @@ impl Disk {
 
     pub fn read(&self, path: &str) -> Result<Vec<u8>, &'static str> {
         let file = self.get(path, true)?;
-        if file.kind == Kind::Directory { Err("Is a directory") } else { Ok(file.content.clone()) }
+        if file.kind == Kind::Directory {
+            return Err("Is a directory");
+        }
+        if file.size() > MAX_FILE_BYTES {
+            return Err("File too large");
+        }
+        let mut bytes = file.content.clone();
+        bytes.resize(file.size(), 0);
+        Ok(bytes)
     }
 
     pub fn create(&mut self, path: &str, file: File) -> Result<(), &'static str> {
@@ -206,6 +230,7 @@ impl Disk {
         }
         if truncate {
             file.content.clear();
+            file.zeros = 0;
         }
         file.mtime = now;
         Ok(path)
@@ -214,16 +239,29 @@ impl Disk {
     pub fn append(&mut self, key: &str, bytes: &[u8]) -> Result<(), &'static str> {
         self.check_room(bytes.len())?;
         let file = self.files.get_mut(key).ok_or(MISSING)?;
-        if file.content.len() + bytes.len() > MAX_FILE_BYTES {
+        const ZEROS: &[u8] = &[0; 4096];
+        if file.size() >= MOST_STORED_ZEROS && bytes.chunks(ZEROS.len()).all(|piece| ZEROS.starts_with(piece))
+        {
+            file.zeros += bytes.len();
+            return Ok(());
+        }
+        if file.size() + bytes.len() > MAX_FILE_BYTES {
             return Err(FULL);
         }
+        file.content.resize(file.size(), 0);
+        file.zeros = 0;
         file.content.extend(bytes);
         Ok(())
     }
 
     pub fn check_room(&self, bytes: usize) -> Result<(), &'static str> {
-        let used = || self.files.values().map(|file| file.content.len()).sum::<usize>();
-        if bytes > 0 && self.capacity.is_some_and(|most| used() + bytes > most) { Err(FULL) } else { Ok(()) }
+        if self.room().is_some_and(|room| bytes > room) { Err(FULL) } else { Ok(()) }
+    }
+
+    /// The bytes that are left of its `capacity`.
+    pub fn room(&self) -> Option<usize> {
+        let used = || self.files.values().map(|file| file.content.len() + file.zeros).sum::<usize>();
+        self.capacity.map(|most| most.saturating_sub(used()))
     }
 
     /// Everything below a folder, each with its path from there.

@@ -1,6 +1,7 @@
 //! What runs inside a guest: files, services and processes, all in memory. No real program is ever started.
 
 mod disk;
+mod partitions;
 mod process;
 mod programs;
 mod shell;
@@ -15,8 +16,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
-use disk::Disk;
-pub(crate) use disk::System;
+pub(crate) use disk::{Disk, File, Kind as FileKind, System};
 use process::Processes;
 use shell::Shell;
 pub(crate) use shell::plain_words;
@@ -65,6 +65,20 @@ impl GuestOs {
         Machine { facts: Arc::new(facts), disk: self.disk.clone(), processes: self.processes.clone() }
     }
 
+    /// A copy of its files, with the stock system laid under them.
+    pub(crate) fn installed(&self, facts: Facts) -> Disk {
+        let machine = self.clone().enter(facts);
+        std::mem::take(&mut *machine.disk())
+    }
+
+    /// Uses up one of a backup's `slow_listings`.
+    pub(crate) fn is_slow_to_list(&self) -> bool {
+        let mut disk = self.disk.lock();
+        let was_slow = disk.slow_listings.is_some_and(|left| left > 0);
+        disk.slow_listings = disk.slow_listings.map(|left| left.saturating_sub(1));
+        was_slow
+    }
+
     pub(crate) fn is_stock(&self) -> bool {
         *self.disk.lock() == Disk::default()
     }
@@ -86,6 +100,9 @@ impl Machine {
     }
 
     pub(crate) fn read_file(&self, path: &str) -> Result<Vec<u8>, &'static str> {
+        if path == "/proc/self/mountinfo" {
+            return Ok(self.disk().mount_table().into());
+        }
         self.disk().read(path)
     }
 

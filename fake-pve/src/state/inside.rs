@@ -8,7 +8,8 @@ use serde_json::Value;
 
 use super::State;
 use super::guest::{Guest, Kind, Vmid};
-use crate::guest_os::{Facts, Machine, System};
+use super::volumes::Volume;
+use crate::guest_os::{Disk, Facts, Machine, System};
 use crate::journal::Effect;
 
 /// The SSH server of a node or a VM. Any user may log in with the emulator's key.
@@ -49,6 +50,12 @@ impl State {
         let machine = guest.os.enter(self.facts(kind, vmid, guest));
         self.journal.effects.push(Effect::guest_accessed(vmid));
         Some(machine)
+    }
+
+    /// The files that a guest would have if it were restored from this backup.
+    pub(crate) fn files_in_backup(&self, kind: Kind, vmid: Vmid, backup: &Volume) -> Disk {
+        let guest = Guest { config: backup.config.clone(), ..Guest::default() };
+        backup.os.installed(self.facts(kind, vmid, &guest))
     }
 
     fn facts(&self, kind: Kind, vmid: Vmid, guest: &Guest) -> Facts {

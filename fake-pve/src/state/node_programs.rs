@@ -5,7 +5,7 @@
 use std::fmt::Write as _;
 
 use super::State;
-use super::guest::{GuestRef, Kind};
+use super::guest::{GuestRef, Kind, is_disk_key};
 use super::node::{Node, Unit};
 use super::values::Version;
 
@@ -34,6 +34,8 @@ impl State {
         self.transact(|state| match words {
             ["qm", "unlock", vmid] => state.unlock(Kind::Qemu, name, vmid),
             ["pct", "unlock", vmid] => state.unlock(Kind::Lxc, name, vmid),
+            ["qm", "set", vmid, "--delete", keys] => state.delete_settings(Kind::Qemu, name, vmid, keys),
+            ["pct", "set", vmid, "--delete", keys] => state.delete_settings(Kind::Lxc, name, vmid, keys),
             ["ha-manager", "crm-command", "node-maintenance", mode @ ("enable" | "disable"), node] => {
                 state.set_maintenance(node, *mode == "enable")
             }
@@ -55,6 +57,26 @@ impl State {
             Ok(_) => success(""),
             Err(cause) => failure(2, cause),
         }
+    }
+
+    /// Only for a stopped guest, and for keys that name no disk.
+    fn delete_settings(&mut self, kind: Kind, node: &str, vmid: &str, keys: &str) -> Printed {
+        let at = GuestRef { kind, vmid: vmid.parse().unwrap_or_default(), node: node.into() };
+        let guest = match self.check_quorum().and_then(|()| self.guest_mut(&at)) {
+            Ok(guest) => guest,
+            Err(cause) => return failure(2, cause),
+        };
+        if let Err(locked) = guest.check_unlocked(kind) {
+            return failure(255, locked);
+        }
+        if guest.is_running() || keys.split(',').any(is_disk_key) {
+            return failure(
+                127,
+                "fake-pve simulates `set --delete` only for a stopped guest, and not for disks",
+            );
+        }
+        guest.config.retain(|key, _| !keys.split(',').any(|deleted| deleted == key));
+        success("")
     }
 
     /// The command only queues a request for the manager.

@@ -219,7 +219,7 @@ fn chosen_reply(fault: &Fault) -> Option<Reply> {
     let body = fault.body.clone().unwrap_or(usual_body);
     let content_type = (!body.is_empty()).then(|| if body.starts_with('<') { "text/html" } else { JSON });
     let reason = fault.reason.clone().or(usual_reason.map(String::from));
-    Some(Reply { status, reason, content_type, body: body.into(), cut: false })
+    Some(Reply { status, reason, content_type, body: body.into(), streamed_zeros: None, cut: false })
 }
 
 /// Even a sleep of no time would wait for the timer's next millisecond.

@@ -6,6 +6,7 @@ use std::time::Duration;
 use axum::body::Body;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::Response;
+use base64::prelude::{BASE64_STANDARD, Engine as _};
 use flate2::{Compression, write::GzEncoder};
 use futures::{StreamExt as _, stream};
 use hyper::ext::ReasonPhrase;
@@ -24,6 +25,8 @@ pub(super) struct Reply {
     pub reason: Option<String>,
     pub content_type: Option<&'static str>,
     pub body: Vec<u8>,
+    /// For a file that is streamed without a length: the number of zero bytes that follow `body`.
+    pub streamed_zeros: Option<u64>,
     /// The connection breaks halfway through the body.
     pub cut: bool,
 }
@@ -31,11 +34,16 @@ pub(super) struct Reply {
 impl Reply {
     /// The envelope as JSON, or the file in it if its `data` is from [`crate::api::as_download`].
     pub(super) fn json(envelope: &Value) -> Self {
-        let (content_type, body) = match envelope["data"]["download"]["text"].as_str() {
-            Some(text) => ("text/plain", text.into()),
-            None => (JSON, serde_json::to_vec(envelope).unwrap_or_default()),
+        let file = &envelope["data"]["download"];
+        let (content_type, body) = match (file["text"].as_str(), file["base64"].as_str()) {
+            (Some(text), _) => ("text/plain", text.into()),
+            (_, Some(bytes)) => {
+                ("application/octet-stream", BASE64_STANDARD.decode(bytes).unwrap_or_default())
+            }
+            _ => (JSON, serde_json::to_vec(envelope).unwrap_or_default()),
         };
-        Self { status: 200, reason: None, content_type: Some(content_type), body, cut: false }
+        let streamed_zeros = file["zeros"].as_u64();
+        Self { status: 200, reason: None, content_type: Some(content_type), body, streamed_zeros, cut: false }
     }
 
     pub(super) fn script(text: &str) -> Self {
@@ -44,7 +52,14 @@ impl Reply {
 
     /// An error of the HTTP layer.
     pub(super) fn plain(status: u16, text: &str) -> Self {
-        Self { status, reason: Some(text.into()), content_type: None, body: text.into(), cut: false }
+        Self {
+            status,
+            reason: Some(text.into()),
+            content_type: None,
+            body: text.into(),
+            streamed_zeros: None,
+            cut: false,
+        }
     }
 
     pub(super) fn error(error: ApiError) -> Self {
@@ -62,8 +77,9 @@ impl Reply {
     }
 
     pub(super) fn into_response(self, now: Time, accepts_gzip: bool) -> Response {
-        let compressed =
-            (accepts_gzip && self.body.len() > COMPRESSED_ABOVE).then(|| gzip(&self.body).ok()).flatten();
+        let is_compressed =
+            accepts_gzip && self.body.len() > COMPRESSED_ABOVE && self.streamed_zeros.is_none();
+        let compressed = is_compressed.then(|| gzip(&self.body).ok()).flatten();
         let mut response = Response::new(Body::empty());
         *response.status_mut() =
             StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
@@ -84,6 +100,10 @@ impl Reply {
             headers.insert(header::CONTENT_ENCODING, HeaderValue::from_static("gzip"));
         }
         let body = compressed.unwrap_or(self.body);
+        if let Some(zeros) = self.streamed_zeros.filter(|_| !self.cut) {
+            *response.body_mut() = followed_by_zeros(body, zeros);
+            return response;
+        }
         headers.insert(header::CONTENT_LENGTH, body.len().into());
         *response.body_mut() = if self.cut { first_half(body) } else { body.into() };
         response
@@ -94,6 +114,13 @@ fn gzip(body: &[u8]) -> io::Result<Vec<u8>> {
     let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
     encoder.write_all(body)?;
     encoder.finish()
+}
+
+fn followed_by_zeros(body: Vec<u8>, zeros: u64) -> Body {
+    const PIECE: usize = 64 << 10;
+    let pieces =
+        (0..zeros).step_by(PIECE).map(move |sent| vec![0; (zeros - sent).min(PIECE as u64) as usize]);
+    Body::from_stream(stream::iter(std::iter::once(body).chain(pieces).map(Ok::<_, io::Error>)))
 }
 
 fn first_half(mut body: Vec<u8>) -> Body {

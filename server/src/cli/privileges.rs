@@ -106,6 +106,40 @@ const ABILITIES: &[Ability] = {
         new(Console, Operate, "see the screens of VMs, and type at them", &["VM.Console"]),
         new(Host, Admin, "unlock guests, set maintenance mode and upgrade nodes", &["Sys.Console"]),
         new(Jobs, Operate, "update guests behind snapshots", &["VM.Audit", "VM.Console", "VM.Snapshot"]),
+        new(
+            Recovery,
+            Operate,
+            "bring a file back from a backup server, over SSH",
+            &[
+                "Datastore.AllocateSpace",
+                "Datastore.Audit",
+                "Sys.Audit",
+                "VM.Audit",
+                "VM.Backup",
+                "VM.Console",
+            ],
+        ),
+        new(
+            Recovery,
+            Admin,
+            "make, start and destroy the copies of a restore test",
+            &["VM.Allocate", "VM.PowerMgmt"],
+        ),
+        new(Recovery, Admin, "isolate such a copy", GUEST_CONFIG),
+        new(
+            Recovery,
+            Admin,
+            "test a guest with a hook script, or a privileged container",
+            &["Sys.Console", "Sys.Modify"],
+        ),
+        new(Recovery, Admin, "reach the agent of a copy", &["VM.Monitor"]).on(Major::V8),
+        new(
+            Recovery,
+            Admin,
+            "reach the agent of a copy",
+            &["VM.GuestAgent.Audit", "VM.GuestAgent.Unrestricted"],
+        )
+        .on(Major::V9),
         new(Smoke, Read, "check a smoke test's source", &["Pool.Audit", "VM.Audit"]),
         new(Smoke, Admin, "remove the guests of smoke tests", &["VM.Allocate", "VM.PowerMgmt"]),
     ]

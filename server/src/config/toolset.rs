@@ -30,6 +30,7 @@ pub enum Toolset {
     Console,
     Host,
     Jobs,
+    Recovery,
 }
 
 impl Toolset {
@@ -42,7 +43,7 @@ impl Toolset {
 
     /// Off unless the operator names it, so that an upgrade never widens what an agent can do.
     pub fn is_opt_in(self) -> bool {
-        matches!(self, Self::Api | Self::ApiWrite | Self::Console | Self::Host | Self::Jobs)
+        matches!(self, Self::Api | Self::ApiWrite | Self::Console | Self::Host | Self::Jobs | Self::Recovery)
     }
 
     pub(crate) fn defaults() -> Vec<Self> {

@@ -29,7 +29,7 @@ pub use crate::{
     pve::Endpoint,
 };
 pub(crate) use crate::{ids::Param, pve::api};
-pub(crate) use checks::shells::NODE_SHELL_PRIVILEGE;
+pub(crate) use checks::shells::{GUEST_SHELL_PRIVILEGE, NODE_SHELL_PRIVILEGE};
 #[doc(hidden)]
 pub use cluster::command::Argv;
 pub(crate) use cluster::{Cluster, hints::FreeVmid};
@@ -44,6 +44,7 @@ pub(crate) use plan::{
     Edit, Target,
     console::ConsoleSession,
     description::plan_in_words,
+    file_restore::FileRestore,
     guest,
     hazard::{Act, DESPITE_ARGUMENT, Hazard, Risk},
     host::{NodeJob, UPGRADE_UNIT},

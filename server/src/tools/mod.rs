@@ -22,6 +22,7 @@ mod pools;
 mod power;
 mod provision;
 mod query;
+mod recovery;
 mod replication;
 mod sdn;
 mod smoke;
@@ -171,4 +172,7 @@ pub static ALL: &[Tool] = &[
     Tool::change::<host::UpgradeNode>().overridable(),
     // jobs
     Tool::change::<updates::UpdateGuests>(),
+    // recovery
+    Tool::change::<recovery::TestRestore>(),
+    Tool::change::<recovery::RestoreFile>().additive(),
 ];

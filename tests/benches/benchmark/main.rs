@@ -17,7 +17,7 @@ use programs::Programs;
 
 type Measure = fn(&Programs) -> Result<()>;
 
-const MEASURES: [(&str, Measure); 19] = [
+const MEASURES: [(&str, Measure); 20] = [
     ("start", speed::start_up),
     ("warm", speed::warm_read),
     ("nodes", speed::many_nodes),
@@ -34,6 +34,7 @@ const MEASURES: [(&str, Measure); 19] = [
     ("history", memory::long_history),
     ("reclaimable", speed::reclaimable),
     ("input", memory::large_inputs),
+    ("file", memory::large_file),
     ("http", http::warm_read),
     ("clients", http::many_clients),
     ("flood", http::flood),

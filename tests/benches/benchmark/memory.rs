@@ -122,3 +122,27 @@ pub(crate) fn large_inputs(programs: &Programs) -> Result<()> {
     report("A `net0` of 8 MiB", format!("refused in {elapsed:.0} ms, {peak:.0} MiB"), "64 MiB", peak <= 64.0);
     Ok(())
 }
+
+pub(crate) fn large_file(programs: &Programs) -> Result<()> {
+    const SIZE: u64 = 1 << 30;
+    let backup = r#"volumes.shared."pbs:backup/ct/200/2026-01-14T03:00:00Z""#;
+    let overlay = format!(r#"{backup}.os.files."/srv/data".zeros = {SIZE}"#);
+    let mut emulator = Setting { overlay, ..Setting::of("homelab") }.start()?;
+    emulator.vars.insert("PROXMOX_TOOLSETS".to_owned(), "recovery".to_owned());
+    emulator.vars.insert("PROXMOX_MAX_WAIT".to_owned(), "3600".to_owned());
+    let mut server = programs.server(&emulator)?;
+    let elapsed = time(|| {
+        let reply = server
+            .ask("proxmox_restore_file", &json!({ "vmid": 200, "path": "/srv/data", "confirm": true }))?;
+        ensure!(reply["bytes"] == SIZE, "{reply}");
+        Ok(())
+    })?;
+    let peak = server.peak_mib()?;
+    report(
+        "`restore_file` of 1 GiB",
+        format!("{peak:.0} MiB, {:.1} s", elapsed / 1e3),
+        "64 MiB",
+        peak <= 64.0,
+    );
+    Ok(())
+}

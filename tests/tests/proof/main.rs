@@ -24,6 +24,7 @@ mod parsers;
 mod plan_flow;
 mod query;
 mod readme;
+mod recovery;
 mod reference;
 mod runner;
 mod secrets;

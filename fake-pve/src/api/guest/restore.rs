@@ -7,10 +7,12 @@ use crate::api::param::text;
 use crate::api::{Call, Route};
 use crate::error::{ApiError, ApiResult, ensure};
 use crate::state::State;
+use crate::state::access::ROOT;
 use crate::state::guest::{Disk, Guest, GuestRef, Kind, disks};
 use crate::state::values::Version::V8;
 use crate::state::values::{Props, key_stem};
 use crate::state::volumes::Volid;
+use crate::state::worker::Log;
 
 pub(crate) const ROUTES: &[Route] =
     &[Route::get("/nodes/{node}/vzdump/extractconfig", extract_config).params(&[text("volume").required()])];
@@ -73,8 +75,8 @@ pub(crate) fn restore(state: &mut State, call: &Call) -> ApiResult {
     }
     let (worker, call) =
         (call.guest_worker("qmrestore", "vzrestore").locking(at.vmid, "create"), call.clone());
-    let upid = state.spawn(worker, move |state, _| {
-        unpack(state, &call, overrides).map_err(|cause| cause.prefixed(&format!("{context} - ")))?;
+    let upid = state.spawn(worker, move |state, log| {
+        unpack(state, log, &call, overrides).map_err(|cause| cause.prefixed(&format!("{context} - ")))?;
         commission(state, &call)
     });
     Ok(upid.into())
@@ -84,7 +86,7 @@ fn archive(call: &Call) -> &str {
     call.given(call.kind().pick("archive", "ostemplate"))
 }
 
-fn unpack(state: &mut State, call: &Call, mut overrides: Props) -> ApiResult<()> {
+fn unpack(state: &mut State, log: &mut Log, call: &Call, mut overrides: Props) -> ApiResult<()> {
     let at = call.guest();
     let mut config = saved_config(state, call)?;
     // With `unique`, a container's saved NICs win over those of the request.
@@ -97,12 +99,20 @@ fn unpack(state: &mut State, call: &Call, mut overrides: Props) -> ApiResult<()>
         "live-restore is only compatible with backup images from a Proxmox Backup Server"
     );
     config.retain(|key, _| !overrides.contains_key(key));
+    if at.kind == Kind::Lxc {
+        keep_for_container(call, &mut config, &overrides, log)?;
+    }
     let rights = Rights::new(state, call, &at);
     rights.use_bridges(&config)?;
+    if at.kind == Kind::Qemu {
+        rights.use_host_devices(&config)?;
+    }
     check_privileged(state, call, &config)?;
     let mut images = Vec::new();
-    for (key, disk) in disks(&config).filter(|(_, disk)| disk.is_image()) {
-        let usual = at.kind.pick(Volid(&disk.volume).storage(), "local");
+    // A disk of the host that a VM was given is in its backup too, and comes back as a volume.
+    let has_data = |disk: &Disk| disk.is_image() || (at.kind == Kind::Qemu && !disk.is_cdrom());
+    for (key, disk) in disks(&config).filter(|(_, disk)| has_data(disk)) {
+        let usual = at.kind.pick(disk.storage(), None).unwrap_or("local");
         let storage = call.text("storage").unwrap_or(usual).to_owned();
         rights.fill_storage(&storage)?;
         state.disk_storage(&at, &storage)?;
@@ -126,6 +136,26 @@ fn unpack(state: &mut State, call: &Call, mut overrides: Props) -> ApiResult<()>
     spared.iter().try_for_each(|disk| state.release_disk(&at, disk))?;
     if at.kind == Kind::Qemu {
         state.rescan_disks(&at)?;
+    }
+    Ok(())
+}
+
+/// Takes out of a container's saved config what its restore does not bring back.
+fn keep_for_container(call: &Call, saved: &mut Props, overrides: &Props, log: &mut Log) -> ApiResult<()> {
+    // A request that gives the root disk gives all mount points.
+    if overrides.contains_key("rootfs") {
+        saved.retain(|key, _| key_stem(key) != "mp");
+    }
+    if call.who == ROOT {
+        return Ok(());
+    }
+    if let Some((key, disk)) = disks(saved).find(|(_, disk)| disk.volume.starts_with('/')) {
+        let kind = if disk.volume.starts_with("/dev/") { "device" } else { "bind" };
+        return Err(ApiError::failed(format!("restoring '{key}' to {kind} mount is only possible for root")));
+    }
+    if saved.keys().any(|key| key.starts_with("lxc.")) {
+        log.line("WARN: skipping custom lxc options, restore manually as root:");
+        saved.retain(|key, _| !key.starts_with("lxc."));
     }
     Ok(())
 }

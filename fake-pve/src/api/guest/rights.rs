@@ -3,6 +3,7 @@
 use crate::api::Call;
 use crate::error::{ApiError, ApiResult, ensure};
 use crate::state::State;
+use crate::state::access::ROOT;
 use crate::state::guest::{Disk, GuestRef, Kind, is_disk_key};
 use crate::state::pending::is_cloud_init_key;
 use crate::state::values::{Props, key_stem};
@@ -118,6 +119,18 @@ impl<'a> Rights<'a> {
             let vlan = nic.text("tag").map(|tag| format!("/{tag}")).unwrap_or_default();
             let path = format!("/sdn/zones/{}/{bridge}{vlan}", zone.unwrap_or("localnetwork"));
             self.state.require(self.who, &path, "SDN.Use")?;
+        }
+        Ok(())
+    }
+
+    /// The devices and folders of the host in a VM's config that is about to be restored.
+    pub(super) fn use_host_devices(&self, config: &Props) -> ApiResult<()> {
+        let is_device = |key: &str| matches!(key_stem(key), "usb" | "hostpci" | "rng" | "virtiofs");
+        for (key, value) in config.iter().filter(|(key, _)| is_device(key) && self.who != ROOT) {
+            vm_privileges(key, value)?;
+            if let Some(mapping) = mapping_path(key, value)? {
+                self.state.require(self.who, &mapping, "Mapping.Use")?;
+            }
         }
         Ok(())
     }

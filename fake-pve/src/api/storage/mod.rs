@@ -4,6 +4,7 @@ pub(super) mod allocate;
 pub(super) mod appliances;
 pub(super) mod content;
 pub(super) mod download;
+pub(super) mod file_restore;
 pub(super) mod history;
 pub(super) mod import;
 pub(super) mod pools;

@@ -23,7 +23,7 @@ fn holds(shell: &Shell, words: &[&str]) -> Result<bool, Failure> {
         ["!", operator, operand] => !holds(shell, &[operator, operand])?,
         ["-n", text] => !text.is_empty(),
         ["-z", text] => text.is_empty(),
-        ["-e" | "-r" | "-w", path] => kind(path, true).is_some(),
+        ["-e" | "-r" | "-w" | "-O", path] => kind(path, true).is_some(),
         ["-f", path] => kind(path, true) == Some(Kind::File),
         ["-d", path] => kind(path, true) == Some(Kind::Directory),
         ["-L", path] => kind(path, false) == Some(Kind::Link),
@@ -95,7 +95,7 @@ fn described(format: &str, files: Vec<(String, &File)>) -> Printed {
 
 fn field(letter: Option<char>, name: &str, file: &File) -> Option<String> {
     let (bits, sign, words) = match file.kind {
-        Kind::File if file.content.is_empty() => (0o100_000, '-', "regular empty file"),
+        Kind::File if file.size() == 0 => (0o100_000, '-', "regular empty file"),
         Kind::File => (0o100_000, '-', "regular file"),
         Kind::Directory => (0o040_000, 'd', "directory"),
         Kind::Link => (0o120_000, 'l', "symbolic link"),
@@ -130,7 +130,12 @@ fn field(letter: Option<char>, name: &str, file: &File) -> Option<String> {
 }
 
 pub(super) fn readlink(shell: &Shell, words: &[&str]) -> Printed {
-    let (letters, [path]) = options(words, "n")? else { return Err(Failure::NotSimulated) };
+    let (letters, [path]) = options(words, "fn")? else { return Err(Failure::NotSimulated) };
+    if letters.contains('f') {
+        let real =
+            shell.machine.disk().resolve(&shell.absolute(path), true).map_err(|_| Failure::silent(1))?;
+        return if letters.contains('n') { Ok(real.into()) } else { line(&real) };
+    }
     match shell.machine.disk().get(&shell.absolute(path), false) {
         Ok(link) if link.kind == Kind::Link && letters.is_empty() => {
             line(&String::from_utf8_lossy(&link.content))
@@ -171,20 +176,31 @@ pub(super) fn mkdir(shell: &Shell, words: &[&str]) -> Printed {
 pub(super) fn mktemp(shell: &Shell, words: &[&str]) -> Printed {
     let stem = match words {
         [] => "/tmp/tmp.",
-        [template] => template.strip_suffix("XXXXXX").ok_or(Failure::NotSimulated)?,
+        [template] | ["-d", template] => template.strip_suffix("XXXXXX").ok_or(Failure::NotSimulated)?,
         _ => return Err(Failure::NotSimulated),
     };
     let path = format!("{stem}{:06}", shell.pid);
-    let private = File { mode: 0o600, ..File::new(Kind::File, "", shell.machine.facts.now) };
+    let (kind, mode) =
+        if words.starts_with(&["-d"]) { (Kind::Directory, 0o700) } else { (Kind::File, 0o600) };
+    let private = File { mode, ..File::new(kind, "", shell.machine.facts.now) };
     each(shell, &[&path], |disk, path| disk.create(path, private.clone()))?;
     line(&path)
 }
 
 pub(super) fn touch(shell: &Shell, words: &[&str]) -> Printed {
-    each(shell, options(words, "")?.1, |disk, path| disk.open(path, false, shell.machine.facts.now).map(drop))
+    let (time, paths) = match words {
+        ["-d", time, paths @ ..] => (number(time.strip_prefix('@').ok_or(Failure::NotSimulated)?)?, paths),
+        _ => (shell.machine.facts.now, options(words, "")?.1),
+    };
+    each(shell, paths, |disk, path| disk.open(path, false, time).map(drop))
 }
 
 pub(super) fn ln(shell: &Shell, words: &[&str]) -> Printed {
+    // A hard link is simulated as a copy that takes no room.
+    if let ["-T", from, to] = words {
+        let file = shell.machine.disk().get(&shell.absolute(from), false).map_err(about(from))?.clone();
+        return each(shell, &[to], |disk, path| disk.create(path, file.clone()));
+    }
     let ["-s", target, path] = words else { return Err(Failure::NotSimulated) };
     each(shell, &[path], |disk, path| {
         disk.create(path, File::new(Kind::Link, target, shell.machine.facts.now))
@@ -192,7 +208,7 @@ pub(super) fn ln(shell: &Shell, words: &[&str]) -> Printed {
 }
 
 pub(super) fn cp(shell: &Shell, words: &[&str]) -> Printed {
-    if let ["-a", "--attributes-only", from, to] = words
+    if let ["-a" | "-aL", "--attributes-only", from, to] = words
         && shell.machine.facts.system == System::Debian
     {
         let mut disk = shell.machine.disk();
@@ -206,7 +222,10 @@ pub(super) fn cp(shell: &Shell, words: &[&str]) -> Printed {
 }
 
 pub(super) fn mv(shell: &Shell, words: &[&str]) -> Printed {
-    let (_, [from, to]) = options(words, "f")? else { return Err(Failure::NotSimulated) };
+    let (letters, [from, to]) = options(words, "fnT")? else { return Err(Failure::NotSimulated) };
+    if letters.contains('n') && shell.machine.disk().get(&shell.absolute(to), false).is_ok() {
+        return Ok(Vec::new());
+    }
     transfer(shell, from, to, false)
 }
 
@@ -221,7 +240,7 @@ fn transfer(shell: &Shell, from: &str, to: &str, copy: bool) -> Printed {
         return Err(Failure::NotSimulated);
     }
     if copy {
-        disk.check_room(file.content.len()).map_err(about(to))?;
+        disk.check_room(file.size()).map_err(about(to))?;
     } else {
         disk.files.remove(&source);
     }

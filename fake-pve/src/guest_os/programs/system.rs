@@ -12,6 +12,10 @@ pub(super) fn systemctl(shell: &Shell, words: &[&str]) -> Printed {
     let operands: Vec<&str> = words.iter().copied().filter(|word| !word.starts_with('-')).collect();
     let mut disk = shell.machine.disk();
     let (action, name) = match operands[..] {
+        ["is-system-running"] if disk.services.values().any(|service| *service == Service::Failed) => {
+            return Err(Failure::Status { status: 1, stdout: "degraded\n".into(), stderr: String::new() });
+        }
+        ["is-system-running"] => return line("running"),
         [] | ["list-units"] => {
             let row =
                 |(name, service): (_, &Service)| format!("{name}.service loaded {}\n", states(*service).0);
@@ -72,6 +76,9 @@ pub(super) fn systemd_run(shell: &Shell, words: &[&str]) -> Printed {
 }
 
 pub(super) fn rc_status(shell: &Shell, words: &[&str]) -> Printed {
+    if words == ["--runlevel"] {
+        return line("default");
+    }
     if !words.iter().all(|word| ["--all", "--nocolor"].contains(word)) {
         return Err(Failure::NotSimulated);
     }
@@ -143,7 +150,7 @@ pub(super) fn uptime(shell: &Shell, words: &[&str]) -> Printed {
 /// Total, used and free, as columns in the unit that the option asks for.
 fn amounts(option: &[&str], total: u64, used: u64) -> Result<String, Failure> {
     let amount = |bytes: u64| match option {
-        [] => Ok((bytes >> 10).to_string()),
+        [] | ["-Pk"] => Ok((bytes >> 10).to_string()),
         ["-m"] => Ok((bytes >> 20).to_string()),
         ["-h"] if bytes < 1 << 30 => Ok(format!("{}M", bytes >> 20)),
         ["-h"] => Ok(format!("{:.1}G", bytes as f64 / f64::from(1 << 30))),
@@ -156,8 +163,13 @@ pub(super) fn df(shell: &Shell, words: &[&str]) -> Printed {
     const STOCK_SYSTEM_BYTES: u64 = 900 << 20;
     let total = shell.machine.facts.disk_size.max(1);
     let files: u64 = shell.machine.disk().files.values().map(|file| file.size() as u64).sum();
-    let used = total.min(STOCK_SYSTEM_BYTES + files);
-    let columns = amounts(words.strip_suffix(&["/"]).unwrap_or(words), total, used)?;
+    let room = shell.machine.disk().room();
+    let used = room.map_or(total.min(STOCK_SYSTEM_BYTES + files), |room| total.saturating_sub(room as u64));
+    let options = match words {
+        [options @ .., path] if path.starts_with('/') => options,
+        options => options,
+    };
+    let columns = amounts(options, total, used)?;
     let percent = used * 100 / total;
     line(&format!(
         "Filesystem       Size       Used      Avail Use% Mounted on\n/dev/root  {columns} {percent:>3}% /"

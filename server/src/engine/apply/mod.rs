@@ -134,6 +134,10 @@ impl Applier<'_> {
                 let data = self.until_exit(session.run(self.reader, self.permit, cancellation)).await?;
                 Ok(Output { data, ..Output::default() })
             }
+            Action::FileRestore(restore) => {
+                let work = Box::pin(restore.run(self.reader, self.permit, cancellation));
+                Ok(Output { data: self.until_exit(work).await?, ..Output::default() })
+            }
             Action::OnNode(work) => {
                 let data = self.until_exit(work.run(self.reader, self.permit, cancellation)).await?;
                 Ok(Output { data, ..Output::default() })

@@ -56,6 +56,9 @@ impl Plan {
                 (Some(write), _) => Some(Ok(write.clone())),
                 (None, Action::Observe(_) | Action::Check(_)) => None,
                 (None, Action::OnNode(work)) => Some(Err(work.job.why_no_undo().to_owned())),
+                (None, Action::FileRestore(_)) => {
+                    Some(Err("It only adds a file, which can be deleted in the guest.".to_owned()))
+                }
                 (None, Action::Console(_)) => {
                     Some(Err("This server does not know what keys do in a guest.".to_owned()))
                 }

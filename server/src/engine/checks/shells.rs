@@ -10,7 +10,7 @@ use crate::{
     pve::grant_advice,
 };
 
-const GUEST_SHELL_PRIVILEGE: &str = "VM.Console";
+pub(crate) const GUEST_SHELL_PRIVILEGE: &str = "VM.Console";
 pub(crate) const NODE_SHELL_PRIVILEGE: &str = "Sys.Console";
 
 /// Also fails when the token's privileges cannot be read.
@@ -34,6 +34,9 @@ fn privilege_for(step: &Step) -> Option<(String, &'static str)> {
     match &step.action {
         Action::Command(command) if command.route.uses_ssh() => {
             Some((format!("/vms/{}", command.route.guest.vmid), GUEST_SHELL_PRIVILEGE))
+        }
+        Action::FileRestore(restore) if restore.route.as_ref().is_ok_and(|route| route.uses_ssh()) => {
+            Some((format!("/vms/{}", restore.guest.vmid), GUEST_SHELL_PRIVILEGE))
         }
         Action::OnNode(work) => Some((format!("/nodes/{}", work.node), NODE_SHELL_PRIVILEGE)),
         _ => None,

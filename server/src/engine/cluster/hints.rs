@@ -47,6 +47,10 @@ impl Hints {
         locked(&self.reserved).insert(vmid)
     }
 
+    pub(crate) fn is_reserved(&self, vmid: Vmid) -> bool {
+        locked(&self.reserved).contains(&vmid)
+    }
+
     pub(crate) fn release(&self, vmid: Vmid) {
         locked(&self.reserved).remove(&vmid);
     }

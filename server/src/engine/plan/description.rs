@@ -131,6 +131,7 @@ impl Step {
                     Some(Request { method: "POST".into(), path: endpoint.to_string(), params });
                 description.arguments = Some(session.keys.written().to_vec()).filter(|keys| !keys.is_empty());
             }
+            Action::FileRestore(restore) => restore.describe(&mut description),
             Action::OnNode(work) => work.describe(&mut description),
             Action::Observe(_) | Action::Check(_) => {}
         }

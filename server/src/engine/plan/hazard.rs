@@ -82,7 +82,7 @@ impl Plan {
             Action::OnNode(work) => match work.job {
                 NodeJob::Maintenance { enable } => Some(Act::Maintenance { node: work.node.clone(), enable }),
                 NodeJob::Upgrade { .. } => Some(Act::Upgrade),
-                NodeJob::Unlock(_) => None,
+                NodeJob::Unlock(_) | NodeJob::Unset { .. } => None,
             },
             _ => step.write.clone().map(Act::Write),
         };

@@ -2,6 +2,7 @@
 
 pub(super) mod console;
 pub(super) mod description;
+pub(super) mod file_restore;
 pub(super) mod flow;
 pub(crate) mod guest;
 pub(super) mod hazard;
@@ -33,6 +34,7 @@ use crate::{
     },
 };
 use console::ConsoleSession;
+use file_restore::FileRestore;
 use flow::{Check, Flow, Pace};
 use guest::GuestCommand;
 use host::NodeWork;
@@ -84,6 +86,7 @@ pub(super) enum Action {
     Write { method: Method, endpoint: Endpoint, task: TaskSource },
     Command(Box<GuestCommand>),
     Console(Box<ConsoleSession>),
+    FileRestore(Box<FileRestore>),
     OnNode(Box<NodeWork>),
     Observe(Endpoint),
     Check(Check),

@@ -82,6 +82,11 @@ impl Reader {
         self.model().is_vmid_free(vmid).await
     }
 
+    /// Whether a call of this server, which is still under way, has chosen this id for a new guest.
+    pub(crate) fn is_vmid_reserved(&self, vmid: Vmid) -> bool {
+        self.context.cluster.hints.is_reserved(vmid)
+    }
+
     /// The id that [`Self::free_vmid`] would choose. It reserves nothing, and only warns where that would refuse.
     pub(crate) async fn next_vmid(&self) -> Result<Vmid> {
         let former = self

@@ -1,5 +1,6 @@
 //! All that a tool can do: read the API.
 
+mod backup_files;
 mod backup_servers;
 pub(super) mod choices;
 pub(super) mod clusters;

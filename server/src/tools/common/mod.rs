@@ -13,6 +13,7 @@ mod leftovers;
 mod list;
 mod placement;
 mod size;
+pub(crate) mod test_copy;
 mod text;
 mod visibility;
 mod wording;
@@ -32,7 +33,7 @@ pub(crate) use leftovers::{adopted_by_restore, disks_with_id};
 pub(crate) use list::{List, joined};
 pub(crate) use placement::{architecture_of, choose_node, node_storage};
 pub(crate) use size::{DiskSize, Gibibytes};
-pub(crate) use text::{Comment, Schedule};
+pub(crate) use text::{Comment, Schedule, moment};
 pub(crate) use visibility::{Filtered, GuestVolumes, hidden_below, lack, warn_of_hidden};
 pub(crate) use wording::{counted, in_units, span};
 

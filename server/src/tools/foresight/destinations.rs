@@ -117,7 +117,7 @@ impl Destinations {
 }
 
 /// The bridges that the token may see on a node.
-pub(super) async fn bridges_of(pve: &Reader, node: &NodeName) -> Result<BTreeSet<String>> {
+pub(crate) async fn bridges_of(pve: &Reader, node: &NodeName) -> Result<BTreeSet<String>> {
     let rows = pve.model().list(api!["nodes", node, "network"].with("type", "any_bridge")).await?;
     Ok(rows.iter().map(|row| row.text("iface").to_owned()).collect())
 }

@@ -27,7 +27,7 @@ use crate::{
         },
     },
 };
-pub(super) use destinations::{Destinations, Needs};
+pub(super) use destinations::{Destinations, Needs, bridges_of};
 use moves::Move;
 pub(super) use quorum::loss_of_quorum;
 pub(super) use what_if::without_nodes;

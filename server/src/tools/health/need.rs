@@ -61,6 +61,7 @@ pub(crate) enum Need {
     Snapshots,
     SnapshotConfigs,
     Agents,
+    TestCopies,
 }
 
 impl Need {
@@ -76,6 +77,7 @@ impl Need {
             Self::SnapshotConfigs => &[Self::Snapshots],
             Self::Orphans => &[Self::Volumes],
             Self::CephVersions => &[Self::Ceph],
+            Self::TestCopies => &[Self::Guests],
             Self::Smart => &[Self::Disks],
             _ => &[],
         }

@@ -53,7 +53,7 @@ pub(crate) async fn saved_config(pve: &Reader, node: &NodeName, archive: &str) -
 }
 
 /// The NIC with its link down and without a MAC, so that Proxmox gives it a new one.
-fn disconnected(nic: &str) -> String {
+pub(crate) fn disconnected(nic: &str) -> String {
     let nic = PropertyString::parse(nic);
     let kept = nic.items().filter_map(|(name, value)| match name {
         Some("link_down" | "macaddr" | "hwaddr") => None,

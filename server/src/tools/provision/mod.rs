@@ -22,7 +22,7 @@ use crate::{
 pub(super) use clone::{CloneResource, ConvertToTemplate};
 pub(super) use container::CreateContainer;
 pub(super) use destroy::DestroyResource;
-pub(super) use isolation::saved_config;
+pub(super) use isolation::{disconnected, saved_config};
 pub(super) use restore::RestoreBackup;
 use settings::Settings;
 pub(super) use vm::CreateVm;

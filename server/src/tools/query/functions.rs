@@ -2,7 +2,7 @@
 
 use std::{cmp::Ordering, sync::Arc};
 
-use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use rusqlite::{
     Connection, Result,
@@ -11,7 +11,7 @@ use rusqlite::{
     types::{Value, ValueRef},
 };
 
-use crate::pve::split_list;
+use crate::{pve::split_list, tools::common::moment};
 
 const PURE: FunctionFlags = FunctionFlags::SQLITE_UTF8.union(FunctionFlags::SQLITE_DETERMINISTIC);
 
@@ -58,14 +58,6 @@ fn compare_times(a: &str, b: &str) -> Ordering {
         (Some(a), Some(b)) => a.cmp(&b),
         _ => a.cmp(b),
     }
-}
-
-/// A time without an offset is in UTC, and a long number is Unix time.
-fn moment(text: &str) -> Option<Timestamp> {
-    if let Some(seconds) = text.parse::<f64>().ok().filter(|seconds| *seconds >= 1e8) {
-        return Timestamp::from_second(seconds as i64).ok();
-    }
-    text.parse().ok().or_else(|| TimeZone::UTC.to_timestamp(text.parse::<DateTime>().ok()?).ok())
 }
 
 /// Switches and Windows write a MAC with dots or hyphens.

@@ -2,6 +2,7 @@
 
 mod addresses;
 mod body;
+mod download;
 mod failure;
 mod slots;
 mod tls;
@@ -31,6 +32,7 @@ use crate::{
 };
 use addresses::{Addresses, Resend};
 use body::Body;
+pub(in crate::engine) use download::Download;
 use failure::Failure;
 pub(crate) use reqwest::Method;
 pub(in crate::engine) use slots::Slots;

@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// Proxmox's limit on `input-data`.
-const LONGEST_INPUT: usize = 65_536;
+pub(in crate::engine) const LONGEST_INPUT: usize = 65_536;
 const HELPER_TIME_LIMIT: Duration = Duration::from_secs(30);
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);

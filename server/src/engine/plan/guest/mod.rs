@@ -24,6 +24,7 @@ use crate::{
     },
     error::{Error, Kind, Result},
 };
+pub(in crate::engine) use agent::LONGEST_INPUT as LONGEST_AGENT_INPUT;
 pub(in crate::engine) use route::NodeWay;
 pub(crate) use route::Route;
 use route::Way;

@@ -82,6 +82,15 @@ impl Reader {
         Ok(Route { guest, way })
     }
 
+    /// The way into a guest that has no network. It need not exist yet.
+    pub(crate) async fn route_without_network(&self, guest: &Guest) -> Route {
+        let way = match guest.kind {
+            GuestKind::Lxc => Way::Node(self.way_to_node(&guest.node).await),
+            GuestKind::Qemu => Way::Agent,
+        };
+        Route { guest: guest.clone(), way }
+    }
+
     pub(in crate::engine) async fn way_to_node(&self, node: &NodeName) -> NodeWay {
         let (cluster, name) = (&self.context.cluster, node.to_lowercase());
         let settings = &cluster.ssh_settings;
@@ -204,6 +213,12 @@ fn is_routable(ip: &IpAddr) -> bool {
         IpAddr::V6(ip) => ip.is_unicast_link_local(),
     };
     !(is_local || ip.is_loopback() || ip.is_unspecified() || ip.is_multicast())
+}
+
+impl fmt::Display for Route {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&self.way, f)
+    }
 }
 
 impl fmt::Display for NodeWay {

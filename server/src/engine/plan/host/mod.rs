@@ -32,8 +32,17 @@ const LONGEST_CAUSE: usize = 2000;
 
 pub(crate) enum NodeJob {
     Unlock(Guest),
-    Maintenance { enable: bool },
-    Upgrade { wait: Duration },
+    /// Removes settings that Proxmox lets only root@pam remove, such as `hookscript`.
+    Unset {
+        guest: Guest,
+        keys: Vec<String>,
+    },
+    Maintenance {
+        enable: bool,
+    },
+    Upgrade {
+        wait: Duration,
+    },
 }
 
 pub(in crate::engine) struct NodeWork {
@@ -45,7 +54,7 @@ pub(in crate::engine) struct NodeWork {
 impl Reader {
     pub(crate) async fn step_on_node(&self, node: &NodeName, job: NodeJob, words: String) -> Step {
         let touched = match &job {
-            NodeJob::Unlock(guest) => Some(Target::Guest(guest.vmid)),
+            NodeJob::Unlock(guest) | NodeJob::Unset { guest, .. } => Some(Target::Guest(guest.vmid)),
             // Only the cluster's state tells which guests HA will move.
             NodeJob::Maintenance { .. } => None,
             NodeJob::Upgrade { .. } => Some(Target::GuestsOn(node.clone())),
@@ -57,12 +66,17 @@ impl Reader {
 
 impl NodeJob {
     pub(in crate::engine) fn tier(&self) -> Tier {
-        if matches!(self, Self::Upgrade { .. }) { Tier::Destructive } else { Tier::Write }
+        if matches!(self, Self::Upgrade { .. } | Self::Unset { .. }) {
+            Tier::Destructive
+        } else {
+            Tier::Write
+        }
     }
 
     pub(in crate::engine) fn why_no_undo(&self) -> &'static str {
         match self {
             Self::Unlock(_) => "Only the operation that took a lock can hold it.",
+            Self::Unset { .. } => "No token may put these settings back.",
             Self::Maintenance { .. } => {
                 "The same call with the opposite `enable` sets the mode back, but HA places the guests."
             }
@@ -77,6 +91,10 @@ impl NodeWork {
         match &self.job {
             NodeJob::Unlock(guest) => {
                 vec![command(&[guest.kind.pick("qm", "pct"), "unlock", &guest.vmid.to_string()])]
+            }
+            NodeJob::Unset { guest, keys } => {
+                let program = guest.kind.pick("qm", "pct");
+                vec![command(&[program, "set", &guest.vmid.to_string(), "--delete", &keys.join(",")])]
             }
             NodeJob::Maintenance { enable } => {
                 let mode = if *enable { "enable" } else { "disable" };

@@ -37,6 +37,26 @@ pub(crate) struct Backup {
     pub flaw: Option<Flaw>,
     /// Empty unless it is on a shared storage, where other hosts may file backups under the same ids.
     pub notes: Box<str>,
+    /// The only node that has it, unless its storage is shared.
+    pub node: Option<NodeName>,
+}
+
+/// The backups that a search takes into account. By default, all.
+#[derive(Clone, Default)]
+pub(crate) struct Among {
+    pub before: Option<i64>,
+    pub volid: Option<Volid>,
+    /// Only those on a backup server.
+    pub only_snapshots: bool,
+}
+
+impl Among {
+    fn includes(&self, backup: &Backup) -> bool {
+        let is_snapshot = [":backup/vm/", ":backup/ct/"].iter().any(|folder| backup.volid.contains(folder));
+        self.before.is_none_or(|before| backup.time < before)
+            && self.volid.as_ref().is_none_or(|volid| **volid == *backup.volid)
+            && (is_snapshot || !self.only_snapshots)
+    }
 }
 
 /// The guest, its kind if the listing gives it, and whether the backup has a flaw. The kind matters because a backup
@@ -45,6 +65,7 @@ type Group = (Vmid, Option<&'static str>, bool);
 
 pub(crate) struct Archive {
     rights: Rights,
+    among: Among,
     pub nodes: Vec<Node>,
     newest: HashMap<Group, Backup>,
     /// The guests that have a sound backup on a shared storage or on another node than their own.
@@ -84,6 +105,7 @@ impl From<Value> for Listed {
                 time,
                 flaw,
                 notes: format!("{:.200}", row.text("notes")).into(),
+                node: None,
             };
             let is_tiny = row.integer("size").is_some_and(|size| size < SMALLEST_WITH_A_DISK);
             ListedBackup {
@@ -114,9 +136,16 @@ fn lacks_key(own: &str, used: &str) -> bool {
 }
 
 impl Archive {
-    pub(crate) async fn read(pve: &Reader, rights: &Rights, guests: &[GuestRow], deadline: Instant) -> Self {
+    pub(crate) async fn read(
+        pve: &Reader,
+        rights: &Rights,
+        guests: &[GuestRow],
+        among: Among,
+        deadline: Instant,
+    ) -> Self {
         let mut archive = Self {
             rights: rights.clone(),
+            among,
             nodes: Vec::new(),
             saved_elsewhere: HashSet::new(),
             newest: HashMap::new(),
@@ -265,6 +294,10 @@ impl Archive {
     /// `node` has the storage that the backup is on, unless that is shared.
     fn add(&mut self, listed: ListedBackup, guest: &GuestRow, storage_key: &str, node: Option<&NodeName>) {
         let ListedBackup { vmid, kind, is_tiny, key, mut backup } = listed;
+        if !self.among.includes(&backup) {
+            return;
+        }
+        backup.node = node.cloned();
         let lacks_disk = is_tiny && guest.guest.kind == GuestKind::Qemu && guest.maxdisk > 0.0;
         backup.flaw = (backup.flaw)
             .or(lacks_key(storage_key, &key).then_some(Flaw::KeyMissing))

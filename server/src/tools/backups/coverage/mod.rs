@@ -10,7 +10,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use crate::tools::common::{DEFAULT_MAX_GUESTS, GuestFilter, counted, prelude::*};
-pub(crate) use archive::Flaw;
+pub(crate) use archive::{Among, Flaw};
 pub(crate) use jobs::{Job, all as all_jobs, enabled as enabled_jobs};
 pub(crate) use verdict::{Bounds, Cover, Coverage, Verdict};
 

@@ -4,7 +4,7 @@ use itertools::Itertools;
 use tokio::time::Instant;
 
 use super::{
-    archive::{Archive, Backup, Flaw},
+    archive::{Among, Archive, Backup, Flaw},
     creation::{BackedUp, Creations},
     jobs,
 };
@@ -64,11 +64,22 @@ pub(crate) struct Coverage {
 
 impl Coverage {
     pub(crate) async fn read(pve: &Reader, rights: &Rights, guests: &[GuestRow], bounds: Bounds) -> Self {
+        Self::read_among(pve, rights, guests, bounds, Among::default()).await
+    }
+
+    pub(crate) async fn read_among(
+        pve: &Reader,
+        rights: &Rights,
+        guests: &[GuestRow],
+        bounds: Bounds,
+        among: Among,
+    ) -> Self {
         let read_jobs = async {
             let may_read = rights.holds("/", "Sys.Audit");
             if may_read { pve.within(bounds.deadline, jobs::enabled(pve, rights)).await?.ok() } else { None }
         };
-        let (archive, jobs) = tokio::join!(Archive::read(pve, rights, guests, bounds.deadline), read_jobs);
+        let (archive, jobs) =
+            tokio::join!(Archive::read(pve, rights, guests, among, bounds.deadline), read_jobs);
         let mut backed_up = Vec::new();
         for row in guests.iter().filter(|row| !row.is_template) {
             if let Some(backup) = archive.newest(row, false) {

@@ -10,6 +10,7 @@ mod locks;
 mod nodes;
 mod storage;
 mod tasks;
+mod test_copies;
 
 use std::ops::Deref;
 
@@ -28,6 +29,7 @@ pub(crate) use backup_servers::ServerFacts;
 pub(crate) use cluster::Votes;
 pub(crate) use guests::{Agent, RESOURCES, pressure_in};
 pub(crate) use tasks::Failure;
+pub(crate) use test_copies::TestCopy;
 
 /// The caller's bounds.
 #[derive(Clone, Copy)]
@@ -50,6 +52,7 @@ pub(crate) struct Facts {
     pub failures: Vec<Failure>,
     /// The guests whose lock no running task accounts for.
     pub stuck: Vec<Vmid>,
+    pub test_copies: Vec<TestCopy>,
     pub journal: Option<Vec<String>>,
 }
 
@@ -89,6 +92,7 @@ impl Facts {
                 guests::read(&survey, limits.max_guests).boxed(),
                 backup_servers::read(&survey, limits.backup_max_age_days).boxed(),
             );
+            let test_copies = test_copies::read(&survey).boxed().await;
             let (subjects, gaps) = survey.finish();
             let facts = Self {
                 subjects,
@@ -101,6 +105,7 @@ impl Facts {
                 backup_servers,
                 failures,
                 stuck,
+                test_copies,
                 journal,
             };
             (facts, gaps)

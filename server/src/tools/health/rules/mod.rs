@@ -23,6 +23,7 @@ mod services;
 mod start;
 mod storage;
 mod tasks;
+mod test_copies;
 mod upgrade_guests;
 mod upgrade_nodes;
 mod versions;
@@ -91,6 +92,7 @@ impl Profile {
                 failover::RULES,
                 start::RULES,
                 guests::RULES,
+                test_copies::RULES,
                 filesystems::RULES,
                 load::RULES,
                 tasks::RULES,
