@@ -1,4 +1,4 @@
-//! The one place where the server calls the emulator: for `--demo`, and for what a recording must know of it.
+//! The emulator of `--demo`, and what a recording must know of it. Only a rehearsal uses the emulator besides.
 
 use std::{collections::BTreeMap, path::Path};
 

@@ -20,6 +20,8 @@ mod product;
 pub mod pve;
 #[cfg(feature = "demo")]
 mod record;
+#[cfg(feature = "demo")]
+mod rehearsal;
 pub mod tools;
 
 pub use config::Config;

@@ -21,11 +21,14 @@ pub struct Login {
     pub token: String,
     /// Roles or single privileges by path, which become all that the token holds.
     pub grants: Option<BTreeMap<String, Vec<String>>>,
+    /// No other token and no ticket is accepted. It is for a copy of a real cluster, since anyone can work those out.
+    #[serde(skip)]
+    pub is_the_only_one: bool,
 }
 
 impl Default for Login {
     fn default() -> Self {
-        Self { token: "root@pam!mcp".into(), grants: None }
+        Self { token: "root@pam!mcp".into(), grants: None, is_the_only_one: false }
     }
 }
 

@@ -50,8 +50,11 @@ pub(super) fn authenticate<'a>(state: &State, signer: &Signer, incoming: &'a Inc
         None => Err(ApiError::new(401, "No ticket")),
         Some(Credential::Token(token)) => {
             let accepted = token.rsplit_once('=').filter(|(id, secret)| state.accepts_token(id, secret));
+            let accepted =
+                accepted.filter(|(id, _)| !state.login.is_the_only_one || *id == state.login.token);
             accepted.map(|(id, _)| id).ok_or_else(failed)
         }
+        Some(Credential::Ticket { .. }) if state.login.is_the_only_one => Err(failed()),
         Some(Credential::Ticket { ticket, csrf_token }) => {
             let user = signer.user_of(ticket).filter(|user| state.is_active_user(user)).ok_or_else(failed)?;
             // A browser's upload form cannot send a header.

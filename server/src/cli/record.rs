@@ -2,7 +2,7 @@
 
 use std::io::IsTerminal;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{
     output::{self, Failure, one_line},
@@ -21,8 +21,9 @@ pub(super) async fn run(options: &Options, as_json: bool) -> Result<(), Failure>
     let reader = session.reader()?;
     let source = Source::new(&reader).await?;
     let mut text = String::new();
-    let mut add = |tables| append(&mut text, &tables);
-    progress::shown_during(session.activity(), record(&source, &mut add, note_progress)).await?;
+    // TOML does not escape every character that can control a terminal.
+    let add = |toml: String| text.extend(toml.lines().map(|line| output::with_unicode_escapes(line) + "\n"));
+    progress::shown_during(session.activity(), record(&source, add, note_progress)).await?;
     let gaps = source.gaps();
 
     let mut heading = String::from(
@@ -43,15 +44,6 @@ pub(super) async fn run(options: &Options, as_json: bool) -> Result<(), Failure>
     let unusable =
         |mistake| Error::new(Kind::BadReply, format!("The emulator cannot load this yet: {mistake}"));
     Ok(demo::check_file(&text).map_err(unusable)?)
-}
-
-/// Adds tables to the file's text, which is far smaller than they are.
-fn append(text: &mut String, tables: &Value) -> Result<()> {
-    let toml = toml::to_string(tables)
-        .map_err(|cause| Error::new(Kind::BadReply, format!("No TOML for this: {cause}")))?;
-    // TOML does not escape every character that can control a terminal.
-    text.extend(toml.lines().chain([""]).map(|line| output::with_unicode_escapes(line) + "\n"));
-    Ok(())
 }
 
 /// A large cluster takes minutes, which must not look like a hang. A terminal has the progress bar instead.

@@ -34,6 +34,8 @@ pub(crate) struct Controls {
     pub audit_log: Option<PathBuf>,
     /// How long a call may take before it goes on as a job, whatever its arguments ask for.
     pub max_wait: Option<Duration>,
+    /// The cluster is a rehearsal's copy. No setting turns this on.
+    pub is_rehearsal: bool,
     pub ignored_findings: Vec<IgnoredFinding>,
 }
 
@@ -93,6 +95,7 @@ impl Controls {
             terminal_approval: TerminalApproval::read(layers)?,
             audit_log: audit_log(layers)?,
             max_wait: max_wait(layers)?,
+            is_rehearsal: false,
             ignored_findings: in_each(layers, |vars| IgnoredFinding::read(vars, &names.health_rules))?
                 .concat(),
         })

@@ -24,6 +24,8 @@ pub(crate) struct Ssh {
     pub max_output_bytes: usize,
     pub host_keys: HostKeyFiles,
     pub agent_socket: Option<PathBuf>,
+    /// No connection may be opened at all, as in a rehearsal. No setting turns this on.
+    pub is_off: bool,
     is_host_set: bool,
     any_vm: VmLogin,
     vms: BTreeMap<Vmid, VmLogin>,
@@ -96,6 +98,7 @@ impl Ssh {
             },
             agent_socket: vars.path("SSH_AUTH_SOCK"),
             vms: single_vms(vars, &any_vm)?,
+            is_off: false,
             is_host_set: node.host.is_some(),
             any_vm,
         })

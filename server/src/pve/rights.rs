@@ -72,6 +72,16 @@ impl Rights {
         self.by_path.get(path).and_then(|held| held.propagates(privilege)) == Some(true)
     }
 
+    /// Each path that Proxmox lists, with the privileges on it and whether each propagates.
+    #[cfg(feature = "demo")]
+    pub(crate) fn by_path(&self) -> std::collections::BTreeMap<&str, std::collections::BTreeMap<&str, bool>> {
+        let paths = self.by_path.iter().map(|(path, held)| {
+            let words = held.0.split_whitespace();
+            (path.as_str(), words.map(|word| (word.trim_end_matches('*'), word.ends_with('*'))).collect())
+        });
+        paths.collect()
+    }
+
     /// Says that the privilege is missing, and how to grant it.
     pub(crate) fn lack(&self, path: &str, privilege: &str) -> String {
         let token = &self.token_id;

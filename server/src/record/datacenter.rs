@@ -78,7 +78,12 @@ pub(super) async fn ha(source: &Source<'_>, has_groups: bool, guests: &[Value]) 
         json!({ "state": state, "status": status, "options": settings(resource, "sid type state") })
     });
     let (kind, derived) = if has_groups { ("groups", "group type") } else { ("rules", "rule") };
-    json!({ "resources": resources, kind: by_id(&source.list("HA", api!["cluster", "ha", kind]).await, derived) })
+    let placement = by_id(&source.list("HA", api!["cluster", "ha", kind]).await, derived);
+    let status = source.list("HA", api!["cluster", "ha", "status", "current"]).await;
+    let is_in_maintenance =
+        |row: &&Value| row["type"] == "lrm" && row.text("status").contains("(maintenance mode");
+    let maintenance: Vec<_> = status.iter().filter(is_in_maintenance).map(|row| row.text("node")).collect();
+    json!({ "resources": resources, kind: placement, "maintenance": maintenance })
 }
 
 pub(super) async fn replication(source: &Source<'_>, nodes: &[Node]) -> Value {

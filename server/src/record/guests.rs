@@ -8,10 +8,34 @@ use super::{
     sections::{firewall, if_set, keyed, moment, settings, text},
     source::{Part, Source},
 };
-use crate::pve::{Guest, GuestKind, PropertyString, Row, is_on};
+use crate::pve::{Guest, GuestKind, PropertyString, Row, is_on, volumes::ConfigFile};
 
-/// `row` is the guest's row in `/cluster/resources`.
-pub(super) async fn guest(source: &Source<'_>, guest: &Guest, row: &Value, is_node_online: bool) -> Value {
+/// How much of a guest is read.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Depth {
+    /// What the inventory tells, which takes no request.
+    Outline,
+    /// All of its config file, which for most guests takes one request.
+    Config,
+    /// Also its firewall and its address.
+    Whole,
+}
+
+/// The guest's table in a cluster file. `row` is its row in `/cluster/resources`.
+pub(super) async fn table(
+    source: &Source<'_>,
+    guest: &Guest,
+    row: &Value,
+    is_node_online: bool,
+    depth: Depth,
+) -> Value {
+    let mut table = json!({});
+    table[guest.kind.api_name()][guest.vmid.to_string()] =
+        entry(source, guest, row, is_node_online, depth).await;
+    table
+}
+
+async fn entry(source: &Source<'_>, guest: &Guest, row: &Value, is_node_online: bool, depth: Depth) -> Value {
     // The states of a live guest that the emulator has.
     let known = "running paused io-error internal-error guest-panicked watchdog prelaunch suspended shutdown postmigrate";
     let status = known.split(' ').find(|status| row["status"] == *status);
@@ -21,32 +45,51 @@ pub(super) async fn guest(source: &Source<'_>, guest: &Guest, row: &Value, is_no
         entry["cpu"] = json!(row.number("cpu"));
         entry["mem"] = json!(row.integer("mem"));
     }
+    entry["config"] = outline(guest.kind, row);
     let whose = &guest.vmid;
     let part = Part("the config", whose);
-    let config = if is_node_online {
-        source.get(part, guest.at(&["config"]).with("current", true)).await
-    } else {
+    if depth == Depth::Outline {
+        return entry;
+    }
+    if !is_node_online {
         source.note(part, "the node is offline");
-        Value::Null
-    };
+        return entry;
+    }
+    let changes = source.rows(Part("pending changes", whose), guest.at(&["pending"])).await;
+    if depth == Depth::Config
+        && let Some(config) = whole_file_in(&changes)
+    {
+        entry["config"] = config_file(&config);
+        return entry;
+    }
+    let config = source.get(part, guest.at(&["config"]).with("current", true)).await;
     if config.is_null() {
-        entry["config"] = outline(guest.kind, row);
         return entry;
     }
     entry["config"] = config_file(&config);
-
-    let changes = source.rows(Part("pending changes", whose), guest.at(&["pending"])).await;
     let pending =
         keyed(changes.iter().filter(|row| !row["pending"].is_null()), "key", |row| row["pending"].clone());
     entry["pending"] = config_file(&pending);
     entry["pending_delete"] =
         changes.iter().filter(|row| row.flag("delete")).map(|row| row.text("key")).collect();
+    entry["pending_erase"] =
+        changes.iter().filter(|row| row.integer("delete") == Some(2)).map(|row| row.text("key")).collect();
     entry["snapshots"] = snapshots(source, guest).await;
-    entry["firewall"] = firewall(source, whose, guest.at(&[])).await;
-    if status == Some("running") {
-        add_address(source, guest, &config, &mut entry).await;
+    if depth == Depth::Whole {
+        entry["firewall"] = firewall(source, whose, guest.at(&[])).await;
+        if status == Some("running") {
+            add_address(source, guest, &config, &mut entry).await;
+        }
     }
     entry
+}
+
+/// The config in a guest's list of pending changes, if its digest shows that the guest's file holds nothing else.
+fn whole_file_in(rows: &[Value]) -> Option<Value> {
+    let current: Vec<_> = rows.iter().map(|row| (row.text("key"), &row["value"])).collect();
+    ConfigFile::new(&current)
+        .is_complete()
+        .then(|| current.iter().map(|(key, value)| (*key, (*value).clone())).collect())
 }
 
 /// As much of a config as the inventory tells.

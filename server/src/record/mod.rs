@@ -2,6 +2,7 @@
 
 mod backup_server;
 mod datacenter;
+mod excerpt;
 mod guests;
 mod nodes;
 mod sections;
@@ -11,10 +12,13 @@ mod storage;
 use serde_json::{Value, json};
 
 use crate::{
-    engine::api,
-    error::Result,
+    engine::{Node, api},
+    error::{Error, Kind, Result},
     pve::{Guest, Row},
 };
+pub(crate) use excerpt::Excerpt;
+pub(crate) use guests::Depth;
+use nodes::TaskLogs;
 pub(crate) use source::Source;
 use source::{CLUSTER, Part, each};
 
@@ -31,21 +35,58 @@ const FILTERED: [(&str, &[&[&str]]); 7] = [
     ("the disks that no config names", &[&["VM.Config.Disk"], &["Datastore.Allocate"]]),
 ];
 
-/// Gives the file to `add`, a few tables at a time, since all of them together are far larger than their text. In a
-/// large cluster `note_progress` is told how many guests have been read, and of how many.
+/// Gives the file's text to `add`, a few tables at a time, since all of them together are far larger than their text.
+/// In a large cluster `note_progress` is told how many guests have been read, and of how many.
 pub(crate) async fn record(
     source: &Source<'_>,
-    add: &mut (dyn FnMut(Value) -> Result<()> + Send),
+    mut add: impl FnMut(String),
     note_progress: fn(usize, usize),
 ) -> Result<()> {
-    let mut add = |mut tables: Value| {
-        drop_nulls(&mut tables);
-        add(tables)
-    };
-    let resources =
-        |kind: &str| source.reader.rows(api!["cluster", "resources"].with("type", kind), &["vmid", "id"]);
-    let guest_rows = resources("vm").await?;
+    let guest_rows = guest_rows(source).await?;
     let nodes = source.reader.nodes().await?;
+    let (mut tables, listings) = without_guests(source, &guest_rows, &nodes, TaskLogs::All).await?;
+    let namespaces = backup_server::add_server(source, &mut tables).await;
+    add(as_toml(tables)?);
+
+    let guests: Vec<_> = guest_rows.iter().filter_map(|row| Some((Guest::from_row(row)?, row))).collect();
+    for (index, batch) in guests.chunks(GUESTS_BETWEEN_NOTES).enumerate() {
+        if guests.len() > GUESTS_BETWEEN_NOTES {
+            note_progress(index * GUESTS_BETWEEN_NOTES, guests.len());
+        }
+        let tables = each(batch.iter().map(|(guest, row)| {
+            let is_node_online = nodes.iter().any(|node| node.online && node.name == guest.node);
+            guests::table(source, guest, row, is_node_online, Depth::Whole)
+        }));
+        for table in tables.await {
+            add(as_toml(table)?);
+        }
+    }
+    drop(guests);
+    drop(guest_rows);
+    for listing in &listings {
+        for table in storage::volumes(source, listing).await {
+            add(as_toml(table)?);
+        }
+    }
+    for namespace in &namespaces {
+        for table in backup_server::snapshots(source, namespace).await {
+            add(as_toml(table)?);
+        }
+    }
+    Ok(())
+}
+
+async fn guest_rows(source: &Source<'_>) -> Result<Vec<Value>> {
+    source.reader.rows(api!["cluster", "resources"].with("type", "vm"), &["vmid", "id"]).await
+}
+
+/// All tables but those of guests and volumes, and the listings that hold the volumes.
+async fn without_guests(
+    source: &Source<'_>,
+    guest_rows: &[Value],
+    nodes: &[Node],
+    logs: TaskLogs,
+) -> Result<(Value, Vec<storage::Listing>)> {
     let real_major = source.reader.model().version().await?.major;
     let major = if source.reader.is_before_pve_9().await? { 8 } else { 9 };
     if real_major != Some(major) {
@@ -66,45 +107,35 @@ pub(crate) async fn record(
         "quorate": cluster.map(|row| row.flag("quorate")).filter(|quorate| *quorate != has_majority),
         "settings": { "entry_node": entry.or(nodes.iter().find(|node| node.online).map(|node| &*node.name)) },
     });
-    for node in &nodes {
+    let mut reads = Vec::new();
+    for node in nodes {
         let member = members.iter().find(|row| row["type"] == "node" && *row.text("name") == *node.name);
-        file["nodes"][&*node.name] = nodes::node(source, node, member).await;
+        reads.push(nodes::node(source, node, member));
     }
-    let (storages, listings) = storage::storages(source, &nodes, &resources("storage").await?).await;
+    let shares = source.reader.rows(api!["cluster", "resources"].with("type", "storage"), &["id"]).await?;
+    let (storages, listings) = storage::storages(source, nodes, &shares).await;
     file["storage"] = storages;
-    file["pools"] = datacenter::pools(source, &guest_rows).await;
-    file["ha"] = datacenter::ha(source, major == 8, &guest_rows).await;
-    file["replication"] = datacenter::replication(source, &nodes).await;
-    datacenter::add_access(source, &mut file).await;
-    datacenter::add_services(source, &mut file).await;
-    file["tasks"] = nodes::tasks(source, &nodes).await;
-    let namespaces = backup_server::add_server(source, &mut file).await;
-    add(file)?;
+    let of_datacenter = async {
+        file["pools"] = datacenter::pools(source, guest_rows).await;
+        file["ha"] = datacenter::ha(source, major == 8, guest_rows).await;
+        file["replication"] = datacenter::replication(source, nodes).await;
+        datacenter::add_access(source, &mut file).await;
+        datacenter::add_services(source, &mut file).await;
+    };
+    let of_nodes = async { (each(reads).await, nodes::tasks(source, nodes, logs).await) };
+    let ((), (tables, tasks)) = tokio::join!(of_datacenter, of_nodes);
+    for (node, table) in nodes.iter().zip(tables) {
+        file["nodes"][&*node.name] = table;
+    }
+    file["tasks"] = tasks;
+    Ok((file, listings))
+}
 
-    let guests: Vec<_> = guest_rows.iter().filter_map(|row| Some((Guest::from_row(row)?, row))).collect();
-    for (index, batch) in guests.chunks(GUESTS_BETWEEN_NOTES).enumerate() {
-        if guests.len() > GUESTS_BETWEEN_NOTES {
-            note_progress(index * GUESTS_BETWEEN_NOTES, guests.len());
-        }
-        let entries = each(batch.iter().map(|(guest, row)| {
-            guests::guest(source, guest, row, nodes.iter().any(|node| node.online && node.name == guest.node))
-        }));
-        let entries = entries.await;
-        for ((guest, _), entry) in batch.iter().zip(entries) {
-            let mut table = json!({});
-            table[guest.kind.api_name()][guest.vmid.to_string()] = entry;
-            add(table)?;
-        }
-    }
-    drop(guests);
-    drop(guest_rows);
-    for listing in &listings {
-        storage::volumes(source, listing).await.try_for_each(&mut add)?;
-    }
-    for namespace in &namespaces {
-        backup_server::snapshots(source, namespace).await.try_for_each(&mut add)?;
-    }
-    Ok(())
+fn as_toml(mut tables: Value) -> Result<String> {
+    drop_nulls(&mut tables);
+    let text = toml::to_string(&tables);
+    text.map(|text| text + "\n")
+        .map_err(|cause| Error::new(Kind::BadReply, format!("No TOML for this: {cause}")))
 }
 
 /// TOML has no null.

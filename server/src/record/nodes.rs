@@ -65,17 +65,37 @@ async fn last_seen_by_ha(source: &Source<'_>, node: &str) -> Option<i64> {
     )
 }
 
-pub(super) async fn tasks(source: &Source<'_>, nodes: &[Node]) -> Value {
-    let mut tasks = Vec::new();
-    for Node { name, .. } in nodes.iter().filter(|node| node.online) {
-        let newest = api!["nodes", name, "tasks"].with("source", "all").with("limit", TASKS_OF_A_NODE);
-        let rows = source.rows(Part("the tasks", name), newest).await;
-        if rows.len() >= TASKS_OF_A_NODE {
-            source
-                .note(Part("older tasks", name), &format!("a recording keeps the newest {TASKS_OF_A_NODE}"));
-        }
-        tasks.extend(each(rows.into_iter().map(|row| with_log(source, row))).await);
+/// Whose logs are copied. Each takes a request.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum TaskLogs {
+    All,
+    /// Health reads these to tell which guest a task failed for.
+    OfFailures,
+}
+
+async fn newest_tasks(source: &Source<'_>, node: &Node, logs: TaskLogs) -> Vec<Value> {
+    let newest = api!["nodes", node.name, "tasks"].with("source", "all").with("limit", TASKS_OF_A_NODE);
+    let rows = source.rows(Part("the tasks", &node.name), newest).await;
+    if rows.len() >= TASKS_OF_A_NODE && logs == TaskLogs::All {
+        let why = format!("a recording keeps the newest {TASKS_OF_A_NODE}");
+        source.note(Part("older tasks", &node.name), &why);
     }
+    let (wanted, mut others): (Vec<_>, Vec<_>) =
+        rows.into_iter().partition(|row| logs == TaskLogs::All || row["status"] != "OK");
+    let mut reads = Vec::new();
+    for row in wanted {
+        reads.push(with_log(source, row));
+    }
+    others.extend(each(reads).await);
+    others
+}
+
+pub(super) async fn tasks(source: &Source<'_>, nodes: &[Node], logs: TaskLogs) -> Value {
+    let mut reads = Vec::new();
+    for node in nodes.iter().filter(|node| node.online) {
+        reads.push(newest_tasks(source, node, logs));
+    }
+    let tasks = each(reads).await.concat();
     // An offline node cannot be asked, but the other nodes still know its last tasks.
     let mut known = source.rows(Part("the tasks", CLUSTER), api!["cluster", "tasks"]).await;
     known.retain(|task| nodes.iter().any(|node| !node.online && *node.name == *task.text("node")));

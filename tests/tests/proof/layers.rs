@@ -7,13 +7,14 @@ use std::{
 };
 
 /// From the bottom up. The modules of one layer may use one another.
-const LAYERS: [&[&str]; 7] = [
+const LAYERS: [&[&str]; 8] = [
     &["error", "ids", "outline", "log"],
     &["pve", "pbs", "product"],
     &["config", "audit_reader"],
     &["engine", "Engine"],
+    &["demo", "record", "rehearsal"],
     &["tools"],
-    &["launch", "demo", "record", "rehearsal"],
+    &["launch"],
     &["mcp", "cli"],
 ];
 

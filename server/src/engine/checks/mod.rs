@@ -6,6 +6,7 @@ mod masks;
 mod methods;
 mod nodes;
 mod protection;
+mod rehearsal;
 pub(super) mod shells;
 mod volumes;
 
@@ -50,6 +51,9 @@ pub(super) async fn run(
     match protection.await {
         Ok(()) => hazards::check(reader, catalogue, plan, tool, &arguments.despite).await,
         Err(refusal) => plan.blockers.insert(0, refusal),
+    }
+    if controls.is_rehearsal {
+        rehearsal::skip_what_no_copy_can_do(plan);
     }
     Ok(())
 }

@@ -87,7 +87,11 @@ impl Step {
     }
 
     pub fn pause(duration: Duration, words: impl Into<String>) -> Self {
-        Self::check(words, move |_, _| tokio::time::sleep(duration).map(|()| Ok(Value::Null)).boxed())
+        Self::check(words, move |pve, _| {
+            // Nothing in a copy needs time to come up.
+            let duration = if pve.context.policy.controls.is_rehearsal { Duration::ZERO } else { duration };
+            tokio::time::sleep(duration).map(|()| Ok(Value::Null)).boxed()
+        })
     }
 
     /// For a group: no other branch begins until the first has ended. If that one skipped a step for lack of work, it

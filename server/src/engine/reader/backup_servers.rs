@@ -42,12 +42,9 @@ impl Reader {
     }
 
     fn may_use(&self, name: &str) -> bool {
-        self.context
-            .policy
-            .controls
-            .backup_servers
-            .iter()
-            .all(|list| list.iter().any(|listed| listed == name))
+        let lists = &self.context.policy.controls.backup_servers;
+        !self.caller.avoids_backup_servers
+            && lists.iter().all(|list| list.iter().any(|listed| listed == name))
     }
 
     pub(super) fn api_of_backup_server(&self, name: &str) -> Result<&Api> {
@@ -57,6 +54,11 @@ impl Reader {
     }
 
     fn no_such_target(&self, target: &str) -> Error {
+        if self.caller.avoids_backup_servers || self.context.policy.controls.is_rehearsal {
+            return Error::input(
+                "A rehearsal copies no backup server. Preview this call without `rehearse`.",
+            );
+        }
         let names = self.backup_servers().iter().map(|server| &server.name).join(", ");
         Error::input(if names.is_empty() {
             format!(

@@ -55,6 +55,8 @@ pub struct Caller {
     /// The result is not for a model's context, so it is neither paged nor cut to the budget, and the call never
     /// becomes a job.
     pub complete: bool,
+    /// The call has none of the backup servers of its client, as in a rehearsal.
+    pub avoids_backup_servers: bool,
     /// When the client began to wait, if that was before this call, as it is after a question.
     pub began: Option<Instant>,
     /// Kept until the call's work has ended, even as a job. The transports count a request's memory by it.
@@ -111,5 +113,31 @@ impl Context {
             () = self.abandoned(caller) => Err(Error::new(Kind::Cancelled, "The call was cancelled. It sent no write.")),
             result = work => result,
         }
+    }
+}
+
+#[cfg(feature = "demo")]
+impl super::Reader {
+    /// What the engine of a rehearsal takes over from the real one. The SSH settings decide how a call would enter a
+    /// guest, and so whether it can be planned.
+    pub(crate) fn settings_for_copy(&self) -> (crate::config::Controls, crate::config::Ssh) {
+        let mut controls = self.context.policy.controls.clone();
+        controls.approval_from = None;
+        controls.terminal_approval = None;
+        controls.audit_log = None;
+        controls.is_rehearsal = true;
+        let mut ssh = self.context.cluster.ssh_settings.clone();
+        // The copy holds the real addresses of nodes and guests.
+        ssh.is_off = true;
+        (controls, ssh)
+    }
+
+    /// A reader for the same call that has no backup server, so that nothing which it is given to can ask one.
+    pub(crate) fn without_backup_servers(&self) -> Result<Self, Error> {
+        use crate::engine::gate::{Flags, Need, open};
+        let need = Need { tier: crate::config::Tier::Read, when: None };
+        let permit = open("reading", need, &Flags::default(), false)?.read;
+        let caller = Caller { avoids_backup_servers: true, ..self.caller.clone() };
+        Ok(Self::new(self.context.clone(), permit, caller, self.budget))
     }
 }

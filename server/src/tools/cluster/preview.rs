@@ -2,15 +2,17 @@
 
 use crate::tools::common::prelude::*;
 
-/// What a gated call would send, erase and change, what blocks it, and the flags it needs. Writes nothing.
+/// What a gated call would send, erase and change, its blockers and flags. Writes nothing.
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct Preview {
-    /// The gated tool's name.
+    /// A gated tool.
     tool: String,
     /// Its arguments; no flags needed.
     // Room for a file's content. Each of them is then held to its own limit.
     #[schemars(extend("maxLength" = 9 << 20))]
     arguments: Option<serde_json::Map<String, Value>>,
+    /// Try it on a copy of the cluster.
+    rehearse: Option<bool>,
 }
 
 impl Query for Preview {
@@ -20,6 +22,23 @@ impl Query for Preview {
 
     async fn answer(self, pve: &Reader) -> Result<Value> {
         let name = format!("proxmox_{}", self.tool.trim().trim_start_matches("proxmox_"));
-        pve.preview(&name, self.arguments.unwrap_or_default()).await
+        let arguments = self.arguments.unwrap_or_default();
+        if self.rehearse == Some(true) {
+            return Box::pin(rehearse(pve, &name, arguments)).await;
+        }
+        pve.preview(&name, arguments).await
     }
+}
+
+#[cfg(feature = "demo")]
+async fn rehearse(pve: &Reader, name: &str, arguments: serde_json::Map<String, Value>) -> Result<Value> {
+    crate::rehearsal::rehearse(pve, crate::tools::CATALOGUE, name, arguments).await
+}
+
+#[cfg(not(feature = "demo"))]
+async fn rehearse(_: &Reader, _: &str, _: serde_json::Map<String, Value>) -> Result<Value> {
+    Err(Error::input(
+        "`rehearse` needs the emulator, and this server was built without it (the feature `demo`). A preview without \
+         `rehearse` works.",
+    ))
 }

@@ -4,6 +4,7 @@ mod bulk;
 mod fixes;
 mod new_ids;
 mod reclaim;
+mod rehearsal;
 mod sizes;
 mod surveys;
 

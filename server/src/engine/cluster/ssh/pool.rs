@@ -79,6 +79,9 @@ impl Pool {
 
     /// Room for one session on a connection that is not known to be dead.
     pub(super) async fn lease(&self, target: &Target) -> Result<Lease> {
+        if self.settings.is_off {
+            return Err(target.unreachable("a rehearsal opens no SSH connection"));
+        }
         let host = self.host(target);
         let wait = async {
             let mut connections = host.lock().await;
