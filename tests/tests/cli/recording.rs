@@ -172,3 +172,25 @@ async fn the_demo_serves_a_recording_made_with_hardly_a_privilege() {
     let line = format!("--demo {} vms list --json", shlex::try_quote(file.path().to_str().unwrap()).unwrap());
     assert_eq!(run(&Vars::new(), &line).await.exits(0).json()["total"], 2);
 }
+
+#[tokio::test]
+async fn a_copy_of_a_backup_server_has_the_same_findings_and_snapshots() {
+    let original = Rig::with_pbs(cluster("degraded", STILL), &[]).await.unwrap();
+    let recording = run(&original.pve.env(), "record").await.exits(0).out;
+    assert_only_read(&original.pve);
+    assert!(!recording.contains("pbs-secret") && !recording.contains(&original.pbs_secret().unwrap()));
+    let mut copy = Cluster::parse(&recording, "recording").unwrap();
+    copy.merge(STILL.parse().unwrap()).unwrap();
+    let copy = Rig::with_pbs(copy, &[]).await.unwrap();
+
+    let query = |table: &str| Call::new("proxmox_query", json!({ "sql": format!("SELECT * FROM {table}") }));
+    let health = Call::new("proxmox_health", json!({ "timeout_seconds": 600 }));
+    for (call, key) in [(health, "findings"), (query("pbs_snapshots"), "rows"), (query("pbs_jobs"), "rows")] {
+        let before = original.call(&call).await.unwrap().body[key].take();
+        assert!(
+            before.to_string().contains("pbs") && before.as_array().unwrap().len() > 3,
+            "{call}: {before}"
+        );
+        assert_eq!(before, copy.call(&call).await.unwrap().body[key], "{call}");
+    }
+}

@@ -166,3 +166,14 @@ async fn a_file_is_replaced_whole_or_not_at_all() {
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 2, "no draft is left");
     run(&pve.env(), "report").await.exits(2).says("--output <FILE>");
 }
+
+#[tokio::test]
+async fn the_page_has_the_findings_of_a_backup_server() {
+    let rig = proxmox_mcp_tests::Rig::with_pbs(crate::cluster("degraded", ""), &[]).await.unwrap();
+    let page = page(&rig.pve.env(), "").await;
+    assert_only_read(&rig.pve);
+    section(&page, "c1-findings")
+        .says("critical Datastore is offline datastore usb on backup server pbs")
+        .says("Snapshots failed their verification vm/300 in namespace lab of datastore homelab");
+    section(&page, "c1-gaps").says("The datastore is offline.");
+}

@@ -1,5 +1,7 @@
 //! Each rule of health fires on its case in `cases.toml`, and stays silent on the near miss beside it.
 
+mod backup_server;
+
 use std::{collections::BTreeSet, fmt::Write, path::Path};
 
 use anyhow::{Context, Result, ensure};
@@ -54,7 +56,9 @@ fn set_up(rig: &Rig, base: &Cluster, case: &Table, side: &str) -> Result<()> {
     rig.pve.reset(cluster);
     if let Some(reply) = case.get(&format!("{side}_reply")) {
         let mut reply = json!(reply);
-        reply["do"] = "reply".into();
+        if reply["do"].is_null() {
+            reply["do"] = "reply".into();
+        }
         rig.pve.inject(fault(reply));
     }
     Ok(())
@@ -91,11 +95,15 @@ async fn check_cases(first: usize) -> Result<()> {
         let base = Cluster { version, ..Cluster::load("generated:4:3")? };
         setups.push((Rig::start(base.clone(), &[NO_TIMEOUT, DESTRUCTIVE_ENABLED]).await?, base));
     }
+    let with_server = backup_server::with_well_kept_server(Cluster::load("generated:4:3")?)?;
+    let on_server =
+        (Rig::with_pbs(with_server.clone(), &[NO_TIMEOUT, DESTRUCTIVE_ENABLED]).await?, with_server);
     let mut failures = Vec::new();
     for rule in health_rules().iter().skip(first).step_by(4) {
         let case = cases.get(rule.id).and_then(|case| case.as_table()).context(rule.id)?;
         let version = if case.contains_key("needs_pve_9") { Version::V9 } else { Version::V8 };
-        let (rig, base) = setups.iter().find(|(_, base)| base.version == version).context("a version")?;
+        let usual = setups.iter().find(|(_, base)| base.version == version).context("a version")?;
+        let (rig, base) = if rule.check == "backup_server" { &on_server } else { usual };
         let checked = check_case(rig, base, rule, case).await;
         failures.extend(checked.err().map(|failure| format!("{}: {:.900}", rule.id, format!("{failure:#}"))));
     }

@@ -16,12 +16,14 @@ const OVERLAY: &str = r#"
     lxc.206.config.net0 = "name=eth0,bridge=iot,hwaddr=BC:24:11:00:00:CE,ip=dhcp,type=veth"
     sdn.vnets.iot = { zone = "lab", tag = 30 }
     storage.nas.used = "6T"
+    volumes.shared."pbs:backup/vm/101/2026-01-13T03:00:00Z" = { size = "64G", verification = "failed" }
+    pbs.config.prune.prune-homelab = { last-run-state = "WARNINGS: 1", last-run-endtime = 2026-01-15T00:10:00Z }
 "#;
 
 const EDITS: &str =
     "qemu.100.config = { memory = 2048, balloon = 1024 }\nlxc.202.config.description = 'Try: it'";
 
-fn answers() -> [(&'static str, Value); 20] {
+fn answers() -> [(&'static str, Value); 23] {
     let nic_of_104 = "virtio=BC:24:11:00:00:68,bridge=vmbr0";
     let nic_of_206 =
         |bridge: &str| format!("name=eth0,bridge={bridge},hwaddr=BC:24:11:00:00:CE,ip=dhcp,type=veth");
@@ -93,6 +95,9 @@ fn answers() -> [(&'static str, Value); 20] {
                 [206, "gitea", "net0", nic_of_206("vmbr0"), nic_of_206("iot"), backed_up],
             ]),
         ),
+        ("verified backup", json!([["db", null], ["web", "2026-01-14T03:00:00Z"]])),
+        ("failed their verification", json!([["homelab", null, "vm", "101", "db", "2026-01-13T03:00:00Z"]])),
+        ("jobs failed", json!([["prune", "prune-homelab", "WARNINGS: 1", "2026-01-15T00:10:00Z"]])),
     ]
 }
 
@@ -109,7 +114,7 @@ async fn each_question_in_the_manual_gets_its_answer() -> Result<()> {
     for version in VERSIONS {
         let mut cluster = homelab(version)?;
         cluster.merge(OVERLAY.parse()?)?;
-        let rig = Rig::start(cluster, &[]).await?;
+        let rig = Rig::with_pbs(cluster, &[]).await?;
         rig.pve.merge(EDITS.parse()?)?;
         // The emulator keeps no past. This storage has grown by 100 GiB a day, and has 2 TiB left.
         let samples: Vec<_> =
@@ -146,12 +151,12 @@ async fn each_question_in_the_manual_gets_its_answer() -> Result<()> {
 async fn every_table_has_rows_and_the_columns_that_the_manual_lists() -> Result<()> {
     let manual = page("query-tables.md")?;
     for version in VERSIONS {
-        let rig = Rig::start(homelab(version)?, &[]).await?;
+        let rig = Rig::with_pbs(homelab(version)?, &[]).await?;
         rig.pve.merge(EDITS.parse()?)?;
         let listing = rig.call(&Call::new("proxmox_query", json!({}))).await?;
         assert!(listing.journal.is_empty());
         let tables = listing.body["rows"].as_array().context("no tables")?;
-        assert_eq!(tables.len(), 21);
+        assert_eq!(tables.len(), 24);
         for table in tables {
             let [name, columns] = [0, 1].map(|index| table[index].as_str().unwrap_or_default());
             let row = format!("| `{name}` | {} |", columns.trim_end_matches(", cluster"));

@@ -222,3 +222,37 @@ async fn one_statement_covers_all_clusters_each_under_its_own_controls() -> Resu
     );
     Ok(())
 }
+
+#[tokio::test]
+async fn two_clusters_with_the_same_ids_share_a_backup_server_and_count_no_snapshot_twice() -> Result<()> {
+    let site = Site::start().await?;
+    let mut cluster = homelab(VERSIONS[1])?;
+    let others = "[pbs.datastores.homelab]\ngroups.'ns/work/vm/100'.owner = 'backup@pbs'\n\
+        snapshots.'ns/work/vm/100/2026-01-15T01:00:00Z'.size = '8G'";
+    cluster.merge(others.parse()?)?;
+    let beside = proxmox_mcp_tests::Rig::with_pbs(cluster, &[]).await?;
+    let storage = |namespace: &str| {
+        let fingerprint = beside.pve.state()["storage"]["pbs"]["options"]["fingerprint"].take();
+        format!("storage.pbs.options = {{ fingerprint = {fingerprint}{namespace} }}\n")
+    };
+    site.home.merge(storage("").parse()?)?;
+    site.work.merge((storage(", namespace = 'work'") + "qemu.100.config.name = 'shop'").parse()?)?;
+    let vars = beside.pve.env();
+    let keys = vars.iter().filter_map(|(name, value)| {
+        Some(format!("{} = {value:?}\n", name.strip_prefix("PROXMOX_PBS_")?.to_lowercase()))
+    });
+    site.configure(&format!("{BOTH}\n[pbs.vault]\n{}", keys.collect::<String>()))?;
+    let mut client = site.connect().await?;
+    let query = |sql: &str| Call::new("proxmox_query", json!({ "sql": sql }));
+
+    let sql = "SELECT cluster, datastore, namespace, guest FROM pbs_snapshots WHERE backup_id = '100' ORDER BY 1, 2";
+    let expected = json!([
+        ["home", "homelab", null, "web"],
+        ["home", "offsite", null, null],
+        ["work", "homelab", "work", "shop"]
+    ]);
+    assert_eq!(client.call(&query(sql)).await?["rows"], expected);
+    let reply = client.call(&query("SELECT server, datastore FROM pbs_datastores")).await?;
+    assert_eq!(reply["rows"], json!([["vault", "homelab"], ["vault", "offsite"]]));
+    Ok(())
+}
