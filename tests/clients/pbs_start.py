@@ -20,7 +20,7 @@ FILE_KINDS = {"d": "directory", "f": "file", "l": "link"}
 
 
 def secret_of(token: str) -> str:
-    return f"secret-of-{token}"
+    return token.encode().hex()
 
 
 def toml(value: Any) -> str:

@@ -1,9 +1,10 @@
 //! An emulator with a blocking client. Requests are written `METHOD /path name=value ...`, in a shell's words.
+//! `PBS` before one sends it to the backup server.
 
 use std::ops::Deref;
 
 use fake_pve::{Cluster, FakePve, Options, Version};
-use reqwest::{Certificate, Client, Method, header};
+use reqwest::{Certificate, Client, Method, RequestBuilder, header};
 use serde_json::Value;
 use tokio::runtime::{Builder, Runtime};
 
@@ -34,32 +35,63 @@ impl Pve {
         Self::serving(cluster)
     }
 
+    /// As `with`, and with its backup server.
+    pub(crate) fn with_pbs(overlay: &str) -> Self {
+        let mut cluster = Cluster::load("homelab").unwrap();
+        cluster.merge(overlay.parse().unwrap()).unwrap();
+        Self::started(cluster, Options { pbs: true, ..Options::default() })
+    }
+
     pub(crate) fn serving(cluster: Cluster) -> Self {
+        Self::started(cluster, Options::default())
+    }
+
+    pub(crate) fn started(cluster: Cluster, options: Options) -> Self {
         let runtime = Builder::new_current_thread().enable_all().build().unwrap();
-        let emulator = runtime.block_on(FakePve::start(cluster, Options::default())).unwrap();
+        let emulator = runtime.block_on(FakePve::start(cluster, options)).unwrap();
         let env = emulator.env();
         let token = format!("{}={}", env["PROXMOX_TOKEN_ID"], env["PROXMOX_TOKEN_SECRET"]);
         Self { emulator, client: trusting(&env["PROXMOX_CA_FILE"]), token, runtime }
     }
 
-    /// The status, and the whole body; `null` if that is not JSON.
+    /// The status, and the whole body. If that is not JSON it is `null`, or the backup server's text.
     pub(crate) fn send(&self, request: &str) -> (u16, Value) {
-        let words = shlex::split(request).unwrap();
+        let is_for_pbs = request.starts_with("PBS ");
+        let words = shlex::split(request.trim_start_matches("PBS ")).unwrap();
         let method: Method = words[0].parse().unwrap();
         let params = words[2..].iter().map(|word| word.split_once('=').unwrap());
         let params = form_urlencoded::Serializer::new(String::new()).extend_pairs(params).finish();
-        let url = format!("{}/api2/json{}", self.url(), words[1]);
+        let to = |method: Method, path: &str| {
+            if is_for_pbs {
+                return self.to_pbs(method, path);
+            }
+            let request = self.client.request(method, format!("{}/api2/json{path}", self.url()));
+            request.header(header::AUTHORIZATION, format!("PVEAPIToken={}", self.token))
+        };
         let request = match method {
-            Method::GET | Method::DELETE => self.client.request(method, format!("{url}?{params}")),
-            _ => (self.client.request(method, url).body(params))
+            Method::GET | Method::DELETE => to(method, &format!("{}?{params}", words[1])),
+            _ => to(method, &words[1])
+                .body(params)
                 .header(header::CONTENT_TYPE, "application/x-www-form-urlencoded"),
         };
-        let request = request.header(header::AUTHORIZATION, format!("PVEAPIToken={}", self.token));
-        self.runtime.block_on(async {
-            let reply = request.send().await.unwrap();
-            let status = reply.status().as_u16();
-            (status, serde_json::from_slice(&reply.bytes().await.unwrap()).unwrap_or_default())
-        })
+        let (status, text) = self.answer(request);
+        let body = serde_json::from_str(&text).ok();
+        (status, body.or(is_for_pbs.then_some(Value::String(text))).unwrap_or_default())
+    }
+
+    pub(crate) fn send_json_to_pbs(&self, method: Method, path: &str, body: &Value) -> (u16, String) {
+        self.answer(
+            self.to_pbs(method, path).header(header::CONTENT_TYPE, "application/json").body(body.to_string()),
+        )
+    }
+
+    fn to_pbs(&self, method: Method, path: &str) -> RequestBuilder {
+        let env = self.env();
+        // The ids of its tasks hold backslashes.
+        let url = format!("{}/api2/json{}", env["PROXMOX_PBS_URL"], path.replace('\\', "%5C"));
+        let login =
+            format!("PBSAPIToken={}:{}", env["PROXMOX_PBS_TOKEN_ID"], env["PROXMOX_PBS_TOKEN_SECRET"]);
+        trusting(&env["PROXMOX_PBS_CA_FILE"]).request(method, url).header(header::AUTHORIZATION, login)
     }
 
     /// The status and the body of a request that has only these headers. `path` starts at the server's root.
@@ -72,6 +104,10 @@ impl Pve {
     ) -> (u16, String) {
         let request = self.client.request(method, format!("{}{path}", self.url())).body(body);
         let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
+        self.answer(request)
+    }
+
+    fn answer(&self, request: RequestBuilder) -> (u16, String) {
         self.runtime.block_on(async {
             let reply = request.send().await.unwrap();
             (reply.status().as_u16(), reply.text().await.unwrap())
@@ -98,7 +134,8 @@ impl Pve {
     pub(crate) fn task(&self, request: &str) -> String {
         let upid = self.ok(request);
         self.settle();
-        let task = &self.state()["tasks"][upid.as_str().expect("a UPID")];
+        let tasks = self.at(if request.starts_with("PBS ") { "pbs/tasks" } else { "tasks" });
+        let task = &tasks[upid.as_str().expect("a UPID")];
         task["exitstatus"].as_str().expect("a task that has ended").to_owned()
     }
 

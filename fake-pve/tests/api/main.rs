@@ -15,6 +15,7 @@ mod host;
 mod networks;
 mod other_clients;
 mod packages;
+mod pbs;
 mod pools;
 mod replication;
 mod replies;

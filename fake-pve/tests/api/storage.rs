@@ -42,6 +42,7 @@ fn content_is_filtered_by_type_and_guest() {
         json!([{
             "volid": "pbs:backup/ct/200/2026-01-14T03:00:00Z", "content": "backup", "format": "pbs-ct",
             "subtype": "lxc", "vmid": 200, "ctime": 1_768_359_600, "size": 2_u64 << 30, "notes": "pihole",
+            "verification": { "state": "ok", "upid": "UPID:pbs:00000400:00000800:00000001:696706B0:verify:pbs:root@pam:" },
         }])
     );
     let containers = pve.ok("GET /nodes/pve1/storage/local-lvm/content content=rootdir");

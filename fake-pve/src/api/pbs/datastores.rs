@@ -42,6 +42,12 @@ pub(super) fn routes() -> Vec<Route> {
             operations,
         )
         .needs("/datastore/{store}", "Datastore.Audit"),
+        Route::new(
+            "GET /status/metrics",
+            "Show the latest figures of the server and its datastores",
+            metrics,
+        )
+        .params("history:flag start-time:start"),
         Route::new("GET /admin/datastore/{store}/namespace", "List namespaces", list_namespaces)
             .params("parent max-depth"),
         Route::new("POST /admin/datastore/{store}/namespace", "Create a namespace", create_namespace)
@@ -69,7 +75,7 @@ pub(super) fn list(state: &State, who: &str) -> Value {
     rows.collect()
 }
 
-fn space(usage: Usage) -> Value {
+pub(super) fn space(usage: Usage) -> Value {
     json!({ "total": usage.total, "used": usage.used, "avail": usage.available() })
 }
 
@@ -166,7 +172,9 @@ fn rrd(state: &mut State, call: &Call) -> ApiResult {
     };
     let rows = (0..count).rev().map(|steps| {
         let age = steps * step;
-        let share = history.iter().rev().nth(1 + (age / INTERVAL) as usize).copied().flatten();
+        let within_step =
+            history.iter().rev().skip(1 + (age / INTERVAL) as usize).take((step / INTERVAL).max(1) as usize);
+        let share = within_step.flatten().next().copied();
         let total = usage.total as f64;
         let figures = share.map(
             |share| json!({ "total": total, "used": total * share, "available": total * (1.0 - share) }),
@@ -174,6 +182,25 @@ fn rrd(state: &mut State, call: &Call) -> ApiResult {
         joined(json!({ "time": state.now.0 - age }), figures.unwrap_or_default())
     });
     Ok(rows.collect())
+}
+
+fn metrics(state: &mut State, call: &Call) -> ApiResult {
+    let mut figures = Vec::new();
+    if state.pbs.allows(&call.who, "/system/status", "Sys.Audit") {
+        figures.push(("host".to_owned(), super::node::ROOT_DISK));
+    }
+    for name in state.pbs.datastores.keys().filter(|name| state.pbs.open(name, Access::Read).is_ok()) {
+        if state.pbs.allows(&call.who, &format!("/datastore/{name}"), "Datastore.Audit") {
+            figures.push((format!("datastore/{name}"), state.datastore_usage(name)));
+        }
+    }
+    let points = figures.iter().flat_map(|(id, usage)| {
+        let values = [("disk_total", usage.total), ("disk_used", usage.used), ("disk_available", usage.available())];
+        values.map(|(metric, bytes)| {
+            json!({ "id": id, "metric": metric, "timestamp": state.now, "type": "gauge", "value": bytes as f64 })
+        })
+    });
+    Ok(json!({ "data": points.collect::<Value>() }))
 }
 
 fn operations(state: &mut State, call: &Call) -> ApiResult {
@@ -194,8 +221,7 @@ fn list_namespaces(state: &mut State, call: &Call) -> ApiResult {
 pub(super) fn namespaces(state: &State, who: &str, parent: &Namespace, depth: Option<i64>) -> ApiResult {
     state.pbs.open(&parent.store, Access::Read)?;
     let sees = |ns: &Namespace| state.pbs.allows(who, &ns.acl_path(), SEES_NAMESPACE);
-    let all =
-        state.namespaces_from(parent, depth).map_err(|error| if sees(parent) { error } else { denied() })?;
+    let all = state.namespaces_from(parent, depth)?;
     let visible: BTreeSet<_> = all.into_iter().filter(sees).collect();
     if visible.is_empty() {
         return Err(denied());

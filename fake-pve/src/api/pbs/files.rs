@@ -1,25 +1,55 @@
 //! What is inside a snapshot: a guest's config, and the files of a container or a host.
 
+use base64::prelude::{BASE64_STANDARD, Engine as _};
+
 use super::snapshots::{Right, SNAPSHOT, open_snapshot};
-use super::{Call, Route};
+use super::{Call, Route, segments, zip};
+use crate::api::row;
 use crate::error::ApiResult;
+use crate::guest_os::{Disk, FileKind};
+use crate::journal::Effect;
 use crate::state::State;
+use crate::state::guest::Kind;
 use crate::state::pbs::names::Snapshot;
-use crate::state::pbs::{Access, Fields, NO_FILE, demand};
+use crate::state::pbs::{Access, Fields, NO_FILE, demand, refusal};
 use crate::state::volumes::Volume;
 
 const READ: Right = Right("Datastore.Read", "Datastore.Backup", Access::Read);
+const PLAIN_BLOB: [u8; 8] = [66, 171, 56, 7, 190, 131, 112, 161];
 const BYTES: &str = "application/octet-stream";
 
 pub(super) fn routes() -> Vec<Route> {
     vec![
         Route::new(
-            "GET /admin/datastore/{store}/download-decoded",
-            "Read a guest's config from a snapshot",
-            decoded,
+            "GET /admin/datastore/{store}/download",
+            "Read a snapshot's config as it is stored",
+            read_blob,
         )
         .params(SNAPSHOT)
         .params("file-name!")
+        .ignoring_body(),
+        Route::new(
+            "GET /admin/datastore/{store}/download-decoded",
+            "Read a guest's config from a snapshot",
+            read_blob,
+        )
+        .params(SNAPSHOT)
+        .params("file-name!")
+        .ignoring_body(),
+        Route::new(
+            "GET /admin/datastore/{store}/catalog",
+            "List a folder in a container's or a host's snapshot",
+            catalog,
+        )
+        .params(SNAPSHOT)
+        .params("filepath! archive-name"),
+        Route::new(
+            "GET /admin/datastore/{store}/pxar-file-download",
+            "Read a file from such a snapshot, or a folder as zip",
+            download,
+        )
+        .params(SNAPSHOT)
+        .params("filepath! archive-name tar")
         .ignoring_body(),
     ]
 }
@@ -30,7 +60,7 @@ fn open_archive<'a>(state: &'a State, snapshot: &Snapshot, name: &str) -> ApiRes
     if !volume.archives_of(&snapshot.group.kind).contains_key(name) {
         let path = format!("{}/{name}", state.folder_of(snapshot));
         demand!(name.ends_with(".didx"), "File open failed: {NO_FILE}");
-        return Err(crate::state::pbs::refusal(format!(
+        return Err(refusal(format!(
             "unable to read dynamic index '{path:?}' - Unable to open dynamic index {path:?} - {NO_FILE}"
         )));
     }
@@ -40,11 +70,23 @@ fn open_archive<'a>(state: &'a State, snapshot: &Snapshot, name: &str) -> ApiRes
     Ok(volume)
 }
 
-fn decoded(state: &mut State, call: &Call) -> ApiResult {
+/// `download` gives a blob as it is stored: after the mark of an uncompressed one, and its checksum.
+fn read_blob(state: &mut State, call: &Call) -> ApiResult {
     let snapshot = open_snapshot(state, call, &READ)?;
     let name = call.given("file-name");
-    let volume = open_archive(state, &snapshot, name)?;
+    let is_raw = call.route.path.ends_with("download");
+    let stored = state
+        .pbs_snapshot(&snapshot)
+        .filter(|volume| volume.archives_of(&snapshot.group.kind).contains_key(name));
+    let volume = match stored {
+        Some(volume) if is_raw => volume,
+        None if is_raw => return Err(refusal(format!("File open failed: {NO_FILE}"))),
+        _ => open_archive(state, &snapshot, name)?,
+    };
     let text = match name {
+        _ if is_raw && state.key_of(&snapshot, volume).is_some() && name.ends_with(".conf.blob") => {
+            String::new()
+        }
         "index.json.blob" => format!("{:#}", super::snapshots::manifest(state, &snapshot, volume)),
         "client.log.blob" => format!("INFO: Starting Backup of VM {}\n", snapshot.group.id),
         _ if name.ends_with(".conf.blob") => {
@@ -53,5 +95,105 @@ fn decoded(state: &mut State, call: &Call) -> ApiResult {
         // The emulator keeps no disk's blocks.
         _ => String::new(),
     };
-    Ok(call.send_file(BYTES, text.into()))
+    if !is_raw {
+        return Ok(call.send_file(BYTES, text.into()));
+    }
+    let mut checksum = flate2::Crc::new();
+    checksum.update(text.as_bytes());
+    Ok(call.send_file(BYTES, [&PLAIN_BLOB[..], &checksum.sum().to_le_bytes(), text.as_bytes()].concat()))
+}
+
+/// The files in an archive. To read them is to look into the guest, if the snapshot is one of the cluster's.
+fn open_files(state: &mut State, snapshot: &Snapshot, archive: &str) -> ApiResult<Disk> {
+    let volume = open_archive(state, snapshot, archive)?;
+    let vmid = snapshot.group.id.parse().unwrap_or_default();
+    let files = state.files_in_backup(Kind::Lxc, vmid, volume);
+    if state.volid_of(snapshot).is_some() {
+        state.journal.effects.push(Effect::guest_accessed(vmid));
+    }
+    Ok(files)
+}
+
+/// The archive that `archive-name` or else the path's first part names, and the absolute path inside it.
+fn locate(call: &Call) -> ApiResult<(String, String)> {
+    let decoded = match call.given("filepath") {
+        "/" | "root" => Vec::new(),
+        encoded => BASE64_STANDARD
+            .decode(encoded)
+            .map_err(|cause| refusal(format!("base64 decoding of path failed - {cause}")))?,
+    };
+    let path = String::from_utf8_lossy(&decoded);
+    let mut parts = segments(&path);
+    let archive = call.text("archive-name").or_else(|| parts.next()).unwrap_or_default();
+    Ok((archive.to_owned(), format!("/{}", parts.collect::<Vec<_>>().join("/"))))
+}
+
+fn catalog(state: &mut State, call: &Call) -> ApiResult {
+    let snapshot = open_snapshot(state, call, &READ)?;
+    let volume = open_archive(state, &snapshot, call.text("archive-name").unwrap_or("catalog.pcat1.didx"))?;
+    let (archive, folder) = locate(call)?;
+    let archives = volume.archives_of(&snapshot.group.kind);
+    if archive.is_empty() {
+        let rows = archives.keys().filter(|name| name.ends_with(".pxar.didx")).map(|name| {
+            row! { "filepath": BASE64_STANDARD.encode(format!("/{name}")), "text": name, "type": "d", "leaf": false }
+        });
+        return Ok(rows.collect());
+    }
+    let missing = || {
+        refusal(format!(
+            "path {:?} not found in catalog",
+            format!("/{archive}{folder}").trim_end_matches('/')
+        ))
+    };
+    archives.get(&archive).ok_or_else(missing)?;
+    let disk = open_files(state, &snapshot, &archive)?;
+    let found = disk.files.get(&folder).ok_or_else(missing)?;
+    demand!(found.kind == FileKind::Directory, "parent is not a directory - internal error");
+    let inside = format!("{}/", folder.trim_end_matches('/'));
+    let prefix = if call.contains_key("archive-name") { "" } else { archive.as_str() };
+    let rows = disk.files.iter().filter_map(|(path, file)| {
+        let name = path.strip_prefix(&inside).filter(|name| !name.is_empty() && !name.contains('/'))?;
+        let letter = match file.kind {
+            FileKind::File => "f",
+            FileKind::Directory => "d",
+            FileKind::Link => "l",
+        };
+        let plain = Some(file).filter(|file| file.kind == FileKind::File);
+        Some(row! {
+            "filepath": BASE64_STANDARD.encode(format!("{prefix}{path}")), "text": name, "type": letter,
+            "leaf": file.kind != FileKind::Directory,
+            "size": plain.map(|file| file.size()), "mtime": plain.map(|file| file.mtime),
+        })
+    });
+    Ok(rows.collect())
+}
+
+fn download(state: &mut State, call: &Call) -> ApiResult {
+    let snapshot = open_snapshot(state, call, &READ)?;
+    let (archive, path) = locate(call)?;
+    demand!(archive.ends_with("pxar.didx"), "failed to parse archive type for '{archive}'");
+    let disk = open_files(state, &snapshot, &archive)?;
+    let named = if call.contains_key("archive-name") { path.as_str() } else { path.trim_start_matches('/') };
+    let file = disk.files.get(&path).ok_or_else(|| refusal(format!("error opening '{named:?}'")))?;
+    let parent = path.rsplit_once('/').map_or("", |(parent, _)| parent);
+    let chosen = disk.files.iter().filter(|(other, _)| std::path::Path::new(other).starts_with(&path));
+    let is_whole =
+        chosen.clone().all(|(_, file)| file.kind != FileKind::File || file.size() == file.content.len());
+    demand!(is_whole, "fake-pve streams a large file only through PVE's file-restore");
+    let bytes = match file.kind {
+        FileKind::File => file.content.clone(),
+        FileKind::Link => return Err(refusal("cannot download file of type Symlink")),
+        FileKind::Directory if call.flag("tar") => {
+            return Err(refusal("fake-pve packs a folder only as zip"));
+        }
+        FileKind::Directory => zip::pack(chosen.filter_map(|(other, file)| {
+            let name = other.strip_prefix(parent)?.trim_start_matches('/');
+            match file.kind {
+                FileKind::File => Some((name.to_owned(), file.content.as_slice())),
+                FileKind::Directory if !name.is_empty() => Some((format!("{name}/"), &[][..])),
+                _ => None,
+            }
+        })),
+    };
+    Ok(call.send_file(BYTES, bytes))
 }

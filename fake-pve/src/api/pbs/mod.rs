@@ -16,6 +16,7 @@ mod snapshots;
 mod tasks;
 mod upkeep;
 mod users;
+mod zip;
 
 use std::cell::RefCell;
 use std::ops::Deref;

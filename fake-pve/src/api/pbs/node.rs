@@ -6,8 +6,10 @@ use super::{Call, Route, catalogue};
 use crate::error::ApiResult;
 use crate::state::State;
 use crate::state::pbs::access::denied;
-use crate::state::values::{Size, Time, sha1_hex};
+use crate::state::storage::Usage;
+use crate::state::values::{Size, sha1_hex};
 
+pub(super) const ROOT_DISK: Usage = Usage { total: Size::gib(64).0, used: Size::gib(4).0 };
 const SETTINGS: &str = "acme acmedomain0 acmedomain1 acmedomain2 acmedomain3 acmedomain4 ciphers-tls-1.2 \
     ciphers-tls-1.3 consent-text default-lang description email-from http-proxy location task-log-max-days";
 const LANGUAGES: &str =
@@ -59,8 +61,8 @@ fn status(state: &mut State, call: &Call) -> ApiResult {
         "info": { "fingerprint": call.fingerprint },
         "memory": { "total": gib(16), "used": gib(2), "free": gib(14) },
         "swap": { "total": gib(8), "used": 0, "free": gib(8) },
-        "root": { "total": gib(64), "used": gib(4), "avail": gib(60) },
-        "uptime": 21 * 86_400 + state.now.since(Time::START).max(0),
+        "root": super::datastores::space(ROOT_DISK),
+        "uptime": 21 * 86_400 + state.now.0.rem_euclid(86_400),
     }))
 }
 

@@ -67,8 +67,8 @@ impl Cluster {
     }
 
     /// A namespace and those that lie at most `depth` levels below it, parents first.
+    /// PBS does not look whether `top` itself exists.
     pub(crate) fn namespaces_from(&self, top: &Namespace, depth: Option<i64>) -> ApiResult<Vec<Namespace>> {
-        demand!(self.has_namespace(top), "{ENOENT}");
         let deepest = top.depth() + depth.and_then(|depth| usize::try_from(depth).ok()).unwrap_or(MAX_DEPTH);
         let others =
             self.pbs.datastore(&top.store)?.namespaces.iter().map(|name| Namespace::new(&top.store, name));
@@ -156,6 +156,7 @@ impl Cluster {
         for_own: &str,
     ) -> ApiResult<Vec<Group>> {
         let mut groups = Vec::new();
+        demand!(self.has_namespace(top), "{ENOENT}");
         for ns in self.namespaces_from(top, depth)? {
             let holds = |privileges: &str| self.pbs.allows(who, &ns.acl_path(), privileges);
             if holds(SEES_NAMESPACE) && (holds(for_all) || holds(for_own)) {
@@ -182,6 +183,23 @@ impl Cluster {
         let folder = self.pbs.folder(&group.ns.store);
         demand!(self.has_group(group), "unable to read \"{folder}/{}/owner\" - {NO_FILE}", group.path());
         Ok(self.owner_of(group))
+    }
+
+    /// Whether a group's newest snapshot is unfinished, and the task of its backup still runs.
+    fn is_being_backed_up(&self, group: &Group) -> bool {
+        let id = format!("{}:{group}", group.ns.store);
+        let running = self.pbs.tasks.iter().filter(|(_, task)| task.exitstatus.is_none());
+        running.filter_map(|(upid, _)| Upid::parse(upid)).any(|upid| upid.kind == "backup" && upid.id == id)
+            && self.snapshots_of(group).last().is_some_and(|(_, volume)| volume.unfinished)
+    }
+
+    /// A running backup holds its own snapshot, and the last finished one, whose chunks it reuses.
+    pub(super) fn is_locked(&self, snapshot: &Snapshot) -> bool {
+        self.is_being_backed_up(&snapshot.group) && {
+            let all = self.snapshots_of(&snapshot.group);
+            let base = all.iter().rfind(|(_, volume)| !volume.unfinished);
+            base.into_iter().chain(all.last()).any(|(held, _)| held == snapshot)
+        }
     }
 
     pub(crate) fn datastore_usage(&self, name: &str) -> Usage {
@@ -230,6 +248,7 @@ impl State {
             refusal(format!("removing backup snapshot {:?} failed - {cause}", self.folder_of(snapshot)))
         };
         let volume = self.pbs_snapshot(snapshot).ok_or_else(|| failed(NO_FILE))?;
+        demand!(!self.is_locked(snapshot), "while destroying snapshot '{snapshot}'");
         demand!(!volume.protected, "cannot remove protected snapshot");
         if volume.undeletable {
             return Err(failed("Permission denied (os error 13)"));
@@ -263,7 +282,9 @@ impl State {
 
     /// Removes all of a group's snapshots that are not protected, and adds them to `removed`.
     pub(crate) fn forget_group(&mut self, group: &Group, removed: &mut Removed) -> ApiResult<()> {
-        demand!(self.has_group(group), "{ENOENT}");
+        demand!(!self.is_being_backed_up(group), "while destroying group '{group}'");
+        let folder = format!("{}/{}", self.pbs.folder(&group.ns.store), group.path());
+        demand!(self.has_group(group), "read dir {folder:?} - {ENOENT}");
         let snapshots =
             self.snapshots_of(group).into_iter().map(|(snapshot, volume)| (snapshot, volume.protected));
         let (kept, doomed): (Vec<_>, Vec<_>) = snapshots.partition(|(_, is_protected)| *is_protected);
@@ -281,6 +302,7 @@ impl State {
 
     /// Removes a namespace and those below it, as far as they are empty then.
     pub(crate) fn remove_namespace(&mut self, top: &Namespace, with_groups: bool) -> ApiResult<Removed> {
+        demand!(self.has_namespace(top) || !with_groups, "{ENOENT}");
         let mut removed = Removed::default();
         for ns in self.namespaces_from(top, None)?.into_iter().rev() {
             for group in self.groups_in(&ns).into_iter().filter(|_| with_groups) {

@@ -34,7 +34,7 @@ impl Cluster {
     }
 
     /// The volume id that a snapshot has or would get. PVE shows only the backups of guests.
-    pub(super) fn volid_of(&self, snapshot: &Snapshot) -> Option<String> {
+    pub(crate) fn volid_of(&self, snapshot: &Snapshot) -> Option<String> {
         let storages = self.storages_of(&snapshot.group.ns);
         let volids: Vec<_> = storages.iter().map(|id| format!("{id}:backup/{snapshot}")).collect();
         let existing = volids.iter().find(|volid| self.volumes.get(SHARED, volid).is_some());

@@ -8,7 +8,7 @@ use super::access::{SEES_NAMESPACE, owns};
 use super::jobs::local_namespace;
 use super::names::{Group, MAX_DEPTH, Namespace, Snapshot};
 use super::snapshots::Removed;
-use super::{Access, Fields, NO_FILE, Table, demand, refusal};
+use super::{Access, ENOENT, Fields, NO_FILE, Table, demand, refusal};
 use crate::error::ApiResult;
 use crate::state::access::ROOT;
 use crate::state::volumes::Volume;
@@ -99,6 +99,7 @@ struct Run<'a> {
 impl Run<'_> {
     fn all(&mut self, source: &Namespace, target: &Namespace) -> ApiResult<()> {
         let depth = self.job.number("max-depth");
+        demand!(self.state.has_namespace(source), "{ENOENT}");
         let mut synced = BTreeSet::new();
         for from in self.state.namespaces_from(source, depth)? {
             if !self.state.pbs.allows(&self.reader, &from.acl_path(), SEES_NAMESPACE) {

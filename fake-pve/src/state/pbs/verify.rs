@@ -74,7 +74,10 @@ impl Run<'_> {
                 self.log.line(format!("found {} groups", groups.len()));
                 groups.iter().for_each(|group| self.group(group));
             }
-            Err(error) => self.log.line(format!("unable to list backups: {error}")),
+            Err(error) => {
+                self.log.line(format!("error on iterating groups in ns '{}' - {error}", ns.name));
+                self.failed.extend(owner.is_none().then_some(error.message));
+            }
         }
     }
 
@@ -100,6 +103,9 @@ impl Run<'_> {
         if self.state.pbs_snapshot(snapshot).is_none() {
             return self.log.line(format!("SKIPPED: {name} - snapshot does not exist (anymore)."));
         }
+        if self.state.is_locked(snapshot) && self.state.finished_snapshot(snapshot).is_err() {
+            return self.log.line(format!("SKIPPED: {name} - could not acquire snapshot lock"));
+        }
         let volume = match self.state.finished_snapshot(snapshot) {
             Ok(volume) => volume,
             Err(error) => {
@@ -118,6 +124,9 @@ impl Run<'_> {
             self.log.line(format!("  check {archive}"));
         }
         let is_damaged = volume.is_damaged();
+        let mebibytes = volume.size.0 as f64 / f64::from(1 << 20);
+        self.log
+            .line(format!("  verified {mebibytes:.2}/{mebibytes:.2} MiB ({} errors)", u8::from(is_damaged)));
         if is_damaged {
             let archive =
                 archives.keys().rfind(|name| name.ends_with("idx")).map_or("index.json.blob", String::as_str);
