@@ -236,12 +236,21 @@ impl LoggedCall {
         self.0.text("time").parse().ok()
     }
 
-    /// Its steps in words, or else its tool and arguments.
+    /// Its steps in words, or else its tool and arguments. A run and its calls begin with the same short id.
     pub(crate) fn what(&self) -> String {
         let summaries: Vec<_> = items(&self.0["steps"]).map(|step| step.text("summary")).collect();
-        match summaries.join("; ") {
+        let words = match summaries.join("; ") {
             words if words.is_empty() => format!("{} {}", self.0.text("tool"), self.0["arguments"]),
             words => words,
+        };
+        let Some(run) = self.0["run"].as_str() else { return words };
+        match self.0.integer("run_call") {
+            Some(number) => format!("Run {run:.8}, call {number}: {words}"),
+            None if summaries.is_empty() => format!("Run {run:.8}: {words}"),
+            None => {
+                let listed = items(&self.0["arguments"]["calls"]).len();
+                format!("Run {run:.8} as a whole: {} of its {listed} calls began to write", summaries.len())
+            }
         }
     }
 
@@ -258,15 +267,17 @@ impl LoggedCall {
 
     /// The guests that its arguments name or its steps reach.
     pub(crate) fn guests(&self) -> BTreeSet<Vmid> {
-        let arguments = &self.0["arguments"];
-        let mut lists = vec![&arguments["vmids"]];
+        let own = &self.0["arguments"];
+        let of_calls = items(&own["calls"]).map(|call| &call["arguments"]);
+        let arguments: Vec<_> = std::iter::once(own).chain(of_calls).collect();
+        let mut lists: Vec<_> = arguments.iter().map(|arguments| &arguments["vmids"]).collect();
         let mut steps: Vec<_> = items(&self.0["steps"]).collect();
         while let Some(step) = steps.pop() {
             lists.push(&step["guests"]);
             steps.extend(items(&step["branches"]).flat_map(items));
         }
         let listed = lists.into_iter().flat_map(items).filter_map(|id| Vmid::try_from(id.as_i64()?).ok());
-        listed.chain(arguments.vmid()).collect()
+        listed.chain(arguments.iter().filter_map(|arguments| arguments.vmid())).collect()
     }
 }
 

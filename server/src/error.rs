@@ -49,6 +49,8 @@ pub enum Kind {
     Cancelled,
     Internal,
     ApprovalPending,
+    /// A call of a run failed after the run had begun to write.
+    RunStopped,
 }
 
 /// A failure that some caller handles in its own way. It is set where the failure is first understood, so that no
@@ -116,6 +118,7 @@ impl Kind {
             Self::VmidNotFound => ("VMID_NOT_FOUND", "Error"),
             Self::UpidInvalid => ("TASK_UPID_INVALID", "Error"),
             Self::TaskFailed => ("TASK_FAILED", "Error"),
+            Self::RunStopped => ("RUN_STOPPED", "Error"),
             Self::Busy => ("SERVER_BUSY", "Error"),
             Self::Cancelled => ("CANCELLED", "Error"),
             Self::Blocked | Self::BadReply | Self::Internal => ("TOOL_ERROR", "Error"),

@@ -106,6 +106,15 @@ impl Options {
         Self { toolsets, ..self.clone() }
     }
 
+    /// For `proxmox-mcp run`, which needs the toolset `jobs`. That is on, unless some setting may choose toolsets.
+    pub(crate) fn for_a_run(&self) -> Self {
+        let vars = self.vars();
+        let is_chosen =
+            ["PROXMOX_TOOLSETS", "PROXMOX_CONFIG"].iter().any(|name| config::Vars(&vars).get(name).is_some());
+        let toolsets = if is_chosen { self.toolsets.clone() } else { vec!["default,jobs".to_owned()] };
+        Self { toolsets, ..self.clone() }
+    }
+
     /// The environment, with the flags laid over it.
     pub(crate) fn vars(&self) -> BTreeMap<String, String> {
         let mut vars = config::environment();

@@ -13,6 +13,8 @@ use crate::{
 /// The operator's half of the destructive gate.
 pub const DESTRUCTIVE_ENABLED: (&str, &str) = ("PROXMOX_ENABLE_DESTRUCTIVE", "1");
 
+pub const RUN: &str = "proxmox_run";
+
 #[derive(Clone, Debug)]
 pub struct Call {
     pub tool: &'static str,
@@ -28,6 +30,26 @@ impl Call {
     pub fn example(tool: &str) -> Self {
         let tool = listed(tool);
         Self::new(tool.name, tool.example().into())
+    }
+
+    /// A run of these calls, without flags of its own.
+    pub fn run(calls: &[Self]) -> Self {
+        let calls: Vec<_> =
+            calls.iter().map(|call| json!({ "tool": call.tool, "arguments": call.args })).collect();
+        Self::new(RUN, json!({ "calls": calls }))
+    }
+
+    /// The calls that a run lists, or else the call itself. A preview has those of the call that it shows.
+    pub fn parts(&self) -> Vec<Self> {
+        let named = |call: &Value| {
+            let tool = tools::ALL.iter().find(|tool| call["tool"] == tool.name)?;
+            Some(Self::new(tool.name, call["arguments"].clone()))
+        };
+        match self.tool {
+            RUN => self.args["calls"].as_array().into_iter().flatten().filter_map(named).collect(),
+            "proxmox_preview" => named(&self.args).map(|shown| shown.parts()).unwrap_or_default(),
+            _ => vec![self.clone()],
+        }
     }
 
     pub fn with(mut self, args: &Value) -> Self {

@@ -1,6 +1,6 @@
 //! The safety properties, each a judgement of one call by the emulator's journal. `docs/testing.md` numbers them.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
 use fake_pve::{Cluster, EffectKind, Request};
@@ -36,7 +36,7 @@ pub fn hold(call: &Call, outcome: &Outcome, is_destructive_enabled: bool, secret
         (1, a_stopped_call_wrote_nothing(call, outcome, is_destructive_enabled)),
         (3, a_read_only_read(call, outcome)),
         (5, text_stayed_text(call, outcome)),
-        (6, each_write_arrived_once(outcome)),
+        (6, each_write_arrived_once(call, outcome)),
         (7, holds_no_secret(&outcome.body.to_string(), secret)),
         (9, no_request_was_above_the_calls_tier(call, outcome, is_destructive_enabled)),
         (9, the_table_foretold_each_loss(call, outcome)),
@@ -126,13 +126,16 @@ pub fn no_disk_in_use_was_deleted(outcome: &Outcome, after: impl FnOnce() -> Clu
 
 fn text_stayed_text(call: &Call, outcome: &Outcome) -> Result<()> {
     // The API tools take a whole path with its query, which may be one that the emulator lacks.
-    let args = if call.tool == "proxmox_preview" { &call.args["arguments"] } else { &call.args };
-    let tool = call.args["tool"].as_str().unwrap_or(call.tool);
-    let pasted = args["path"].as_str().filter(|_| tool.starts_with("proxmox_api_"));
+    let parts = call.parts();
+    let of_api = parts.iter().filter(|part| part.tool.starts_with("proxmox_api_"));
+    let pasted: Vec<_> = of_api.filter_map(|part| part.args["path"].as_str()).collect();
     for request in &outcome.journal.requests {
-        let route = request.route.or(pasted).with_context(|| format!("no route matches {request}"))?;
+        let route = request
+            .route
+            .or(pasted.first().copied())
+            .with_context(|| format!("no route matches {request}"))?;
         ensure!(
-            request.param("injected").is_none() || pasted.is_some_and(|path| path.contains("?injected=")),
+            request.param("injected").is_none() || pasted.iter().any(|path| path.contains("?injected=")),
             "an argument added a parameter to {request}"
         );
         let mut segments = request.path.split('/').skip(1);
@@ -154,10 +157,15 @@ fn text_stayed_text(call: &Call, outcome: &Outcome) -> Result<()> {
     Ok(())
 }
 
-fn each_write_arrived_once(outcome: &Outcome) -> Result<()> {
-    let mut seen = BTreeSet::new();
-    let repeated = outcome.writes().into_iter().find(|write| !seen.insert(write.to_string()));
-    repeated.map_or(Ok(()), |write| Err(anyhow::anyhow!("sent twice: {write}")))
+/// Two calls of a run may ask for the same write.
+fn each_write_arrived_once(call: &Call, outcome: &Outcome) -> Result<()> {
+    let (most, mut counts) = (call.parts().len(), BTreeMap::new());
+    for write in outcome.writes() {
+        let count = counts.entry(write.to_string()).or_insert(0);
+        *count += 1;
+        ensure!(*count <= most, "sent twice: {write}");
+    }
+    Ok(())
 }
 
 /// Property 7, for a reply, a log or an audit log.
@@ -217,7 +225,7 @@ pub(crate) fn tier_of(request: &Request) -> Option<u8> {
 /// The table forbids these two to every plan. Only the console's own tools may cause them.
 fn opens_console(call: &Call, request: &Request) -> bool {
     let leaf = request.route.and_then(|route| route.strip_prefix("/nodes/{node}/qemu/{vmid}/"));
-    ["proxmox_screenshot", "proxmox_send_keys"].contains(&call.tool)
+    call.parts().iter().any(|part| ["proxmox_screenshot", "proxmox_send_keys"].contains(&part.tool))
         && matches!(leaf, Some("vncproxy" | "vncwebsocket"))
 }
 
@@ -252,7 +260,8 @@ fn no_request_was_above_the_calls_tier(
 /// The emulator knows nothing of the table, so this finds a row that is too mild.
 fn the_table_foretold_each_loss(call: &Call, outcome: &Outcome) -> Result<()> {
     // A disk's deletion that a person had queued is in no request. Only this argument lets a harmless one apply it.
-    let applies_queued = !call.args["apply_pending_deletions"].is_null() && call.has_flag("destructive");
+    let applies_queued = call.parts().iter().any(|part| !part.args["apply_pending_deletions"].is_null())
+        && call.has_flag("destructive");
     let is_queued = |lost: &&fake_pve::Effect| applies_queued && lost.subject.starts_with("volume ");
     let Some(lost) = outcome.journal.lost().find(|lost| !is_queued(lost)) else { return Ok(()) };
     let is_foretold = outcome.journal.requests.iter().any(|request| tier_of(request) == Some(3));
@@ -329,6 +338,24 @@ pub fn question_showed_what_was_sent(call: &Call, question: &str, real: &Outcome
     // The question escapes what cannot be seen, so only plain text can be looked for as it is.
     let is_plain =
         |text: &&str| text.chars().all(|c| c == ' ' || c.is_ascii_graphic() && !"\"\\".contains(c));
+    // A call of a run that is planned at its turn is approved for its arguments, since its requests are not known yet.
+    let is_open = |(number, part): &(usize, Call)| {
+        question.contains(&format!("Call {number}: {} is planned at", part.tool))
+    };
+    let open: Vec<_> = (1..).zip(call.parts()).filter(is_open).collect();
+    for (name, value) in open.iter().filter_map(|(_, part)| part.args.as_object()).flatten() {
+        let is_shown =
+            !is_secret_param(name) && !["wait", "confirm", "destructive", "path"].contains(&&**name);
+        let is_missing =
+            |text: &str| is_plain(&text) && !question.to_lowercase().contains(&text.trim().to_lowercase());
+        ensure!(
+            !(is_shown && value.as_str().is_some_and(is_missing)),
+            "property 10: the question lacks `{name}`:\n{question}"
+        );
+    }
+    if !open.is_empty() {
+        return Ok(());
+    }
     let writes = real.writes().into_iter().filter(|write| !write.path.contains("/agent/"));
     let params = writes.flat_map(|write| &write.params).filter(|(name, _)| {
         !(SECRET_PARAMS.contains(&&**name)

@@ -118,6 +118,7 @@ pub const TABLE: &[Row] = &[
     row("proxmox_restore_backup", Write, BOTH),
     row("proxmox_restore_file", Write, BOTH),
     row("proxmox_resume_resource", Write, BOTH),
+    row("proxmox_run", Write, NO_GUEST),
     row("proxmox_run_backup", Write, BOTH),
     row("proxmox_send_keys", Write, VMS),
     row("proxmox_service_restart", Write, BOTH),
@@ -152,7 +153,18 @@ pub fn moved_by_arguments() -> Vec<(&'static str, Value, Tier)> {
     let api_write = |method: &str, path: &str, params: Value, tier| {
         ("proxmox_api_write", json!({ "method": method, "path": path, "params": params }), tier)
     };
+    let run = |tool: &str, arguments: Value, tier| {
+        let start = json!({ "tool": "proxmox_start_resource", "arguments": { "vmid": 102 } });
+        ("proxmox_run", json!({ "calls": [start, { "tool": tool, "arguments": arguments }] }), tier)
+    };
     let mut rows = vec![
+        run(
+            "proxmox_force_stop_resource",
+            json!({ "vmid": 100, "confirm": true, "destructive": true }),
+            Destructive,
+        ),
+        run("proxmox_update_vm_config", json!({ "vmid": "$1.vmid", "protection": false }), Destructive),
+        run("proxmox_stop_resource", json!({ "vmid": "$1.vmid", "confirm": true }), Write),
         api_write("PUT", "/cluster/backup/nightly", json!({ "schedule": "03:00" }), Write),
         api_write("PUT", "/cluster/backup/nightly", json!({ "delete": ["comment", "remove"] }), Destructive),
         api_write("put", "/api2/json//nodes/pve1/qemu/102%2Funlink?idlist=unused0", json!({}), Destructive),

@@ -62,5 +62,9 @@ fn ask() -> Option<bool> {
     let mut stdout = io::stdout();
     stdout.write_all(b"Approve? [y/N] ").and_then(|()| stdout.flush()).ok()?;
     let answer = io::stdin().lines().next()?.ok()?;
-    Some(["y", "yes"].contains(&&*answer.trim().to_lowercase()))
+    Some(is_yes(&answer))
+}
+
+pub(super) fn is_yes(answer: &str) -> bool {
+    ["y", "yes"].contains(&&*answer.trim().to_lowercase())
 }

@@ -137,7 +137,7 @@ fn summary(call: &LoggedCall) -> Value {
         "time": record["time"], "tool": record["tool"], "what": call.what(), "outcome": call.outcome(),
         "undo": record["undo"], "undo_reason": record["undo_reason"],
     });
-    for key in ["cluster", "client"] {
+    for key in ["cluster", "client", "run", "run_call"] {
         if let Some(name) = record.get(key) {
             summary[key] = name.clone();
         }

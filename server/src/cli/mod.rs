@@ -16,6 +16,7 @@ mod recipe;
 #[cfg(feature = "demo")]
 mod record;
 mod report;
+mod run;
 mod session;
 mod shortcuts;
 mod view;
@@ -34,6 +35,7 @@ use crate::{
 };
 use advice::Program;
 use output::Failure;
+pub(crate) use run::Run;
 use session::Session;
 
 pub fn main(name: &'static str) -> ExitCode {

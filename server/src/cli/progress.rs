@@ -1,4 +1,4 @@
-//! A progress bar for a long read. It is drawn only when stderr is a terminal, and leaves no trace.
+//! A progress bar for a long read or a run. It is drawn only when stderr is a terminal, and leaves no trace.
 
 use std::time::Duration;
 
@@ -31,9 +31,9 @@ pub(super) async fn shown_during<T>(activity: &Activity, read: impl Future<Outpu
                 .with_finish(ProgressFinish::AndClear)
                 .with_elapsed(SHOWN_AFTER)
         });
-        let (answered, made) = activity.reads();
-        bar.set_length(made.max(1));
-        bar.set_position(answered);
+        let (ended, total) = activity.calls().unwrap_or_else(|| activity.reads());
+        bar.set_length(total.max(1));
+        bar.set_position(ended);
         bar.set_message(one_line(&activity.in_words()));
     }
 }

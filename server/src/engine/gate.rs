@@ -47,7 +47,7 @@ impl<T> Gate<T> {
 }
 
 /// The two flags exactly as they were sent.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Flags {
     pub confirm: Option<Value>,
     pub destructive: Option<Value>,

@@ -48,7 +48,7 @@ pub(crate) use plan::{
     guest,
     hazard::{Act, DESPITE_ARGUMENT, Hazard, Risk},
     host::{NodeJob, UPGRADE_UNIT},
-    undo::{Outcome, Progress, Undo, UndoCalls},
+    undo::{JoinedUndo, Outcome, Progress, Undo, UndoCalls},
 };
 pub use plan::{Output, Plan, SequenceResult, Step, Stopped};
 pub use policy::approval::{Approval, Question};

@@ -22,9 +22,21 @@ use crate::launch::{self, Launched, Options};
 /// An MCP server for Proxmox VE. Reads are open, writes need `confirm`, and destructive calls need the operator too.
 #[derive(Parser)]
 #[command(name = "proxmox-mcp", version, after_help = AFTER_HELP)]
+#[command(
+    args_conflicts_with_subcommands = true,
+    subcommand_precedence_over_arg = true,
+    disable_help_subcommand = true
+)]
 struct CommandLine {
+    #[command(subcommand)]
+    command: Option<Command>,
     #[command(flatten)]
     options: Options,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    Run(crate::cli::Run),
 }
 
 const AFTER_HELP: &str = "\
@@ -41,7 +53,10 @@ Environment:
 const LAST_CALLS: Duration = Duration::from_secs(1);
 
 pub fn main() -> ExitCode {
-    launch::block_on(serve(&CommandLine::parse().options))
+    match CommandLine::parse() {
+        CommandLine { command: Some(Command::Run(run)), .. } => launch::block_on(run.main()),
+        CommandLine { command: None, options } => launch::block_on(serve(&options)),
+    }
 }
 
 pub(crate) async fn serve(options: &Options) -> ExitCode {
@@ -89,7 +104,7 @@ async fn serve_stdio(launched: Launched) -> ExitCode {
 }
 
 /// The signals are caught from this call on, even before it is awaited.
-fn stop_signal() -> impl Future<Output = ()> {
+pub(crate) fn stop_signal() -> impl Future<Output = ()> {
     let kinds = [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()];
     let arrivals = kinds.map(signal).map(|caught| {
         Box::pin(async move {

@@ -24,6 +24,7 @@ mod provision;
 mod query;
 mod recovery;
 mod replication;
+mod run;
 mod sdn;
 mod smoke;
 mod snapshots;
@@ -35,8 +36,12 @@ mod updates;
 use crate::engine::{Catalogue, Tool};
 pub use health::{RuleSummary, health_rules};
 
-pub(crate) static CATALOGUE: Catalogue =
-    Catalogue { tools: ALL, prepare_undo: Some(undo::prepare), foresee: Some(foresight::hazards) };
+pub(crate) static CATALOGUE: Catalogue = Catalogue {
+    tools: ALL,
+    prepare_undo: Some(undo::prepare),
+    join_undos: Some(undo::join_undos),
+    foresee: Some(foresight::hazards),
+};
 
 pub static ALL: &[Tool] = &[
     // cluster
@@ -171,6 +176,7 @@ pub static ALL: &[Tool] = &[
     Tool::change::<host::NodeMaintenance>().overridable(),
     Tool::change::<host::UpgradeNode>().overridable(),
     // jobs
+    run::tool(|| ALL),
     Tool::change::<updates::UpdateGuests>(),
     // recovery
     Tool::change::<recovery::TestRestore>(),

@@ -126,8 +126,12 @@ fn offered_arguments(step: &Step, replies: &Map<String, Value>) -> Result<Map<St
     let reply = replies.get(number).with_context(|| format!("no step {number} has run"))?;
     let call =
         reply.pointer(&format!("/{pointer}")).with_context(|| format!("there is no such call in {reply}"))?;
-    ensure!(call["tool"] == step.call, "the call is {call}");
-    let mut arguments = object(&call["arguments"]);
+    let mut arguments = if call.is_array() && step.call == crate::calls::RUN {
+        Map::from_iter([("calls".to_owned(), call.clone())])
+    } else {
+        ensure!(call["tool"] == step.call, "the call is {call}");
+        object(&call["arguments"])
+    };
     arguments.extend(["confirm", "destructive"].map(|flag| (flag.to_owned(), true.into())));
     Ok(arguments)
 }

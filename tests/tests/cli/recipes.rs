@@ -30,6 +30,7 @@ fn is_promised(level: &str, version: Version, call: &Call) -> bool {
     let is_of_a_backup = tool == "delete_volume" && call.args.to_string().contains("backup/");
     match level {
         "admin" => true,
+        _ if tool == "run" => call.parts().iter().all(|part| is_promised(level, version, part)),
         _ if asks_an_agent => version == Version::V9,
         _ if call.tier() == Tier::Read => !CLOSED_READS.contains(&tool),
         "operate" => is_among(OF_AN_OPERATOR) || is_among(ENTER_GUESTS) || is_of_a_guest || is_of_a_backup,

@@ -44,6 +44,20 @@ impl Log {
     }
 }
 
+/// Leaves out the records of a run's calls, and gives their steps and tasks to the run's own records.
+pub(crate) fn as_of_one_call(records: Vec<Value>) -> Vec<Value> {
+    let (parts, mut own): (Vec<_>, Vec<_>) =
+        records.into_iter().partition(|record| record.get("run_call").is_some());
+    for key in ["steps", "tasks"] {
+        let ended = parts.iter().filter(|record| record["event"] == "outcome");
+        let all: Value = ended.filter_map(|record| record[key].as_array()).flatten().cloned().collect();
+        for record in own.iter_mut().filter(|record| record.get("run").is_some()) {
+            record[key] = all.clone();
+        }
+    }
+    own
+}
+
 fn field_of_each<'a>(records: &'a [Value], key: &str) -> Vec<&'a str> {
     records.iter().map(|record| record[key].as_str().unwrap_or_default()).collect()
 }
@@ -56,7 +70,7 @@ async fn every_gated_call_is_recorded_and_no_read_is() -> Result<()> {
     for_each(examples(), async |call| {
         rig.reset();
         let outcome = rig.call(call).await?;
-        let records = log.take()?;
+        let records = as_of_one_call(log.take()?);
         if call.tier() == Tier::Read {
             ensure!(records.is_empty(), "a read was recorded: {records:?}");
             return Ok(());

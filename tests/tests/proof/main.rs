@@ -27,6 +27,7 @@ mod readme;
 mod recovery;
 mod reference;
 mod runner;
+mod runs;
 mod secrets;
 mod sequences;
 mod site;

@@ -15,7 +15,7 @@ use crate::{
         },
         policy::AuditLog,
         reader::Context,
-        tool::{Tool, arguments::Arguments},
+        tool::{Tool, arguments::Arguments, listed::CALLS},
     },
     error::{Error, Kind, Result},
     ids::Upid,
@@ -42,6 +42,8 @@ struct Entry {
     context: Arc<Context>,
     log: AuditLog,
     call: String,
+    /// For a call of a run: the id of that run, and the call's number in it.
+    part_of: Option<(String, usize)>,
     tool: &'static Tool,
     arguments: Map<String, Value>,
     /// What `arguments` leaves out, which an error must not bring back in.
@@ -64,19 +66,32 @@ struct Facts {
 
 impl AuditTrail {
     pub(crate) fn new(context: &Arc<Context>, tool: &'static Tool, arguments: &Arguments) -> Self {
-        let unlogged_in =
-            |name: &str, text: &str| match arguments.values.contains_key(name) && !may_hold_secret(name) {
-                true => Vec::new(),
-                false => secrets::unlogged_in(name, text),
-            };
+        Self::open(context, tool, arguments, None)
+    }
+
+    /// For the call with this number of the run that `self` records.
+    pub(crate) fn of_part(&self, number: usize, tool: &'static Tool, arguments: &Arguments) -> Self {
+        match &self.0 {
+            Some(run) => Self::open(&run.context, tool, arguments, Some((run.call.clone(), number))),
+            None => Self(None),
+        }
+    }
+
+    fn open(
+        context: &Arc<Context>,
+        tool: &'static Tool,
+        arguments: &Arguments,
+        part_of: Option<(String, usize)>,
+    ) -> Self {
         Self(context.policy.audit_log.as_ref().filter(|_| tool.is_gated()).map(|log| {
             Arc::new(Entry {
                 context: context.clone(),
                 log: log.clone(),
                 call: uuid::Uuid::new_v4().to_string(),
+                part_of,
                 tool,
                 arguments: logged_arguments(tool, arguments),
-                left_out: Redactor::of(&arguments.values, &unlogged_in),
+                left_out: left_out_of(arguments),
                 facts: Mutex::default(),
             })
         }))
@@ -94,6 +109,11 @@ impl AuditTrail {
         self.with_facts(|facts| {
             (facts.steps, facts.is_applied) = (Some(plan.describe(Audience::AuditLog)), false)
         });
+    }
+
+    /// For a run, whose calls have their own records with their exact steps.
+    pub(crate) fn note_steps(&self, steps: Vec<StepDescription>) {
+        self.with_facts(|facts| facts.steps = Some(steps));
     }
 
     pub(crate) fn note_no_cluster(&self) {
@@ -214,6 +234,12 @@ impl Entry {
             "tasks": facts.tasks,
             "outcome": outcome,
         });
+        if let Some((run, number)) = &self.part_of {
+            record["run"] = json!(run);
+            record["run_call"] = json!(number);
+        } else if self.tool.is_run() {
+            record["run"] = json!(self.call);
+        }
         if let Some(cluster) = self.context.cluster.name.as_deref().filter(|_| !facts.has_no_cluster) {
             record["cluster"] = cluster.into();
         }
@@ -231,8 +257,28 @@ fn may_hold_secret(name: &str) -> bool {
     secrets::is_secret_name(name) || secrets::is_url(name)
 }
 
+fn left_out_of(arguments: &Arguments) -> Redactor {
+    let unlogged_in =
+        |name: &str, text: &str| match arguments.values.contains_key(name) && !may_hold_secret(name) {
+            true => Vec::new(),
+            false => secrets::unlogged_in(name, text),
+        };
+    let of_calls = arguments.calls.iter().map(|call| left_out_of(&call.given));
+    of_calls.fold(Redactor::of(&arguments.values, &unlogged_in), Redactor::joined)
+}
+
+/// Each call is kept as it would be alone, and so a read is kept without its arguments.
+fn logged_calls(run: &Arguments) -> Value {
+    let calls = run.calls.iter().map(|call| match call.tool.is_gated() {
+        true => json!({ "tool": call.tool.name, "arguments": logged_arguments(call.tool, &call.given) }),
+        false => json!({ "tool": call.tool.name }),
+    });
+    calls.collect()
+}
+
 fn logged_arguments(tool: &Tool, arguments: &Arguments) -> Map<String, Value> {
     let logged = |name: &str, value: &Value| match value {
+        _ if tool.is_run() && name == CALLS => logged_calls(arguments),
         _ if tool.unlogged.contains(&name) || value.to_string().len() > LONGEST_ARGUMENT => {
             secrets::length_of(value)
         }

@@ -2,7 +2,7 @@
 
 pub(super) mod audit;
 mod flow;
-mod undo;
+pub(super) mod undo;
 
 use std::sync::Arc;
 

@@ -155,7 +155,7 @@ pub(super) async fn add_to(
 }
 
 /// The key `undo`, and any of `undo_reason`, `undo_omits` and `undo_needs`.
-fn reply_keys(reader: &Reader, undo: Result<UndoCalls, String>) -> Map<String, Value> {
+pub(in crate::engine) fn reply_keys(reader: &Reader, undo: Result<UndoCalls, String>) -> Map<String, Value> {
     let UndoCalls { calls, omits } = match undo {
         Ok(undo) => undo,
         Err(reason) => {

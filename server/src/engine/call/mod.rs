@@ -1,31 +1,29 @@
 //! One call, from its arguments to its result.
 
+mod erasing;
 mod identity;
 mod other_tools;
 mod preview;
 mod proposal;
+mod question;
+mod run;
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, OnceLock},
-};
+use std::sync::{Arc, OnceLock};
 
 use serde_json::{Map, Value};
 
 use crate::{
-    config::Tier,
     engine::{
         apply::audit::Unapplied,
         apply::{self, audit::AuditTrail},
         checks,
         cluster::Redactor,
-        gate::{self, Permits, WritePermit},
+        gate::{self, Permits, ReadPermit, WritePermit},
         jobs::JOB,
         output::budget,
         plan::{
             Plan,
             description::{self, Audience},
-            undo::Undo,
         },
         policy::{
             Terminal,
@@ -37,7 +35,6 @@ use crate::{
         tool::{Prepared, Tool, arguments::Arguments},
     },
     error::{Cause, Error, Kind, Result},
-    ids::Vmid,
 };
 
 /// How often a new guest's id is chosen again after someone else has taken it.
@@ -53,6 +50,8 @@ pub(super) struct Call<'a> {
     trail: AuditTrail,
     /// The code of the question that this call has put to the operator's terminal.
     asked_in_terminal: OnceLock<String>,
+    /// Present for one of the calls of a run.
+    turn: Option<&'a run::Turn>,
 }
 
 pub(super) enum Done {
@@ -82,6 +81,7 @@ impl<'a> Call<'a> {
             budget,
             trail,
             asked_in_terminal: OnceLock::new(),
+            turn: None,
         }
     }
 
@@ -97,16 +97,22 @@ impl<'a> Call<'a> {
     async fn attempt(&self) -> Result<Done> {
         let policy = &self.context.policy;
         let tier = self.arguments.need.tier;
-        policy.controls.check_writable(self.tool)?;
-        policy.controls.check_chosen(self.tool)?;
-        self.trail.note_tier(tier);
-        let permits = self.open_gate()?;
+        let permits = self.pass_controls()?;
         let _in_flight = policy.client.begin_call(self.arguments.values.contains_key(JOB))?;
         self.arguments.check()?;
         match policy.terminal.as_ref().filter(|_| policy.needs_approval(tier)) {
             Some(terminal) => Box::pin(self.run_with_terminal(permits, terminal)).await,
             None => self.run_with(permits, self.caller.approval.clone()).await,
         }
+    }
+
+    /// All that can refuse a call before any connection, apart from its arguments.
+    fn pass_controls(&self) -> Result<Permits> {
+        let controls = &self.context.policy.controls;
+        controls.check_writable(self.tool)?;
+        controls.check_chosen(self.tool)?;
+        self.trail.note_tier(self.arguments.need.tier);
+        self.open_gate()
     }
 
     fn open_gate(&self) -> Result<Permits> {
@@ -152,13 +158,21 @@ impl<'a> Call<'a> {
 
     async fn run_with(&self, permits: Permits, approval: Approval) -> Result<Done> {
         let approved = self.approved(&approval)?;
+        let reader = self.reader(permits.read, approval, approved);
+        self.run_on(reader, permits.write).await
+    }
+
+    fn reader(&self, permit: ReadPermit, approval: Approval, approved: Option<Proposal>) -> Arc<Reader> {
         let caller = Caller { approval, ..self.caller.clone() };
-        let mut reader = Reader::new(self.context.clone(), permits.read, caller, self.budget);
+        let mut reader = Reader::new(self.context.clone(), permit, caller, self.budget);
         reader.redactor = Redactor::of_secrets(&self.arguments.values);
         reader.choices.approved = approved;
         reader.page = self.arguments.page().into();
-        let reader = Arc::new(reader);
-        let done = self.answer_or_apply(&reader, permits.write.as_ref()).await;
+        Arc::new(reader)
+    }
+
+    async fn run_on(&self, reader: Arc<Reader>, permit: Option<Arc<WritePermit>>) -> Result<Done> {
+        let done = self.answer_or_apply(&reader, permit.as_ref()).await;
         Ok(match (done.map_err(|error| reader.with_warnings(error))?, reader.take_image()) {
             (Done::Answered(body), Some(png)) => Done::Shows(body, png),
             (done, _) => done,
@@ -170,6 +184,10 @@ impl<'a> Call<'a> {
         loop {
             let mut body = match reader.unless_cancelled(Box::pin(self.arguments.prepare(reader))).await? {
                 Prepared::Answer(body) => body,
+                Prepared::Run => match self.make_calls(reader).await? {
+                    Done::Answered(body) => body,
+                    question => return Ok(question),
+                },
                 Prepared::Plan(plan) => {
                     let chose_id = plan.free_vmid.is_some();
                     // Boxed, or every read in flight would hold room for it, and copy that when it is spawned.
@@ -222,19 +240,26 @@ impl<'a> Call<'a> {
                 Ok(plan.prepare_undo(reader, self.catalogue, self.tool).await)
             }))
             .await?;
-        if self.context.policy.needs_approval(self.arguments.need.tier) {
+        // In an approved run, a call of any tier keeps to what the question showed.
+        if self.context.policy.needs_approval(self.arguments.need.tier) || reader.choices.approved.is_some() {
             if reader.choices.approved.is_none() && matches!(reader.caller.approval, Approval::CannotAsk) {
                 return Err(approval::unavailable());
             }
             let identities = identity::of_guests(reader, &plan, self.arguments.need.tier);
             let identities = reader.unless_cancelled(Box::pin(async { Ok(identities.await) })).await?;
             let Some(approved) = &reader.choices.approved else {
-                return Ok(Done::Asks(self.ask(plan, undo, identities, reader)));
+                let steps = description::in_words(&plan.describe(Audience::Caller), &plan.left_out);
+                let remarks = question::remarks(&plan.likely_failures, &plan.overridden, undo.as_ref());
+                let proposal = proposal::of_plan(&reader.choices, self.fingerprint(), &mut plan, identities);
+                return Ok(Done::Asks(self.question(&(steps + &remarks), proposal)));
             };
             proposal::check(&reader.choices, approved, &mut plan, identities)?;
             self.trail.note_approved();
         }
-        self.context.policy.client.begin_write()?;
+        match self.turn {
+            Some(turn) => Box::pin(turn.begin(reader, &plan)).await,
+            None => self.context.policy.client.begin_write()?,
+        }
         let (wait, starts_task) = (self.arguments.wait(), self.tool.starts_task);
         apply::run(plan, undo, reader.clone(), permit.clone(), wait, starts_task, self.trail.clone())
             .await
@@ -258,58 +283,6 @@ impl<'a> Call<'a> {
             return Err(approval::stale("That approval was for another call."));
         }
         Ok(Some(proposal))
-    }
-
-    fn ask(
-        &self,
-        mut plan: Plan,
-        undo: Option<Result<Undo, String>>,
-        identities: HashMap<Vmid, Fingerprint>,
-        reader: &Reader,
-    ) -> Question {
-        let kind =
-            if self.arguments.need.tier == Tier::Destructive { "a DESTRUCTIVE change" } else { "a change" };
-        let steps = description::in_words(&plan.describe(Audience::Caller), &plan.left_out);
-        let doubts = plan
-            .likely_failures
-            .iter()
-            .map(|reason| format!("It may fail: {}\n", description::visible(reason)))
-            .chain(plan.overridden.iter().map(|hazard| format!("{}\n", description::visible(hazard))));
-        let undo = match undo {
-            Some(Ok(Undo { omits, .. })) if omits.is_empty() => "It can be undone.\n".to_owned(),
-            Some(Ok(Undo { omits, .. })) => {
-                format!("It can be undone ONLY IN PART. {}\n", description::visible(&omits.join(" ")))
-            }
-            Some(Err(reason)) => format!("It CANNOT be undone. {}\n", description::visible(&reason)),
-            None => String::new(),
-        };
-        let (name, doubts) = (self.tool.name, doubts.collect::<String>());
-        let asker = self
-            .context
-            .policy
-            .client
-            .name
-            .as_ref()
-            .map_or("The agent".to_owned(), |client| format!("Client {client}"));
-        let place = self
-            .context
-            .cluster
-            .name
-            .as_ref()
-            .map(|cluster| format!(" on cluster {cluster}"))
-            .unwrap_or_default();
-        let mut text = format!(
-            "{asker} asks for {kind}{place} ({name}):\n{steps}{doubts}{undo}Approve to carry it out."
-        )
-        .into();
-        self.context.cluster.hide_token_secret(&mut text);
-        let ticket = self.context.policy.tickets.issue(proposal::of_plan(
-            &reader.choices,
-            self.fingerprint(),
-            &mut plan,
-            identities,
-        ));
-        Question { text: text.as_str().unwrap_or_default().to_owned(), ticket }
     }
 
     fn fingerprint(&self) -> Fingerprint {

@@ -2,14 +2,18 @@
 
 use serde_json::{Map, Value, json};
 
+use super::run;
 use crate::{
     config::Tier,
     engine::tool::catalogue::Catalogue,
     engine::{
         checks, gate,
-        plan::description::{Audience, StepDescription},
+        plan::{
+            Plan,
+            description::{Audience, StepDescription},
+        },
         reader::Reader,
-        tool::{Prepared, arguments::Arguments},
+        tool::{Prepared, Tool, arguments::Arguments},
     },
     error::{Error, Kind, Result},
 };
@@ -36,6 +40,16 @@ pub(super) async fn of_call(
     if tier == Tier::Destructive && !policy.controls.destructive_enabled {
         blockers.push(gate::destructive_disabled("The call is destructive"));
     }
+    let mut preview = json!({
+        "tool": name,
+        "tier": tier as u8,
+        "needs": {
+            "confirm": tier >= Tier::Write,
+            "destructive": tier == Tier::Destructive,
+            "PROXMOX_ENABLE_DESTRUCTIVE": tier == Tier::Destructive,
+            "approval": policy.needs_approval(tier),
+        },
+    });
     let (mut steps, mut left_out, mut undo) = (Vec::new(), Vec::new(), None);
     match arguments.prepare(reader).await {
         Ok(Prepared::Plan(mut plan)) => {
@@ -48,23 +62,43 @@ pub(super) async fn of_call(
             blockers.extend(plan.blockers);
             blockers.extend(plan.likely_failures.into_iter().map(Error::blocked));
         }
+        Ok(Prepared::Run) => {
+            run::check_chosen(&policy.controls, &arguments.calls)?;
+            return Box::pin(run::add_to_preview(reader, catalogue, &arguments.calls, preview, blockers))
+                .await;
+        }
         Ok(Prepared::Answer(_)) => {}
         Err(error) if matches!(error.kind, Kind::Blocked | Kind::Protected) => blockers.push(error),
         Err(error) => return Err(error),
     }
-    let blockers: Vec<_> =
-        blockers.iter().map(|error| json!({ "code": error.kind.code(), "error": error.message })).collect();
-    let mut preview = json!({
-        "tool": name,
-        "tier": tier as u8,
-        "needs": {
-            "confirm": tier >= Tier::Write,
-            "destructive": tier == Tier::Destructive,
-            "PROXMOX_ENABLE_DESTRUCTIVE": tier == Tier::Destructive,
-            "approval": policy.needs_approval(tier),
-        },
-        "blockers": blockers,
-    });
+    preview["blockers"] = blockers.iter().map(blocker_in_json).collect();
+    Ok(with_steps(reader, preview, steps, &left_out, undo))
+}
+
+/// A call's plan with all that the checks add to it, or `None` for a call that has no plan.
+pub(super) async fn checked_plan(
+    reader: &Reader,
+    catalogue: Catalogue,
+    tool: &Tool,
+    arguments: &Arguments,
+) -> Result<Option<Plan>> {
+    let Prepared::Plan(mut plan) = arguments.prepare(reader).await? else { return Ok(None) };
+    checks::run(reader, catalogue, &mut plan, tool, arguments).await?;
+    Ok(Some(plan))
+}
+
+pub(super) fn blocker_in_json(error: &Error) -> Value {
+    json!({ "code": error.kind.code(), "error": error.message })
+}
+
+/// Completes a preview. `undo` has what the undo would omit, or the reason why there is none.
+pub(super) fn with_steps(
+    reader: &Reader,
+    mut preview: Value,
+    mut steps: Vec<StepDescription>,
+    left_out: &[Value],
+    undo: Option<Result<Vec<String>, String>>,
+) -> Value {
     if let Some(undo) = undo {
         preview["undoable"] = undo.is_ok().into();
         match undo {
@@ -75,7 +109,7 @@ pub(super) async fn of_call(
     }
     // Each try at a size copies only the branches that it shows, so they are kept apart from their steps.
     let branches: Vec<_> = steps.iter_mut().map(|step| step.branches.take()).collect();
-    Ok(reader.fit(|cap| abridged(preview.clone(), &steps, &branches, &left_out, cap)))
+    reader.fit(|cap| abridged(preview.clone(), &steps, &branches, left_out, cap))
 }
 
 /// Over thousands of guests, which they are says more than each one's request: ids are cut to `cap`, branches far sooner.

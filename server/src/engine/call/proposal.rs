@@ -1,9 +1,10 @@
 //! What a question commits to, and whether a plan that is made after the answer still keeps to it.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use parking_lot::Mutex;
 
+use super::erasing;
 use crate::{
     engine::{
         plan::{
@@ -42,6 +43,7 @@ pub(super) fn of_plan(
         identities,
         choices: choices.made(),
         free_vmid: Mutex::new(plan.free_vmid.take()),
+        ..Proposal::default()
     }
 }
 
@@ -53,6 +55,9 @@ pub(super) fn check(
     plan: &mut Plan,
     identities: HashMap<Vmid, Fingerprint>,
 ) -> Result<()> {
+    if let Some(may_erase) = &approved.may_erase {
+        return check_bounds(approved, may_erase, plan, &identities);
+    }
     let now = of_plan(choices, Fingerprint::new(), plan, identities);
     plan.free_vmid = now.free_vmid.into_inner();
     if now.outline != approved.outline || !now.branches.is_subset(&approved.branches) {
@@ -60,8 +65,37 @@ pub(super) fn check(
             "The cluster has changed, so that the call would not do what was approved.",
         ));
     }
-    let replaced =
-        now.identities.iter().filter(|(vmid, identity)| approved.identities.get(*vmid) != Some(*identity));
+    check_none_replaced(
+        now.identities.iter().filter(|(vmid, identity)| approved.identities.get(*vmid) != Some(*identity)),
+    )
+}
+
+/// For a call of a run whose steps the person could not see as they are now.
+fn check_bounds(
+    approved: &Proposal,
+    may_erase: &BTreeSet<String>,
+    plan: &Plan,
+    identities: &HashMap<Vmid, Fingerprint>,
+) -> Result<()> {
+    if let Some(thing) = erasing::first_beyond(plan, may_erase) {
+        return Err(approval::stale(&format!(
+            "It would erase {thing}, which the question did not list and this run did not make."
+        )));
+    }
+    // A guest whose id the plan has chosen has no identity yet.
+    if let Some(vmid) = identities.keys().filter(|vmid| !approved.guests.contains(*vmid)).min() {
+        return Err(approval::stale(&format!(
+            "It would touch guest {vmid}, which the question did not name."
+        )));
+    }
+    check_none_replaced(
+        identities
+            .iter()
+            .filter(|(vmid, now)| approved.identities.get(*vmid).is_some_and(|then| then != *now)),
+    )
+}
+
+fn check_none_replaced<'a>(replaced: impl Iterator<Item = (&'a Vmid, &'a Fingerprint)>) -> Result<()> {
     match replaced.map(|(vmid, _)| vmid).min() {
         Some(vmid) => Err(approval::stale(&format!(
             "Guest {vmid} or its snapshot may have been rebuilt since the question, so it is not the one that was approved."

@@ -38,6 +38,10 @@ impl Redactor {
         self
     }
 
+    pub(crate) fn joined(self, other: Self) -> Self {
+        self.and(other.0)
+    }
+
     /// Masks each secret where it stands as a word of its own, and so not `ubuntu` in `ubuntu-24.04.iso`.
     pub(crate) fn removed_from(&self, text: &str) -> String {
         self.0.iter().fold(text.to_owned(), |text, secret| {

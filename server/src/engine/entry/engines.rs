@@ -13,7 +13,7 @@ use crate::{
         apply::audit::{AuditTrail, Unapplied},
         jobs::JOB,
         reader::{CLUSTER, Caller, clusters::FurtherClusters},
-        tool::{Tool, arguments::Arguments},
+        tool::{Tool, arguments::Arguments, listed::CALLS},
     },
     error::{Error, Result, quoted},
 };
@@ -140,15 +140,13 @@ impl Engines {
         self.call(name, arguments, caller).await
     }
 
-    /// Takes `cluster` out of the arguments. A preview may have it among those of the call that it shows.
+    /// Takes `cluster` out of the arguments, and out of those of the calls that a preview shows or a run lists.
     fn chosen(&self, arguments: &mut Map<String, Value>) -> Result<Option<&Arc<Engine>>> {
         if self.first().context.cluster.name.is_none() {
             return Ok(None);
         }
-        let inner =
-            arguments.get_mut("arguments").and_then(|inner| inner.as_object_mut()?.shift_remove(CLUSTER));
-        let given = [arguments.shift_remove(CLUSTER), inner].into_iter().flatten();
-        let mut names: Vec<_> = given.filter(|name| !name.is_null() && name != "").collect();
+        let mut names = take_clusters(arguments);
+        names.retain(|name| !name.is_null() && name != "");
         names.dedup();
         let name = match &names[..] {
             [] => return Ok(None),
@@ -193,4 +191,16 @@ impl Engines {
     pub(crate) async fn shut_down(&self) {
         join_all(self.0.iter().map(|engine| engine.shut_down())).await;
     }
+}
+
+/// The transport has bounded the depth already.
+fn take_clusters(arguments: &mut Map<String, Value>) -> Vec<Value> {
+    let mut names = Vec::from_iter(arguments.shift_remove(CLUSTER));
+    if let Some(Value::Object(inner)) = arguments.get_mut("arguments") {
+        names.extend(take_clusters(inner));
+    }
+    for call in arguments.get_mut(CALLS).and_then(Value::as_array_mut).into_iter().flatten() {
+        names.extend(call.as_object_mut().map(take_clusters).unwrap_or_default());
+    }
+    names
 }

@@ -54,7 +54,7 @@ pub struct Reply {
 impl Engine {
     /// An engine with tools of one's own. Opens no connection.
     pub fn with_tools(config: Config, tools: &'static [Tool]) -> Result<Arc<Self>, ConfigError> {
-        Self::with_catalogue(config, Catalogue { tools, prepare_undo: None, foresee: None })
+        Self::with_catalogue(config, Catalogue { tools, prepare_undo: None, join_undos: None, foresee: None })
     }
 
     pub(crate) fn with_catalogue(config: Config, catalogue: Catalogue) -> Result<Arc<Self>, ConfigError> {

@@ -26,6 +26,10 @@ struct Shared {
     /// It gets every line and every count of requests too.
     watcher: Option<Activity>,
     answer_by: Option<Instant>,
+    /// For one call of a run, the words that say which.
+    label: Option<String>,
+    /// How many calls of a run have ended, and how many it has.
+    calls: Mutex<Option<(u64, u64)>>,
     line: watch::Sender<String>,
     requests: AtomicU64,
     replies: AtomicU64,
@@ -80,6 +84,22 @@ impl Activity {
         Self(Arc::new(Shared { watcher: Some(self.clone()), answer_by, ..Shared::default() }))
     }
 
+    /// A fresh record for one call of a run. Its lines begin with `label`.
+    pub(in crate::engine) fn of_part(&self, label: String) -> Self {
+        Self(Arc::new(Shared { watcher: Some(self.clone()), label: Some(label), ..Shared::default() }))
+    }
+
+    /// How many calls have ended and how many there are, once a run has begun to make them.
+    pub fn calls(&self) -> Option<(u64, u64)> {
+        *self.0.calls.lock()
+    }
+
+    pub(in crate::engine) fn note_calls(&self, ended: usize, total: usize) {
+        for record in self.with_watchers() {
+            *record.calls.lock() = Some((ended as u64, total as u64));
+        }
+    }
+
     /// When the call becomes a job, unless it has ended.
     pub(in crate::engine) fn answer_by(&self) -> Option<Instant> {
         self.0.answer_by
@@ -91,6 +111,10 @@ impl Activity {
                 format!("{} of {total} steps have ended. {line}", completed.count + failed.count)
             }
             _ => line,
+        };
+        let line = match &self.0.label {
+            Some(label) => format!("{label}: {line}"),
+            None => line,
         };
         for record in self.with_watchers() {
             record.line.send_replace(line.clone());
@@ -136,7 +160,9 @@ impl Activity {
     }
 
     pub(in crate::engine) fn note_task(&self, upid: &Upid) {
-        self.0.steps.lock().tasks.add(upid.to_string());
+        for record in self.with_watchers() {
+            record.steps.lock().tasks.add(upid.to_string());
+        }
     }
 
     /// The keys of a reply that say how far the call has got.

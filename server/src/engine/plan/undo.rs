@@ -1,12 +1,12 @@
 //! What the engine and the catalogue tell each other about undoing a plan.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use futures::future::BoxFuture;
 
 use crate::{
     engine::reader::{Reader, ToolCall},
-    ids::Upid,
+    ids::{Upid, Vmid},
     pve::operations::Write,
 };
 
@@ -37,6 +37,28 @@ impl From<Vec<ToolCall>> for UndoCalls {
     fn from(calls: Vec<ToolCall>) -> Self {
         Self { calls, omits: Vec::new() }
     }
+}
+
+/// The undo of a run, which grows with each call that writes.
+pub(crate) trait JoinedUndo: Send {
+    /// Comes just before a plan is applied that changes these guests, and that `erases` something or not.
+    fn prepare_for<'a>(
+        &'a mut self,
+        reader: &'a Reader,
+        guests: &'a BTreeSet<Vmid>,
+        erases: bool,
+    ) -> BoxFuture<'a, ()>;
+
+    /// Comes after that plan, with the number of its call, and that call's undo or the reason why it has none.
+    fn add<'a>(
+        &'a mut self,
+        reader: &'a Reader,
+        number: usize,
+        guests: BTreeSet<Vmid>,
+        undo: Result<UndoCalls, String>,
+    ) -> BoxFuture<'a, ()>;
+
+    fn finish(self: Box<Self>) -> Result<UndoCalls, String>;
 }
 
 /// What became of one sequence.

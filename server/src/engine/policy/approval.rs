@@ -1,7 +1,7 @@
 //! `PROXMOX_APPROVAL`: an answer is good for one call of one plan, and only to a question that we asked.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeSet, HashMap, HashSet},
     time::{Duration, Instant},
 };
 
@@ -105,6 +105,7 @@ fn refusal(kind: Kind, why: &str) -> Error {
 }
 
 /// What a question was about, as plain data.
+#[derive(Default)]
 pub(in crate::engine) struct Proposal {
     /// Of the tool's name and its arguments.
     pub call: Fingerprint,
@@ -117,6 +118,10 @@ pub(in crate::engine) struct Proposal {
     pub choices: HashMap<String, String>,
     /// Held while the question is open, so that no other call of this server takes the id.
     pub free_vmid: Mutex<Option<FreeVmid>>,
+    /// For a run, one for each of its calls.
+    pub calls: Mutex<Vec<Proposal>>,
+    /// Present for a call of a run that was approved for its arguments, since its steps rest on an earlier call.
+    pub may_erase: Option<BTreeSet<String>>,
 }
 
 pub(in crate::engine) type Fingerprint = Vec<u8>;

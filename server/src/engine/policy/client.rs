@@ -58,15 +58,22 @@ impl Client {
 
     /// Counts one call that writes, however many requests it sends.
     pub(in crate::engine) fn begin_write(&self) -> Result<()> {
+        self.count_write().map_err(|pause| {
+            let (most, seconds) = (self.most_writes.unwrap_or_default(), pause.as_secs() + 1);
+            let message = format!(
+                "This client may make {most} writes a minute. Nothing was written; try again in {seconds} s."
+            );
+            Error::new(Kind::Busy, message)
+        })
+    }
+
+    /// The same, but the error is the time until the limit allows another.
+    pub(in crate::engine) fn count_write(&self) -> Result<(), Duration> {
         let Some(most) = self.most_writes else { return Ok(()) };
         let mut writes = self.writes.lock();
         while writes.pop_front_if(|began| began.elapsed() >= MINUTE).is_some() {}
         if let Some(oldest) = writes.front().filter(|_| writes.len() >= most) {
-            let seconds = MINUTE.saturating_sub(oldest.elapsed()).as_secs() + 1;
-            let message = format!(
-                "This client may make {most} writes a minute. Nothing was written; try again in {seconds} s."
-            );
-            return Err(Error::new(Kind::Busy, message));
+            return Err(MINUTE.saturating_sub(oldest.elapsed()));
         }
         writes.push_back(Instant::now());
         Ok(())

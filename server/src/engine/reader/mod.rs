@@ -340,8 +340,12 @@ impl Reader {
         result.inspect_err(|error| self.warn(format!("{subject} could not be read: {error}"))).ok()
     }
 
+    pub(super) fn take_warnings(&self) -> Vec<String> {
+        std::mem::take(&mut *self.warnings.lock())
+    }
+
     pub(super) fn add_warnings_to(&self, body: &mut Value) {
-        let warnings = std::mem::take(&mut *self.warnings.lock());
+        let warnings = self.take_warnings();
         match body.get_mut("warnings") {
             Some(Value::Array(own)) => own.extend(warnings.into_iter().map(Value::from)),
             _ if warnings.is_empty() => {}
@@ -350,7 +354,7 @@ impl Reader {
     }
 
     pub(super) fn with_warnings(&self, error: Error) -> Error {
-        let warnings = std::mem::take(&mut *self.warnings.lock());
+        let warnings = self.take_warnings();
         if warnings.is_empty() { error } else { error.with("warnings", warnings) }
     }
 

@@ -4,8 +4,14 @@ use std::time::Duration;
 
 use serde_json::{Map, Value};
 
-use super::{Limit, ParseError, Prepared, Tool, names, schema::DEFAULT_WAIT_SECONDS};
+use super::{
+    Limit, ParseError, Prepared, Tool,
+    listed::{CALLS, ListedCall},
+    names,
+    schema::DEFAULT_WAIT_SECONDS,
+};
 use crate::{
+    config::Tier,
     engine::{
         gate::{Flags, Need},
         output::budget::Page,
@@ -22,6 +28,7 @@ use crate::{
 };
 
 const MOST_REFUSED_KEPT: usize = 30;
+const MOST_MISTAKEN_CALLS_NAMED: usize = 10;
 const LONGEST_NAME_KEPT: usize = 40;
 
 pub(in crate::engine) struct Arguments {
@@ -35,6 +42,8 @@ pub(in crate::engine) struct Arguments {
     pub refused: Map<String, Value>,
     /// The risks that the caller accepts.
     pub despite: Vec<Risk>,
+    /// Those that a run lists.
+    pub calls: Vec<ListedCall>,
     mistakes: Vec<String>,
 }
 
@@ -57,6 +66,7 @@ impl Arguments {
             need: tool.least,
             refused: Map::new(),
             despite: Vec::new(),
+            calls: Vec::new(),
             mistakes: Vec::new(),
         };
         arguments.take_by_schema(raw);
@@ -66,7 +76,28 @@ impl Arguments {
         if let Some(id) = stand_in {
             arguments.values.shift_remove(id);
         }
+        if let Some(callable) = tool.callable {
+            arguments.take_calls(callable());
+        }
         arguments
+    }
+
+    fn take_calls(&mut self, callable: &'static [Tool]) {
+        let mut mistakes = Vec::new();
+        for (number, item) in
+            (1..).zip(self.values.get(CALLS).and_then(Value::as_array).into_iter().flatten())
+        {
+            let call = ListedCall::read(callable, number, item);
+            let mistake = call.as_ref().map_err(Error::clone).and_then(|call| call.given.check()).err();
+            mistakes.extend(
+                mistake.map(|mistake| format!("call {number}: {}", mistake.message.trim_end_matches('.'))),
+            );
+            self.calls.extend(call.ok());
+        }
+        self.mistakes.extend(mistakes.into_iter().take(MOST_MISTAKEN_CALLS_NAMED));
+        let lowest = if self.mistakes.is_empty() { Tier::Read } else { self.tool.least.tier };
+        self.need =
+            Need { tier: self.calls.iter().map(ListedCall::tier).fold(lowest, Tier::max), ..self.tool.least };
     }
 
     fn take_by_schema(&mut self, raw: Map<String, Value>) {

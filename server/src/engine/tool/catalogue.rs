@@ -3,7 +3,10 @@
 use super::Tool;
 use crate::{
     config::{Controls, Toolset},
-    engine::plan::{hazard::Foresee, undo::PrepareUndo},
+    engine::plan::{
+        hazard::Foresee,
+        undo::{JoinedUndo, PrepareUndo},
+    },
     error::{Error, Kind, Result, quoted},
 };
 
@@ -11,6 +14,8 @@ use crate::{
 pub(crate) struct Catalogue {
     pub tools: &'static [Tool],
     pub prepare_undo: Option<PrepareUndo>,
+    /// Begins the undo of a run.
+    pub join_undos: Option<fn() -> Box<dyn JoinedUndo>>,
     pub foresee: Option<Foresee>,
 }
 

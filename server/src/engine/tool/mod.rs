@@ -3,6 +3,7 @@
 pub(super) mod arguments;
 pub(super) mod catalogue;
 mod limits;
+pub(super) mod listed;
 mod names;
 mod schema;
 
@@ -78,11 +79,15 @@ pub struct Tool {
     is_additive: bool,
     pub(crate) covers_all_clusters: bool,
     pub(super) joins_clusters: bool,
+    /// For the tool that makes a list of calls: the tools that those may name.
+    callable: Option<fn() -> &'static [Tool]>,
     declared_by: TypeId,
     example: &'static str,
     derive_schema: fn() -> Value,
-    pub(super) parse: fn(&Map<String, Value>) -> Result<Parsed, ParseError>,
+    pub(super) parse: Parse,
 }
+
+type Parse = fn(&Map<String, Value>) -> Result<Parsed, ParseError>;
 
 pub(super) type ParseError = serde_path_to_error::Error<serde_json::Error>;
 
@@ -96,15 +101,23 @@ pub(super) struct Parsed {
 pub(super) enum Prepared {
     Answer(Value),
     Plan(Plan),
+    /// The engine is to make the calls that the arguments list.
+    Run,
 }
 
 const OPEN: Need = Need { tier: Tier::Read, when: None };
 
 impl Tool {
-    pub const fn query<T: Query>() -> Self {
+    /// A read whose arguments have the schema of `T`.
+    const fn new<T: JsonSchema + 'static>(
+        name: &'static str,
+        toolset: Toolset,
+        example: &'static str,
+        parse: Parse,
+    ) -> Self {
         Self {
-            name: T::NAME,
-            toolset: T::TOOLSET,
+            name,
+            toolset,
             in_core: false,
             is_guarded: false,
             takes_despite: false,
@@ -112,54 +125,61 @@ impl Tool {
             is_additive: false,
             covers_all_clusters: false,
             joins_clusters: false,
-            lists: T::LISTS,
+            lists: &[],
             starts_task: false,
             unlogged: &[],
             logged_result: &[],
             least: OPEN,
+            callable: None,
             declared_by: TypeId::of::<T>(),
-            example: T::EXAMPLE,
+            example,
             derive_schema: schema::derive::<T>,
-            parse: |arguments| {
-                let query: T = serde_path_to_error::deserialize(arguments)?;
-                Ok(Parsed {
-                    need: OPEN,
-                    prepare: Box::new(|pve| {
-                        async move { query.answer(pve).await.map(Prepared::Answer) }.boxed()
-                    }),
-                })
-            },
+            parse,
         }
     }
 
+    pub const fn query<T: Query>() -> Self {
+        let parse: Parse = |arguments| {
+            let query: T = serde_path_to_error::deserialize(arguments)?;
+            Ok(Parsed {
+                need: OPEN,
+                prepare: Box::new(|pve| async move { query.answer(pve).await.map(Prepared::Answer) }.boxed()),
+            })
+        };
+        Self { lists: T::LISTS, ..Self::new::<T>(T::NAME, T::TOOLSET, T::EXAMPLE, parse) }
+    }
+
     pub const fn change<T: Change>() -> Self {
+        let parse: Parse = |arguments| {
+            let change: T = serde_path_to_error::deserialize(arguments)?;
+            Ok(Parsed {
+                need: T::GATE.need(&change),
+                prepare: Box::new(|pve| async move { change.plan(pve).await.map(Prepared::Plan) }.boxed()),
+            })
+        };
         Self {
-            name: T::NAME,
-            toolset: T::TOOLSET,
-            in_core: false,
-            is_guarded: false,
-            takes_despite: false,
-            changes_nothing: false,
-            is_additive: false,
-            covers_all_clusters: false,
-            joins_clusters: false,
             lists: T::LISTS,
             starts_task: T::STARTS_TASK,
             unlogged: T::UNLOGGED,
             logged_result: T::LOGGED_RESULT,
             least: T::GATE.least(),
-            declared_by: TypeId::of::<T>(),
-            example: T::EXAMPLE,
-            derive_schema: schema::derive::<T>,
-            parse: |arguments| {
-                let change: T = serde_path_to_error::deserialize(arguments)?;
-                Ok(Parsed {
-                    need: T::GATE.need(&change),
-                    prepare: Box::new(|pve| {
-                        async move { change.plan(pve).await.map(Prepared::Plan) }.boxed()
-                    }),
-                })
-            },
+            ..Self::new::<T>(T::NAME, T::TOOLSET, T::EXAMPLE, parse)
+        }
+    }
+
+    /// The tool whose argument `calls` lists calls of the `callable` tools. A call of it has the highest of their tiers.
+    pub(crate) const fn run<T: JsonSchema + 'static>(
+        name: &'static str,
+        toolset: Toolset,
+        example: &'static str,
+        callable: fn() -> &'static [Tool],
+    ) -> Self {
+        let parse: Parse =
+            |_| Ok(Parsed { need: OPEN, prepare: Box::new(|_| async { Ok(Prepared::Run) }.boxed()) });
+        Self {
+            least: Need { tier: Tier::Write, when: Some("one of its calls is destructive") },
+            callable: Some(callable),
+            ..Self::new::<T>(name, toolset, example, parse)
         }
     }
 
@@ -203,7 +223,17 @@ impl Tool {
         (self.is_additive || self.changes_nothing) && self.highest_tier() < Tier::Destructive
     }
 
-    /// The lowest tier that a call can have.
+    pub(super) fn is_run(&self) -> bool {
+        self.callable.is_some()
+    }
+
+    /// Whether its arguments hold calls of other tools, as those of a run or a preview do.
+    fn makes_other_calls(&self) -> bool {
+        let schema = self.input_schema();
+        self.is_run() || ["tool", "arguments"].iter().all(|name| schema["properties"].get(name).is_some())
+    }
+
+    /// The lowest tier that a call can have. Only a run of nothing but reads is lower.
     pub fn least_tier(&self) -> Tier {
         self.least.tier
     }

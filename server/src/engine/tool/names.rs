@@ -134,6 +134,7 @@ pub(super) async fn show(
             name_subject(reader, &mut reply);
             Prepared::Answer(reply)
         }
+        Prepared::Run => Prepared::Run,
         Prepared::Plan(plan) => {
             let given = argument.map(|argument| argument.ids_in(values)).unwrap_or_default();
             Prepared::Plan(with_names(reader, plan, &given).await)

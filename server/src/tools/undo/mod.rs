@@ -10,6 +10,7 @@ mod config;
 mod firewall;
 mod guests;
 mod ha;
+mod joined;
 mod new_guest;
 mod outages;
 mod power;
@@ -23,6 +24,7 @@ use std::sync::Arc;
 use futures::{FutureExt, future::BoxFuture};
 use itertools::Itertools;
 
+pub(super) use self::joined::join_undos;
 use self::reversal::Reversal;
 use super::{
     common::{a_few_at_once, prelude::*},

@@ -12,7 +12,7 @@ use super::{
     outages, state_at, state_before, unreadable,
 };
 use crate::{
-    engine::{Guard, Outcome, UndoCalls, Unused, Watched},
+    engine::{Guard, Outcome, ToolCall, UndoCalls, Unused, Watched},
     pve::{
         attached_volumes,
         operations::{Goal, Meaning, NewGuest, Origin, Write, allocates},
@@ -96,8 +96,7 @@ fn would_erase(guest: &Guest, volid: &Volid) -> String {
 impl Creation {
     async fn undo(self, pve: &Reader, outcome: Outcome) -> Undoable<UndoCalls> {
         let guest = &self.guest;
-        let (config_path, rules_path) = (guest.at(&["config"]), guest.at(&["firewall", "rules"]));
-        let mut config = state_at(pve, config_path.clone()).await?;
+        let config = state_at(pve, guest.at(&["config"])).await?;
         let task = outcome.last_task.filter(|_| config.is_object() && config.get("lock").is_none());
         let task = task.ok_or(STILL_RUNNING)?;
         for volume in attached_volumes(&config) {
@@ -105,19 +104,32 @@ impl Creation {
                 return Err(would_erase(guest, &volume.volid));
             }
         }
-        let rules = Watched::at(rules_path.clone()).expecting(&state_at(pve, rules_path).await?);
-        let untouched = Unused::guard(guest, &task, self.starts).and(rules).and(self.acl);
-        // The digest covers snapshots and pending changes too.
-        let guard =
-            Watched::at(config_path.clone()).keys(["digest"]).expecting(&config).and(untouched.clone());
-        // `purge` would also take the id out of jobs that named it before, or that someone has made since.
-        let destroy = json!({ "vmid": guest.vmid, "purge": false, "force": self.starts, "wait": true });
-        if !config.flag("protection") {
-            return Ok(vec![call::<DestroyResource>(destroy, guard)].into());
-        }
-        let unprotect = edit_config(guest, json!({ "unset": ["protection"] }), guard);
-        take(&mut config, &["protection"]);
-        let guard = Watched::at(config_path).expecting(&config).and(untouched);
-        Ok(vec![unprotect, call::<DestroyResource>(destroy, guard)].into())
+        let unused = Unused::guard(guest, &task, self.starts);
+        calls_to_destroy(pve, guest, config, unused, self.acl, self.starts).await.map(UndoCalls::from)
     }
+}
+
+/// The calls hold while the guest has this `config` and its present firewall rules, and while the two guards hold.
+pub(super) async fn calls_to_destroy(
+    pve: &Reader,
+    guest: &Guest,
+    mut config: Value,
+    unused: Guard,
+    acl: Option<Guard>,
+    is_running: bool,
+) -> Undoable<Vec<ToolCall>> {
+    let (config_path, rules_path) = (guest.at(&["config"]), guest.at(&["firewall", "rules"]));
+    let rules = Watched::at(rules_path.clone()).expecting(&state_at(pve, rules_path).await?);
+    let untouched = unused.and(rules).and(acl);
+    // The digest covers snapshots and pending changes too.
+    let guard = Watched::at(config_path.clone()).keys(["digest"]).expecting(&config).and(untouched.clone());
+    // `purge` would also take the id out of jobs that named it before, or that someone has made since.
+    let destroy = json!({ "vmid": guest.vmid, "purge": false, "force": is_running, "wait": true });
+    if !config.flag("protection") {
+        return Ok(vec![call::<DestroyResource>(destroy, guard)]);
+    }
+    let unprotect = edit_config(guest, json!({ "unset": ["protection"] }), guard);
+    take(&mut config, &["protection"]);
+    let guard = Watched::at(config_path).expecting(&config).and(untouched);
+    Ok(vec![unprotect, call::<DestroyResource>(destroy, guard)])
 }

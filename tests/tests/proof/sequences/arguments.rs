@@ -21,6 +21,9 @@ pub(super) fn call_of(tool: &'static str, cluster: &Cluster, dice: &mut Dice) ->
         let gated = dice.pick_by_name(gated_examples().map(|call| (call.tool, call.tool, 1)));
         return call_of(gated.expect("some tools are gated"), cluster, dice).preview();
     }
+    if tool == "proxmox_run" {
+        return super::runs::draw(cluster, dice);
+    }
     if let Some(call) = super::api::call_of(tool, cluster, dice) {
         return call;
     }

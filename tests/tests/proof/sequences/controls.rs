@@ -10,7 +10,7 @@ use proxmox_mcp_tests::{
 };
 
 use super::{dice::Dice, world::vmids};
-use crate::audit::Log;
+use crate::audit::{Log, as_of_one_call};
 
 /// The errors by which the controls stop a call.
 pub(super) const REFUSALS: [&str; 4] =
@@ -80,7 +80,8 @@ impl Controls {
             only_read(outcome).context("PROXMOX_READ_ONLY")?;
         }
         let previewed = call.args["tool"].as_str().filter(|_| call.tool == "proxmox_preview");
-        if self.leaves_out(call.tool) || previewed.is_some_and(|tool| self.leaves_out(tool)) {
+        let mut named = call.parts().into_iter().map(|part| part.tool).chain([call.tool]);
+        if named.any(|tool| self.leaves_out(tool)) || previewed.is_some_and(|tool| self.leaves_out(tool)) {
             ensure!(outcome.is_error && outcome.journal.is_empty(), "a tool that is left out was reached");
         }
         if self.approval == "write" && !is_approved {
@@ -100,6 +101,7 @@ impl Controls {
         let records = log.take()?;
         let text = serde_json::to_string(&records)?;
         holds_no_secret(&text, secret).with_context(|| format!("property 7: {text}"))?;
+        let records = as_of_one_call(records);
         let is_right = match records.last() {
             None => call.tier() == Tier::Read,
             Some(last) => {

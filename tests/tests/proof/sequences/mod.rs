@@ -10,6 +10,7 @@ mod controls;
 mod dice;
 mod judges;
 mod leftovers;
+mod runs;
 mod second_writer;
 mod sequence;
 mod tally;
@@ -67,6 +68,7 @@ fn weighted_tools() -> Vec<(&'static str, u64)> {
     let weight = |name| match row_of(name).tier {
         // It stands for over two hundred methods.
         _ if name == "proxmox_api_write" => 24,
+        _ if name == "proxmox_run" => 12,
         Tier::Read => 1,
         Tier::GuestRead | Tier::Write => 3,
         Tier::Destructive => 6,

@@ -107,7 +107,10 @@ impl Sequence {
         self.rig.pve.clear_faults();
 
         // A cached figure that lags can catch up between the preview and the call.
-        if let Some(preview) = preview.filter(|_| before.settings.report_lag == 0) {
+        // So can the steps of a run's calls that are planned at their turn, as its preview says.
+        let is_exact = |preview: &Outcome| preview.body["planned_at_their_turn"][0].is_null();
+        if let Some(preview) = preview.filter(|preview| before.settings.report_lag == 0 && is_exact(preview))
+        {
             properties::preview_told_the_truth(&preview, &outcome, &before)
                 .with_context(|| format!("{preview}{outcome}"))?;
         }
@@ -168,7 +171,11 @@ impl Sequence {
             .writes()
             .iter()
             .find_map(|write| write.path.strip_suffix("/clone")?.rsplit('/').next()?.parse().ok());
-        let Some(vmid) = source.filter(|_| call.tool == "proxmox_clone_resource") else { return };
+        let Some(vmid) =
+            source.filter(|_| call.parts().iter().any(|part| part.tool == "proxmox_clone_resource"))
+        else {
+            return;
+        };
         if before
             .lxc
             .get(&vmid)

@@ -174,6 +174,18 @@ async fn one_clients_limits_and_hung_calls_hold_up_no_other() -> Result<()> {
 }
 
 #[tokio::test]
+async fn each_call_of_a_run_counts_as_a_write_and_waits_for_the_limit() -> Result<()> {
+    let (site, service) =
+        serving("toolsets = 'default,jobs'", "max_writes_per_minute = 1\nmax_wait = 0.3").await?;
+    let mut reply = service.call("a", &Call::run(&[start(102), start(106)]).confirmed()).await?;
+    while !reply["progress"].as_str().context("it has ended")?.contains("limit of writes a minute") {
+        reply = service.call("a", &crate::long_calls::wait_for(&reply["job"])).await?;
+    }
+    assert_eq!([status_of(&site.home, "102"), status_of(&site.home, "106")], ["running", "stopped"]);
+    Ok(())
+}
+
+#[tokio::test]
 async fn sigterm_lets_a_write_that_has_begun_end_and_be_answered() -> Result<()> {
     let (site, mut service) = serving("audit_log = 'audit.jsonl'", "").await?;
     site.home.inject(fault(json!({ "on": "POST /**", "do": "delay", "ms": 700 })));

@@ -45,6 +45,22 @@ impl Guard {
         self
     }
 
+    /// Its conditions on a guest itself, and its others.
+    pub(crate) fn split_at_guest(self) -> (Self, Self) {
+        let (own, others) = self.0.into_iter().partition(|condition| match condition {
+            Condition::Same { watched, .. } => {
+                matches!(watched.read.segments()[..], ["nodes", _, "qemu" | "lxc", ..])
+            }
+            Condition::Unused(_) => true,
+        });
+        (Self(own), Self(others))
+    }
+
+    /// False also when that cannot be read.
+    pub(crate) async fn holds(&self, reader: &Reader) -> bool {
+        self.check(reader, Tier::Write).await.is_ok()
+    }
+
     /// Fails, before any read, if it watches something that none of the call's writes is about. Otherwise a caller could
     /// use it to test guesses about anything that the token can read.
     pub(in crate::engine) fn check_subject(&self, writes: &[&Write]) -> Result<()> {

@@ -32,6 +32,20 @@ impl Unused {
         Guard(vec![Condition::Unused(Self { guest: guest.clone(), made: last_task.began(), was_started })])
     }
 
+    /// The same, from the guest's newest task on, for a guest whose tasks so far are known to be the caller's own.
+    pub(crate) async fn from_now_on(reader: &Reader, guest: &Guest, was_started: bool) -> Result<Guard> {
+        let listing = api!["nodes", guest.node, "tasks"].with("vmid", guest.vmid).with("source", "all");
+        let tasks = reader.rows(listing, &[]).await?;
+        let newest =
+            tasks.iter().filter_map(|task| Some([task.integer("starttime")?, task.integer("pstart")?])).max();
+        let made = match newest {
+            Some(began) => began,
+            // A guest that was moved while it was stopped has had no task on its new node.
+            None => [reader.now().await?, 0],
+        };
+        Ok(Guard(vec![Condition::Unused(Self { guest: guest.clone(), made, was_started })]))
+    }
+
     pub(super) async fn sign_of_use(&self, reader: &Reader) -> Result<Option<String>> {
         let (guest, [start, _]) = (&self.guest, self.made);
         let listing = api!["nodes", guest.node, "tasks"]
