@@ -14,10 +14,10 @@ use serde_json::{Value, json};
 
 use crate::arrival;
 
-/// Each step is a name, followed by words that say how it runs.
+/// Commas part a branch's steps. Each step is a name, followed by words that say how it runs.
 #[derive(serde::Deserialize, schemars::JsonSchema)]
 struct Flow {
-    branches: Vec<Vec<String>>,
+    branches: Vec<String>,
 }
 
 impl Change for Flow {
@@ -27,7 +27,7 @@ impl Change for Flow {
     const EXAMPLE: &str = "{}";
 
     async fn plan(self, _: &Reader) -> proxmox_mcp::error::Result<Plan> {
-        let branches = self.branches.iter().map(|steps| steps.iter().map(|text| step(text)).collect());
+        let branches = self.branches.iter().map(|steps| steps.split(", ").map(step).collect());
         let group = Step::group(branches.collect(), 8, "Go on").first_alone().stopping_at_failure();
         Ok(Plan::replying([group], |mut outputs| {
             let branches = outputs.remove(0).into_branches().map(|(outputs, error)| {
@@ -79,14 +79,14 @@ fn sent(outcome: &Outcome) -> String {
 async fn each_step_runs_only_when_its_role_calls_for_it() -> Result<()> {
     let rig = rig().await?;
     let cases = [
-        (json!(["one", "two", "back after-failure", "tidy clean-up"]), "one two tidy"),
-        (json!(["one", "two rejected", "three", "back after-failure", "tidy clean-up"]), "one two back tidy"),
-        (json!(["one", "alarm", "two", "back after-failure"]), "one back"),
-        (json!(["one", "alarm may-fail", "two never", "three", "back after-failure"]), "one three"),
+        ("one, two, back after-failure, tidy clean-up", "one two tidy"),
+        ("one, two rejected, three, back after-failure, tidy clean-up", "one two back tidy"),
+        ("one, alarm, two, back after-failure", "one back"),
+        ("one, alarm may-fail, two never, three, back after-failure", "one three"),
         // VM 102 has a snapshot of this name, so the first write fails, and nothing there is this call's own.
-        (json!(["clean", "back after-failure", "tidy clean-up"]), "clean"),
-        (json!(["alarm", "one", "tidy clean-up"]), ""),
-        (json!(["one", "alarm clean-up", "tidy clean-up"]), "one"),
+        ("clean, back after-failure, tidy clean-up", "clean"),
+        ("alarm, one, tidy clean-up", ""),
+        ("one, alarm clean-up, tidy clean-up", "one"),
     ];
     for (steps, expected) in cases {
         rig.reset();
@@ -97,7 +97,7 @@ async fn each_step_runs_only_when_its_role_calls_for_it() -> Result<()> {
 
 #[tokio::test]
 async fn a_failure_of_the_first_branch_keeps_its_outputs_and_begins_no_other() -> Result<()> {
-    let outcome = rig().await?.call(&call(json!([["one", "alarm", "two"], ["three"], ["four"]]))).await?;
+    let outcome = rig().await?.call(&call(json!(["one, alarm, two", "three", "four"]))).await?;
     assert_eq!(sent(&outcome), "one");
     let not_begun = json!({ "ran": [], "error": "Not begun, since an earlier one failed." });
     let failed = json!({ "ran": [true, true, false], "error": "It looks bad. Completed before that: one." });
@@ -108,7 +108,7 @@ async fn a_failure_of_the_first_branch_keeps_its_outputs_and_begins_no_other() -
 #[tokio::test]
 async fn a_cancel_cuts_a_branch_short_and_only_its_clean_up_runs() -> Result<()> {
     let (rig, caller) = (rig().await?, Caller::default());
-    let call = call(json!([["one", "pause", "two", "back after-failure", "tidy clean-up"], ["three"]]));
+    let call = call(json!(["one, pause, two, back after-failure, tidy clean-up", "three"]));
     let cancelling = async {
         let arrived = arrival(&rig.pve, |request| request.method == "POST").await;
         caller.cancel.cancel();

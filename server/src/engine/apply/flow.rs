@@ -109,8 +109,10 @@ impl Applier<'_> {
         awaiting: Awaiting,
         cancellation: &Cancellation,
     ) -> Output {
+        // A step's future is large. Unboxed, each frame above it would hold a copy, and groups nest.
+        let attempt = || self.step(step, earlier, awaiting, cancellation).boxed();
         let attempts = async {
-            let mut result = self.step(step, earlier, awaiting, cancellation).await;
+            let mut result = attempt().await;
             let Some(retry) = &step.flow.retry else { return result };
             let mut polls = self.reader.polls(LONGEST_RETRY_PAUSE).first_pause(FIRST_RETRY_PAUSE);
             // The first look has no pause before it, and has just been taken.
@@ -123,7 +125,7 @@ impl Applier<'_> {
                 {
                     return Ok(output);
                 }
-                result = self.step(step, earlier, awaiting, cancellation).await;
+                result = attempt().await;
             }
             result
         };

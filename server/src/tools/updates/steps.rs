@@ -108,19 +108,20 @@ fn may_have_started(outputs: &[Output]) -> bool {
     let Some(start) = outputs.get(START).filter(|start| start.ran) else { return false };
     match (&start.finished, &start.error) {
         (Some(finished), _) => finished.exit_code == 0 || was_killed(finished),
-        (None, error) => {
-            error.as_ref().is_some_and(|error| matches!(error.kind, Kind::OutcomeUnknown | Kind::SshTimeout))
-        }
+        (None, error) => error.as_ref().is_some_and(|error| {
+            !matches!(
+                error.kind,
+                Kind::SshConnect | Kind::SshExec | Kind::Unreachable | Kind::Http(400..=499)
+            )
+        }),
     }
 }
 
 /// A rollback erases what the guest has written meanwhile, which is not worth it after a download that failed.
 pub(super) fn may_have_changed(outputs: &[Output]) -> bool {
-    if !may_have_started(outputs) {
-        return false;
-    }
-    let (Some(before), Some(after)) = (Report::of(&outputs[SURVEY]), Report::of(&outputs[RESULT])) else {
-        return true;
+    let report = |place: usize| outputs.get(place).and_then(Report::of);
+    let (Some(before), Some(after)) = (report(SURVEY), report(RESULT)) else {
+        return may_have_started(outputs);
     };
     match after.part("result") {
         "busy" => false,
