@@ -65,8 +65,10 @@ fn survives_a_lost_connection_and_runs_once(lab: &Lab, sshd: &str) -> Value {
     let mut server = lab.server(&VARS);
     begin(&mut server, json!({ "vmids": [VM] }));
     lab.inside("for _ in $(seq 600); do [ -e /srv/runs ] && exit; sleep 0.1; done; exit 1");
-    // Each connection is a child of the listening sshd. Without one, `kill` fails.
-    lab.inside(&format!(r#"kill -KILL $(grep -ls "^PPid:.{sshd}\$" /proc/[0-9]*/status | cut -d/ -f3)"#));
+    // Each connection is an sshd that is a child of the listening one. Without any, `kill` fails.
+    lab.inside(&format!(
+        r#"kill -KILL $(grep -ls "^Name:.sshd" $(grep -ls "^PPid:.{sshd}\$" /proc/[0-9]*/status) | cut -d/ -f3)"#
+    ));
     let second = update(&mut lab.server(&VARS), json!({ "vmids": [NEAR] }));
     assert!(second["failed"].to_string().contains("an earlier upgrade still runs"), "{second}");
     lab.inside("touch /srv/go");
