@@ -73,6 +73,10 @@ impl Model<'_> {
             match self.pbs(server).has_fingerprint(fingerprint).await {
                 Ok(true) => return Ok(Some(server.clone())),
                 Ok(false) => {}
+                // A token for datastores alone may not read the fingerprint, so only the address can tell.
+                Err(error) if error.kind == Kind::Http(403) && by_address.is_some() => {
+                    return Ok(by_address.cloned());
+                }
                 Err(error) => failure = Some(error),
             }
         }

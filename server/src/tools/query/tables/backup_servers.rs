@@ -13,7 +13,6 @@ use crate::{
     pbs::{Availability, BackupServer, Datastore, Job, JobKind, Snapshot},
 };
 
-const TOOLS: &[&str] = &["proxmox_api_read"];
 /// Up to this many guests, a request for each is cheaper than the listing of a whole namespace.
 const MOST_GUESTS_ASKED_APART: usize = 10;
 
@@ -31,7 +30,7 @@ pub(super) static PBS_DATASTORES: Table = Table {
         real("days_to_full"),
         text("comment"),
     ],
-    tools: TOOLS,
+    tools: &["proxmox_list_storage"],
     read: |source| datastores(source).boxed(),
 };
 
@@ -58,7 +57,7 @@ pub(super) static PBS_JOBS: Table = Table {
         text("keep"),
         text("comment"),
     ],
-    tools: TOOLS,
+    tools: &["proxmox_list_backup_jobs"],
     read: |source| jobs(source).boxed(),
 };
 
@@ -85,7 +84,7 @@ pub(super) static PBS_SNAPSHOTS: Table = Table {
         text("owner"),
         text("comment"),
     ],
-    tools: TOOLS,
+    tools: &["proxmox_list_backups"],
     read: |source| snapshots(source).boxed(),
 };
 
