@@ -42,12 +42,12 @@ let
   inlineSecrets = map (entry: {
     assertion = false;
     message = "${entry.option} would put the secret in the Nix store, which every user can read. Set token_secret_file to a name in services.proxmox-mcp.credentials.";
-  }) (withKey "token_secret");
+  }) (withKey "(pbs_)?token_secret");
 
   secretFiles = map (entry: {
     assertion = builtins.isString entry.value && builtins.elem entry.value (builtins.attrNames cfg.credentials);
     message = "${entry.option} must be a name in services.proxmox-mcp.credentials.";
-  }) (withKey "token_secret_file|http_key_file|.*ssh_key");
+  }) (withKey "(pbs_)?token_secret_file|http_key_file|.*ssh_key");
 
   credentialPaths = lib.mapAttrsToList (name: path: {
     assertion = lib.hasPrefix "/" path && !lib.hasPrefix "${builtins.storeDir}/" path;

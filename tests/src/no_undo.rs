@@ -35,7 +35,18 @@ const fn when(writes: &'static str, when: fn(&Case) -> bool) -> Exemption {
 const NEW_GUEST: &str = "POST N/qemu, POST N/lxc, POST G/clone";
 const CONFIG: &str = "* G/config, PUT G/unlink";
 
+/// The writes to a backup server that have no undo, beside those that are destructive. A task only adds copies or
+/// results. The other things have parts that no read shows, such as a password, or that a read shows in another form.
+const ON_A_BACKUP_SERVER: &str = "POST /admin/*, DELETE /admin/*, POST /pull, POST /push, * /access/*, \
+    * /config/access/*, DELETE /config/remote/*, DELETE /config/metrics/*, DELETE /config/notifications/*, \
+    DELETE N/tasks/*";
+
 pub const EXEMPTIONS: &[Exemption] = &[
+    when("* *", |case| {
+        let Request { pbs, method, route, .. } = case.write;
+        let is_listed = covers(ON_A_BACKUP_SERVER, method, route.unwrap_or_default());
+        *pbs && (is_listed || case.sends(|name, _| is_secret_param(name)))
+    }),
     // What is erased stays erased, and a destructive request may have done harm that no request mends.
     when("* *", |case| case.outcome.journal.lost().next().is_some()),
     when("* *", |case| tier_of(case.write) == Some(3) && !case.write.path.ends_with("/status/stop")),

@@ -83,6 +83,12 @@ fn without_history(mut state: Value, deleted_storage: Option<&str>) -> Value {
             .for_each(|entries| entries.retain(|key, _| !keys.contains(&key.as_str())));
     };
     remove(&mut state, &["now", "tasks"]);
+    if let Some(server) = state.get_mut("pbs") {
+        remove(server, &["tasks"]);
+        for job in server.get_mut("config").into_iter().flat_map(each).flat_map(each) {
+            remove(job, &["created", "last-run-state", "last-run-endtime", "last-run-upid"]);
+        }
+    }
     for node in each(&mut state["nodes"]) {
         // Memory in use follows from the guests that run, and from how long they have.
         remove(node, &["mem", "journal"]);

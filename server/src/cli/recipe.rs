@@ -1,5 +1,7 @@
 //! `token-recipe`: the `pveum` commands that make a token with no more privileges than a level needs.
 
+mod pbs;
+
 use clap::Args;
 use serde_json::json;
 
@@ -10,7 +12,7 @@ use super::{
 };
 use crate::{config::connection::is_token_id, engine::api, launch::Options};
 
-/// Print the pveum commands that make a least-privilege token
+/// Print the commands that make a least-privilege token
 #[derive(Args)]
 pub(super) struct Recipe {
     /// How much the token may do
@@ -19,7 +21,10 @@ pub(super) struct Recipe {
     /// The major version of Proxmox VE [default: the configured cluster's, or else 9]
     #[arg(long, value_name = "VERSION")]
     pve: Option<Major>,
-    /// The token to make [default: mcp-LEVEL@pve!mcp]
+    /// Make it on Proxmox Backup Server
+    #[arg(long, conflicts_with = "pve")]
+    pbs: bool,
+    /// The token to make [default: mcp-LEVEL@pve!mcp, or mcp-LEVEL@pbs!mcp]
     #[arg(long, value_name = "USER@REALM!NAME", value_parser = token_id)]
     token_id: Option<String>,
 }
@@ -33,6 +38,9 @@ fn token_id(text: &str) -> Result<String, &'static str> {
 
 impl Recipe {
     pub(super) async fn print(self, options: &Options, as_json: bool) -> Result<(), Failure> {
+        if self.pbs {
+            return pbs::print(self.level, self.token_id, as_json);
+        }
         let major = match self.pve {
             Some(major) => major,
             None => configured_major(options).await.unwrap_or_else(|| {
@@ -108,6 +116,7 @@ fn closing(level: Level, token: &str) -> Vec<String> {
         format!("#   export PROXMOX_TOKEN_ID={}", output::shell_line(&[token])),
         "#   export PROXMOX_TOKEN_SECRET=...".to_owned(),
         "#   proxmoxctl doctor".to_owned(),
+        "# A Proxmox Backup Server takes a token of its own: add --pbs for those commands.".to_owned(),
     ];
     if level != Level::Read {
         lines.push(

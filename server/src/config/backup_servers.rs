@@ -40,6 +40,10 @@ impl BackupServerSettings {
         of_variables.into_iter().chain(sections.iter().map(of_section)).collect()
     }
 
+    pub(crate) fn has_section(&self) -> bool {
+        self.section.is_some()
+    }
+
     pub(crate) fn connection(&self) -> Result<Connection, ConfigError> {
         Connection::read(Vars(&self.vars), Product::Pbs).map_err(|mistake| match &self.section {
             Some(section) => {

@@ -82,11 +82,9 @@ impl Environment {
     /// Opens no connection.
     fn connect(&self) -> Result<Vec<Connected<'_>>, ConfigError> {
         let connected = self.clusters.iter().map(|cluster| {
-            let Config { connection, backup_servers, ssh, timeout, .. } = cluster.config(None)?;
-            Ok((
-                cluster,
-                Arc::new(Cluster::new(cluster.name.clone(), connection, backup_servers, ssh, timeout)),
-            ))
+            let Config { connection, backup_servers, ssh, timeout, controls, .. } = cluster.config(None)?;
+            let shared = Cluster::new(cluster.name.clone(), connection, backup_servers, ssh, timeout);
+            Ok((cluster, Arc::new(shared.protecting(controls.protect))))
         });
         connected.collect()
     }

@@ -3,6 +3,7 @@
 mod datastore;
 mod job;
 mod operations;
+mod prune;
 mod refusal;
 mod rights;
 mod snapshot;
@@ -19,13 +20,18 @@ use crate::pve::{
 };
 pub(crate) use datastore::{Availability, Datastore};
 pub(crate) use job::{Job, JobKind, node_name};
-pub(crate) use operations::{Action, BackupOperation};
+pub(crate) use operations::{Action, BackupOperation, mark_of};
+pub(crate) use prune::Retention;
 pub(crate) use refusal::{advice, cause_of};
 pub(crate) use rights::{DATASTORE_AUDIT, Rights, acl_path};
 pub(crate) use snapshot::{Snapshot, TaskOrigin};
 
 /// The name of the backup server that variables describe. As a `target`, it also stands for a client's only one.
 pub(crate) const USUAL_NAME: &str = "pbs";
+
+/// What a token needs to see everything: paths, each with a role and the privileges that tell whether it is held.
+pub(crate) const MONITORING: [(&str, &str, &[&str]); 2] =
+    [("/", "Audit", &["Sys.Audit", "Datastore.Audit"]), ("/remote", "RemoteAudit", &["Remote.Audit"])];
 
 /// A backup server that a client may use.
 #[derive(Clone, Debug)]

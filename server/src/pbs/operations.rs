@@ -6,6 +6,8 @@ use crate::{
     error::Result,
     ids::Vmid,
     pve::{
+        Endpoint,
+        methods::Request,
         operations::{Change, Goal, Inverse, Meaning, Thing},
         volumes::{Effect, Guests},
     },
@@ -32,8 +34,12 @@ pub(crate) enum Action {
     RunSyncJob,
     /// Makes or edits one.
     SyncJob,
-    /// Sets a snapshot's protection, or the notes of a snapshot or a group.
-    Mark,
+}
+
+/// For a [`Thing::Mark`], the parameter that it sets, and the read that gives that value.
+pub(crate) fn mark_of(request: &Request) -> (&'static str, Endpoint) {
+    let key = if request.method.path.ends_with("/protected") { "protected" } else { "notes" };
+    (key, request.endpoint.without(&[key]))
 }
 
 pub(crate) struct BackupOperation {
@@ -59,7 +65,6 @@ impl Meaning for BackupOperation {
         use Action::*;
         match self.action {
             PruneJob | SyncJob => Inverse::Settings(Thing::Settings, self.change),
-            Mark => Inverse::Unknown,
             Verify | RunVerifyJob => Inverse::Impossible("A verification only records what it finds."),
             Sync | RunSyncJob => {
                 Inverse::Impossible("The copies that a sync makes are backups like any other.")

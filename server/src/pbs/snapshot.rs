@@ -33,7 +33,10 @@ pub(crate) struct Verification {
 }
 
 /// Where and when a task began, as its id tells.
+#[derive(PartialEq)]
 pub(crate) struct TaskOrigin {
+    /// Tells apart the tasks of one second.
+    counter: u64,
     pub node: Box<str>,
     /// For a verification, the datastore that it read.
     pub datastore: Box<str>,
@@ -44,10 +47,15 @@ impl TaskOrigin {
     /// From `UPID:node:pid:pstart:task:start:type:id:user:`, whose `id` begins with the datastore.
     pub(crate) fn of(upid: &str) -> Option<Self> {
         let fields: Vec<&str> = upid.split(':').collect();
-        let ["UPID", node, _, _, _, start, _, id, ..] = fields[..] else { return None };
+        let ["UPID", node, _, _, counter, start, _, id, ..] = fields[..] else { return None };
         let datastore = id.split("\\x3a").next()?.replace("\\x2d", "-").replace("\\x2e", ".");
         let time = u32::from_str_radix(start, 16).ok()?.into();
-        Some(Self { node: node.into(), datastore: datastore.into(), time })
+        Some(Self {
+            counter: u64::from_str_radix(counter, 16).ok()?,
+            node: node.into(),
+            datastore: datastore.into(),
+            time,
+        })
     }
 }
 

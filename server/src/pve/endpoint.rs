@@ -24,6 +24,8 @@ pub(crate) use api;
 pub struct Endpoint {
     segments: Vec<String>,
     params: Vec<(String, String)>,
+    /// What the caller says that a job will do. The method table reads these as parameters, but they are not sent.
+    declared: Vec<(String, String)>,
     /// `None` for the cluster itself.
     backup_server: Option<Arc<str>>,
 }
@@ -56,6 +58,13 @@ impl Endpoint {
         segments.into_iter().fold(root, Self::join)
     }
 
+    /// The same request without the parameters of these names.
+    pub(crate) fn without(&self, names: &[&str]) -> Self {
+        let mut endpoint = self.clone();
+        endpoint.params.retain(|(name, _)| !names.contains(&name.as_str()));
+        endpoint
+    }
+
     pub(crate) fn without_params(&self) -> Self {
         self.beside(&self.segments)
     }
@@ -69,6 +78,15 @@ impl Endpoint {
     pub fn with(mut self, name: &str, value: impl Param) -> Self {
         self.params.extend(value.text().map(|text| (name.to_owned(), text)));
         self
+    }
+
+    pub(crate) fn declaring(mut self, name: &str, value: String) -> Self {
+        self.declared.push((name.to_owned(), value));
+        self
+    }
+
+    pub(crate) fn declared(&self) -> &[(String, String)] {
+        &self.declared
     }
 
     /// Adds `name=1` if `on`, and otherwise leaves it to Proxmox's default.

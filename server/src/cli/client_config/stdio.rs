@@ -11,9 +11,11 @@ use crate::{
     launch::Options,
 };
 
-const SECRET: &str = "PROXMOX_TOKEN_SECRET";
-const SECRET_FILE: &str = "PROXMOX_TOKEN_SECRET_FILE";
-const USUAL_SECRET_FILE: &str = "~/.config/proxmox-mcp/secret";
+/// The variables that hold a secret, each with the file that takes its place.
+const SECRETS: [(&str, &str); 2] = [
+    ("PROXMOX_TOKEN_SECRET", "~/.config/proxmox-mcp/secret"),
+    ("PROXMOX_PBS_TOKEN_SECRET", "~/.config/proxmox-mcp/pbs-secret"),
+];
 pub(super) const MAX_WAIT: &str = "PROXMOX_MAX_WAIT";
 pub(super) const TOOL_LIST: &str = "PROXMOX_TOOL_LIST";
 
@@ -22,11 +24,13 @@ pub(super) async fn config(client: Client, options: &Options) -> Result<String, 
     // Settings that would stop the server are no config to hand on.
     drop(options.launch().await?);
     let mut env = config::portable(Vars(&options.vars()));
-    if env.remove(SECRET).is_some() {
-        output::note(&format!(
-            "First save the token's secret:\n  mkdir -p ~/.config/proxmox-mcp && (umask 077; printenv {SECRET} > {USUAL_SECRET_FILE})"
-        ));
-        env.insert(SECRET_FILE.to_owned(), USUAL_SECRET_FILE.to_owned());
+    for (secret, file) in SECRETS {
+        if env.remove(secret).is_some() {
+            output::note(&format!(
+                "First save the token's secret:\n  mkdir -p ~/.config/proxmox-mcp && (umask 077; printenv {secret} > {file})"
+            ));
+            env.insert(format!("{secret}_FILE"), file.to_owned());
+        }
     }
     choose_approval(client, options, &mut env).await?;
     let is_list_chosen = Vars(&options.settings()?.vars(None)).get(TOOL_LIST).is_some();

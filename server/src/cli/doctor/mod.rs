@@ -1,5 +1,6 @@
 //! `doctor`: checks a set-up one layer after another, and gives each failure its fix.
 
+mod backup_servers;
 mod report;
 mod ssh;
 mod toolsets;
@@ -79,7 +80,9 @@ async fn examine(report: &mut Report, cluster: &ClusterSettings) -> Option<()> {
     let settled = settle(report, cluster).await;
     let (inspector, listed) =
         settled.map_err(|mistake| report.set(Check::Settings, stops_start_up(mistake))).ok()?;
-    let pve = inspector.reader().ok().filter(|_| is_reached)?;
+    let pve = inspector.reader().ok()?;
+    report.backup_servers = backup_servers::check(&pve, &cluster.backup_servers).await;
+    is_reached.then_some(())?;
     let version = pve.get(api!["version"]).await;
     let version = version.inspect_err(|error| report.set(Check::Token, refused(error, &pve))).ok()?;
     report.set(Check::Token, Finding::ok(format!("Proxmox accepts {}.", pve.token_id())));

@@ -8,6 +8,7 @@ use crate::{
     cli::{advice::Program, output::one_line, view::table},
     config::ConfigError,
     error::Error,
+    pbs::USUAL_NAME,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
@@ -64,6 +65,8 @@ const CHECKS: [&str; 8] = ["URL", "TLS", "Token", "Settings", "Version", "Quorum
 
 pub(super) struct Report {
     findings: [Finding; CHECKS.len()],
+    /// By name.
+    pub backup_servers: Vec<(String, Finding)>,
     pub toolsets: Vec<Allowance>,
 }
 
@@ -82,7 +85,7 @@ pub(super) enum Check {
 impl Report {
     pub(super) fn new() -> Self {
         let skipped = |_| Finding::new(Status::Skipped, "Not checked until the failures are mended.");
-        Self { findings: CHECKS.map(skipped), toolsets: Vec::new() }
+        Self { findings: CHECKS.map(skipped), backup_servers: Vec::new(), toolsets: Vec::new() }
     }
 
     pub(super) fn set(&mut self, check: Check, finding: Finding) {
@@ -104,26 +107,30 @@ impl Report {
     }
 
     pub(super) fn is_fine(&self) -> bool {
-        self.findings.iter().all(|finding| finding.status != Status::Failed)
+        self.checks().all(|(_, finding)| finding.status != Status::Failed)
+    }
+
+    fn checks(&self) -> impl Iterator<Item = (String, &Finding)> {
+        let label = |name: &str| if name == USUAL_NAME { "PBS".to_owned() } else { format!("PBS {name}") };
+        let of_backups = self.backup_servers.iter().map(move |(name, finding)| (label(name), finding));
+        CHECKS.into_iter().map(String::from).zip(&self.findings).chain(of_backups)
     }
 
     pub(super) fn to_json(&self) -> serde_json::Value {
-        let checks =
-            CHECKS.iter().zip(&self.findings).map(|(name, finding)| (name.to_lowercase(), json!(finding)));
+        let checks = self.checks().map(|(name, finding)| (name.to_lowercase(), json!(finding)));
         json!({ "ok": self.is_fine(), "checks": checks.collect::<serde_json::Map<_, _>>(), "toolsets": self.toolsets })
     }
 
     pub(super) fn to_text(&self) -> String {
-        let checks = CHECKS.iter().zip(&self.findings);
         let mut text = String::new();
-        for (name, finding) in checks {
+        for (name, finding) in self.checks() {
             let status = match finding.status {
                 Status::Ok => "ok",
                 Status::Warning => "warn",
                 Status::Failed => "FAIL",
                 Status::Skipped => "-",
             };
-            text += &format!("{status:<6}{name:<12}{}\n", one_line(&finding.detail));
+            text += &format!("{status:<6}{name:<11} {}\n", one_line(&finding.detail));
             for (index, line) in finding.fix.iter().enumerate() {
                 text += &format!("{:<13}{:<5}{}\n", "", if index == 0 { "Fix:" } else { "" }, one_line(line));
             }

@@ -1,5 +1,7 @@
 //! `PROXMOX_PROTECT`: no plan changes or enters a guest that matches.
 
+mod other_clusters;
+
 use std::{collections::BTreeSet, sync::Arc};
 
 use crate::{
@@ -16,6 +18,7 @@ use crate::{
 };
 
 pub(super) async fn check(reader: &Reader, plan: &Plan) -> Result<()> {
+    other_clusters::check(reader, plan).await?;
     let rules = &reader.context.policy.controls.protect;
     let targets: BTreeSet<_> = plan.all_steps().into_iter().flat_map(|step| &step.touches).collect();
     if rules.is_empty() || targets.is_empty() {

@@ -13,7 +13,7 @@ use std::{sync::Arc, time::Duration};
 
 use secrecy::{ExposeSecret, SecretString};
 
-use crate::config::{Connection, Ssh, SshLogin};
+use crate::config::{Connection, ProtectRule, Ssh, SshLogin};
 pub(super) use cancellation::Cancellation;
 pub(super) use redactor::Redactor;
 
@@ -23,6 +23,8 @@ pub(crate) struct Cluster {
     pub(super) api: http::Api,
     /// By name. Each has connections and a token of its own.
     pub(super) backup_servers: Vec<(Arc<str>, http::Api)>,
+    /// What is protected from every client. It also binds the calls of other clusters to a backup server.
+    pub(super) protect: Vec<ProtectRule>,
     pub(super) ssh: ssh::Client,
     pub(super) ssh_settings: Ssh,
     pub(super) hints: hints::Hints,
@@ -54,6 +56,7 @@ impl Cluster {
                 .into_iter()
                 .map(|(name, server)| (name.into(), api_of(server)))
                 .collect(),
+            protect: Vec::new(),
             ssh: ssh::Client::new(ssh.clone()),
             ssh_settings: ssh,
             hints: hints::Hints::default(),
@@ -61,6 +64,10 @@ impl Cluster {
             console_turn: Default::default(),
             upgrade_turn: Default::default(),
         }
+    }
+
+    pub(crate) fn protecting(self, protect: Vec<ProtectRule>) -> Self {
+        Self { protect, ..self }
     }
 
     /// The node that SSH dials first.

@@ -76,7 +76,7 @@ impl ProtectedGuests<'_> {
     }
 }
 
-fn covers(rule: &ProtectRule, row: &Value) -> bool {
+pub(in crate::engine) fn covers(rule: &ProtectRule, row: &Value) -> bool {
     match rule {
         ProtectRule::Ids(_) => row.vmid().is_some_and(|vmid| covers_id(rule, vmid)),
         ProtectRule::Tag(tag) => row.lists("tags", tag),

@@ -32,6 +32,7 @@ pub(crate) fn find(verb: &str, endpoint: &Endpoint) -> Option<Request> {
     endpoint.product().methods().iter().filter(|method| method.verb == verb).find_map(|method| {
         let mut params = method.placeholders_in(&segments)?;
         params.extend_from_slice(endpoint.params());
+        params.extend_from_slice(endpoint.declared());
         Some(Request { method, endpoint: endpoint.clone(), params: Params(params) })
     })
 }

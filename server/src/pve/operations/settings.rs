@@ -46,6 +46,8 @@ pub(crate) enum Thing {
     Subnet,
     HaResource,
     Storage,
+    /// On a backup server, a snapshot's protection, or the notes of a snapshot or a group.
+    Mark,
 }
 
 impl Change {

@@ -1,5 +1,6 @@
 //! The whole API through three tools. The method table says what each request can do.
 
+mod backups;
 mod losses;
 mod narrow;
 mod path;

@@ -95,6 +95,7 @@ pub(super) fn resolve(
             return Err(Error::input(format!("{} is not the name of a parameter.", quoted(&name))));
         }
         endpoint = match endpoint.product() {
+            _ if method.declared.contains(&name.as_str()) => endpoint.declaring(&name, value),
             // People write it as for Proxmox VE, but a backup server takes only an array.
             Product::Pbs if name == "delete" => {
                 split_list(&value).fold(endpoint, |all, key| all.with(&name, key))

@@ -4,9 +4,11 @@ use std::collections::BTreeSet;
 
 use crate::{
     engine::Edit,
+    pbs::mark_of,
+    product::Product,
     pve::{
-        Endpoint,
         methods::{self, Class, Request},
+        operations::{Operation, SettingsChange, Thing, Write},
         secrets::{HIDDEN, is_url, shown},
         split_list,
     },
@@ -16,26 +18,39 @@ use crate::{
 /// The settings at a write's path, as a GET of that path gave them just before.
 pub(super) struct Previous {
     pub values: Value,
+    /// Makes the write fail if someone else has changed them since.
+    pub digest: Option<String>,
 }
 
 impl Previous {
     /// `None` for a write that makes something new or starts an action, and when the read fails, with a warning.
-    pub(super) async fn read(pve: &Reader, request: &Request, endpoint: &Endpoint) -> Option<Self> {
+    pub(super) async fn read(pve: &Reader, write: &Write) -> Option<Self> {
+        let (request, endpoint) = (&write.request, &write.request.endpoint);
+        if matches!(write.operation, Operation::Settings(SettingsChange { thing: Thing::Mark, .. })) {
+            let (key, read) = mark_of(request);
+            let old = pve.or_warn("The old value", pve.get(read).await)?;
+            return Some(Self { values: json!({ key: old }), digest: None });
+        }
         let replaces = match request.method.verb {
             // Without parameters it applies what was staged.
             "PUT" => !endpoint.params().is_empty(),
             "DELETE" => request.method.path.ends_with('}'),
             _ => request.method.path.ends_with("/hosts"),
         };
-        let at = endpoint.segments().into_iter().fold(Endpoint::default(), Endpoint::join);
+        let at = endpoint.without_params();
         methods::find("GET", &at).filter(|read| replaces && read.class() == Class::Read)?;
-        let values = match pve.or_warn("The old values", pve.get(at).await)? {
+        let read = match at.product() {
+            Product::Pve => pve.get(at).await.map(|data| (data["digest"].clone(), data)),
+            Product::Pbs => pve.answer::<Value>(at).await.map(|answer| (json!(answer.digest), answer.data)),
+        };
+        let (digest, data) = pve.or_warn("The old values", read)?;
+        let values = match data {
             values @ Value::Object(_) => values,
             Value::Array(_) | Value::Null => return None,
             // A Ceph flag is read as its bare value.
             value => json!({ "value": value }),
         };
-        Some(Self { values })
+        Some(Self { values, digest: digest.as_str().map(str::to_owned) })
     }
 }
 
@@ -58,11 +73,13 @@ pub(super) fn edits(previous: &Previous, request: &Request) -> Vec<Edit> {
         set.chain(values_of("delete").into_iter().flat_map(split_list).map(|key| (key, Value::Null)))
             .collect()
     };
+    let names_snapshot =
+        |key: &str| request.param("backup-type").is_some() && (key == "ns" || key.starts_with("backup-"));
     let is_dropped = |key: &&str| !old[*key].is_null() && changes.iter().all(|(changed, _)| changed != key);
     let dropped: Vec<_> = request.drops().filter(is_dropped).collect();
     let settings = changes
         .into_iter()
         .chain(dropped.into_iter().map(|key| (key, Value::Null)))
-        .filter(|(key, _)| !matches!(*key, "delete" | "digest"));
+        .filter(|(key, _)| !matches!(*key, "delete" | "digest") && !names_snapshot(key));
     settings.map(|(key, new)| Edit { key: key.to_owned(), old: old[key].clone(), new }).collect()
 }

@@ -1,9 +1,12 @@
 //! Any change that has no tool of its own.
 
+use futures::FutureExt;
+
 use super::{
+    backups::Forecast,
     losses::{check_pruning, erased_by},
     never_sent,
-    path::{Params, Verb, resolve},
+    path::{self, Params, Verb, address_of, resolve},
     previous::{Previous, edits},
     use_instead, wrong_params,
 };
@@ -27,6 +30,8 @@ pub(crate) struct ApiWrite {
     /// The method's parameters. Most take `delete` to unset keys.
     #[serde(default)]
     params: Params,
+    #[serde(flatten)]
+    target: path::Target,
 }
 
 impl Change for ApiWrite {
@@ -41,13 +46,13 @@ impl Change for ApiWrite {
     const STARTS_TASK: bool = true;
 
     async fn plan(self, pve: &Reader) -> Result<Plan> {
-        let (endpoint, request) = resolve(Default::default(), self.method, &self.path, &self.params)?;
+        let (endpoint, request) = resolve(self.target.root(pve)?, self.method, &self.path, &self.params)?;
         let write = Write::of(request);
         let request = &write.request;
         let method = request.method;
         check_is_ours(pve, request)?;
         let (previous, wrong, erased, shutdown) = tokio::join!(
-            Previous::read(pve, request, &endpoint),
+            Previous::read(pve, &write),
             wrong_params(pve, method, &endpoint),
             erased_by(pve, &write),
             shutdown_before(pve, &write),
@@ -55,13 +60,17 @@ impl Change for ApiWrite {
         let edits = previous.as_ref().map(|previous| edits(previous, request)).unwrap_or_default();
         let changes: Value =
             edits.iter().map(|edit| (&edit.key, json!({ "old": edit.old, "new": edit.new }))).collect();
-        let mut reply = json!({ "method": method.verb, "path": endpoint.to_string(), "changes": changes });
-        let words = format!("Send {} {endpoint}{}", method.verb, cautions(request));
+        let Forecast { erases, blocker, proof } =
+            Box::pin(Forecast::of(pve, &write, previous.as_ref())).await?;
+        let mut reply = merged(json!({ "method": method.verb }), address_of(&endpoint));
+        reply["changes"] = changes;
+        let place =
+            endpoint.backup_server().map(|name| format!(" to backup server {name}")).unwrap_or_default();
+        let words = format!("Send {} {endpoint}{place}{}", method.verb, cautions(request));
         let shutdown = shutdown?;
         let guard = previous.as_ref().filter(|_| method.takes_digest && request.param("digest").is_none());
         // A shutdown through the HA manager rewrites HA's config, which outdates the digest that was read before it.
-        let digest =
-            guard.filter(|_| shutdown.is_none()).and_then(|previous| previous.values["digest"].as_str());
+        let digest = guard.filter(|_| shutdown.is_none()).and_then(|previous| previous.digest.as_deref());
         let endpoint = endpoint.with("digest", digest);
         let step = match self.method {
             Verb::Get => Step::get(endpoint, words),
@@ -70,17 +79,24 @@ impl Change for ApiWrite {
             Verb::Delete => Step::delete(endpoint, words),
         };
         let unnamed = request.reach().contains(&Reach::Unknown).then_some(Target::AllGuests);
-        let step = step.editing(edits).erasing(erased?).touching(unnamed);
-        let plan = Plan::replying(shutdown.into_iter().chain([step]), move |mut outputs| {
-            reply["data"] = outputs.pop().map(|output| output.data).unwrap_or_default();
-            method.mask_reply(&mut reply["data"]);
-            if let Some(note) = takes_effect_later(method) {
-                reply["note"] = note.into();
+        let step = step.editing(edits).erasing(erased?).erasing(erases).touching(unnamed);
+        let plan = Plan::with_async_reply(shutdown.into_iter().chain([step]), move |pve, mut outputs| {
+            async move {
+                let output = outputs.pop().unwrap_or_default();
+                if let Some(proof) = proof {
+                    reply = merged(reply, proof.check(pve, &output).await?);
+                }
+                reply["data"] = output.data;
+                method.mask_reply(&mut reply["data"]);
+                if let Some(note) = takes_effect_later(method) {
+                    reply["note"] = note.into();
+                }
+                Ok(reply)
             }
-            Ok(reply)
+            .boxed()
         });
         let more_pruning = check_pruning(pve, &write, previous.as_ref()).await.err();
-        Ok(plan.likely_failure(wrong).blocked_by(more_pruning))
+        Ok(plan.likely_failure(wrong).blocked_by(more_pruning).blocked_by(blocker))
     }
 }
 
@@ -104,7 +120,7 @@ async fn shutdown_before(pve: &Reader, write: &Write) -> Result<Option<Step>> {
 impl ApiWrite {
     /// A request that cannot be resolved is refused later, still before any connection.
     fn is_destructive(&self) -> bool {
-        let resolved = resolve(Default::default(), self.method, &self.path, &self.params);
+        let resolved = resolve(self.target.as_named(), self.method, &self.path, &self.params);
         resolved.is_ok_and(|(_, request)| matches!(request.class(), Class::Unmodelled | Class::Destructive))
     }
 }

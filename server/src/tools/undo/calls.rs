@@ -26,8 +26,9 @@ pub(super) fn api_write(
     guard: impl Into<Option<Guard>>,
 ) -> ToolCall {
     let params = (params != json!({})).then_some(params);
+    let target = path.backup_server().map(ToString::to_string);
     let path = path.to_string().replace('%', "%25").replace('?', "%3F");
-    call::<ApiWrite>(json!({ "method": verb, "path": path, "params": params }), guard)
+    call::<ApiWrite>(json!({ "target": target, "method": verb, "path": path, "params": params }), guard)
 }
 
 pub(super) fn edit_config(guest: &Guest, changes: Value, guard: Guard) -> ToolCall {
@@ -40,13 +41,13 @@ pub(super) fn edit_config(guest: &Guest, changes: Value, guard: Guard) -> ToolCa
 
 /// The request's path, without its parameters.
 pub(super) fn path_of(request: &Request) -> Endpoint {
-    request.endpoint.segments().into_iter().fold(Endpoint::default(), Endpoint::join)
+    request.endpoint.without_params()
 }
 
 /// The path of the list that holds the item at the request's path. An item's id may span several segments.
 pub(super) fn list_of(request: &Request) -> Endpoint {
     let length = request.method.path.matches('/').count() - 1;
-    request.endpoint.segments().into_iter().take(length).fold(Endpoint::default(), Endpoint::join)
+    request.endpoint.beside(request.endpoint.segments().into_iter().take(length))
 }
 
 /// Moves these keys out of `params`.

@@ -1,5 +1,6 @@
 //! The three API tools, over the whole method table.
 
+pub(crate) mod backup_server;
 pub(crate) mod samples;
 
 use std::collections::BTreeSet;

@@ -1,5 +1,6 @@
 //! The real binary with a config file: several clusters, several clients, and property 13.
 
+mod backup_servers;
 mod client_config;
 mod clusters;
 mod fallback;

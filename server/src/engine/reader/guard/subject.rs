@@ -13,6 +13,15 @@ pub(super) fn covers(write: &Write, condition: &Condition) -> bool {
             return write.guest().is_some_and(|guest| guest.vmid == unused.guest.vmid);
         }
     };
+    let endpoint = &write.request.endpoint;
+    if watched.read.backup_server() != endpoint.backup_server() {
+        return false;
+    }
+    // A backup server names a snapshot by parameters, and not in the path.
+    if matches!(write.operation, Operation::Settings(SettingsChange { thing: Thing::Mark, .. })) {
+        let is_own = |param| endpoint.params().contains(param);
+        return watched.read.segments() == endpoint.segments() && watched.read.params().iter().all(is_own);
+    }
     if watched.read == api!["access", "acl"] {
         let own = write.acl_entries().map(|(key, value)| (key.to_owned(), [value].into()));
         return own.is_some() && watched.rows == own;

@@ -80,7 +80,10 @@ impl Watched {
     pub(super) fn parse(text: &str) -> Option<Self> {
         let (keys, rows, read) = text.rsplitn(3, '#').collect_tuple()?;
         let (path, query) = read.split_once('?').unwrap_or((read, ""));
-        let read = path.split('/').skip(1).fold(Endpoint::default(), Endpoint::join);
+        // A backup server's name stands before the path.
+        let mut segments = path.split('/');
+        let server = segments.next().filter(|name| !name.is_empty());
+        let read = server.into_iter().fold(Endpoint::default(), Endpoint::on_backup_server).beside(segments);
         let read = form_urlencoded::parse(query.as_bytes())
             .fold(read, |read, (name, value)| read.with(&name, &*value));
         let watched = Self::at(read).keys(keys.split(',').filter(|key| !key.is_empty()));
@@ -93,7 +96,7 @@ impl Watched {
 
 impl fmt::Display for Watched {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", self.read)?;
+        write!(f, "{}{}", self.read.backup_server().map_or("", |name| name), self.read)?;
         if !self.read.params().is_empty() {
             write!(f, "?{}", self.read.encoded_params())?;
         }

@@ -58,7 +58,7 @@ impl Reader {
         self.model_of(&self.context.cluster)
     }
 
-    pub(super) fn model_of<'a>(&'a self, cluster: &'a Cluster) -> Model<'a> {
+    pub(in crate::engine) fn model_of<'a>(&'a self, cluster: &'a Cluster) -> Model<'a> {
         Model { reader: self, cluster, is_fresh: false }
     }
 }

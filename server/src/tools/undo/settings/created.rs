@@ -4,7 +4,7 @@ use super::{id_name, row_for};
 use crate::{
     engine::{Endpoint, Guard, Progress, Watched},
     pve::{
-        methods::{self, Method, Request},
+        methods::{Method, Request},
         operations::{Thing, Write},
     },
     tools::{
@@ -74,10 +74,16 @@ fn path_of_new_item(request: &Request) -> Option<Endpoint> {
             && id_name(row).is_some()
             && row.path.rsplit_once('/').is_some_and(|(list, _)| list == method.path)
     };
-    let id = methods::all().iter().find(deletes_item).and_then(|row| request.param(id_name(row)?));
+    let id = request
+        .endpoint
+        .product()
+        .methods()
+        .iter()
+        .find(deletes_item)
+        .and_then(|row| request.param(id_name(row)?));
     match id {
         Some(id) => Some(id.split('/').fold(path_of(request), Endpoint::join)),
-        None => id_name(method).and(row_for("DELETE", method.path)).map(|_| path_of(request)),
+        None => id_name(method).and(row_for(request, "DELETE", method.path)).map(|_| path_of(request)),
     }
 }
 

@@ -25,9 +25,9 @@ pub(super) async fn make_again(pve: &Reader, write: &Write, thing: Thing) -> Und
     let (name, (list_path, _)) =
         id_name(method).zip(method.path.rsplit_once('/')).ok_or_else(|| no_inverse(write))?;
     let (id, item, list) = (request.text(name), path_of(request), list_of(request));
-    let (create, at) = match row_for("POST", list_path) {
+    let (create, at) = match row_for(request, "POST", list_path) {
         Some(create) => (create, &list),
-        None => (row_for("POST", method.path).ok_or_else(|| no_inverse(write))?, &item),
+        None => (row_for(request, "POST", method.path).ok_or_else(|| no_inverse(write))?, &item),
     };
     if thing == Thing::Token {
         return Err(needs_secret("secret of the token"));

@@ -55,7 +55,7 @@ struct Edit {
 
 pub(super) async fn edit_back(pve: &Reader, write: &Write, thing: Thing) -> Undoable<Reversal> {
     let (request, method) = (&write.request, write.request.method);
-    let reply = match row_for("GET", method.path).filter(|read| read.class == Class::Read) {
+    let reply = match row_for(request, "GET", method.path).filter(|read| read.class == Class::Read) {
         Some(_) => state_before(pve, path_of(request)).await?,
         None => Value::Null,
     };

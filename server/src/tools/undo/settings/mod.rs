@@ -4,6 +4,7 @@
 mod created;
 mod deleted;
 mod edited;
+mod marks;
 
 use std::collections::BTreeSet;
 
@@ -17,7 +18,7 @@ use super::{
 use crate::{
     engine::canonical,
     pve::{
-        methods::{self, Class, Method},
+        methods::{Class, Method, Request},
         operations::{self, Thing, Write},
     },
     tools::common::{joined, prelude::*},
@@ -69,6 +70,7 @@ pub(super) async fn restore(
             let Grants { guard, calls } = Grants::read(pve, write).await?;
             delete(write, thing, guard)?.then(calls)
         }
+        operations::Change::Edit if thing == Thing::Mark => marks::restore(pve, request).await?,
         operations::Change::Edit => edited::edit_back(pve, write, thing).await?,
         operations::Change::Delete => deleted::make_again(pve, write, thing).await?,
     };
@@ -83,8 +85,12 @@ pub(super) async fn restore(
         .then(defaults.map(|row| api_write("PUT", &path(row), json!({ "default": 1 }), None)).collect()))
 }
 
-fn row_for(verb: &str, path: &str) -> Option<&'static Method> {
-    methods::all()
+/// From the table of the product that `request` goes to.
+fn row_for(request: &Request, verb: &str, path: &str) -> Option<&'static Method> {
+    request
+        .endpoint
+        .product()
+        .methods()
         .iter()
         .find(|method| method.verb == verb && method.path == path && method.class != Class::Never)
 }
