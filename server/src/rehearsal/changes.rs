@@ -52,6 +52,8 @@ pub(super) enum How {
     Removed,
     /// It was erased, and another of the same name took its place, as when a backup is restored over a guest.
     Replaced,
+    /// A volume has left for another node or name, under which it is added.
+    Moved,
     Changed,
     Added,
 }
@@ -149,7 +151,9 @@ fn guest_as_json(guest: Option<&Guest>) -> Value {
 }
 
 fn of_volumes(before: &Cluster, after: &Cluster, lost: &BTreeSet<&str>) -> Vec<Change> {
-    let mut changes = Vec::new();
+    let mut changes: Vec<Change> = Vec::new();
+    // The sizes of the volumes that came, and of those that left without a loss, each with its place among the changes.
+    let (mut came, mut left) = (BTreeSet::new(), Vec::new());
     for place in before.nodes.keys().map(String::as_str).chain([SHARED]) {
         let [old, new] = [before, after]
             .map(|cluster| cluster.volumes.starting_with(place, String::new()).collect::<BTreeMap<_, _>>());
@@ -157,12 +161,22 @@ fn of_volumes(before: &Cluster, after: &Cluster, lost: &BTreeSet<&str>) -> Vec<C
             let (old, new) = (old.get(volid).copied(), new.get(volid).copied());
             let kind = if Volid(volid).backup().is_some() { "backup" } else { "volume" };
             let is_lost = old.is_some() && lost.contains(&*format!("{kind} {volid}"));
-            if old != new || is_lost {
-                let id = if place == SHARED { volid.to_string() } else { format!("{volid} on {place}") };
-                let change = Change::of(kind, &id, &volume_as_json(old), &volume_as_json(new));
-                changes.extend(or_replaced(change, kind, id, is_lost));
+            if old == new && !is_lost {
+                continue;
             }
+            match (old, new) {
+                (None, Some(volume)) => came.extend([volume.size.0]),
+                (Some(volume), None) if !is_lost => left.push((changes.len(), volume.size.0)),
+                _ => {}
+            }
+            let id = if place == SHARED { volid.to_string() } else { format!("{volid} on {place}") };
+            let change = Change::of(kind, &id, &volume_as_json(old), &volume_as_json(new));
+            changes.extend(or_replaced(change, kind, id, is_lost));
         }
+    }
+    // A replica or a cloud-init drive can also go without a loss, but then nothing comes in its place.
+    for (index, _) in left.into_iter().filter(|(_, size)| came.contains(size)) {
+        changes[index].how = How::Moved;
     }
     changes
 }

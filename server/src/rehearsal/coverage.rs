@@ -73,7 +73,7 @@ fn bears_on_other_guests(change: &Change) -> bool {
     };
     match change.kind.as_str() {
         "guest" => change.how != How::Changed || change.settings.keys().any(is_about_addresses),
-        "volume" => change.how <= How::Replaced,
+        "volume" => matches!(change.how, How::Removed | How::Replaced | How::Moved),
         kind => !SELF_CONTAINED.contains(&kind),
     }
 }

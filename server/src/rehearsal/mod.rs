@@ -10,15 +10,19 @@ mod outcome;
 mod rights;
 mod round;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+};
 
 use serde_json::{Map, Value, json};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::{
     engine::{Catalogue, Reader},
     error::Result,
-    pve::Row,
+    ids::Vmid,
+    pve::{Rights, Row},
     record::{Depth, Excerpt, Source},
 };
 use round::{Ending, Report, Round};
@@ -41,18 +45,16 @@ pub(crate) async fn rehearse(
     tool: &str,
     arguments: Map<String, Value>,
 ) -> Result<Value> {
-    // It also sees what no copy has, such as hidden guests and other clusters.
-    let preview = pve.without_backup_servers()?.preview(tool, arguments.clone()).await?;
-    pve.report_progress("Waiting for other rehearsals to end".to_owned());
-    let turn = Arc::new(TURNS.acquire().await.ok());
-
-    pve.report_progress("Copying the cluster".to_owned());
-    let source = Source::new(pve).await?;
-    let (mut excerpt, rights) = tokio::try_join!(Box::pin(Excerpt::read(&source)), pve.rights())?;
-    let mut wanted = first_wanted(&excerpt, &arguments);
+    // The preview also sees what no copy has, such as hidden guests and other clusters. It is polled first, so a call
+    // that it refuses at once opens no connection.
+    let previewer = pve.without_backup_servers()?;
+    let (preview, FirstCopy { turn, source, mut excerpt, rights }) = tokio::try_join!(
+        biased;
+        previewer.preview(tool, arguments.clone()),
+        Box::pin(FirstCopy::read(pve, &arguments)),
+    )?;
     let mut rounds = 0;
     let mut report = loop {
-        excerpt.deepen(&source, &wanted).await?;
         rounds += 1;
         pve.report_progress("Making the call on the copy".to_owned());
         let round = Round {
@@ -67,7 +69,7 @@ pub(crate) async fn rehearse(
             arguments: arguments.clone(),
         };
         match round.play(turn.clone()).await? {
-            Ending::Needs(more) => wanted = more,
+            Ending::Needs(more) => excerpt.deepen(&source, &more).await?,
             Ending::Done(report) => break report,
         }
     };
@@ -75,12 +77,33 @@ pub(crate) async fn rehearse(
     Ok(reply(pve, &preview, *report))
 }
 
+struct FirstCopy<'a> {
+    /// A round that was given up keeps it too, until its thread has ended.
+    turn: Arc<Option<SemaphorePermit<'static>>>,
+    source: Source<'a>,
+    excerpt: Excerpt,
+    rights: Rights,
+}
+
+impl<'a> FirstCopy<'a> {
+    async fn read(pve: &'a Reader, arguments: &Map<String, Value>) -> Result<Self> {
+        pve.report_progress("Waiting for other rehearsals to end".to_owned());
+        let turn = Arc::new(TURNS.acquire().await.ok());
+        pve.report_progress("Copying the cluster".to_owned());
+        let source = Source::new(pve).await?;
+        let (mut excerpt, rights) = tokio::try_join!(Box::pin(Excerpt::read(&source)), pve.rights())?;
+        let wanted = first_wanted(&excerpt, arguments);
+        excerpt.deepen(&source, &wanted).await?;
+        Ok(Self { turn, source, excerpt, rights })
+    }
+}
+
 /// The guests that the arguments seem to name, which usually saves a round. Those under HA are always read, since
 /// whether one can fail over depends on the others.
-fn first_wanted(excerpt: &Excerpt, arguments: &Map<String, Value>) -> BTreeMap<crate::ids::Vmid, Depth> {
+fn first_wanted(excerpt: &Excerpt, arguments: &Map<String, Value>) -> BTreeMap<Vmid, Depth> {
     let text = json!(arguments).to_string();
-    let numbers: std::collections::HashSet<_> = text.split(|c: char| !c.is_ascii_digit()).collect();
-    let texts: std::collections::HashSet<_> = text.split('"').collect();
+    let numbers: HashSet<_> = text.split(|c: char| !c.is_ascii_digit()).collect();
+    let texts: HashSet<_> = text.split('"').collect();
     let is_named = |row: &Value| {
         numbers.contains(row["vmid"].to_string().as_str())
             || row["name"].as_str().is_some_and(|name| texts.contains(name))
@@ -98,7 +121,8 @@ fn reply(pve: &Reader, preview: &Value, report: Report) -> Value {
     if is_blocked && !has_failed {
         not_rehearsed.insert(
             0,
-            "The copy does not show what blocks the call. The `blockers` are the real cluster's.".into(),
+            "Nothing failed on the copy, but the `blockers` are from the real cluster, and they count."
+                .into(),
         );
     }
     let outcome = if has_failed || is_blocked {
@@ -116,7 +140,13 @@ fn reply(pve: &Reader, preview: &Value, report: Report) -> Value {
     }
     // Null says that health could not be compared, which is not the same as no finding.
     let (new, cleared) = findings.unzip();
-    let lists = [("changes", Some(changes)), ("new_findings", new), ("cleared_findings", cleared)];
+    let erases = erased_by(&preview["steps"]);
+    let lists = [
+        ("erases", Some(erases)),
+        ("changes", Some(changes)),
+        ("new_findings", new),
+        ("cleared_findings", cleared),
+    ];
     pve.fit(|cap| {
         let mut reply = reply.clone();
         reply["calls"] =
@@ -132,4 +162,14 @@ fn reply(pve: &Reader, preview: &Value, report: Report) -> Value {
         reply["not_rehearsed"] = json!(not_rehearsed);
         reply
     })
+}
+
+/// What these steps of a preview erase. The copy has no data on its disks, so its changes cannot show all of that.
+fn erased_by(steps: &Value) -> Vec<Value> {
+    let mut erased = Vec::new();
+    for step in steps.as_array().into_iter().flatten() {
+        erased.extend(step["erases"].as_array().into_iter().flatten().cloned());
+        erased.extend(step["branches"].as_array().into_iter().flatten().flat_map(erased_by));
+    }
+    erased
 }

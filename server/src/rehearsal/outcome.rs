@@ -83,7 +83,9 @@ fn entry(number: i64, tool: &str, result: &Value, error: Option<&Value>) -> Valu
     drop_what_leads_to_the_copy(&mut result);
     secrets::mask(&mut result, &[]);
     if let Some(keys) = result.as_object_mut() {
-        keys.retain(|key, _| error.is_none() || !["code", "error"].contains(&key.as_str()));
+        if keys.contains_key("code") {
+            keys.retain(|key, _| !["code", "error", "name"].contains(&key.as_str()));
+        }
         if !keys.is_empty() {
             entry[RESULT] = result;
         }

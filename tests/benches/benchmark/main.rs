@@ -17,13 +17,14 @@ use programs::Programs;
 
 type Measure = fn(&Programs) -> Result<()>;
 
-const MEASURES: [(&str, Measure); 20] = [
+const MEASURES: [(&str, Measure); 21] = [
     ("start", speed::start_up),
     ("warm", speed::warm_read),
     ("nodes", speed::many_nodes),
     ("slow", speed::slow_node),
     ("volume", speed::volume_search),
     ("rules", speed::all_rules),
+    ("rehearsal", speed::rehearsal),
     ("query", query::statements),
     ("task", speed::awaited_task),
     ("ping", stalls::ping),

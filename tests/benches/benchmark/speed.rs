@@ -133,6 +133,33 @@ pub(crate) fn all_rules(programs: &Programs) -> Result<()> {
     Ok(())
 }
 
+/// A snapshot needs only its own guest. A shutdown can clear a duplicate address, so every guest's config is copied.
+pub(crate) fn rehearsal(programs: &Programs) -> Result<()> {
+    let mut emulator = Setting { latency_ms: 20, ..Setting::of("generated:1000") }.start()?;
+    emulator.vars.insert("PROXMOX_TOOLSETS".to_owned(), "all".to_owned());
+    for (tool, arguments) in
+        [("proxmox_snapshot_resource", json!({ "snapname": "before" })), ("proxmox_stop_resource", json!({}))]
+    {
+        let on_guest = |vmid: u32| Call::new(tool, arguments.clone()).with(&json!({ "vmid": vmid })).args;
+        let calls: Vec<_> = (100..1100)
+            .step_by(100)
+            .map(|vmid| json!({ "tool": tool, "arguments": on_guest(vmid) }))
+            .collect();
+        let preview = json!({ "tool": "proxmox_run", "arguments": { "calls": calls }, "rehearse": true });
+        let [elapsed, peak] = medians(3, || {
+            let mut server = programs.server(&emulator)?;
+            let elapsed = time(|| {
+                let reply = server.ask("proxmox_preview", &preview)?;
+                (reply["outcome"] == "done").then_some(()).context(reply.to_string())
+            })?;
+            Ok([elapsed / 1e3, server.peak_mib()?])
+        })?;
+        let measure = format!("Rehearsing `{tool}` on 10 of 1000 guests, 20 ms a request");
+        report(&measure, format!("{elapsed:.1} s; {peak:.0} MiB"), "5 s", elapsed <= 5.0);
+    }
+    Ok(())
+}
+
 pub(crate) fn reclaimable(programs: &Programs) -> Result<()> {
     let emulators = [Setting::of("generated:1000").start()?, Setting::of("generated:10000").start()?];
     let cpu_of_call = |emulator| {

@@ -44,8 +44,10 @@ impl Change for NodePower {
 
     async fn plan(self, pve: &Reader) -> Result<Plan> {
         let node = self.node;
-        if self.wait && matches!(self.command, PowerCommand::Shutdown) {
-            return Err(Error::input("`wait` is only for a reboot."));
+        // A run and a rehearsal set `wait` on every call, so it is no mistake beside a shutdown.
+        let waits = self.wait && !matches!(self.command, PowerCommand::Shutdown);
+        if self.wait && !waits {
+            pve.warn("A node's shutdown is not awaited. proxmox_status shows when the node is offline.");
         }
         let (nodes, guests, hidden) =
             tokio::try_join!(pve.nodes(), pve.model().guests(), pve.model().hidden_guests())?;
@@ -80,7 +82,7 @@ impl Change for NodePower {
             let fenced = guests.iter().filter(|row| crate::pve::ha::is_managed(&row.hastate));
             touched.extend(fenced.map(|row| row.guest.node.clone()).map(Target::GuestsOn));
         }
-        let booted = if self.wait && is_online { Some(boot_time(pve, &node).await?) } else { None };
+        let booted = if waits && is_online { Some(boot_time(pve, &node).await?) } else { None };
         let offline = (!is_online).then(|| format!("Node {node} is offline."));
         let endpoint = api!["nodes", node, "status"].with("command", word(self.command));
         let mut reply =

@@ -172,11 +172,11 @@ async fn guests_that_only_a_selector_names_are_copied_too() -> Result<()> {
 
 #[tokio::test]
 async fn a_finding_that_moves_with_its_guest_is_neither_new_nor_cleared() -> Result<()> {
-    let rig = rig_with("generated:30", "lxc.108.config.onboot = 1", &[]).await?;
+    let rig = rig_with("generated:30", "qemu.109.config.onboot = 1", &[]).await?;
     assert!(rules_that_fire(&rig).await?.contains("onboot_guest_stopped"));
-    let migrate = on_guest("proxmox_migrate_resource", 108).with(&json!({ "target": "pve2" }));
+    let migrate = on_guest("proxmox_migrate_resource", 109).with(&json!({ "target": "pve2" }));
     let reply = rehearse(&rig, &migrate).await?.body;
-    assert_eq!(reply["outcome"], "done", "{reply}");
+    assert_eq!(column(&reply["changes"], "change"), ["moved", "changed", "added"], "{reply}");
     assert_eq!((&reply["new_findings"], &reply["cleared_findings"]), (&json!([]), &json!([])), "{reply}");
     Ok(())
 }
@@ -288,4 +288,45 @@ async fn no_backup_server_is_asked() -> Result<()> {
         .call(&Call::new("proxmox_api_write", verify).preview().with(&json!({ "rehearse": true })))
         .await?;
     outcome.expect_refusal("TOOL_INPUT_INVALID")
+}
+
+#[tokio::test]
+async fn a_rollback_names_the_data_that_it_erases() -> Result<()> {
+    let rig = Rig::homelab(&[DESTRUCTIVE_ENABLED]).await?;
+    let reply = rehearse(&rig, &Call::example("proxmox_rollback_snapshot")).await?.body;
+    assert!(reply["erases"][0].to_string().contains("since snapshot"), "{reply}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn what_health_can_no_longer_see_after_a_shutdown_is_not_cleared() -> Result<()> {
+    let rig = rig_with("generated:30", "nodes.pve2.services.cron = 'dead'", &[DESTRUCTIVE_ENABLED]).await?;
+    assert!(rules_that_fire(&rig).await?.contains("service_down"));
+    let shutdown = Call::new("proxmox_node_power", json!({ "node": "pve2", "command": "shutdown" }));
+    for call in [shutdown.clone(), run([shutdown])] {
+        let reply = rehearse(&rig, &call).await?.body;
+        assert!(column(&reply["new_findings"], "id").contains(&"node_offline"), "{reply}");
+        assert_eq!(reply["cleared_findings"], json!([]), "{reply}");
+    }
+    Ok(())
+}
+
+/// Anyone on the machine can reach a copy's listener, and can work out the secrets of the tokens that it has copied.
+#[tokio::test]
+async fn an_emulator_can_be_closed_to_every_token_but_its_own() -> Result<()> {
+    let mut cluster = Cluster::load("homelab")?;
+    cluster.merge("users.'root@pam'.tokens.other.privsep = false".parse()?)?;
+    let secret = cluster.token_secret("root@pam!other");
+    let vars = [("PROXMOX_TOKEN_ID", "root@pam!other"), ("PROXMOX_TOKEN_SECRET", secret.as_str())];
+    for is_closed in [false, true] {
+        cluster.login.is_the_only_one = is_closed;
+        let outcome =
+            Rig::start(cluster.clone(), &vars).await?.call(&on_guest("proxmox_get_resource", 100)).await?;
+        assert_eq!(
+            outcome.journal.requests.iter().all(|request| request.status == 401),
+            is_closed,
+            "{outcome}"
+        );
+    }
+    Ok(())
 }
