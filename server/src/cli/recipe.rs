@@ -10,7 +10,11 @@ use super::{
     privileges::{Level, Major},
     session::Session,
 };
-use crate::{config::connection::is_token_id, engine::api, launch::Options};
+use crate::{
+    config::{IgnoredFinding, connection::is_token_id},
+    engine::api,
+    launch::Options,
+};
 
 /// Print the commands that make a least-privilege token
 #[derive(Args)]
@@ -118,7 +122,12 @@ fn closing(level: Level, token: &str) -> Vec<String> {
         "#   proxmoxctl doctor".to_owned(),
         "# A Proxmox Backup Server takes a token of its own: add --pbs for those commands.".to_owned(),
     ];
-    if level != Level::Read {
+    if level == Level::Read {
+        lines.extend([
+            "# This token cannot list guests' disks, so health stays `incomplete`. To do without the check that they exist:".to_owned(),
+            format!("#   export PROXMOX_HEALTH_IGNORE='{}'", IgnoredFinding::UNLISTED_DISKS),
+        ]);
+    } else {
         lines.push(
             "# With an SSH key, VM.Console lets the toolset `guest` run commands inside guests.".to_owned(),
         );

@@ -14,6 +14,9 @@ pub(crate) struct IgnoredFinding {
 }
 
 impl IgnoredFinding {
+    /// The entry with which an operator accepts that a read-only token cannot list guests' disks.
+    pub(crate) const UNLISTED_DISKS: &str = "guest_cannot_start:the volumes of guests";
+
     /// Commas separate the entries. So do blanks, except inside a subject that was copied from a report.
     pub(super) fn read(vars: Vars, rule_ids: &[&'static str]) -> Result<Option<Vec<Self>>, ConfigError> {
         let Some(list) = vars.get(NAME) else { return Ok(None) };
@@ -42,6 +45,11 @@ impl IgnoredFinding {
             return Err(ConfigError::new(NAME, "the list has no items; unset it or name some"));
         }
         Ok(Some(entries))
+    }
+
+    /// Whether this is the entry `ID:SUBJECT`.
+    pub(crate) fn is(&self, entry: &str) -> bool {
+        entry.split_once(':').is_some_and(|(rule, subject)| rule == self.rule && self.is_exactly(subject))
     }
 
     /// Whether this entry has all words of the subject, in their order, and no others.

@@ -157,3 +157,28 @@ async fn a_token_id_stays_one_word_of_the_shell() {
         run(&pve.env(), &format!("token-recipe read --token-id={id}")).await.exits(2).says("user@realm!name");
     }
 }
+
+#[tokio::test]
+async fn the_read_only_set_up_as_printed_is_healthy_with_a_backup_server() {
+    let mut cluster = fake_pve::Cluster::load("generated:4:3").unwrap();
+    cluster.version = Version::V9;
+    cluster.merge(include_str!("../proof/health/well_kept_server.toml").parse().unwrap()).unwrap();
+    cluster
+        .merge("pbs.login.grants = { '/' = ['Audit'], '/remote' = ['RemoteAudit'] }".parse().unwrap())
+        .unwrap();
+    let rig = Rig::with_pbs(cluster, &[]).await.unwrap();
+    let script = run(&rig.pve.env(), "token-recipe read").await.exits(0).out;
+    let (id, secret) = apply(&rig.pve, &script).await;
+    let mut settings = vars(&rig.pve, &[("PROXMOX_TOKEN_ID", &id), ("PROXMOX_TOKEN_SECRET", &secret)]);
+    let line =
+        script.lines().find(|line| line.contains("PROXMOX_HEALTH_IGNORE")).unwrap().trim_start_matches('#');
+    run(&settings, "doctor").await.exits(0).says(line.trim());
+    assert_eq!(run(&settings, "health --json").await.json()["status"], "incomplete");
+
+    let assignment = shlex::split(line).unwrap().pop().unwrap();
+    let (name, value) = assignment.split_once('=').unwrap();
+    settings.insert(name.to_owned(), value.to_owned());
+    assert!(!run(&settings, "doctor").await.exits(0).out.contains(name));
+    let report = run(&settings, "health --json").await.json();
+    assert_eq!(report["status"], "healthy", "{report}");
+}

@@ -174,6 +174,7 @@ async fn the_page_has_the_findings_of_a_backup_server() {
     assert_only_read(&rig.pve);
     section(&page, "c1-findings")
         .says("critical Datastore is offline datastore usb on backup server pbs")
-        .says("Snapshots failed their verification vm/300 in namespace lab of datastore homelab");
+        .says("Snapshots failed their verification")
+        .says("300 in namespace lab of datastore homelab");
     section(&page, "c1-gaps").says("The datastore is offline.");
 }

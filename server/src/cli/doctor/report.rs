@@ -99,6 +99,7 @@ impl Report {
             let exported = line.split_once("export PROXMOX_").and_then(|(_, rest)| rest.split_once('='));
             *line = match exported.zip(section) {
                 Some(((name, value), section)) => {
+                    let value = value.trim_matches('\'');
                     format!("  Under [cluster.{section}], set: {} = \"{value}\"", name.to_lowercase())
                 }
                 None => program.in_own_words(line),

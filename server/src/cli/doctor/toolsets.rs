@@ -8,6 +8,7 @@ use serde::Serialize;
 use super::report::{Finding, Status};
 use crate::{
     cli::privileges::{Ability, Level, Major, held_everywhere},
+    config::IgnoredFinding,
     engine::{Reader, Toolset, api},
     error::Result,
     pve::grant_advice,
@@ -51,8 +52,7 @@ pub(super) async fn check(
         (!abilities.is_empty()).then_some(Allowance { toolset: toolset.name(), allowed, cannot })
     };
     let allowances: Vec<_> = listed.iter().copied().filter_map(allowance).collect();
-    let finding =
-        unusable_choice(&allowances, pve.token_id()).unwrap_or_else(|| held.verdict(pve.token_id(), major));
+    let finding = unusable_choice(&allowances, pve.token_id()).unwrap_or_else(|| held.verdict(pve, major));
     Ok((finding, allowances))
 }
 
@@ -94,10 +94,19 @@ impl Held {
         (!missing.is_empty()).then_some(Lack { ability: ability.words, missing, held_on_some_paths })
     }
 
-    fn verdict(&self, token: &str, major: Major) -> Finding {
+    fn verdict(&self, pve: &Reader, major: Major) -> Finding {
+        let token = pve.token_id();
         let is_reached = |level: &&Level| level.privileges(major).is_subset(&self.everywhere);
         if let Some(level) = Level::value_variants().iter().rfind(is_reached) {
-            return Finding::ok(format!("The token holds all of level `{}`.", level.name()));
+            let finding = Finding::ok(format!("The token holds all of level `{}`.", level.name()));
+            let entry = IgnoredFinding::UNLISTED_DISKS;
+            let is_accepted = pve.ignored_findings().iter().any(|given| given.is(entry));
+            if self.everywhere.contains("VM.Config.Disk") || is_accepted {
+                return finding;
+            }
+            return finding
+                .fix("It cannot list guests' disks, so health stays `incomplete`. To do without the check that they exist:")
+                .fix(format!("  export PROXMOX_HEALTH_IGNORE='{entry}'"));
         }
         let recipe =
             "`proxmoxctl token-recipe read` prints the commands for a token that sees the whole cluster.";

@@ -69,6 +69,8 @@ async fn a_read_that_fails_is_null_or_is_filtered_leaves_the_check_incomplete() 
             [json!({ "do": "status", "status": 400 }), json!({ "do": "reply", "body": r#"{"data":null}"# })]
         {
             how["on"] = format!("PBS GET {}", request.path).into();
+            // The server asks again after a reply that it cannot parse.
+            how["times"] = 0.into();
             rig.pve.inject(fault(how.clone()));
             judge(how.to_string(), rig.call(&call).await?.body)?;
             ensure!(rig.pve.clear_faults().is_empty(), "{how} never fired");

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::prelude::*;
+use crate::config::IgnoredFinding;
 use crate::tools::{
     common::{GuestRow, NeededVolume, in_units},
     health::{fixes, subjects::storage_label},
@@ -10,8 +11,6 @@ use crate::tools::{
 
 /// A guest has volumes that are not listed yet, or no longer, while it holds one of these locks.
 const LOCKS_OF_CHANGE: [&str; 5] = ["create", "clone", "migrate", "destroyed", "disk"];
-
-const VOLUMES: &str = "the volumes of guests";
 
 pub(super) const RULES: &[Rule] = &[
     Rule {
@@ -71,7 +70,7 @@ fn missing_parts(facts: &Facts, found: &mut Found) {
                     let fix = (volume.content == "iso").then(|| fixes::eject(row, &volume.key));
                     found.add_with_fix(format!("{} of {}", volume.key, row.label()), lack, fix);
                 }
-                Err(reason) => found.cannot_tell(VOLUMES, reason),
+                Err(reason) => found.cannot_tell("the volumes of guests", reason),
             }
         }
         let Some(bridges) = facts.of_nodes.bridges.get(row.node()) else { continue };
@@ -120,7 +119,8 @@ fn lack_of(
         "images" | "rootdir" if !rights.holds(&owner, "VM.Config.Disk") => {
             let lack = rights.lack("/vms", "VM.Config.Disk");
             return Err(format!(
-                "No read-only token can list disks; PROXMOX_HEALTH_IGNORE='guest_cannot_start:{VOLUMES}' accepts that. {lack}"
+                "No read-only token can list disks; PROXMOX_HEALTH_IGNORE='{}' accepts that. {lack}",
+                IgnoredFinding::UNLISTED_DISKS
             ));
         }
         _ => {}
