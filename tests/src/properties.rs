@@ -214,10 +214,11 @@ pub fn preview_told_the_truth(preview: &Outcome, real: &Outcome, state: &Cluster
 
 pub(crate) fn tier_of(request: &Request) -> Option<u8> {
     // The API viewer's file is not a method of the API.
-    if request.method == "GET" && request.path == "/pve-docs/api-viewer/apidoc.js" {
+    if request.method == "GET" && request.path.ends_with("docs/api-viewer/apidoc.js") {
         return Some(1);
     }
-    let endpoint = request.path.split('/').skip(1).fold(Endpoint::default(), Endpoint::join);
+    let root = if request.pbs { Endpoint::default().on_backup_server("pbs") } else { Endpoint::default() };
+    let endpoint = request.path.split('/').skip(1).fold(root, Endpoint::join);
     let endpoint = request.params.iter().fold(endpoint, |endpoint, (name, value)| endpoint.with(name, value));
     tier_by_table(&request.method, &endpoint)
 }
@@ -264,7 +265,18 @@ fn the_table_foretold_each_loss(call: &Call, outcome: &Outcome) -> Result<()> {
         && call.has_flag("destructive");
     let is_queued = |lost: &&fake_pve::Effect| applies_queued && lost.subject.starts_with("volume ");
     let Some(lost) = outcome.journal.lost().find(|lost| !is_queued(lost)) else { return Ok(()) };
-    let is_foretold = outcome.journal.requests.iter().any(|request| tier_of(request) == Some(3));
+    // Whether a sync job removes is in no request either. The call declares it, and the table reads that.
+    let as_declared = |request: &Request| {
+        let mut request = request.clone();
+        if let Some(value) =
+            call.args["params"].get("remove-vanished").filter(|_| request.path.ends_with("/run"))
+        {
+            request.params.push(("remove-vanished".into(), value.as_str().unwrap_or("1").into()));
+        }
+        request
+    };
+    let is_foretold =
+        outcome.journal.requests.iter().any(|request| tier_of(&as_declared(request)) == Some(3));
     ensure!(is_foretold, "{lost} was lost, but the method table calls no request of this call destructive");
     Ok(())
 }
@@ -289,12 +301,14 @@ fn describes(step: &Value, write: &Request) -> bool {
     };
     step["method"] == write.method
         && step["path"] == write.path
+        && step["target"].is_string() == write.pbs
         && shown.len() == write.params.len()
         && write.params.iter().all(is_shown)
 }
 
 /// The parameters in which Proxmox takes a secret. Written apart from the server's own lists.
-const SECRET_PARAMS: [&str; 17] = [
+const SECRET_PARAMS: [&str; 20] = [
+    "access-key",
     "cipassword",
     "client-key",
     "confirmation-password",
@@ -302,6 +316,7 @@ const SECRET_PARAMS: [&str; 17] = [
     "eab-hmac-key",
     "encryption-key",
     "header",
+    "http-proxy",
     "key",
     "keyring",
     "keys",
@@ -309,6 +324,7 @@ const SECRET_PARAMS: [&str; 17] = [
     "otp",
     "password",
     "secret",
+    "secret-key",
     "target-endpoint",
     "tfa",
     "token",

@@ -55,6 +55,11 @@ impl Upid {
         })
     }
 
+    /// Notes which backup server runs it, so that none has to be asked.
+    pub(crate) fn on(self, backup_server: Option<&Arc<str>>) -> Self {
+        Self { backup_server: backup_server.cloned(), ..self }
+    }
+
     pub(crate) fn is_of_backup_server(&self) -> bool {
         self.is_of_backup_server
     }

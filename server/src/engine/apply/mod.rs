@@ -197,6 +197,7 @@ impl Applier<'_> {
             }
             _ => named,
         };
+        let upid = upid.map(|upid| upid.on(endpoint.backup_server()));
         let mut output = Output { data, upid, ..Output::default() };
         let upid = output.upid.as_ref();
         if let Some(upid) = upid {

@@ -59,6 +59,9 @@ pub(in crate::engine) struct StepDescription {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(in crate::engine) struct Request {
+    /// The backup server that it goes to, unless it goes to the cluster.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub target: Option<String>,
     pub method: String,
     pub path: String,
     /// A name that is sent several times has an array.
@@ -115,8 +118,12 @@ impl Step {
                     }
                 }
                 params.extend(self.fresh_digest.iter().map(|_| ("digest".into(), DIGEST_READ_LATER.into())));
-                description.request =
-                    Some(Request { method: method.to_string(), path: endpoint.to_string(), params });
+                description.request = Some(Request {
+                    target: endpoint.backup_server().map(ToString::to_string),
+                    method: method.to_string(),
+                    path: endpoint.to_string(),
+                    params,
+                });
             }
             Action::Group { branches, .. } => {
                 description.branches =
@@ -128,7 +135,7 @@ impl Step {
                 let params =
                     endpoint.params().iter().map(|(name, value)| (name.clone(), json!(value))).collect();
                 description.request =
-                    Some(Request { method: "POST".into(), path: endpoint.to_string(), params });
+                    Some(Request { target: None, method: "POST".into(), path: endpoint.to_string(), params });
                 description.arguments = Some(session.keys.written().to_vec()).filter(|keys| !keys.is_empty());
             }
             Action::FileRestore(restore) => restore.describe(&mut description),
@@ -178,9 +185,10 @@ impl StepDescription {
         lines.extend(
             self.request
                 .iter()
-                .map(|Request { method, path, params }| format!("{method} {path} {}", json!(params))),
+                .map(|Request { method, path, params, .. }| format!("{method} {path} {}", json!(params))),
         );
         let labelled = [
+            ("on backup server", json!(self.request.as_ref().and_then(|request| request.target.as_ref()))),
             ("via", json!(self.via)),
             ("arguments", json!(self.arguments)),
             ("timeout", json!(self.timeout)),

@@ -111,9 +111,8 @@ impl Reader {
 
     /// A VM's reboot lasts until the VM runs again.
     pub(crate) async fn await_task(&self, upid: &Upid, wait: Wait) -> Result<TaskReport> {
-        let mut upid = upid.clone();
-        upid.backup_server = self.path_of_task(&upid).await?.backup_server().cloned();
-        let upid = &upid;
+        let path = self.path_of_task(upid).await?;
+        let upid = &upid.clone().on(path.backup_server());
         let goal = upid.vmid.filter(|_| upid.task_type == "qmreboot").map(|vmid| (vmid, Goal::Running));
         let poll = |goal| Poller::new(self, Some(upid), goal, wait).run(std::future::pending());
         match poll(goal.as_ref()).await {

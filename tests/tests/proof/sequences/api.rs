@@ -5,10 +5,33 @@ use proxmox_mcp_tests::{Call, properties::HOSTILE};
 use serde_json::json;
 
 use super::{dice::Dice, world::vmids};
-use crate::api::samples::{Row, known_writes, rows, write};
+use crate::api::samples::{Row, known_writes, on_pbs, pbs_rows, pbs_writes, rows, write};
+
+/// Stands among the tools for calls of the API tools that go to the backup server.
+pub(super) const BACKUP_SERVER: &str = "the backup server";
+
+fn call_to_backup_server(dice: &mut Dice) -> Option<Call> {
+    let row = dice.pick(pbs_rows().map(Some))?;
+    let mut call = match dice.below(8) {
+        0 if row.class == "read" => {
+            on_pbs(Call::new("proxmox_api_read", json!({ "path": row.sample_path() })))
+        }
+        0 | 1 => on_pbs(write(row.verb, &row.sample_path(), json!({}))),
+        2..5 => dice.pick(pbs_writes(3).into_iter().map(Some))?,
+        _ => dice.pick(pbs_writes(2).into_iter().map(Some))?,
+    };
+    if dice.one_in(12) {
+        call.args["params"][dice.pick(["comment", "ns", "notes"])] =
+            dice.pick(HOSTILE.iter().copied()).into();
+    }
+    Some(call)
+}
 
 /// `None` for any other tool.
 pub(super) fn call_of(tool: &'static str, cluster: &Cluster, dice: &mut Dice) -> Option<Call> {
+    if tool == BACKUP_SERVER {
+        return call_to_backup_server(dice);
+    }
     let mut any_row = |is_wanted: fn(&Row) -> bool| {
         let named = rows().filter(is_wanted).map(|row| {
             let name = [row.verb, row.path].concat();

@@ -56,6 +56,16 @@ fn the_properties_hold_over_sequences_of_calls() -> Result<()> {
     tally.check()
 }
 
+#[test]
+fn the_properties_hold_over_sequences_of_calls_to_a_backup_server() -> Result<()> {
+    let (calls, seed) = (setting("PROOF_CALLS", 2000)? / 5, setting("PROOF_SEED", 1)?);
+    let tally = Tally::default();
+    explore_in_threads(seed, calls, &[(api::BACKUP_SERVER, 1)], &tally)
+        .with_context(|| format!("with PROOF_SEED={seed}"))?;
+    ensure!(tally.has_lost_and_undone(), "no call lost anything, or none was undone:\n{tally}");
+    Ok(())
+}
+
 fn setting(name: &'static str, default: u64) -> Result<u64> {
     std::env::var(name).map_or(Ok(default), |text| text.parse()).context(name)
 }

@@ -38,11 +38,18 @@ pub(super) async fn run(mut dice: Dice, draws: Vec<Dice>, tools: &Tools, tally: 
     let controls = Controls::draw(&mut dice)?;
     let vars: Vec<_> = gate_and_backend.into_iter().chain(controls.vars()).collect();
     let vars: Vec<_> = vars.iter().map(|(name, value)| (*name, value.as_str())).collect();
-    let (cluster, recipe) = world::cluster(&mut dice)?;
+    let (mut cluster, recipe) = world::cluster(&mut dice)?;
     let history = vec![recipe, format!("{vars:?}")];
-    let rig = Rig::start(cluster, &vars).await?;
+    let has_backup_server =
+        tools.iter().any(|(name, _)| *name == super::api::BACKUP_SERVER) && !cluster.pbs.is_absent();
+    let rig = if has_backup_server {
+        cluster.merge(crate::api::backup_server::OLD_SNAPSHOTS.parse()?)?;
+        Rig::with_pbs(cluster, &vars).await?
+    } else {
+        Rig::start(cluster, &vars).await?
+    };
     let mut sequence = Sequence {
-        secret: rig.secret(),
+        secret: rig.pbs_secret().unwrap_or_else(|| rig.secret()),
         follower: Follower::of(&rig)?,
         rig,
         controls,
@@ -157,7 +164,13 @@ impl Sequence {
         Ok(self.rig.pve.merge(overlay.parse()?)?)
     }
 
-    fn inject(&mut self, faults: Vec<Value>) {
+    /// A sequence that has a backup server makes all its calls to that, so the faults go there too.
+    fn inject(&mut self, mut faults: Vec<Value>) {
+        for keys in faults.iter_mut().filter(|_| self.rig.pbs_secret().is_some()) {
+            if let Some(place) = keys["on"].as_str().filter(|place| !place.starts_with("SSH")) {
+                keys["on"] = format!("PBS {place}").into();
+            }
+        }
         self.history.extend(faults.first().map(|fault| format!("    with {fault}")));
         for keys in faults {
             self.rig.pve.inject(crate::fault(keys));

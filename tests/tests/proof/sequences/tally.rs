@@ -97,6 +97,10 @@ impl Tally {
         self.by_tool.lock().expect("counting does not panic").get(tool).copied().unwrap_or_default()
     }
 
+    pub(super) fn has_lost_and_undone(&self) -> bool {
+        self.of(TOTAL).with_loss > 0 && self.of(TOTAL).undone > 0
+    }
+
     pub(super) fn idle_tools(&self) -> Vec<&'static str> {
         let is_idle = |name: &&str| {
             let counts = self.of(name);
