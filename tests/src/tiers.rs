@@ -192,6 +192,9 @@ pub fn moved_by_arguments() -> Vec<(&'static str, Value, Tier)> {
         ("proxmox_create_backup_job", json!({ "prune": false }), Write),
         ("proxmox_bulk_action", json!({ "action": "backup", "storage": "nas", "prune": true }), Destructive),
         ("proxmox_bulk_action", json!({ "action": "backup", "storage": "nas" }), Write),
+        ("proxmox_bulk_action", json!({ "action": "delete_snapshot", "snapname": "clean" }), Destructive),
+        ("proxmox_bulk_action", json!({ "action": "config", "unset": ["protection"] }), Destructive),
+        ("proxmox_bulk_action", json!({ "action": "config", "set": { "onboot": 1 } }), Write),
         ("proxmox_bulk_action", json!({ "apply_pending_deletions": true }), Destructive),
         ("proxmox_bulk_action", json!({ "apply_pending_deletions": false }), Write),
         (

@@ -32,7 +32,7 @@ pub(crate) use crate::{ids::Param, pve::api};
 pub(crate) use checks::shells::{GUEST_SHELL_PRIVILEGE, NODE_SHELL_PRIVILEGE};
 #[doc(hidden)]
 pub use cluster::command::Argv;
-pub(crate) use cluster::{Cluster, hints::FreeVmid};
+pub(crate) use cluster::{Cluster, drains::Drain, hints::FreeVmid};
 pub use entry::{Engine, Reply, Response};
 pub(crate) use entry::{
     engines::Engines,

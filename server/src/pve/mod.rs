@@ -15,6 +15,7 @@ pub(crate) mod retention;
 mod rights;
 mod row;
 pub(crate) mod secrets;
+mod startup;
 pub(crate) mod task_log;
 pub(crate) mod volumes;
 
@@ -31,6 +32,7 @@ pub(crate) use raw_row::RawRow;
 pub(crate) use rights::{Held, Rights};
 pub use row::{Row, is_on, split_list};
 pub(crate) use row::{key_stem, size_in_units, sort_rows};
+pub(crate) use startup::Startup;
 
 /// The commands that give a token one privilege. Its user gets it too, since a token never holds more than its user.
 pub(crate) fn grant_advice(token_id: &str, path: &str, privilege: &str) -> String {

@@ -18,6 +18,7 @@ mod inventory;
 #[cfg(must_not_compile)]
 mod must_not_compile;
 mod nodes;
+mod patch_night;
 mod pools;
 mod power;
 mod provision;
@@ -174,7 +175,7 @@ pub static ALL: &[Tool] = &[
     // host
     Tool::change::<host::UnlockGuest>(),
     Tool::change::<host::NodeMaintenance>().overridable(),
-    Tool::change::<host::UpgradeNode>().overridable(),
+    Tool::change::<patch_night::UpgradeNode>().overridable(),
     // jobs
     run::tool(|| ALL),
     Tool::change::<updates::UpdateGuests>(),

@@ -5,9 +5,9 @@ use crate::{error::Kind, pve::ha};
 
 /// How long a guest under HA gets to shut down. When the time is up, the HA manager cuts a VM's power and puts a
 /// container into the state `error`, so Proxmox's default of one minute is far too short for a database.
-const HA_SHUTDOWN_SECONDS: u32 = 30 * 60;
+pub(super) const HA_SHUTDOWN_SECONDS: u32 = 30 * 60;
 /// How long a container gets to shut down in a reboot. If it stops any later, nothing starts it again.
-const CONTAINER_REBOOT_SECONDS: u32 = 10 * 60;
+pub(super) const CONTAINER_REBOOT_SECONDS: u32 = 10 * 60;
 
 /// Starts a VM or container.
 #[derive(Deserialize, JsonSchema)]
@@ -37,12 +37,12 @@ impl Change for StartResource {
     }
 }
 
-/// Asks a guest to shut down cleanly; the task fails if it does not. proxmox_force_stop_resource cuts the power.
+/// Shuts a guest down cleanly, or fails. proxmox_force_stop_resource cuts the power.
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct StopResource {
     vmid: Vmid,
-    /// How long the guest may take. Under HA: default 1800, and then a VM's power is cut.
+    /// Under HA: default 1800, then a VM's power is cut.
     #[schemars(range(min = 1))]
     timeout_seconds: Option<u32>,
 }
@@ -64,12 +64,12 @@ impl Change for StopResource {
     }
 }
 
-/// Restarts a guest cleanly, which applies pending config changes. It never cuts the power.
+/// Restarts a guest cleanly, applying pending changes. Never cuts the power.
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct RebootResource {
     vmid: Vmid,
-    /// How long the guest may take to stop.
+    /// Time to stop.
     #[schemars(range(min = 1, max = 3000))]
     timeout_seconds: Option<u32>,
 }

@@ -50,11 +50,13 @@ async fn a_prompt_names_the_tools_that_it_needs_and_the_server_lacks() -> Result
         assert_eq!(names, ["morning_check", "patch_night", "free_space"]);
         let text =
             client.request("prompts/get", json!({ "name": "patch_night" })).await?["messages"][0].to_string();
-        assert!(text.contains("proxmox_node_power"), "{text}");
-        assert_eq!(
-            text.contains("does not offer proxmox_node_maintenance, proxmox_upgrade_node"),
-            toolsets == "default"
-        );
+        assert!(!text.contains("does not offer") && !text.contains('#'), "{text}");
+        assert_eq!(text.contains("proxmox_node_power"), toolsets == "default", "{text}");
+        for tool in ["proxmox_upgrade_node", "proxmox_update_guests"] {
+            assert_eq!(text.contains(tool), toolsets == "all", "{text}");
+        }
+        let text = client.request("prompts/get", json!({ "name": "free_space" })).await?.to_string();
+        assert_eq!(text.contains("proxmox_run"), toolsets == "all", "{text}");
     }
     Ok(())
 }

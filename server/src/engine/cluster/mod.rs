@@ -2,6 +2,7 @@
 
 mod cancellation;
 pub(super) mod command;
+pub(super) mod drains;
 pub(super) mod hints;
 pub(super) mod http;
 mod picture;
@@ -28,6 +29,7 @@ pub(crate) struct Cluster {
     pub(super) ssh: ssh::Client,
     pub(super) ssh_settings: Ssh,
     pub(super) hints: hints::Hints,
+    pub(super) drains: drains::Drains,
     /// Held while a plan that addresses things by position is applied.
     pub(super) turn: tokio::sync::Mutex<()>,
     /// Held during a console session. Each sets its VM's VNC password, and holds a whole screen in memory.
@@ -60,6 +62,7 @@ impl Cluster {
             ssh: ssh::Client::new(ssh.clone()),
             ssh_settings: ssh,
             hints: hints::Hints::default(),
+            drains: drains::Drains::default(),
             turn: Default::default(),
             console_turn: Default::default(),
             upgrade_turn: Default::default(),

@@ -42,11 +42,12 @@ pub(crate) enum Risk {
     CephNotAnswering,
     NetworkChangeStaged,
     UpgradeRunning,
+    TargetDrained,
 }
 
 impl Risk {
     /// Where a rule of the health check finds the same trouble, the id is that rule's.
-    pub(in crate::engine) const IDS: [(Self, &str); 12] = [
+    pub(in crate::engine) const IDS: [(Self, &str); 13] = [
         (Self::GuestCannotStart, "guest_cannot_start"),
         (Self::StorageFull, "storage_full"),
         (Self::HaCannotFailOver, "ha_cannot_fail_over"),
@@ -59,6 +60,7 @@ impl Risk {
         (Self::CephNotAnswering, "ceph_not_answering"),
         (Self::NetworkChangeStaged, "network_change_staged"),
         (Self::UpgradeRunning, "upgrade_running"),
+        (Self::TargetDrained, "target_drained"),
     ];
 
     pub(in crate::engine) fn with_id(id: &str) -> Option<Self> {
@@ -82,7 +84,7 @@ impl Plan {
             Action::OnNode(work) => match work.job {
                 NodeJob::Maintenance { enable } => Some(Act::Maintenance { node: work.node.clone(), enable }),
                 NodeJob::Upgrade { .. } => Some(Act::Upgrade),
-                NodeJob::Unlock(_) | NodeJob::Unset { .. } => None,
+                NodeJob::Survey | NodeJob::Unlock(_) | NodeJob::Unset { .. } => None,
             },
             _ => step.write.clone().map(Act::Write),
         };

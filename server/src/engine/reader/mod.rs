@@ -5,6 +5,7 @@ mod backup_servers;
 pub(super) mod choices;
 pub(super) mod clusters;
 mod context;
+mod drains;
 pub(super) mod guard;
 mod jobs;
 mod locator;

@@ -43,6 +43,7 @@ pub(super) async fn plan(pve: &Reader, args: &BulkAction, storage: &StorageId) -
         timeout: args.timeout(),
         read_results: |pve, batch, upid, deadline| read_results(pve, batch, upid, deadline).boxed(),
         more: json!({ "retention": to.outcome() }),
+        drain: None,
     };
     Ok(batch::plan(batches.collect(), words, tally, ending).blocked_by(to.obstacle().map(Error::blocked)))
 }

@@ -1,6 +1,6 @@
 //! Guests that are handed to Proxmox together, in one task that outlives the call and this server.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use futures::{
     FutureExt,
@@ -12,7 +12,11 @@ use super::{
     selection::Member,
     tally::{Tally, Verdict},
 };
-use crate::{engine::Output, ids::Upid, tools::common::prelude::*};
+use crate::{
+    engine::{Drain, Output},
+    ids::Upid,
+    tools::common::prelude::*,
+};
 
 /// How long the verdicts may take to read once the wait is over.
 const TIME_TO_JUDGE: Duration = Duration::from_secs(20);
@@ -31,6 +35,8 @@ pub(super) struct BatchWait {
     pub read_results: ReadResults,
     /// Further keys of the reply.
     pub more: Value,
+    /// If the batches empty a node.
+    pub drain: Option<Arc<Drain>>,
 }
 
 /// Awaits a batch's task until the deadline, and then gives a verdict for each member.
@@ -68,12 +74,12 @@ impl Batch {
 
 /// Submits every batch before it awaits any, so that none depends on this server staying up.
 pub(super) fn plan(batches: Vec<(Batch, Step)>, words: String, mut tally: Tally, ending: BatchWait) -> Plan {
-    let BatchWait { timeout, read_results, more } = ending;
+    let BatchWait { timeout, read_results, more, drain } = ending;
     let (batches, branches): (Vec<_>, Vec<_>) =
         batches.into_iter().map(|(batch, step)| (batch, vec![step.needing_task()])).unzip();
     let group = (!batches.is_empty()).then(|| Step::group(branches, batches.len(), words));
     let left_out = tally.left_out();
-    Plan::with_async_reply(group, move |pve, outputs| {
+    Plan::with_async_reply(drain.clone().map(begin_drain).into_iter().chain(group), move |pve, outputs| {
         async move {
             let mut begun = Vec::new();
             for (batch, branch) in batches.iter().zip(outputs.into_iter().flat_map(|group| group.branches)) {
@@ -92,6 +98,11 @@ pub(super) fn plan(batches: Vec<(Batch, Step)>, words: String, mut tally: Tally,
                     .await;
             let mut tasks = Vec::new();
             for ((batch, upid), verdicts) in begun.into_iter().zip(verdicts) {
+                if let Some(drain) = &drain
+                    && verdicts.iter().any(|verdict| matches!(verdict, Verdict::Running))
+                {
+                    drain.note_open_task(upid.clone());
+                }
                 for (vmid, verdict) in batch.vmids().into_iter().zip(verdicts) {
                     tally.record(vmid, verdict);
                 }
@@ -106,6 +117,13 @@ pub(super) fn plan(batches: Vec<(Batch, Step)>, words: String, mut tally: Tally,
         .boxed()
     })
     .leaving_out(left_out)
+}
+
+fn begin_drain(drain: Arc<Drain>) -> Step {
+    Step::check("Check that no other call drains the node or its targets", move |pve, _| {
+        let drain = drain.clone();
+        async move { pve.begin_drain(&drain).await.map(|()| Value::Null) }.boxed()
+    })
 }
 
 /// Awaits a task until the deadline, and gives its status. A failed task is no error here, since most of its guests

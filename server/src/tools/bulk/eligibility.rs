@@ -21,7 +21,7 @@ pub(super) async fn select(
 fn locked(member: &Member, action: Action) -> Option<Verdict> {
     // A hibernated VM holds this lock until it is started again.
     let is_harmless = member.lock == "suspended" && matches!(action, Action::Start | Action::Backup);
-    member.verdict_if_locked().filter(|_| !is_harmless)
+    member.verdict_if_locked().filter(|_| !is_harmless && action != Action::Exec)
 }
 
 /// For the actions that go through the HA manager.
@@ -29,7 +29,7 @@ fn refused_by_ha(member: &Member, action: Action) -> Option<Verdict> {
     let is_for_ha = match action {
         Action::Start | Action::Shutdown | Action::Migrate => true,
         Action::Reboot => member.guest.kind == GuestKind::Lxc,
-        Action::Snapshot | Action::Backup => false,
+        Action::Snapshot | Action::DeleteSnapshot | Action::Backup | Action::Exec | Action::Config => false,
     };
     match member.row.hastate.as_str() {
         _ if !is_for_ha => None,
@@ -48,12 +48,15 @@ async fn without_losses(
     tally: &mut Tally,
 ) -> Vec<Member> {
     let alone = |Member { guest, .. }: &Member| match args.action {
-        Action::Start | Action::Shutdown | Action::Reboot => guest.at(&["status", &word(args.action)]),
-        Action::Snapshot => guest.at(&["snapshot"]),
-        Action::Backup => api!["nodes", guest.node, "vzdump"].with("vmid", guest.vmid),
-        Action::Migrate => guest.at(&["migrate"]),
+        Action::Start | Action::Shutdown | Action::Reboot => Some(guest.at(&["status", &word(args.action)])),
+        Action::Snapshot => Some(guest.at(&["snapshot"])),
+        Action::Backup => Some(api!["nodes", guest.node, "vzdump"].with("vmid", guest.vmid)),
+        Action::Migrate => Some(guest.at(&["migrate"])),
+        // A config edit is judged once it is planned. The other two act on no whole volume.
+        Action::Config | Action::DeleteSnapshot | Action::Exec => None,
     };
-    let steps: Vec<_> = members.iter().map(|member| Step::post(alone(member), "")).collect();
+    let steps: Option<Vec<_>> = members.iter().map(|member| Some(Step::post(alone(member)?, ""))).collect();
+    let Some(steps) = steps else { return members };
     let tier = if args.apply_pending_deletions { Tier::Destructive } else { Tier::Write };
     let refusals = pve.volume_refusals(&steps, tier).await;
     let mut rest = Vec::new();

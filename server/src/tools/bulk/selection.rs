@@ -22,7 +22,6 @@ pub(crate) struct Selectors {
     pub tag: Option<Tag>,
     pub pool: Option<PoolId>,
     pub node: Option<NodeName>,
-    /// Every guest.
     #[serde(default)]
     pub all: bool,
     /// Refuse a larger match.

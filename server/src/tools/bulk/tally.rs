@@ -11,6 +11,8 @@ const MOST_REASONS: usize = 25;
 /// Nobody checks a longer list by eye.
 const MOST_NAMED: usize = 100;
 const LONGEST_REASON: usize = 500;
+const LEAST_OF_AN_ITEM: usize = 200;
+const NOT_ATTEMPTED: &str = "Not attempted: ";
 
 #[derive(Clone)]
 pub(crate) enum Verdict {
@@ -37,7 +39,7 @@ impl Verdict {
 
     /// Known beforehand.
     pub(crate) fn cannot(reason: impl std::fmt::Display) -> Self {
-        Self::Failed(format!("Not attempted: {reason}"))
+        Self::Failed(format!("{NOT_ATTEMPTED}{reason}"))
     }
 }
 
@@ -63,8 +65,41 @@ impl Tally {
             .collect()
     }
 
-    /// `tasks` are those that work on many guests. When room is short, the failures' ids are the last to go.
+    /// A sentence for each reason of a failure, with its guests.
+    pub(super) fn failures_in_words(&self) -> Vec<String> {
+        let in_words = |(reason, vmids): (String, Vec<Vmid>)| {
+            format!("{}: {}", vmids.iter().join(", "), reason.trim_start_matches(NOT_ATTEMPTED))
+        };
+        self.failed().into_iter().map(in_words).collect()
+    }
+
+    /// `tasks` are those that work on many guests.
     pub(crate) fn reply(&self, tasks: &[Value], pve: &Reader) -> Value {
+        self.render(tasks, pve, |_| Value::Null)
+    }
+
+    /// With a list under `key`. `shown` cuts the long parts of one of its `items` to a cap.
+    pub(super) fn reply_with<T>(
+        &self,
+        pve: &Reader,
+        key: &str,
+        items: &[T],
+        shown: impl Fn(&T, usize) -> Value,
+    ) -> Value {
+        self.render(&[], pve, |cap| {
+            // It is better to show fewer items than to cut each one to nothing.
+            let listed: Vec<_> =
+                items.iter().take(cap).map(|item| shown(item, cap.max(LEAST_OF_AN_ITEM))).collect();
+            let mut more = json!({ key: listed });
+            if items.len() > cap {
+                more[format!("{key}_omitted")] = (items.len() - cap).into();
+            }
+            more
+        })
+    }
+
+    /// When room is short, the failures' ids are the last to go. `more` gives further keys, cut to a cap.
+    fn render(&self, tasks: &[Value], pve: &Reader, more: impl Fn(usize) -> Value) -> Value {
         let (failed, skipped) = (self.failed(), self.skipped());
         let done = self.having(|verdict| matches!(verdict, Verdict::Done));
         let running = self.having(|verdict| matches!(verdict, Verdict::Running));
@@ -105,7 +140,7 @@ impl Tally {
                     "Tasks still run and can fail. proxmox_wait_task and proxmox_recent_tasks follow them."
                         .into();
             }
-            reply
+            merged(reply, more(cap))
         };
         // The other lists grow only once the cap has made room for every failure.
         let most_failures = failed.iter().map(|(_, vmids)| vmids.len()).fold(not_begun.len(), usize::max);

@@ -31,7 +31,7 @@ pub(crate) use fix::Fix;
 pub(crate) use free_form::{FreeForm, setting_text};
 pub(crate) use leftovers::{adopted_by_restore, disks_with_id};
 pub(crate) use list::{List, joined};
-pub(crate) use placement::{architecture_of, choose_node, node_storage};
+pub(crate) use placement::{architecture_of, choose_node, node_storage, node_with, nodes_being_emptied};
 pub(crate) use size::{DiskSize, Gibibytes};
 pub(crate) use text::{Comment, Schedule, moment};
 pub(crate) use visibility::{Filtered, GuestVolumes, hidden_below, lack, warn_of_hidden};

@@ -1,5 +1,7 @@
 //! The node for something new, when the caller names none.
 
+use std::collections::BTreeMap;
+
 use super::{ContentFilter, Filtered, hidden_below, joined, prelude::*};
 use crate::{engine::Node, pve::RawRow};
 
@@ -16,20 +18,47 @@ pub(crate) async fn node_storage(pve: &Reader, node: &NodeName) -> Result<Vec<Va
     Ok(rows)
 }
 
-/// `given`, or the first online node that has all `storages` and, as far as the token can see, all `volumes`.
+/// The nodes that someone is emptying, each with a sentence that says so. No guest should be placed on them.
+pub(crate) async fn nodes_being_emptied(pve: &Reader) -> Result<BTreeMap<NodeName, String>> {
+    let drained = pve.drained_nodes().await;
+    let mut emptied = BTreeMap::new();
+    for Node { name, row, .. } in pve.model().nodes().await?.iter() {
+        if row["hastate"] == "maintenance" {
+            emptied.insert(name.clone(), format!("Node {name} is in maintenance mode."));
+        } else if drained.contains(name) {
+            emptied.insert(name.clone(), format!("Node {name} is being drained."));
+        }
+    }
+    Ok(emptied)
+}
+
+/// The node for a new guest: `given`, or else as [`node_with`] among those that nobody is emptying.
 pub(crate) async fn choose_node(
     pve: &Reader,
     given: Option<NodeName>,
     storages: &[&StorageId],
     volumes: &[&Volid],
 ) -> Result<NodeName> {
-    if let Some(node) = given {
-        return Ok(node);
+    match given {
+        Some(node) => Ok(node),
+        None => node_with(pve, storages, volumes, &nodes_being_emptied(pve).await?).await,
     }
+}
+
+/// The first online node that has all `storages` and, as far as the token can see, all `volumes`.
+pub(crate) async fn node_with(
+    pve: &Reader,
+    storages: &[&StorageId],
+    volumes: &[&Volid],
+    ruled_out: &BTreeMap<NodeName, String>,
+) -> Result<NodeName> {
     let needed: Vec<_> =
         storages.iter().copied().cloned().chain(volumes.iter().map(|volume| volume.storage())).collect();
     let mut has_only_the_storage = None;
     for node in pve.nodes().await?.into_iter().filter(|node| node.online).map(|node| node.name) {
+        if ruled_out.contains_key(&node) {
+            continue;
+        }
         let Some(usable) = pve.or_warn(&format!("Node {node}"), node_storage(pve, &node).await) else {
             continue;
         };
@@ -50,7 +79,7 @@ pub(crate) async fn choose_node(
          each node has; or pass `node`.",
         joined(needed, ", ")
     ));
-    Err(hidden.iter().fold(error, Error::adding))
+    Err(ruled_out.values().chain(hidden.iter()).fold(error, Error::adding))
 }
 
 async fn holds_all(pve: &Reader, node: &NodeName, usable: &[Value], volumes: &[&Volid]) -> bool {

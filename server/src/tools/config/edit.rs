@@ -7,7 +7,9 @@ use futures::FutureExt;
 use super::{
     displaced, holds_last_reference,
     members::{Members, SettingKey},
-    needs_root, pending, unused, values,
+    needs_root, pending,
+    result::EditResult,
+    unused, values,
 };
 use crate::{
     engine::{Edit, Param, Target},
@@ -19,7 +21,7 @@ use crate::{
     },
 };
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Default, Deserialize, JsonSchema)]
 pub(super) struct SharedArguments {
     #[schemars(range(min = 1))]
     cores: Option<u32>,
@@ -38,11 +40,11 @@ pub(super) struct SharedArguments {
     cpuunits: Option<u32>,
     /// Refuse removal.
     protection: Option<bool>,
-    /// Other keys, each replaced whole, or one member: {"net0.tag": 30}. A NIC keeps its MAC.
+    /// Other keys, replaced whole, or members: {"net0.tag": 30}. A NIC keeps its MAC.
     #[schemars(with = "Option<FreeForm>")]
-    set: Option<BTreeMap<SettingKey, Value>>,
+    pub set: Option<BTreeMap<SettingKey, Value>>,
     /// Keys or members to remove.
-    unset: Option<Vec<SettingKey>>,
+    pub unset: Option<Vec<SettingKey>>,
     /// Keys whose pending change to drop.
     revert: Option<Vec<ConfigKey>>,
     /// Volume ids of unused disks.
@@ -125,14 +127,43 @@ impl ConfigEdit {
         self.set.iter().map(|(key, _)| key).chain(&self.unset).chain(self.members.keys())
     }
 
-    pub(super) async fn plan(mut self, pve: &Reader, kind: GuestKind, otherwise: &str) -> Result<Plan> {
+    pub(super) fn check_not_empty(&self) -> Result<()> {
         if self.keys().next().is_none() && self.revert.is_empty() && self.erase.is_empty() {
             return Err(Error::input("Nothing to change: give a setting, `set` or `unset`."));
         }
+        Ok(())
+    }
+
+    pub(super) async fn plan(mut self, pve: &Reader, kind: GuestKind, otherwise: &str) -> Result<Plan> {
+        self.check_not_empty()?;
         let (guest, config) = pve.read_guest(self.vmid, &["config"]).await?;
         guest.require(kind, otherwise)?;
+        let (write, result) = self.prepare(pve, &guest, &config).await?;
+        let likely_failure = result.likely_failure.clone();
+        let reply = guest.reply(json!({ "upid": null }));
+        let steps = [write, result.observation()];
+        let plan = Plan::replying(steps, move |outputs| Ok(merged(reply, result.details(&outputs))));
+        let is_stale = self.digest.as_deref().is_some_and(|digest| config["digest"] != digest);
+        let keys: Vec<_> = self.keys().cloned().collect();
+        Ok(plan
+            .blocked_by(guest.lock_in(&config, &[]))
+            .likely_failure(likely_failure)
+            .likely_failure(is_stale.then(|| "The config has changed since `digest` was read.".to_owned()))
+            .explaining_failure(move |pve, error| {
+                async move { pending::add_applied_keys(pve, error, &guest, &keys, &config).await }.boxed()
+            }))
+    }
+
+    /// Completes the edit from the guest's `config`, and gives its write.
+    pub(super) async fn prepare(
+        &mut self,
+        pve: &Reader,
+        guest: &Guest,
+        config: &Value,
+    ) -> Result<(Step, EditResult)> {
+        let kind = guest.kind;
         let was_destructive = self.is_destructive(kind);
-        for (key, value) in std::mem::take(&mut self.members).applied_to(&config) {
+        for (key, value) in std::mem::take(&mut self.members).applied_to(config) {
             if value.is_empty() { self.unset.push(key) } else { self.set.push((key, value)) }
         }
         if self.is_destructive(kind) && !was_destructive {
@@ -142,43 +173,35 @@ impl ConfigEdit {
             ));
         }
         for volid in &self.erase {
-            let key = unused::key_of(&guest, &config, volid)?;
+            let key = unused::key_of(guest, config, volid)?;
             self.unset.extend((!self.unset.contains(&key)).then_some(key));
         }
-        let dropped = self.complete_values(pve, &guest, &config).await?;
-        self.warn(pve, &guest, &config).await;
+        let dropped = self.complete_values(pve, guest, config).await?;
+        self.warn(pve, guest, config).await;
         let changed: Vec<_> = self.set.iter().map(|(key, _)| key).collect();
-        let mut reply = guest.reply(json!({ "changed": changed, "removed": self.unset, "upid": null }));
-        let old_values = displaced::old_values(&self.set, &config);
+        let mut details = json!({ "changed": changed, "removed": self.unset });
+        let old_values = displaced::old_values(&self.set, config);
         for (key, detail) in [("dropped", json!(dropped)), ("displaced", old_values.into())] {
             if detail != json!({}) {
-                reply[key] = detail;
+                details[key] = detail;
             }
         }
         if !self.revert.is_empty() {
-            reply["reverted"] = json!(self.revert);
+            details["reverted"] = json!(self.revert);
         }
-        self.revert_what_is_only_pending(pve, &guest, &config).await?;
-        let steps = [self.step(pve, &guest, &config).await, Step::observe(guest.at(&["pending"]))];
-        let plan = Plan::replying(steps, move |outputs| {
-            let is_done = outputs
-                .iter()
-                .all(|output| output.upid.is_none() || output.task.as_ref().is_some_and(|task| task.done));
-            // Left out when it is not known, since an empty list would say that all is in force.
-            if let Some(rows) = outputs.last().and_then(|output| output.data.as_array()).filter(|_| is_done) {
-                reply["pending"] = pending::pending_keys(rows).into();
-            }
-            Ok(reply)
-        });
-        let is_stale = self.digest.as_deref().is_some_and(|digest| config["digest"] != digest);
-        let keys: Vec<_> = self.keys().cloned().collect();
-        Ok(plan
-            .blocked_by(guest.lock_in(&config, &[]))
-            .likely_failure(needs_root(kind, &self.set, &config))
-            .likely_failure(is_stale.then(|| "The config has changed since `digest` was read.".to_owned()))
-            .explaining_failure(move |pve, error| {
-                async move { pending::add_applied_keys(pve, error, &guest, &keys, &config).await }.boxed()
-            }))
+        self.revert_what_is_only_pending(pve, guest, config).await?;
+        let likely_failure = needs_root(kind, &self.set, config);
+        Ok((
+            self.step(pve, guest, config).await,
+            EditResult { guest: guest.clone(), details, likely_failure },
+        ))
+    }
+
+    /// Whether a prepared edit would leave the config as it is.
+    pub(super) fn is_met_by(&self, config: &Value) -> bool {
+        self.revert.is_empty()
+            && self.unset.iter().all(|key| config.get(key).is_none())
+            && self.set.iter().all(|(key, value)| pending::as_text(&config[key]).as_ref() == Some(value))
     }
 
     /// Proxmox accepts unsetting a container's key that is only pending, and leaves it pending all the same.

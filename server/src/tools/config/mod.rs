@@ -1,10 +1,12 @@
 //! Changing a guest's config.
 
+mod common_edit;
 pub(super) mod disks;
 mod displaced;
 mod edit;
 mod members;
 mod pending;
+mod result;
 mod root_only;
 mod unused;
 mod values;
@@ -13,6 +15,7 @@ use std::time::Duration;
 
 use super::common::prelude::*;
 use crate::{engine::Wait, ids::DnsName};
+pub(super) use common_edit::CommonEdit;
 use edit::{ConfigEdit, SharedArguments};
 pub(super) use pending::pending_changes;
 pub(super) use root_only::{is_host_path, needs_root};
@@ -25,7 +28,7 @@ pub(super) fn holds_last_reference(key: &str) -> bool {
     key.starts_with("unused") || key == "vmstate"
 }
 
-/// Edits a VM's config. What cannot be hot-plugged is returned as `pending` until a reboot. Unsetting a disk only
+/// Edits a VM's config. What cannot be hot-plugged is `pending` until a reboot. Unsetting a disk only
 /// detaches it.
 #[derive(Deserialize, JsonSchema)]
 #[serde(try_from = "VmArguments")]
@@ -85,7 +88,7 @@ impl Change for UpdateVmConfig {
     }
 }
 
-/// Edits a container's config. What cannot apply at once is returned as `pending` until a reboot.
+/// Edits a container's config. What cannot apply at once is `pending` until a reboot.
 #[derive(Deserialize, JsonSchema)]
 #[serde(try_from = "ContainerArguments")]
 #[schemars(with = "ContainerArguments")]

@@ -50,6 +50,11 @@ pub(super) async fn place<'g>(
             Err(error) => placed.push((row, Err(error))),
         }
     }
+    // HA recovers a guest wherever it can, but nobody should plan on a node that is being drained.
+    let mut lost = lost.to_vec();
+    if departure == Departure::Planned {
+        lost.extend(pve.drained_nodes().await);
+    }
     let usable = nodes.iter().filter(|node| why_unusable(node).is_none() && !lost.contains(&node.name));
     let targets: Vec<&str> = usable.map(|node| &*node.name).collect();
     let obstacle = |row: &GuestRow, target: &str| {

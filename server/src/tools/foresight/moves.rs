@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{Destinations, Needs};
 use crate::{
     engine::{Hazard, Risk},
-    tools::common::{counted, in_units, prelude::*},
+    tools::common::{counted, in_units, nodes_being_emptied, prelude::*},
 };
 
 pub(super) struct Move {
@@ -25,7 +25,11 @@ pub(super) async fn hazards(pve: &Reader, moves: &[Move]) -> Result<Vec<Hazard>>
     let (destinations, rows) = tokio::try_join!(Destinations::read(pve, &involved), pve.model().guests())?;
     let guests: Vec<&Guest> = moves.iter().map(|one| &one.guest).collect();
     let all_needs = pve.model().each(guests).read(|guest| Needs::of(pve, guest)).await;
-    let mut found = Vec::new();
+    let emptied = nodes_being_emptied(pve).await?;
+    let reasons = moves.iter().filter_map(|one| emptied.get(&one.to));
+    let mut found: Vec<_> = reasons
+        .map(|reason| Risk::TargetDrained.because(format!("{reason} It should take no guest.")))
+        .collect();
     let mut copied: BTreeMap<(&NodeName, String), (f64, Vec<Guest>)> = BTreeMap::new();
     for (Move { guest, from, to, storage_map }, (_, needs)) in moves.iter().zip(all_needs) {
         let Some(needs) = pve.or_warn(&format!("The config of {guest}"), needs) else { continue };

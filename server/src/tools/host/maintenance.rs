@@ -9,7 +9,7 @@ use crate::{
     error::Kind,
     pve::ha,
     tools::{
-        common::{counted, prelude::*},
+        common::{counted, joined, prelude::*},
         ha::rules::NodePreferences,
     },
 };
@@ -35,26 +35,53 @@ impl Change for NodeMaintenance {
     const EXAMPLE: &str = r#"{"node": "pve2", "enable": true}"#;
 
     async fn plan(self, pve: &Reader) -> Result<Plan> {
-        let node = &self.node;
-        let (obstacle, manager) = tokio::try_join!(super::obstacle_on(pve, node), manager_status(pve))?;
-        let Moves { expected: movers, possible } = if self.enable {
-            let leaving = guests_in(&manager, |_, service| should_run(service) && service["node"] == **node);
-            Moves { expected: leaving.clone(), possible: leaving }
-        } else {
-            moves_back(pve, node, &manager).await?
-        };
-        let (verb, direction) = if self.enable { ("Begin", "away") } else { ("End", "back") };
-        let words = format!(
-            "{verb} maintenance of node {node}, so that HA moves {} {direction}",
-            counted(movers.len(), "guest")
-        );
-        let step = pve.step_on_node(node, NodeJob::Maintenance { enable: self.enable }, words).await;
-        let mut step = step.touching(possible.iter().copied().map(Target::Guest));
-        if !possible.is_empty() {
-            step = step.requires_tool("proxmox_migrate_resource");
-        }
+        let (obstacle, (step, movers)) = tokio::try_join!(
+            super::obstacle_on(pve, &self.node),
+            maintenance_step(pve, &self.node, self.enable)
+        )?;
         Ok(Plan::with_async_reply([step], move |pve, _| self.reply(pve, movers).boxed()).blocked_by(obstacle))
     }
+}
+
+/// The step that sets the mode, and the guests that HA is expected to move.
+pub(crate) async fn maintenance_step(
+    pve: &Reader,
+    node: &NodeName,
+    enable: bool,
+) -> Result<(Step, Vec<Vmid>)> {
+    let manager = manager_status(pve).await?;
+    let Moves { expected, possible } = moves(pve, node, enable, &manager).await?;
+    let (verb, direction) = if enable { ("Begin", "away") } else { ("End", "back") };
+    // In a patch night, the guests that will come back have not left yet.
+    let guests = if enable || manager["node_status"][&**node] == "maintenance" {
+        counted(expected.len(), "guest")
+    } else {
+        "its guests".to_owned()
+    };
+    let words = format!("{verb} maintenance of node {node}, so that HA moves {guests} {direction}");
+    let step = pve.step_on_node(node, NodeJob::Maintenance { enable }, words).await;
+    let mut step = step.touching(possible.iter().copied().map(Target::Guest));
+    if !possible.is_empty() {
+        step = step.requires_tool("proxmox_migrate_resource");
+    }
+    Ok((step, expected))
+}
+
+/// In words, and `None` once HA has taken up the mode and no guest is left to move.
+pub(crate) async fn what_ha_has_left_to_do(
+    pve: &Reader,
+    node: &NodeName,
+    enable: bool,
+) -> Result<Option<String>> {
+    let manager = manager_status(pve).await?;
+    let mode = manager["node_status"].text(node);
+    if mode != if enable { "maintenance" } else { "online" } {
+        return Ok(Some(format!("HA has node {node} in the state {mode}.")));
+    }
+    let due = moves(pve, node, enable, &manager).await?.expected;
+    let pending =
+        guests_in(&manager, |vmid, service| due.contains(&vmid) || ha::is_busy(service.text("state")));
+    Ok((!pending.is_empty()).then(|| format!("HA has yet to move guests {}.", joined(&pending, ", "))))
 }
 
 impl NodeMaintenance {
@@ -133,6 +160,14 @@ struct Moves {
     expected: Vec<Vmid>,
     /// Those that protection must consider. A guest without failback can still draw others that HA keeps with it.
     possible: Vec<Vmid>,
+}
+
+async fn moves(pve: &Reader, node: &NodeName, enable: bool, manager: &Value) -> Result<Moves> {
+    if !enable {
+        return moves_back(pve, node, manager).await;
+    }
+    let leaving = guests_in(manager, |_, service| should_run(service) && service["node"] == **node);
+    Ok(Moves { expected: leaving.clone(), possible: leaving })
 }
 
 /// The guests that left `node` for its maintenance, and those whose rule or group prefers it to where they are.

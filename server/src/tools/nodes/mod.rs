@@ -4,7 +4,7 @@ mod power;
 
 use super::common::prelude::*;
 use crate::engine::Endpoint;
-pub(super) use power::NodePower;
+pub(super) use power::{NodePower, boot_time, is_back};
 
 async fn of_node(pve: &Reader, node: &NodeName, key: &str, endpoint: Endpoint, order: &str) -> Result<Value> {
     Ok(merged(json!({ "node": node }), listing(key, pve.rows(endpoint, &[order]).await?)))

@@ -105,7 +105,7 @@ impl Change for NodePower {
     }
 }
 
-async fn boot_time(pve: &Reader, node: &NodeName) -> Result<SystemTime> {
+pub(crate) async fn boot_time(pve: &Reader, node: &NodeName) -> Result<SystemTime> {
     let status = pve.answer::<Value>(api!["nodes", node, "status"]).await?;
     let uptime =
         status.data.integer("uptime").and_then(|seconds| seconds.try_into().ok()).map(Duration::from_secs);
@@ -114,7 +114,7 @@ async fn boot_time(pve: &Reader, node: &NodeName) -> Result<SystemTime> {
 }
 
 /// A later boot time shows that the node has been down, even if no poll happened while it was.
-async fn is_back(pve: &Reader, node: &NodeName, booted_before: SystemTime) -> Result<bool> {
+pub(crate) async fn is_back(pve: &Reader, node: &NodeName, booted_before: SystemTime) -> Result<bool> {
     let members = pve.rows(api!["cluster", "status"], &[]).await?;
     Ok(super::is_quorate(&members)
         && super::is_member(&members, node)

@@ -17,7 +17,7 @@ use crate::{
     tools::{
         backups::coverage::Among,
         bulk::{Member, Selectors, Verdict},
-        common::{counted, joined, prelude::*, require_node, test_copy},
+        common::{counted, joined, nodes_being_emptied, prelude::*, require_node, test_copy},
         guest::check_command_line,
         provision::saved_config,
     },
@@ -158,8 +158,12 @@ impl TestRestore {
             None => disks.iter().map(|disk| disk.volid.storage()).collect(),
         };
         let mut first_obstacle = None;
+        let emptied = nodes_being_emptied(pve).await?;
         for node in nodes {
             let fits = async {
+                if let Some(reason) = emptied.get(&node).filter(|_| self.target_node.is_none()) {
+                    return Err(Error::blocked(reason));
+                }
                 let storage = needs.storage_on(pve, &node, &preferred, self.storage.is_some()).await?;
                 needs.check_memory(pve, &node).await?;
                 room::check_bridges(pve, &node, saved).await?;

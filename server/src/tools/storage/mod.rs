@@ -6,7 +6,7 @@ mod delete_volume;
 mod download;
 mod reclaim;
 
-use super::common::{ContentFilter, Filtered, GuestVolumes, choose_node, definition_of, prelude::*};
+use super::common::{ContentFilter, Filtered, GuestVolumes, definition_of, node_with, prelude::*};
 use crate::pve::{RawRow, sort_rows};
 pub(super) use definitions::{CreateStorage, DeleteStorage, ListStorageConfig};
 pub(super) use delete_volume::DeleteVolume;
@@ -140,7 +140,10 @@ impl Query for ListTemplates {
     const LISTS: &[&str] = &["container_templates", "vm_isos", "catalogue"];
 
     async fn answer(self, pve: &Reader) -> Result<Value> {
-        let node = &choose_node(pve, self.node, &[&self.storage], &[]).await?;
+        let node = &match self.node {
+            Some(node) => node,
+            None => node_with(pve, &[&self.storage], &[], &Default::default()).await?,
+        };
         let storage = &self.storage;
         let wanted = self.kind;
         let of_kind = |kind: TemplateKind| async move {

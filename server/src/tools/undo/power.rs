@@ -13,9 +13,6 @@ use crate::{
     },
 };
 
-/// More calls of one power tool than this become one bulk action.
-const MOST_SINGLE_CALLS: usize = 20;
-
 pub(super) async fn restore(pve: &Reader, guest: &Guest, change: Power, is_bulk: bool) -> Undoable<Reversal> {
     let status = status_before(pve, guest, change, is_bulk).await?;
     let was = match status["qmpstatus"].as_str().unwrap_or(status.text("status")) {
@@ -74,19 +71,22 @@ pub(super) async fn start_again(pve: &Reader, guest: &Guest) -> Undoable<ToolCal
     Ok(call::<StartResource>(json!({ "vmid": guest.vmid, "wait": true }), None))
 }
 
-/// Joins many starts or stops into a bulk action. Guests under HA keep their own calls, as a bulk action may leave them out.
+/// Joins several starts or stops into one bulk action, which keeps the guests' start order.
 pub(super) async fn in_bulk(pve: &Reader, mut calls: Vec<ToolCall>) -> Undoable<Vec<ToolCall>> {
     for (tool, action) in [(StartResource::NAME, "start"), (StopResource::NAME, "shutdown")] {
-        if calls.iter().filter(|call| call.tool == tool).count() <= MOST_SINGLE_CALLS {
+        if calls.iter().filter(|call| call.tool == tool).count() < 2 {
             continue;
         }
-        let guests = pve.guest_rows().await.map_err(unreadable)?;
-        let under_ha: BTreeSet<_> =
-            guests.iter().filter(|row| is_managed(row.text("hastate"))).map(Row::vmid).collect();
-        let joins = |call: &mut ToolCall| call.tool == tool && !under_ha.contains(&call.arguments.vmid());
-        let vmids: Vec<_> = calls.extract_if(.., joins).map(|call| call.arguments.vmid()).collect();
-        let arguments = json!({ "action": action, "vmids": vmids, "max_guests": vmids.len() });
-        calls.extend((!vmids.is_empty()).then(|| call::<BulkAction>(arguments, None)));
+        let joined = calls.extract_if(.., |call| call.tool == tool);
+        let vmids: BTreeSet<_> = joined.filter_map(|call| call.arguments.vmid()).collect();
+        let mut arguments = json!({ "action": action, "vmids": vmids, "max_guests": vmids.len() });
+        if tool == StopResource::NAME {
+            let guests = pve.model().guests().await.map_err(unreadable)?;
+            let mut rows = vmids.iter().filter_map(|vmid| guests.with_id(*vmid));
+            let has_ha_vm = rows.any(|row| row.guest.kind == GuestKind::Qemu && is_managed(&row.hastate));
+            arguments["ha_vms"] = json!(has_ha_vm.then_some(true));
+        }
+        calls.push(call::<BulkAction>(arguments, None));
     }
     Ok(calls)
 }

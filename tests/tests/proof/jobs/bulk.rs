@@ -1,9 +1,11 @@
 //! Bulk actions over thousands of guests, and their preview and audit.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, bail};
 use fake_pve::Cluster;
-use proxmox_mcp::Approval;
-use proxmox_mcp_tests::{Call, Rig};
+use proxmox_mcp::{Approval, Caller};
+use proxmox_mcp_tests::{Call, Rig, object};
 use serde_json::{Value, json};
 
 use super::{NO_TIMEOUT, SIZES, ask, items, vmids};
@@ -142,5 +144,60 @@ async fn the_audit_log_has_every_request_of_a_bulk_action_and_every_failure() ->
     assert_eq!(end["outcome"]["ok"], false);
     assert_eq!(end["outcome"]["failed"][0]["vmids"], json!([202]));
     assert_eq!(end["outcome"]["counts"], json!({ "done": 1, "failed": 1, "running": 0, "skipped": 2 }));
+    Ok(())
+}
+
+fn three_nodes(guests: &str) -> Result<Cluster> {
+    let mut cluster = Cluster::load("generated:0:3")?;
+    cluster.merge(guests.parse()?)?;
+    Ok(cluster)
+}
+
+#[tokio::test]
+async fn a_guest_starts_only_after_the_delay_of_the_one_before_it() -> Result<()> {
+    let cluster = three_nodes(
+        r#"qemu.101 = { node = "pve1", status = "stopped", config = { startup = "order=2" } }
+           qemu.102 = { node = "pve2", status = "stopped", config = { startup = "order=1,up=3000" } }"#,
+    )?;
+    let rig = Rig::start(cluster, &[NO_TIMEOUT]).await?;
+    let caller = Caller::default();
+    let is_running = |vmid: u32| rig.pve.cluster().qemu.get(&vmid).is_some_and(|vm| vm.is_running());
+    let cancel = caller.cancel.clone();
+    let cancel_in_the_delay = async {
+        while !is_running(102) {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        cancel.cancel();
+    };
+    let call = bulk(json!({ "action": "start", "all": true }));
+    let (response, ()) =
+        tokio::join!(rig.engine.call(call.tool, object(&call.args), caller), cancel_in_the_delay);
+    let outcome = rig.outcome(response)?;
+    assert_eq!(
+        (&outcome.body["done"], &outcome.body["not_begun"]),
+        (&json!([102]), &json!([101])),
+        "{outcome}"
+    );
+    assert!(!is_running(101));
+    Ok(())
+}
+
+#[tokio::test]
+async fn of_two_drains_at_once_none_reports_a_node_empty_that_is_not() -> Result<()> {
+    let cluster = three_nodes(
+        r#"qemu.101 = { node = "pve1", status = "running", config = { memory = 512 } }
+           qemu.102 = { node = "pve2", status = "running", config = { memory = 512 } }
+           settings.tasks.migrateall.requests = 40"#,
+    )?;
+    let rig = Rig::start(cluster, &[NO_TIMEOUT]).await?;
+    let drain =
+        |node: &str, target: &str| bulk(json!({ "action": "migrate", "node": node, "target": target }));
+    let calls = [drain("pve1", "pve2"), drain("pve2", "pve1")];
+    let (first, second) = tokio::try_join!(rig.call(&calls[0]), rig.call(&calls[1]))?;
+    assert_ne!(first.body["ok"] == true, second.body["ok"] == true, "{first}\n{second}");
+    let after = rig.pve.cluster();
+    let nodes: Vec<_> = after.qemu.iter().map(|(_, vm)| &vm.node).collect();
+    assert_eq!(nodes[0], nodes[1]);
     Ok(())
 }

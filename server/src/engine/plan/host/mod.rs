@@ -43,6 +43,8 @@ pub(crate) enum NodeJob {
     Upgrade {
         wait: Duration,
     },
+    /// Finds out whether an upgrade or a reboot is due.
+    Survey,
 }
 
 pub(in crate::engine) struct NodeWork {
@@ -57,6 +59,7 @@ impl Reader {
             NodeJob::Unlock(guest) | NodeJob::Unset { guest, .. } => Some(Target::Guest(guest.vmid)),
             // Only the cluster's state tells which guests HA will move.
             NodeJob::Maintenance { .. } => None,
+            NodeJob::Survey => None,
             NodeJob::Upgrade { .. } => Some(Target::GuestsOn(node.clone())),
         };
         let work = NodeWork { node: node.clone(), way: self.way_to_node(node).await, job };
@@ -80,7 +83,7 @@ impl NodeJob {
             Self::Maintenance { .. } => {
                 "The same call with the opposite `enable` sets the mode back, but HA places the guests."
             }
-            Self::Upgrade { .. } => "Packages are not downgraded.",
+            Self::Upgrade { .. } | Self::Survey => "Packages are not downgraded.",
         }
     }
 }
@@ -101,6 +104,7 @@ impl NodeWork {
                 vec![command(&["ha-manager", "crm-command", "node-maintenance", mode, &self.node])]
             }
             NodeJob::Upgrade { .. } => upgrade::commands(),
+            NodeJob::Survey => vec![upgrade::refresh()],
         }
     }
 
@@ -118,6 +122,9 @@ impl NodeWork {
         let shell = Shell { work: self, reader, permit, cancellation };
         if let NodeJob::Upgrade { wait } = self.job {
             return upgrade::run(&shell, wait).await;
+        }
+        if let NodeJob::Survey = self.job {
+            return upgrade::survey(&shell).await;
         }
         for argv in self.commands() {
             shell.run(argv).await?;

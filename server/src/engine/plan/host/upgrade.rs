@@ -32,7 +32,7 @@ pub(super) fn commands() -> Vec<Argv> {
     vec![refresh(), start()]
 }
 
-fn refresh() -> Argv {
+pub(super) fn refresh() -> Argv {
     command(&["apt-get", "update"])
 }
 
@@ -72,6 +72,18 @@ pub(super) async fn run(shell: &Shell<'_>, wait: Duration) -> Result<Value> {
     })
 }
 
+/// How many packages an upgrade would change, and whether a reboot is due already.
+pub(super) async fn survey(shell: &Shell<'_>) -> Result<Value> {
+    if shell.unit().await? != Unit::Absent {
+        return Err(Error::blocked(format!(
+            "An earlier upgrade of {} is running, or has failed. A call with `node` reports on it.",
+            shell.work.node
+        )));
+    }
+    let pending = shell.count_pending().await?;
+    Ok(json!({ "pending": pending, "reboot_due": shell.reason_to_reboot().await?.is_some() }))
+}
+
 impl Shell<'_> {
     async fn unit(&self) -> Result<Unit> {
         let shown = self.run(command(&["systemctl", "show", "--property=ActiveState", UNIT])).await?.stdout;
@@ -87,8 +99,8 @@ impl Shell<'_> {
         Ok(self.run(command(&["apt-get", "--simulate", "dist-upgrade"])).await?.stdout)
     }
 
-    /// False if there is nothing to upgrade.
-    async fn start_if_needed(&self) -> Result<bool> {
+    /// The packages that an upgrade would change, by fresh lists. Fails unless it is a routine upgrade.
+    async fn count_pending(&self) -> Result<usize> {
         let unchanged = |error: Error| error.adding("No package was changed.");
         let refreshed = self.run(refresh()).await.map_err(unchanged)?;
         // A repository that cannot be reached is only a warning to apt.
@@ -106,12 +118,18 @@ impl Shell<'_> {
                 self.work.node
             ))));
         }
-        if !planned.is_empty() {
+        Ok(planned.len())
+    }
+
+    /// False if there is nothing to upgrade.
+    async fn start_if_needed(&self) -> Result<bool> {
+        let is_needed = self.count_pending().await? > 0;
+        if is_needed {
             self.run(start())
                 .await
                 .map_err(|error| error.adding(format!("If it has begun, it goes on. {CALL_AGAIN}")))?;
         }
-        Ok(!planned.is_empty())
+        Ok(is_needed)
     }
 
     /// An upgrade can restart sshd or the network, so a failed look is no reason to stop looking.

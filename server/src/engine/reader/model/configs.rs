@@ -1,4 +1,4 @@
-//! What the configs of guests say about volumes. The rest of a config is not kept, as there may be thousands.
+//! What the configs of guests say about volumes and the start order. The rest of a config is not kept, as there may be thousands.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use super::{Model, odd_reply};
 use crate::{
     error::Result,
     pve::{
-        Guest, GuestKind, Row,
+        Guest, GuestKind, Row, Startup,
         volumes::{ConfigFile, Reference, references_in},
     },
 };
@@ -20,6 +20,7 @@ pub(crate) struct Config {
     pub forced_deletions: Vec<String>,
     /// Proxmox's own `protection` flag.
     pub has_protection: bool,
+    pub startup: Startup,
     file: ConfigFile,
 }
 
@@ -73,7 +74,13 @@ impl Model<'_> {
         let column = |name: &str| rows.iter().map(|row| (row.text("key"), &row[name])).collect::<Vec<_>>();
         let (current, pending) = (column("value"), column("pending"));
         let forced = rows.iter().filter(|row| row.integer("delete") == Some(2));
+        let startup = rows.iter().find(|row| row["key"] == "startup").map(|row| match &row["value"] {
+            // A bare order can arrive as a number.
+            Value::Number(order) => Startup::parse(&order.to_string()),
+            _ => Startup::parse(row.text("value")),
+        });
         Ok(Config {
+            startup: startup.unwrap_or_default(),
             file: ConfigFile::new(&current),
             references: references_in(current.into_iter().chain(pending), None),
             forced_deletions: forced.map(|row| row.text("key").to_owned()).collect(),

@@ -36,11 +36,16 @@ pub(super) fn precedence(bundle: &Bundle) -> impl Ord + use<> {
 }
 
 impl Targets {
-    pub(super) fn new(nodes: &[Node], args: &BulkAction) -> Result<Self> {
+    pub(super) fn new(
+        nodes: &[Node],
+        emptied: &BTreeMap<NodeName, String>,
+        args: &BulkAction,
+    ) -> Result<Self> {
         let is_wanted = |node: &&Node| match &args.target {
             Some(target) => node.name == *target,
             None => Some(&node.name) != args.selectors.node.as_ref(),
         };
+        let why_unfit = |node: &Node| why_unusable(node).or_else(|| emptied.get(&node.name).cloned());
         let room = |node: &Node| {
             // In whole GiB, so that the plan does not change between a preview or a question and the call.
             let free = node
@@ -51,16 +56,16 @@ impl Targets {
             (node.name.clone(), Room { free, promised: 0, is_used: false })
         };
         let rooms: BTreeMap<_, _> =
-            nodes.iter().filter(is_wanted).filter(|node| why_unusable(node).is_none()).map(room).collect();
+            nodes.iter().filter(is_wanted).filter(|node| why_unfit(node).is_none()).map(room).collect();
         match &args.target {
             Some(target) if rooms.is_empty() => {
-                let reason = nodes.iter().find(|node| is_wanted(node) && node.online).and_then(why_unusable);
+                let reason = nodes.iter().find(|node| is_wanted(node) && node.online).and_then(why_unfit);
                 let reason = reason.unwrap_or_else(|| format!("no node {target} is online."));
                 Err(Error::blocked(format!("`target`: {reason}")))
             }
-            None if rooms.is_empty() => {
-                Err(Error::blocked("No other node is online, and out of maintenance, to take the guests."))
-            }
+            None if rooms.is_empty() => Err(Error::blocked(
+                "No other node is online, and out of maintenance, to take the guests. A node that is being drained takes none.",
+            )),
             None if rooms.values().all(|room| room.free.is_none()) => Err(Error::blocked(
                 "Without Sys.Audit on /nodes the token cannot see which node has free memory. Pass `target`.",
             )),
