@@ -5,30 +5,37 @@ use crate::{
     tools::{
         bulk::{Member, Selectors, Tally, Verdict},
         common::{key_stem, prelude::*},
+        snapshots::snapshot_names,
     },
 };
 
-/// The way into each guest to update, and a tally of those that are left out.
-pub(super) async fn choose(pve: &Reader, selectors: &Selectors) -> Result<(Vec<Route>, Tally)> {
+pub(super) struct Candidate {
+    pub route: Route,
+    /// The names that are taken.
+    pub snapshots: Vec<String>,
+}
+
+/// The guests to update, and a tally of those that are left out.
+pub(super) async fn choose(pve: &Reader, selectors: &Selectors) -> Result<(Vec<Candidate>, Tally)> {
     let exception = |member: &Member| match member.is_running && !member.is_paused() {
         true => member.verdict_if_locked(),
         false => Some(Verdict::skipped("Not running.")),
     };
     let (members, mut tally) = selectors.select(pve, "update", exception).await?;
     let examined = pve.model().each(&members).read(|member| examine(pve, &member.guest)).await;
-    let mut routes = Vec::new();
+    let mut candidates = Vec::new();
     for (member, result) in examined {
         match result {
-            Ok(Ok(route)) => routes.push(route),
+            Ok(Ok(candidate)) => candidates.push(candidate),
             Ok(Err(reason)) => tally.record(member.guest.vmid, Verdict::Skipped(reason)),
             Err(error) => tally.record(member.guest.vmid, Verdict::cannot(error)),
         }
     }
-    Ok((routes, tally))
+    Ok((candidates, tally))
 }
 
 /// The inner error is the reason to leave the guest out.
-async fn examine(pve: &Reader, guest: &Guest) -> Result<Result<Route, String>> {
+async fn examine(pve: &Reader, guest: &Guest) -> Result<Result<Candidate, String>> {
     let config = pve.model().read_object(guest.at(&["config"]).with("current", true)).await?;
     if !runs_linux(pve, guest, &config).await? {
         return Ok(Err("Not a Linux guest.".to_owned()));
@@ -43,7 +50,8 @@ async fn examine(pve: &Reader, guest: &Guest) -> Result<Result<Route, String>> {
     if let Some(key) = key_with_stem(&config, "hostpci") {
         pve.warn(format!("If {key} of {guest} is a disk controller, no snapshot covers its disks."));
     }
-    pve.route_into(guest.vmid).await.map(Ok)
+    let route = pve.route_into(guest.vmid).await?;
+    Ok(Ok(Candidate { route, snapshots: snapshot_names(pve, guest).await? }))
 }
 
 async fn runs_linux(pve: &Reader, guest: &Guest, config: &Value) -> Result<bool> {

@@ -6,6 +6,7 @@ mod report;
 mod steps;
 
 use futures::FutureExt;
+use jiff::Timestamp;
 
 use super::{
     bulk::Selectors,
@@ -13,6 +14,7 @@ use super::{
     guest::check_command_line,
 };
 use crate::{error::Kind, ids::SnapshotName};
+use candidates::Candidate;
 
 /// Upgrades are heavy on a storage, and a failure should find few other guests halfway.
 const GUESTS_AT_ONCE: usize = 4;
@@ -67,10 +69,15 @@ impl Change for UpdateGuests {
         if let Some(line) = &self.check {
             check_command_line("check", line)?;
         }
-        let (routes, tally) = candidates::choose(pve, &self.selectors).await?;
-        let snapshot = snapshot_name(pve).await?;
-        let guests: Vec<_> = routes.iter().map(|route| route.guest.clone()).collect();
-        let branches: Vec<_> = routes.iter().map(|route| steps::of_guest(&self, route, &snapshot)).collect();
+        let (candidates, tally) = candidates::choose(pve, &self.selectors).await?;
+        let now = Timestamp::from_second(pve.now().await?)
+            .map_err(|_| Error::new(Kind::BadReply, "Proxmox gave a time that cannot be."))?;
+        let snapshot = snapshot_name(pve, now, &candidates)?;
+        // Inside a guest, this tells the files of this call's upgrade from those of an earlier one.
+        let run = pve.choose("run", |approved| Ok::<i64, Error>(approved.unwrap_or(now.as_second())))?;
+        let routes = candidates.iter().map(|candidate| &candidate.route);
+        let guests: Vec<_> = routes.clone().map(|route| route.guest.clone()).collect();
+        let branches: Vec<_> = routes.map(|route| steps::of_guest(&self, route, &snapshot, run)).collect();
         let count = counted(guests.len(), "guest");
         let group = if self.dry_run {
             Step::group(branches, GUESTS_AT_ONCE, format!("List the pending upgrades of {count}"))
@@ -89,12 +96,13 @@ impl Change for UpdateGuests {
     }
 }
 
-/// It also names the run inside each guest. Proxmox refuses a second snapshot of one name, so no two runs share it.
-async fn snapshot_name(pve: &Reader) -> Result<SnapshotName> {
-    let now = jiff::Timestamp::from_second(pve.now().await?)
-        .map_err(|_| Error::new(Kind::BadReply, "Proxmox gave a time that cannot be."))?;
-    pve.choose("snapshot", |approved| match approved {
-        Some(name) => Ok(name),
-        None => now.strftime("update-%Y%m%d-%H%M%S").to_string().parse(),
-    })
+/// The same for all guests, and free in each. It has only the day, so that a preview shows the name that a call takes.
+fn snapshot_name(pve: &Reader, now: Timestamp, candidates: &[Candidate]) -> Result<SnapshotName> {
+    let first = now.strftime("update-%Y%m%d").to_string();
+    let (mut name, mut number) = (first.clone(), 1);
+    while candidates.iter().any(|candidate| candidate.snapshots.contains(&name)) {
+        number += 1;
+        name = format!("{first}-{number}");
+    }
+    pve.choose("snapshot", |approved| approved.map_or_else(|| name.parse(), Ok))
 }

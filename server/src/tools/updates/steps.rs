@@ -44,7 +44,7 @@ const LONGEST_OUTPUT: usize = 8 << 20;
 const LONGEST_CAUSE: usize = 400;
 const PENDING: &str = "upgrades are pending";
 
-pub(super) fn of_guest(args: &UpdateGuests, route: &Route, snapshot: &SnapshotName) -> Vec<Step> {
+pub(super) fn of_guest(args: &UpdateGuests, route: &Route, snapshot: &SnapshotName, run: i64) -> Vec<Step> {
     let (guest, kind) = (&route.guest, route.guest.kind.api_name());
     let script = |text: &'static str, arguments: &[&str], seconds: u64, order: &str| {
         let command = GuestCommand {
@@ -61,7 +61,7 @@ pub(super) fn of_guest(args: &UpdateGuests, route: &Route, snapshot: &SnapshotNa
     if args.dry_run {
         return vec![survey.judged_by(|output, _| report_of(output).map(drop))];
     }
-    let (run, settle) = (snapshot.to_string(), args.settle.to_string());
+    let (run, settle) = (run.to_string(), args.settle.to_string());
     let has_snapshot = |earlier: &[Output]| earlier[SNAPSHOT].succeeded();
     let mut steps = vec![
         survey.judged_by(|output, _| refuse_a_new_release(&report_of(output)?)),

@@ -58,7 +58,10 @@ async fn no_argument_at_its_limit_aborts_the_server() -> Result<()> {
     let calls = tools::ALL.iter().flat_map(|tool| {
         arguments_of(tool.name).into_iter().flat_map(move |(name, schema)| {
             let limit = tool.limit_of(&name).expect("every argument has a limit");
-            let call = move |value| Call::example(tool.name).with(&json!({ &name: value })).confirmed();
+            // An update would really pause for ten minutes, except in a dry run.
+            let more = if name == "settle" { json!({ "dry_run": true }) } else { json!({}) };
+            let call =
+                move |value| Call::example(tool.name).with(&json!({ &name: value })).with(&more).confirmed();
             extremes(&schema, limit).into_iter().map(call)
         })
     });
