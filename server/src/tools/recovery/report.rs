@@ -14,6 +14,7 @@ pub(super) struct Report {
     done: Vec<Value>,
     failed: Vec<Value>,
     not_begun: Vec<Vmid>,
+    not_begun_reason: Option<String>,
     skipped: Value,
 }
 
@@ -28,7 +29,13 @@ impl Report {
                 json!({ "vmid": vmid, "name": left_out["names"][vmid.to_string()], "stage": "plan", "reason": group["reason"] })
             }));
         }
-        Self { done: Vec::new(), failed, not_begun: Vec::new(), skipped: left_out["skipped"].take() }
+        Self {
+            done: Vec::new(),
+            failed,
+            not_begun: Vec::new(),
+            not_begun_reason: None,
+            skipped: left_out["skipped"].take(),
+        }
     }
 
     /// `outputs` has one for each of `stages`, or none if the guest's turn never came.
@@ -47,6 +54,7 @@ impl Report {
         let is_cancelled = error.as_ref().is_some_and(|error| error.kind == Kind::Cancelled);
         if outputs.is_empty() || (is_cancelled && !of(Stage::Restore).any(|output| output.ran)) {
             self.not_begun.push(vmid);
+            self.not_begun_reason = error.map(|error| error.message);
             return;
         }
         let mut entry = merged(json!({ "vmid": vmid, "name": pve.seen_name(vmid) }), trial.backup.keys());
@@ -104,7 +112,7 @@ impl Report {
 
     /// A test that has tested nothing is not `ok`, or a slip in a tag would pass every week.
     pub(super) fn reply(self, pve: &Reader) -> Value {
-        let Self { done, failed, not_begun, skipped } = self;
+        let Self { done, failed, not_begun, not_begun_reason, skipped } = self;
         let proven = done.iter().filter(|entry| entry["result"] == "proven").count();
         pve.fit(|cap| {
             let mut reply = json!({
@@ -116,6 +124,7 @@ impl Report {
             });
             if !not_begun.is_empty() {
                 reply["not_begun"] = json!(not_begun);
+                reply["not_begun_reason"] = json!(not_begun_reason);
             } else if done.is_empty() && failed.is_empty() {
                 reply["note"] = "No guest was tested.".into();
             }

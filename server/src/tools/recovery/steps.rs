@@ -175,9 +175,9 @@ fn of_init(trial: &Trial, waited: &Output) -> Result<SignOfLife> {
         (Some(error), _) if trial.options.check.is_none() => Ok(Err(error.message.clone())),
         (Some(error), _) => Err(error.clone()),
         (None, finished) => {
-            let said =
-                finished.as_ref().map(|finished| finished.stdout.excerpt(500).text).unwrap_or_default();
-            let said = joined(said.lines(), " ");
+            let said = finished.iter().flat_map(|finished| [&finished.stdout, &finished.stderr]);
+            let said = joined(said.map(|stream| stream.excerpt(500).text), " ");
+            let said = joined(said.split_whitespace(), " ");
             if finished.as_ref().is_some_and(|finished| finished.exit_code == 0) {
                 return Ok(Ok(said));
             }

@@ -105,7 +105,7 @@ impl<'a> Inside<'a> {
             printed.split('\0').collect_tuple().ok_or_else(|| self.shell.unreadable(&printed))?;
         let mut reply = json!({
             "restored_to": format!("{folder}/{name}"), "bytes": size, "mtime": file.mtime,
-            "owner": owner.trim(), "mode": mode.trim(),
+            "owner": owner.trim(), "mode": mode.trim(), "entries": null,
         });
         if self.present.is_none() {
             reply["note"] =

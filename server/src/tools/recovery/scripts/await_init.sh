@@ -14,7 +14,7 @@ if command -v systemctl >/dev/null; then
       systemctl list-units --state=failed --plain --no-legend | while read -r unit; do echo "${unit%% *}"; done
       exit 0
       ;;
-    maintenance | stopping)
+    maintenance|stopping)
       echo "systemd is in the state $state."
       exit 1
       ;;
