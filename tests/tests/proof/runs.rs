@@ -36,7 +36,7 @@ async fn the_undo_of_many_calls_on_one_guest_restores_the_state() -> Result<()> 
     let rule = json!({ "scope": "guest", "type": "in", "action": "ACCEPT", "macro": "SSH" });
     let work_on = |vmid: u32| {
         vec![
-            on("proxmox_update_vm_config", vmid, json!({ "memory": 2048, "set": { "scsi1": "nas:4" } })),
+            on("proxmox_update_vm_config", vmid, json!({ "memory": 2048, "set": { "scsi1": "nas:4,format=qcow2" } })),
             on("proxmox_update_vm_config", vmid, json!({ "memory": 1024 })),
             on("proxmox_add_firewall_rule", vmid, rule.clone()),
             on("proxmox_snapshot_resource", vmid, json!({ "snapname": "ready" })),
@@ -51,7 +51,10 @@ async fn the_undo_of_many_calls_on_one_guest_restores_the_state() -> Result<()> 
         ),
         Call::new("proxmox_add_ha_resource", json!({ "sid": "vm:300" })),
     ];
-    for calls in [work_on(102), [vec![new_vm()], work_on(300), moved_and_managed.into()].concat()] {
+    let mut on_new_vm = [vec![new_vm()], work_on(300), moved_and_managed.into()].concat();
+    // Its disks are raw files, which take no snapshot.
+    on_new_vm.retain(|call| call.tool != "proxmox_snapshot_resource");
+    for calls in [work_on(102), on_new_vm] {
         let rig = Rig::homelab(&[DESTRUCTIVE_ENABLED]).await?;
         let before = rig.pve.state();
         let outcome = rig.call(&Call::run(&calls).confirmed()).await?;
@@ -134,7 +137,7 @@ async fn its_records_share_an_id_and_keep_no_secret_and_no_content() -> Result<(
 
 #[tokio::test]
 async fn it_takes_200_calls_and_gives_their_whole_undo() -> Result<()> {
-    let rig = Rig::start(Cluster::load("generated:30")?, &[]).await?;
+    let mut rig = Rig::start(Cluster::load("generated:30")?, &[]).await?;
     let pools = |count: usize| {
         let call = |number| Call::new("proxmox_create_pool", json!({ "poolid": format!("p{number}") }));
         Call::run(&(0..count).map(call).collect::<Vec<_>>()).confirmed()
@@ -142,8 +145,13 @@ async fn it_takes_200_calls_and_gives_their_whole_undo() -> Result<()> {
     let too_many = rig.call(&pools(201)).await?;
     too_many.expect_refusal("TOOL_INPUT_INVALID")?;
     assert!(too_many.says("up to 200 items"), "{too_many}");
+    // An undo that does not fit in a reply is left out whole.
+    let cramped = rig.call(&pools(200)).await?;
+    assert!(cramped.body["undo"].is_null() && cramped.says("too many for a reply"), "{cramped}");
+    rig.reset();
+    rig.restart_server(&[("PROXMOX_MAX_RESULT_CHARS", "35000")])?;
     let outcome = rig.call(&pools(200)).await?;
-    assert!(outcome.body["completed"] == 200 && outcome.body.to_string().len() <= 30_000, "{outcome}");
+    assert!(outcome.body["completed"] == 200 && outcome.body.to_string().len() <= 35_000, "{outcome}");
     let undo = Call::new("proxmox_run", json!({ "calls": outcome.body["undo"] })).confirmed();
     assert_eq!(rig.call(&undo).await?.body["completed"], 200, "{outcome}");
     assert!(!rig.pve.cluster().pools.contains_key("p0"));

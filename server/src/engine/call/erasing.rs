@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use itertools::Itertools;
 use serde_json::{Map, Value};
 
 use crate::{
-    engine::plan::{Plan, Step},
+    engine::plan::{Plan, Step, Target},
     ids::Volid,
     pve::operations::{GuestAction, GuestOperation, Operation, Write},
 };
@@ -55,6 +56,7 @@ fn thing(step: &Step, words: &str) -> String {
     }
     match step.write.as_deref().and_then(Write::guest) {
         Some(guest) => format!("{}: {}", guest.vmid, words.replace(&guest.to_string(), "the guest")),
-        None => words.to_owned(),
+        // Some operations, such as deleting a snapshot, name their guest only through what they touch.
+        None => format!("{}: {words}", step.touches.iter().filter_map(Target::vmid).join(",")),
     }
 }

@@ -38,6 +38,7 @@ fn calls_on_a_guest(vmid: &Value) -> Vec<Call> {
         ("proxmox_update_vm_config", json!({ "protection": false })),
         ("proxmox_exec", json!({ "command": "true" })),
         ("proxmox_destroy_resource", json!({})),
+        ("proxmox_destroy_resource", json!({ "force": true })),
     ];
     calls.map(|(tool, args)| Call::new(tool, json!({ "vmid": vmid })).with(&args)).into()
 }

@@ -66,6 +66,12 @@ fn refusal(call: &ListedCall, mut error: Error) -> Error {
     error.adding("No call of the run has changed anything.").with("failed_call", call.number)
 }
 
+/// Whether a plan that was about to be applied failed before it sent anything.
+fn came_before_any_write(error: &Error) -> bool {
+    (error.is(Cause::NotBegun) || error.kind == Kind::AuditFailed)
+        && ["undo", "completed_steps"].iter().all(|key| error.detail(key).is_none())
+}
+
 enum Start {
     Ask(Question),
     Go(Option<Agreement>),
@@ -124,9 +130,7 @@ impl Call<'_> {
             activity.begin_step(&words);
             let result =
                 self.take_turn(reader, call, report.results(), &turn, agreement.as_mut(), &touched).await;
-            let has_sent_nothing = result
-                .as_ref()
-                .is_err_and(|error| error.is(Cause::NotBegun) || error.kind == Kind::AuditFailed);
+            let has_sent_nothing = result.as_ref().is_err_and(came_before_any_write);
             let begun = turn.begun.lock().take().filter(|_| !has_sent_nothing);
             let own_undo = report::undo_of(&result, self.catalogue);
             if let Some(guests) = &begun {

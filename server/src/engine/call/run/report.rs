@@ -103,7 +103,7 @@ impl<'a> Report<'a> {
         if !self.has_written {
             return Some((refusal(call, Error::new(kind, &failure.message)), logged));
         }
-        let error = Error::new(kind, format!("{stop}. That call says: {failure}"))
+        let error = Error::new(kind, format!("{stop}. The error of that call alone is \"{failure}\""))
             .adding("What the run has done so far stands, so do not make it again as it is.");
         Some((error.with("failed_call", number).with("failed_with", code), logged))
     }
