@@ -13,6 +13,7 @@ mod journal;
 mod schema;
 mod ssh;
 pub mod state;
+mod system;
 mod wire;
 
 pub use api::pbs::PbsSchema;

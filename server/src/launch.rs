@@ -164,10 +164,10 @@ impl Options {
 }
 
 /// Runs a binary's work on one thread, which is all that waiting for Proxmox needs.
-pub(crate) fn block_on(work: impl Future<Output = ExitCode>) -> ExitCode {
-    match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+pub(crate) fn block_on(work: impl AsyncFnOnce() -> ExitCode + Send) -> ExitCode {
+    crate::system::run_main(|| match tokio::runtime::Builder::new_current_thread().enable_all().build() {
         Ok(runtime) => {
-            let code = runtime.block_on(work);
+            let code = runtime.block_on(work());
             // A thread may still be blocked on stdin, and nothing can wake it.
             runtime.shutdown_background();
             crate::log::flush();
@@ -177,5 +177,5 @@ pub(crate) fn block_on(work: impl Future<Output = ExitCode>) -> ExitCode {
             eprintln!("cannot start: {cause}");
             ExitCode::FAILURE
         }
-    }
+    })
 }

@@ -22,7 +22,9 @@ pub mod pve;
 mod record;
 #[cfg(feature = "demo")]
 mod rehearsal;
+mod system;
 pub mod tools;
 
 pub use config::Config;
 pub use engine::{Activity, Approval, Caller, Engine, Question, Reply, Response};
+pub use system::is_program;

@@ -32,8 +32,7 @@ pub(super) async fn serve(mut client: DuplexStream, proxy: &Proxy, shared: &Shar
     let enter = || shared.state().journal.effects.push(Effect::guest_accessed(proxy.guest.vmid));
     if let Some(real) = real {
         enter();
-        let mut qemu = tokio::net::UnixStream::connect(real.socket).await?;
-        return tokio::io::copy_bidirectional(&mut client, &mut qemu).await.map(drop);
+        return crate::system::relay_to_socket(client, real.socket.as_ref()).await;
     }
     log_in(&mut client, proxy).await?;
     enter();

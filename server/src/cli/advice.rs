@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use heck::ToKebabCase;
 use regex_lite::{Captures, Regex};
 
-use super::{output::shell_line, short_name, shortcuts, tool_named};
+use super::{short_name, shortcuts, tool_named};
 use crate::{
     engine::{Tier, Tool},
     launch::Options,
@@ -36,7 +36,9 @@ impl Program {
     /// The command with these words after the program's name.
     pub(super) fn command(&self, words: &[&str]) -> String {
         let flags = self.flags.iter().map(String::as_str);
-        shell_line(&["proxmoxctl"].into_iter().chain(words.iter().copied()).chain(flags).collect::<Vec<_>>())
+        crate::system::command_line(
+            &["proxmoxctl"].into_iter().chain(words.iter().copied()).chain(flags).collect::<Vec<_>>(),
+        )
     }
 
     /// Advice with each tool that reads as a command, and each command complete.
@@ -47,7 +49,7 @@ impl Program {
         if self.flags.is_empty() {
             return advice;
         }
-        let flags = shell_line(&self.flags.iter().map(String::as_str).collect::<Vec<_>>());
+        let flags = crate::system::arguments(&self.flags.iter().map(String::as_str).collect::<Vec<_>>());
         COMMAND.replace_all(&advice, |found: &Captures| format!("`{} {flags}`", &found[1])).into_owned()
     }
 }

@@ -39,7 +39,7 @@ pub(crate) use run::Run;
 use session::Session;
 
 pub fn main(name: &'static str) -> ExitCode {
-    launch::block_on(async {
+    launch::block_on(async || {
         let matches = match grammar::command(name).try_get_matches() {
             Ok(matches) => matches,
             Err(stop) => {

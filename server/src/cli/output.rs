@@ -145,7 +145,7 @@ pub(super) fn with_unicode_escapes(text: &str) -> String {
     replacing_controls(text, |c| if c == '\t' { c.into() } else { format!("\\u{:04x}", u32::from(c)) })
 }
 
-/// A command that a shell splits back into these words.
+/// A command that the shell of a node splits back into these words.
 pub(super) fn shell_line(words: &[&str]) -> String {
     shlex::Quoter::new().allow_nul(true).join(words.iter().copied()).unwrap_or_default()
 }

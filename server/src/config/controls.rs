@@ -6,6 +6,7 @@ use super::{ConfigError, IgnoredFinding, Toolset, Vars, vars::choose};
 use crate::{
     error::quoted,
     ids::{PoolId, Tag, Vmid},
+    system,
 };
 
 /// How much harm a call can do, and so what the gate asks of it.
@@ -161,9 +162,10 @@ impl TerminalApproval {
     /// that is on nobody's `PATH`.
     pub(crate) fn command(code: &str) -> String {
         let own = std::env::current_exe().unwrap_or_default();
-        let is_alone = own.ends_with("proxmox-mcp") && !own.with_file_name("proxmoxctl").exists();
+        let is_alone =
+            system::is_program(&own, "proxmox-mcp") && !system::program_beside_this("proxmoxctl").exists();
         let program = if is_alone { own.to_string_lossy() } else { "proxmoxctl".into() };
-        shlex::try_join([&*program, "approve", code]).unwrap_or_default()
+        system::command_line(&[&program, "approve", code])
     }
 
     pub(crate) fn folder(layers: &[Vars]) -> Result<PathBuf, ConfigError> {

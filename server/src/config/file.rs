@@ -2,7 +2,6 @@
 
 use std::{
     collections::BTreeMap,
-    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
@@ -173,9 +172,9 @@ impl Source<'_> {
             "token_secret_file" | "http_key_file" => Some(Path::new(&text)),
             _ => None,
         };
-        if let Some(holder) = holder.filter(|path| others_can_read(path)) {
+        if let Some(holder) = holder.filter(|path| crate::system::others_can_read(path)) {
             let path = holder.display().to_string();
-            let fix = shlex::try_join(["chmod", "600", &path]).unwrap_or_default();
+            let fix = crate::system::command_to_make_private(&path);
             return Err(self.mistake(entry, format!("other users can read the secret in {path}. Run: {fix}")));
         }
         Ok(text)
@@ -183,8 +182,8 @@ impl Source<'_> {
 
     /// A client starts the server in a folder of its own choice, so a relative path is taken from the file's.
     fn absolute(&self, path: &str) -> PathBuf {
-        match (path.strip_prefix("~/"), &self.home) {
-            (Some(below), Some(home)) => home.join(below),
+        match (Path::new(path).strip_prefix("~"), &self.home) {
+            (Ok(below), Some(home)) => home.join(below),
             _ => std::path::absolute(self.path).unwrap_or(self.path.into()).with_file_name("").join(path),
         }
     }
@@ -254,10 +253,4 @@ fn text_of(value: &DeValue) -> Option<String> {
         ),
         DeValue::Datetime(_) => None,
     }
-}
-
-/// root's group does not count: systemd's credentials show as readable by it.
-fn others_can_read(path: &Path) -> bool {
-    path.metadata()
-        .is_ok_and(|file| file.mode() & 0o004 != 0 || (file.mode() & 0o040 != 0 && file.gid() != 0))
 }

@@ -89,9 +89,9 @@ pub(crate) fn timeout(vars: Vars) -> Result<Duration, ConfigError> {
 /// The process's variables. Bytes that are not UTF-8 are replaced, so that such a value is refused and not ignored.
 #[expect(clippy::disallowed_methods, reason = "the one reader of the environment")]
 pub fn environment() -> BTreeMap<String, String> {
-    std::env::vars_os()
-        .map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()))
-        .collect()
+    let variables = std::env::vars_os()
+        .map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()));
+    crate::system::with_usual_variables(variables.collect())
 }
 
 /// The variables that cannot lead to a real host, which are all that the demo keeps.

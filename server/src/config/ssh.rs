@@ -10,7 +10,7 @@ use crate::{error::quoted, ids::Vmid};
 pub(crate) const SSH_PORT: u16 = 22;
 /// OpenSSH's defaults for `UserKnownHostsFile` and `GlobalKnownHostsFile`.
 const USERS_LISTS: [&str; 2] = [".ssh/known_hosts", ".ssh/known_hosts2"];
-const GLOBAL_LISTS: [&str; 2] = ["/etc/ssh/ssh_known_hosts", "/etc/ssh/ssh_known_hosts2"];
+const GLOBAL_LISTS: [&str; 2] = ["ssh_known_hosts", "ssh_known_hosts2"];
 
 #[derive(Clone, Debug)]
 pub(crate) struct Ssh {
@@ -67,6 +67,7 @@ pub(crate) struct HostKeyFiles {
 impl Ssh {
     pub(super) fn read(vars: Vars, api: &Url) -> Result<Self, ConfigError> {
         let in_home = |below| vars.path("HOME").map(|home| home.join(below));
+        let of_machine = |name| crate::system::ssh_folder(vars.0).map(|folder| folder.join(name));
         let api_host = api.host().map(bare).unwrap_or_default();
         let defaults =
             VmLogin { host: None, port: SSH_PORT, user: "root".into(), key: in_home(".ssh/id_ed25519") };
@@ -90,7 +91,7 @@ impl Ssh {
                 },
                 global: match vars.path("PROXMOX_SSH_GLOBAL_KNOWN_HOSTS") {
                     Some(named) => vec![named],
-                    None => GLOBAL_LISTS.map(PathBuf::from).to_vec(),
+                    None => GLOBAL_LISTS.into_iter().filter_map(of_machine).collect(),
                 },
                 remembered: vars.state_folder().map(|folder| folder.join("known_hosts")),
                 strict: vars.choice("PROXMOX_SSH_HOST_KEYS", &[("accept-new", false), ("strict", true)])?

@@ -43,8 +43,8 @@ impl<'a> Vars<'a> {
     /// No shell stands between a client's config file and us, so `~` is ours to expand.
     pub fn path(self, name: &str) -> Option<PathBuf> {
         let value = self.get(name)?;
-        Some(match (value.strip_prefix("~/"), self.get("HOME")) {
-            (Some(below), Some(home)) => PathBuf::from(home).join(below),
+        Some(match (Path::new(value).strip_prefix("~"), self.get("HOME")) {
+            (Ok(below), Some(home)) => PathBuf::from(home).join(below),
             _ => value.into(),
         })
     }

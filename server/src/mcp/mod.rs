@@ -14,10 +14,12 @@ use std::{io::IsTerminal, process::ExitCode, time::Duration};
 
 use clap::Parser;
 use rmcp::{ServiceExt, service::ServerInitializeError};
-use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use crate::launch::{self, Launched, Options};
+use crate::{
+    launch::{self, Launched, Options},
+    system,
+};
 
 /// An MCP server for Proxmox VE. Reads are open, writes need `confirm`, and destructive calls need the operator too.
 #[derive(Parser)]
@@ -53,10 +55,10 @@ Environment:
 const LAST_CALLS: Duration = Duration::from_secs(1);
 
 pub fn main() -> ExitCode {
-    match CommandLine::parse() {
-        CommandLine { command: Some(Command::Run(run)), .. } => launch::block_on(run.main()),
-        CommandLine { command: None, options } => launch::block_on(serve(&options)),
-    }
+    launch::block_on(async || match CommandLine::parse() {
+        CommandLine { command: Some(Command::Run(run)), .. } => run.main().await,
+        CommandLine { command: None, options } => serve(&options).await,
+    })
 }
 
 pub(crate) async fn serve(options: &Options) -> ExitCode {
@@ -96,37 +98,24 @@ async fn serve_stdio(launched: Launched) -> ExitCode {
     };
     let code = tokio::select! {
         biased;
-        () = stop_signal() => ExitCode::SUCCESS,
+        () = system::stop_signal() => ExitCode::SUCCESS,
         code = session => code,
     };
     launched.engines.shut_down().await;
     code
 }
 
-/// The signals are caught from this call on, even before it is awaited.
-pub(crate) fn stop_signal() -> impl Future<Output = ()> {
-    let kinds = [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()];
-    let arrivals = kinds.map(signal).map(|caught| {
-        Box::pin(async move {
-            match caught {
-                Ok(mut signals) => drop(signals.recv().await),
-                Err(_) => std::future::pending().await,
-            }
-        })
-    });
-    async { drop(futures::future::select_all(arrivals).await) }
-}
-
 fn greeting() -> String {
     let program = std::env::current_exe().map_or("proxmox-mcp".into(), |path| path.display().to_string());
     let arguments: Vec<String> =
         std::env::args_os().skip(1).map(|word| word.to_string_lossy().into()).collect();
-    let words = std::iter::once(&program).chain(&arguments).map(String::as_str);
+    let words = ["claude", "mcp", "add", "proxmox", "--", &program];
+    let words: Vec<_> = words.into_iter().chain(arguments.iter().map(String::as_str)).collect();
     let entry = serde_json::json!({ "mcpServers": { "proxmox": { "command": program, "args": arguments } } });
     format!(
         "proxmox-mcp is waiting for an MCP client on stdin. Press Ctrl-C to leave.\n\n\
-         A client starts it by itself. To add it to Claude Code:\n  claude mcp add proxmox -- {}\n\
+         A client starts it by itself. To add it to Claude Code:\n  {}\n\
          Most other clients take this in their config, with any PROXMOX_* variables under \"env\":\n  {entry}",
-        shlex::try_join(words).unwrap_or_default()
+        system::command_line(&words)
     )
 }

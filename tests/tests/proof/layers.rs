@@ -8,7 +8,7 @@ use std::{
 
 /// From the bottom up. The modules of one layer may use one another.
 const LAYERS: [&[&str]; 8] = [
-    &["error", "ids", "outline", "log"],
+    &["error", "ids", "outline", "log", "system"],
     &["pve", "pbs", "product"],
     &["config", "audit_reader"],
     &["engine", "Engine"],

@@ -8,7 +8,7 @@ use super::{
     stdio::{TOOL_LIST, seconds_in},
 };
 use crate::{
-    cli::output::{self, shell_line},
+    cli::output,
     config::{self, ConfigError, Settings, Vars},
     launch::Options,
 };
@@ -102,7 +102,8 @@ fn of_client(client: Client, url: &Url, max_wait: Option<u64>) -> String {
         }
         Client::OpenWebui => return form(["URL", "Type: MCP (Streamable HTTP)", "Auth: Bearer"]),
         Client::ClaudeCode => {
-            let rest = shell_line(&[url.as_str(), "--header", &format!("Authorization: {login}")]);
+            let rest =
+                crate::system::arguments(&[url.as_str(), "--header", &format!("Authorization: {login}")]);
             return format!("claude mcp add --scope user --transport http proxmox {rest}");
         }
         // Its config file takes only commands, so mcp-remote carries stdio to HTTP. The header's value is in a

@@ -6,16 +6,16 @@ use serde_json::json;
 
 use super::Client;
 use crate::{
-    cli::output::{self, shell_line},
+    cli::output,
     config::{self, ConfigError, Vars},
     launch::Options,
+    system,
 };
 
-/// The variables that hold a secret, each with the file that takes its place.
-const SECRETS: [(&str, &str); 2] = [
-    ("PROXMOX_TOKEN_SECRET", "~/.config/proxmox-mcp/secret"),
-    ("PROXMOX_PBS_TOKEN_SECRET", "~/.config/proxmox-mcp/pbs-secret"),
-];
+/// The variables that hold a secret, each with the file in [`SECRETS_FOLDER`] that takes its place.
+const SECRETS: [(&str, &str); 2] =
+    [("PROXMOX_TOKEN_SECRET", "secret"), ("PROXMOX_PBS_TOKEN_SECRET", "pbs-secret")];
+const SECRETS_FOLDER: &str = "~/.config/proxmox-mcp";
 pub(super) const MAX_WAIT: &str = "PROXMOX_MAX_WAIT";
 pub(super) const TOOL_LIST: &str = "PROXMOX_TOOL_LIST";
 
@@ -26,10 +26,9 @@ pub(super) async fn config(client: Client, options: &Options) -> Result<String, 
     let mut env = config::portable(Vars(&options.vars()));
     for (secret, file) in SECRETS {
         if env.remove(secret).is_some() {
-            output::note(&format!(
-                "First save the token's secret:\n  mkdir -p ~/.config/proxmox-mcp && (umask 077; printenv {secret} > {file})"
-            ));
-            env.insert(format!("{secret}_FILE"), file.to_owned());
+            let save = system::command_to_save_variable(secret, SECRETS_FOLDER, file);
+            output::note(&format!("First save the token's secret:\n  {save}"));
+            env.insert(format!("{secret}_FILE"), format!("{SECRETS_FOLDER}/{file}"));
         }
     }
     choose_approval(client, options, &mut env).await?;
@@ -42,8 +41,7 @@ pub(super) async fn config(client: Client, options: &Options) -> Result<String, 
     }
     let max_wait = choose_wait(client, options, &mut env)?;
 
-    let command =
-        std::env::current_exe().unwrap_or_default().with_file_name("proxmox-mcp").display().to_string();
+    let command = system::program_beside_this("proxmox-mcp").display().to_string();
     let args = arguments(options);
     if client == Client::ClaudeCode {
         return Ok(claude_mcp_add(&command, &args, &env));
@@ -122,8 +120,8 @@ fn arguments(options: &Options) -> Vec<String> {
 
 fn claude_mcp_add(command: &str, args: &[String], env: &BTreeMap<String, String>) -> String {
     let mut lines = vec!["claude mcp add --scope user --transport stdio proxmox".to_owned()];
-    lines.extend(env.iter().map(|(name, value)| shell_line(&["--env", &format!("{name}={value}")])));
+    lines.extend(env.iter().map(|(name, value)| system::arguments(&["--env", &format!("{name}={value}")])));
     let command: Vec<_> = ["--", command].into_iter().chain(args.iter().map(String::as_str)).collect();
-    lines.push(shell_line(&command));
-    lines.join(" \\\n  ")
+    lines.push(system::arguments(&command));
+    lines.join(&format!(" {}\n  ", system::LINE_CONTINUES))
 }

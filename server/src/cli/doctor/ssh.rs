@@ -2,9 +2,9 @@
 
 use super::report::{Finding, Status};
 use crate::{
-    cli::output::shell_line,
     config::{Ssh, Vars},
     engine::guest::Credentials,
+    system::command_line,
 };
 
 /// `is_needed` when the operator has turned on a toolset that can do nothing without SSH.
@@ -33,7 +33,7 @@ pub(super) async fn check(ssh: &Ssh, vars: Vars<'_>, is_needed: bool) -> Finding
     let port = login.address.port.to_string();
     let key = login.key.as_ref().filter(|key| key.exists()).map(|key| key.display().to_string());
     let identity: Vec<_> = key.iter().flat_map(|key| ["-i", key]).collect();
-    let trial = shell_line(&[&["ssh", "-p", &port][..], &identity, &[&target, "true"]].concat());
+    let trial = command_line(&[&["ssh", "-p", &port][..], &identity, &[&target, "true"]].concat());
     let mut lists = files.known.iter().chain(&files.global).chain(&files.remembered);
     if files.strict && !lists.any(|file| file.exists()) {
         return Finding::new(

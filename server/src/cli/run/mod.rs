@@ -125,7 +125,7 @@ impl Run {
 
 /// A signal does what a client's cancel does: no further call is begun, and the reply says what was done.
 async fn call_until_a_signal(engines: &Engines, tool: &str, arguments: Map<String, Value>) -> (Reply, bool) {
-    let signal = crate::mcp::stop_signal();
+    let signal = crate::system::stop_signal();
     let can_ask = io::stdin().is_terminal() && io::stderr().is_terminal();
     let approval = if can_ask { Approval::CanAsk } else { Approval::CannotAsk };
     let caller = Caller { complete: true, approval, ..Caller::default() };

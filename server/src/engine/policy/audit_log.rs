@@ -1,9 +1,8 @@
 //! The file of `PROXMOX_AUDIT_LOG`: JSON Lines that several servers can share, and in which every line stays whole.
 
 use std::{
-    fs::{File, OpenOptions, Permissions, TryLockError},
-    io::{self, Write},
-    os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt},
+    fs::{File, TryLockError},
+    io::{self, Read, Seek, SeekFrom, Write},
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
@@ -18,11 +17,9 @@ use tokio::{
 use crate::{
     config::ConfigError,
     error::{Error, Kind, Result},
+    system,
 };
 
-const OWNER_ONLY: u32 = 0o600;
-/// The part of a mode that concerns every user of the machine.
-const EVERYONE_ELSE: u32 = 0o007;
 /// Another server holds the lock for one record. Whoever holds it for longer than this is doing something else.
 const USUAL_LOCK_TIME: Duration = Duration::from_millis(500);
 const LOCK_POLL: Duration = Duration::from_millis(2);
@@ -39,6 +36,7 @@ pub(in crate::engine) struct AuditLog {
 pub(in crate::engine) struct LockedLog {
     log: AuditLog,
     file: File,
+    _lock: File,
     _turn: OwnedMutexGuard<()>,
 }
 
@@ -61,7 +59,8 @@ impl AuditLog {
         let lock = async {
             let turn = self.turn.clone().lock_owned().await;
             let (file, began) = (open(&self.path)?, Instant::now());
-            while let Err(cause) = file.try_lock() {
+            let lock = system::file_to_lock(&file, &self.path)?;
+            while let Err(cause) = lock.try_lock() {
                 if let TryLockError::Error(cause) = cause {
                     return Err(cause);
                 }
@@ -71,7 +70,7 @@ impl AuditLog {
                 sleep(LOCK_POLL).await;
             }
             self.is_locked_by_another.send_replace(false);
-            Ok(LockedLog { log: self.clone(), file, _turn: turn })
+            Ok(LockedLog { log: self.clone(), file, _lock: lock, _turn: turn })
         };
         let too_late = || io::Error::other(format!("it stayed locked for {limit:?} (PROXMOX_TIMEOUT)"));
         timeout(limit, lock).await.unwrap_or_else(|_| Err(too_late())).map_err(|cause| self.failure(cause))
@@ -98,7 +97,7 @@ impl LockedLog {
     }
 
     fn write(self, record: &str) -> io::Result<()> {
-        let mut file = &self.file;
+        let file = &self.file;
         let length = file.metadata()?.len();
         let unfinished = unfinished_line(file, length)?;
         let start = length - unfinished.len() as u64;
@@ -113,21 +112,27 @@ impl LockedLog {
             false if unfinished.is_empty() => String::new(),
             false => "\n".to_owned(),
         };
-        file.write_all(format!("{before}{record}\n").as_bytes()).inspect_err(|_| {
+        write_at_end(file, format!("{before}{record}\n").as_bytes()).inspect_err(|_| {
             // A full disk takes part of a record. What is put back fitted before.
-            let _ = file.set_len(start).and_then(|()| file.write_all(&unfinished));
+            let _ = file.set_len(start).and_then(|()| write_at_end(file, &unfinished));
         })?;
         file.sync_data()
     }
 }
 
+fn write_at_end(mut file: &File, bytes: &[u8]) -> io::Result<()> {
+    file.seek(SeekFrom::End(0))?;
+    file.write_all(bytes)
+}
+
 /// What follows the last newline.
-fn unfinished_line(file: &File, length: u64) -> io::Result<Vec<u8>> {
+fn unfinished_line(mut file: &File, length: u64) -> io::Result<Vec<u8>> {
     let mut size = 1;
     loop {
         let mut tail = vec![0; size.min(length) as usize];
         let start = length - tail.len() as u64;
-        file.read_exact_at(&mut tail, start)?;
+        file.seek(SeekFrom::Start(start))?;
+        file.read_exact(&mut tail)?;
         match tail.iter().rposition(|byte| *byte == b'\n') {
             Some(newline) => return Ok(tail.split_off(newline + 1)),
             None if start == 0 => return Ok(tail),
@@ -138,15 +143,10 @@ fn unfinished_line(file: &File, length: u64) -> io::Result<Vec<u8>> {
 
 /// Opened for each record, so that rotating the file needs no signal.
 fn open(path: &Path) -> io::Result<File> {
-    let file = OpenOptions::new().read(true).append(true).create(true).mode(OWNER_ONLY).open(path)?;
-    let metadata = file.metadata()?;
-    if !metadata.is_file() {
+    let file = system::open_log(path)?;
+    if !file.metadata()?.is_file() {
         return Err(io::Error::other("it is not a regular file, so a record cannot be flushed to disk"));
     }
-    // What the operator has granted to a group, such as a log shipper's, stays.
-    let mode = metadata.permissions().mode();
-    if mode & EVERYONE_ELSE != 0 {
-        file.set_permissions(Permissions::from_mode(mode & !EVERYONE_ELSE))?;
-    }
+    system::close_to_others(&file, path)?;
     Ok(file)
 }

@@ -2,15 +2,14 @@
 //! that answering is one rename. A server keeps the file of each open question locked, which shows that it still runs.
 
 use std::{
-    fs::{self, DirBuilder, File, Permissions, TryLockError},
-    io::{self, Write},
-    os::unix::fs::{DirBuilderExt, PermissionsExt},
+    fs::{self, File, TryLockError},
+    io,
     path::{Path, PathBuf},
 };
 
 use serde::{Deserialize, Serialize};
 
-const OWNER_ONLY: u32 = 0o700;
+const DRAFT: &str = "draft";
 const ASKED: &str = "asked";
 const APPROVED: &str = "approved";
 const DECLINED: &str = "declined";
@@ -29,8 +28,7 @@ pub(crate) struct Request {
 impl Requests {
     /// This fails on a folder of another user's.
     pub(super) fn prepare(&self) -> io::Result<()> {
-        DirBuilder::new().recursive(true).mode(OWNER_ONLY).create(&self.0)?;
-        fs::set_permissions(&self.0, Permissions::from_mode(OWNER_ONLY))
+        crate::system::make_private_folder(&self.0)
     }
 
     /// The question counts as open for as long as the file that this gives is.
@@ -38,10 +36,11 @@ impl Requests {
         self.prepare()?;
         // This clears away what a killed server has left.
         self.waiting()?;
-        let draft = self.file(&request.code, "draft");
-        let mut file = File::create(&draft)?;
-        file.lock()?;
-        file.write_all(&serde_json::to_vec(request)?)?;
+        let draft = self.file(&request.code, DRAFT);
+        fs::write(&draft, serde_json::to_vec(request)?)?;
+        // On Windows an exclusive lock would keep `proxmoxctl approve` from reading the question.
+        let file = File::open(&draft)?;
+        file.lock_shared()?;
         fs::rename(draft, self.file(&request.code, ASKED))?;
         Ok(file)
     }
@@ -61,7 +60,9 @@ impl Requests {
             else {
                 continue;
             };
-            if request.expires <= jiff::Timestamp::now().as_second() || is_abandoned(&path) {
+            // A draft is not locked yet.
+            let is_draft = path == self.file(&request.code, DRAFT);
+            if request.expires <= jiff::Timestamp::now().as_second() || (!is_draft && is_abandoned(&path)) {
                 let _ = fs::remove_file(path);
             } else if path == self.file(&request.code, ASKED) {
                 waiting.push(request);
@@ -98,5 +99,5 @@ impl Requests {
 
 /// The system frees a lock when its process ends, however it ends.
 fn is_abandoned(path: &Path) -> bool {
-    File::open(path).is_ok_and(|file| !matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    File::open(path).is_ok_and(|file| !matches!(file.try_lock(), Err(TryLockError::WouldBlock)))
 }

@@ -67,7 +67,7 @@ pub(super) async fn serve(address: &str, options: &Options) -> Result<ExitCode, 
     let engines = environment.engines_of_clients()?;
     let routes = Arc::new(Routes::new(environment.clients.iter().zip(engines.clone()), &hosts));
 
-    let stop = super::stop_signal();
+    let stop = crate::system::stop_signal();
     let bound = TcpListener::bind(address).await.and_then(|listener| Ok((listener.local_addr()?, listener)));
     let (address, listener) = match bound {
         Ok(bound) => bound,

@@ -77,7 +77,7 @@ impl Expected {
                 Err(format!(
                     "its host key has changed, to {fingerprint}. That is expected after a reinstall; otherwise another \
                      machine is answering. Once the operator has checked the key, this forgets the old one: `{}`",
-                    shlex::try_join(mend).unwrap_or_default()
+                    crate::system::command_line(&mend)
                 ))
             }
             (None, _) if self.files.strict => Err(format!(

@@ -4,19 +4,19 @@ use std::{path::Path, sync::Arc, time::Duration};
 
 use russh::{
     client::{Handle, Handler},
-    keys::{
-        self, HashAlg, PrivateKey, PrivateKeyWithHashAlg, PublicKey,
-        agent::{AgentIdentity, client::AgentClient},
-    },
+    keys::{self, HashAlg, PrivateKey, PrivateKeyWithHashAlg, PublicKey, agent::AgentIdentity},
 };
-use tokio::{net::UnixStream, time::timeout};
+use tokio::time::timeout;
 
-use crate::config::{read_text, shown_path};
+use crate::{
+    config::{read_text, shown_path},
+    system,
+};
 
 /// An agent that wants a touch or a password may take longer to sign, but not to list its keys.
 const AGENT_LIMIT: Duration = Duration::from_secs(5);
 
-type Agent = (AgentClient<UnixStream>, Vec<AgentIdentity>);
+type Agent = (system::SshAgent, Vec<AgentIdentity>);
 
 pub(crate) struct Credentials<'a> {
     key_file: Option<&'a Path>,
@@ -119,7 +119,7 @@ fn public_half(path: &Path) -> Option<PublicKey> {
 async fn ask_agent(socket: Option<&Path>) -> Result<Agent, String> {
     let socket = socket.ok_or("no ssh-agent is at hand (SSH_AUTH_SOCK is not set for this server)")?;
     let ask = async {
-        let mut agent = AgentClient::connect_uds(socket).await?;
+        let mut agent = system::connect_to_ssh_agent(socket).await?;
         agent.request_identities().await.map(|identities| (agent, identities))
     };
     match timeout(AGENT_LIMIT, ask).await {
