@@ -14,15 +14,19 @@
       ];
       forEachSystem = f: lib.genAttrs systems (system: f nixpkgs.legacyPackages.${system});
 
+      # Only these files and folders of the repository, so that an edit of any other starts no build.
+      sourceOf =
+        names:
+        builtins.path {
+          name = "source";
+          path = ./.;
+          filter = path: _type: dirOf path != toString ./. || builtins.elem (baseNameOf path) names;
+        };
+
       workspace = {
         pname = "proxmox-mcp";
         inherit ((lib.importTOML ./Cargo.toml).workspace.package) version;
-        src = self;
         cargoLock.lockFile = ./Cargo.lock;
-        cargoBuildFlags = [
-          "--package=proxmox-mcp"
-          "--package=fake-pve"
-        ];
       };
 
       # One build holds every program. The tests are a check of their own, so that `nix run` does not wait for them.
@@ -31,10 +35,24 @@
         pkgs.rustPlatform.buildRustPackage (
           workspace
           // {
+            src = sourceOf [
+              "Cargo.lock"
+              "Cargo.toml"
+              "fake-pve"
+              "server"
+              "tests" # Cargo reads every member of the workspace.
+            ];
+            cargoBuildFlags = [
+              "--package=proxmox-mcp"
+              "--package=fake-pve"
+              "--bin=proxmox-mcp"
+              "--bin=fake-pve"
+            ];
             doCheck = false;
             nativeBuildInputs = [ pkgs.installShellFiles ];
             postInstall = ''
               for program in proxmoxctl proxops; do
+                ln -s proxmox-mcp "$out/bin/$program"
                 for shell in bash zsh fish; do
                   "$out/bin/$program" completions "$shell" >"$program.$shell"
                   installShellCompletion "$program.$shell"
@@ -54,7 +72,15 @@
         pkgs:
         let
           default = programs pkgs;
-          running = mainProgram: description: lib.addMetaAttrs { inherit mainProgram description; } default;
+          # A link, because `mainProgram` is part of a derivation, and changing it would build everything again.
+          running =
+            mainProgram: description:
+            pkgs.runCommand mainProgram {
+              meta = {
+                inherit mainProgram description;
+                inherit (default.meta) license;
+              };
+            } "ln -s ${default} $out";
         in
         {
           inherit default;
@@ -84,6 +110,7 @@
           workspace
           // {
             pname = "proxmox-mcp-tests";
+            src = self; # The tests also check the manual.
             buildType = "debug";
             cargoBuildFlags = [ "--workspace" ];
             cargoTestFlags = [ "--workspace" ];

@@ -58,8 +58,20 @@ let
     assertion = cfg.settings.client or { } != { };
     message = "services.proxmox-mcp.settings.client is empty. `proxmoxctl client-key NAME` makes a key and its key_sha256.";
   };
+
+  # The server would refuse this too, but only when the new system starts it.
+  encryption = {
+    assertion =
+      builtins.match "(127[.][0-9.]+|[[]::1]|localhost):[0-9]+" cfg.address != null
+      || cfg.behindProxy
+      || cfg.settings ? http_cert_file;
+    message = "services.proxmox-mcp.address is not on loopback, so keys would cross the network in the clear. Set settings.http_cert_file and settings.http_key_file, or behindProxy if a reverse proxy adds TLS.";
+  };
 in
 {
+  # A module that is a function has no name of its own, and so could be imported only once.
+  key = "proxmox-mcp#nixosModules.default";
+
   options.services.proxmox-mcp = {
     enable = lib.mkEnableOption "the MCP server for Proxmox VE, over HTTP";
 
@@ -98,7 +110,10 @@ in
   };
 
   config = lib.mkIf cfg.enable {
-    assertions = inlineSecrets ++ secretFiles ++ credentialPaths ++ [ clients ];
+    assertions = inlineSecrets ++ secretFiles ++ credentialPaths ++ [
+      clients
+      encryption
+    ];
 
     # For `proxmoxctl approve`.
     environment.systemPackages = [ cfg.package ];

@@ -71,6 +71,21 @@ let
     "a credential in the store is refused" = refuses "credentials.lab-token" {
       credentials.lab-token = builtins.toFile "token" "secret";
     };
+    "plain HTTP off loopback is refused" = refuses "address" { address = "0.0.0.0:8765"; };
+    "loopback, a proxy and TLS are each accepted" =
+      builtins.concatMap refusalsOf [
+        { address = "[::1]:8765"; }
+        {
+          address = "0.0.0.0:8765";
+          behindProxy = true;
+        }
+        (withSettings { http_cert_file = "/etc/tls.crt"; } // { address = "0.0.0.0:8765"; })
+      ] == [ ];
+    "the module has a key, by which NixOS imports it only once" =
+      flake.nixosModules.default {
+        inherit lib pkgs;
+        config = { };
+      } ? key;
     "a service without clients is refused" = refuses "settings.client" (withSettings {
       client = { };
     });

@@ -20,30 +20,39 @@ jobs:
           - { runner: ubuntu-24.04-arm, container: "rust:1.95-bookworm" }
           - { runner: macos-15 }
           - { runner: macos-15-intel }
+          - { runner: windows-2025, suffix: .exe }
     runs-on: ${{ matrix.runner }}
     container: ${{ matrix.container }}
+    defaults:
+      run:
+        shell: bash
+    env:
+      PROGRAM: target/release/proxmox-mcp${{ matrix.suffix }}
+      # Windows does not come with Microsoft's C library.
+      CARGO_TARGET_X86_64_PC_WINDOWS_MSVC_RUSTFLAGS: -C target-feature=+crt-static
     timeout-minutes: 45
     steps:
       - uses: actions/checkout@v5
       - uses: actions/setup-node@v5
         with:
           node-version: 22
-      - if: runner.os == 'macOS'
+      - if: runner.os != 'Linux'
         run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
-      - run: cargo build --locked --profile dist --package proxmox-mcp --bin proxmox-mcp
+      - run: cargo build --locked --release --package proxmox-mcp --bin proxmox-mcp
       - name: The tag names this version
         if: github.ref_type == 'tag'
-        run: test "$(target/dist/proxmox-mcp --version)" = "proxmox-mcp ${GITHUB_REF_NAME#v}"
-      - run: packaging/build archive target/dist/proxmox-mcp
-      - run: packaging/build bundle target/dist/proxmox-mcp
+        run: test "$("$PROGRAM" --version)" = "proxmox-mcp ${GITHUB_REF_NAME#v}"
+      - run: packaging/build archive "$PROGRAM"
+      - run: packaging/build bundle "$PROGRAM"
       - if: runner.os == 'Linux'
         run: |
           apt-get update && apt-get install --yes --no-install-recommends debhelper
-          packaging/build deb target/dist/proxmox-mcp
+          packaging/build deb "$PROGRAM"
       - name: The archive serves the demo
         run: |
-          tar -xzf dist/*.tar.gz --strip-components 1 -C "$RUNNER_TEMP"
-          "$RUNNER_TEMP/bin/proxmoxctl" --demo status
+          mkdir unpacked
+          tar -xzf dist/*.tar.gz --strip-components 1 -C unpacked
+          unpacked/bin/proxmoxctl --demo status
       - uses: actions/upload-artifact@v4
         with:
           name: build-${{ matrix.runner }}
@@ -84,11 +93,14 @@ jobs:
     permissions:
       contents: write
     steps:
+      - uses: actions/checkout@v5
       - uses: actions/download-artifact@v5
         with:
           merge-multiple: true
-      - run: sha256sum --check ./*.sha256
-      - run: gh release create "$GITHUB_REF_NAME" --draft --verify-tag --title "$GITHUB_REF_NAME" ./*
+          path: dist
+      - run: cd dist && sha256sum --check ./*.sha256
+      - run: packaging/describe "$GITHUB_REPOSITORY" dist/*.mcpb >dist/server.json
+      - run: gh release create "$GITHUB_REF_NAME" --draft --verify-tag --title "$GITHUB_REF_NAME" dist/*
         env:
           GH_REPO: ${{ github.repository }}
           GH_TOKEN: ${{ github.token }}

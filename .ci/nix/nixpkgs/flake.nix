@@ -18,7 +18,7 @@
             }) names
           );
         importTOML = file: builtins.fromTOML (builtins.readFile file);
-        addMetaAttrs = meta: package: package // { meta = package.meta // meta; };
+        addMetaAttrs = meta: package: package.overrideAttrs (old: { meta = old.meta // meta; });
         getExe = package: "${package}/bin/${package.meta.mainProgram}";
         licenses.mit = "MIT";
         mapAttrsToList = f: set: builtins.attrValues (builtins.mapAttrs f set);
@@ -48,7 +48,7 @@
           postInstall ? "",
           __darwinAllowLocalNetworking ? false,
           meta ? { },
-        }:
+        }@arguments:
         derivation {
           name = "${pname}-${version}";
           inherit
@@ -64,6 +64,8 @@
             __darwinAllowLocalNetworking
             ;
           inherit (cargoLock) lockFile;
+          # As in the real nixpkgs, where another main program therefore means another build.
+          NIX_MAIN_PROGRAM = meta.mainProgram or "";
           inherit (host) PATH CARGO_HOME CARGO_TARGET_DIR;
           builder = "/bin/sh";
           args = [
@@ -73,6 +75,24 @@
         }
         // {
           inherit pname version meta;
+          overrideAttrs = change: buildRustPackage system (arguments // change arguments);
+        };
+
+      runCommand =
+        system: name:
+        { meta }:
+        script:
+        derivation {
+          inherit name system;
+          inherit (host) PATH;
+          builder = "/bin/sh";
+          args = [
+            "-euc"
+            script
+          ];
+        }
+        // {
+          inherit meta;
         };
 
       mkShell =
@@ -107,6 +127,7 @@
           formats.toml = _: { generate = name: value: builtins.toFile name (builtins.toJSON value); };
           stdenv.hostPlatform = { inherit system; };
           mkShell = mkShell system;
+          runCommand = runCommand system;
           rustPlatform.buildRustPackage = buildRustPackage system;
         }
       );

@@ -1,4 +1,4 @@
-//! `cargo bench --profile dist --bench benchmark [-- NAME...]`: the release server against fake-pve, held to its targets.
+//! `cargo bench --bench benchmark [-- NAME...]`: the release server against fake-pve, held to its targets.
 
 mod bare;
 mod emulator;
