@@ -33,8 +33,8 @@ impl Query for ValidateQemuSmokeSource {
     async fn answer(self, pve: &Reader) -> Result<Value> {
         let (guest, status) = pve.guest(self.vmid).await?;
         guest.require(GuestKind::Qemu, "Only a VM can be a source.")?;
-        let (config, rows) = tokio::try_join!(pve.get(guest.at(&["config"])), pve.guest_rows())?;
-        let pool = rows.iter().find(|row| row.vmid() == Some(guest.vmid)).map(|row| &row["pool"]);
+        let (config, guests) = tokio::try_join!(pve.get(guest.at(&["config"])), pve.model().guests())?;
+        let pool = guests.with_id(guest.vmid).map(|row| &row.pool).filter(|pool| !pool.is_empty());
         let keys = config.as_object().into_iter().flatten().map(|(key, _)| key.as_str());
         let mut unsafe_keys: Vec<_> =
             keys.filter(|key| key.starts_with("hostpci") || key.starts_with("usb")).collect();
