@@ -190,6 +190,7 @@ pub fn moved_by_arguments() -> Vec<(&'static str, Value, Tier)> {
         ("proxmox_run_backup", json!({ "prune": false }), Write),
         ("proxmox_create_backup_job", json!({ "prune": true }), Destructive),
         ("proxmox_create_backup_job", json!({ "prune": false }), Write),
+        ("proxmox_create_backup_job", json!({ "retention": "keep-last=3" }), Destructive),
         ("proxmox_bulk_action", json!({ "action": "backup", "storage": "nas", "prune": true }), Destructive),
         ("proxmox_bulk_action", json!({ "action": "backup", "storage": "nas" }), Write),
         ("proxmox_bulk_action", json!({ "action": "delete_snapshot", "snapname": "clean" }), Destructive),
