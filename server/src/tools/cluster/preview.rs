@@ -5,13 +5,12 @@ use crate::tools::common::prelude::*;
 /// What a gated call would send, erase and change, its blockers and flags. Writes nothing.
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct Preview {
-    /// A gated tool.
     tool: String,
-    /// Its arguments; no flags needed.
+    /// No flags needed.
     // Room for a file's content. Each of them is then held to its own limit.
     #[schemars(extend("maxLength" = 9 << 20))]
     arguments: Option<serde_json::Map<String, Value>>,
-    /// Try it on a copy of the cluster.
+    /// Try it on a copy.
     rehearse: Option<bool>,
 }
 

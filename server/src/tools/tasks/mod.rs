@@ -28,7 +28,7 @@ impl Query for GetTaskStatus {
     }
 }
 
-/// Lines of a task's log. A failure's cause is usually at the end: use `tail`.
+/// Lines of a task's log. Use `tail` for a failure's cause.
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct GetTaskLog {
     upid: String,
@@ -88,7 +88,7 @@ impl Subject {
     }
 }
 
-/// Waits for a task, or for the result of a `job`. A failed task is the error TASK_FAILED, with the log lines that say why.
+/// Waits for a task, or for the result of a `job`. A failed task gives TASK_FAILED and the log lines that say why.
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct WaitTask {
