@@ -19,7 +19,7 @@ use crate::fault::{Fault, Faults};
 use crate::journal::Journal;
 use crate::schema::ApiSchema;
 use crate::ssh;
-use crate::state::node::ServedCertificates;
+use crate::state::node::{Certificate, ServedCertificates};
 use crate::state::values::Version;
 use crate::state::{Cluster, State};
 use crate::wire::{self, Product, tls::Identity};
@@ -92,7 +92,7 @@ impl FakePve {
         };
         let served_pbs = pbs.as_ref().map(|pbs| ServedPbs {
             address: dialable(pbs.address),
-            fingerprint: pbs.certificates.node.fingerprint.clone(),
+            certificate: pbs.certificates.node.clone(),
         });
         let shared = Arc::new(Shared {
             state: Mutex::new(fresh_state(cluster, &options, node.certificates.clone(), served_pbs.as_ref())),
@@ -151,7 +151,7 @@ impl FakePve {
 
     /// Of the backup server's certificate, if one is served.
     pub fn pbs_fingerprint(&self) -> Option<&str> {
-        self.shared.pbs.as_ref().map(|pbs| pbs.fingerprint.as_str())
+        self.shared.pbs.as_ref().map(|pbs| pbs.certificate.fingerprint.as_str())
     }
 
     /// Gives what happened since the last call.
@@ -234,7 +234,7 @@ fn dialable(address: SocketAddr) -> SocketAddr {
 
 pub(crate) struct ServedPbs {
     address: SocketAddr,
-    pub fingerprint: String,
+    pub certificate: Certificate,
 }
 
 fn fresh_state(
@@ -244,7 +244,7 @@ fn fresh_state(
     pbs: Option<&ServedPbs>,
 ) -> State {
     if let Some(pbs) = pbs {
-        cluster.move_pbs_to(pbs.address, &pbs.fingerprint);
+        cluster.move_pbs_to(pbs.address, &pbs.certificate.fingerprint);
     }
     cluster.version = options.version.unwrap_or(cluster.version);
     let mut state = State::new(cluster, options.task_time);

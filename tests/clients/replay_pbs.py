@@ -26,15 +26,40 @@ from replay import MOST_POLLS, check_exchanges
 LISTED = Path(__file__).with_name("replay_pbs_differences.toml")
 
 
+def start_of(upid: str) -> int:
+    return int(upid.split(":")[5], 16)
+
+
 @dataclass
 class Client:
-    """Stands in for the recorded client, with the emulator's task ids and token secrets."""
+    """Stands in for the recorded client, with the emulator's task ids, times, digests and token secrets."""
 
     env: Mapping[str, str]
     latest_task: str = ""
     # The emulator's task for each recorded one, both as a path holds them.
     tasks: dict[str, str] = field(default_factory=dict)
     secrets: dict[str, str] = field(default_factory=dict)
+    digests: dict[str, str] = field(default_factory=dict)
+    # When each task of the replay started, in the recording and in the emulator, whose clock counts requests.
+    starts: list[tuple[int, int]] = field(default_factory=list)
+
+    def translated(self, params: Json) -> Json:
+        """The parameters with the emulator's digest, and with a period that holds the same tasks."""
+        params = dict(params)
+        if params.get("digest") in self.digests:
+            params["digest"] = self.digests[params["digest"]]
+        since, until = (str(params.get(name)) for name in ("since", "until"))
+        if since.isdigit() and (earlier := [ours for real, ours in self.starts if real < int(since)]):
+            params["since"] = max(earlier) + 1
+        if until.isdigit() and (within := [ours for real, ours in self.starts if real <= int(until)]):
+            params["until"] = max(within)
+        return params
+
+    def learn_tasks(self, recorded: list[Json], ours: list[Json]) -> None:
+        """Some tasks, such as that of a group's prune, are named only by the list of tasks."""
+        for real, own in zip(recorded, ours, strict=False):
+            if real["upid"].split(":")[6:] == own["upid"].split(":")[6:]:
+                self.tasks.setdefault(quote(real["upid"], safe=""), quote(own["upid"], safe=""))
 
     def send(self, recorded: Json) -> requests.Response:
         token = recorded.get("as", TOKEN)
@@ -47,11 +72,12 @@ class Client:
         path = recorded["path"].replace("{upid}", self.latest_task)
         path = "/".join(self.tasks.get(segment, segment) for segment in path.split("/"))
         in_query = recorded["method"] in ("GET", "DELETE") or "json" in recorded
+        params = self.translated(recorded["params"])
         return SESSION.request(
             recorded["method"],
             f"{self.env['PROXMOX_PBS_URL']}/api2/json{path}",
-            params=recorded["params"] if in_query else None,
-            data=None if in_query else recorded["params"],
+            params=params if in_query else None,
+            data=None if in_query else params,
             json=recorded.get("json"),
             headers={name: value for name, value in headers.items() if value},
             verify=self.env["PROXMOX_PBS_CA_FILE"],
@@ -66,12 +92,18 @@ class Client:
         if not reply.ok or "json" not in (content_type or ""):
             return {**ours, "text": reply.content.decode(errors="replace"), "content_type": content_type}
         ours["body"] = reply.json()
-        data = ours["body"]["data"]
+        data, real = ours["body"]["data"], recorded.get("body", {})
+        if "digest" in real and "digest" in ours["body"]:
+            self.digests[real["digest"]] = ours["body"]["digest"]
+        if recorded["path"].endswith("/tasks") and isinstance(data, list):
+            self.learn_tasks(real.get("data", []), data)
         if isinstance(data, dict) and {"tokenid", "value"} <= data.keys():
             self.secrets[data["tokenid"]] = data["value"]
         if isinstance(data, str) and UPID.fullmatch(data):
             self.latest_task = quote(data, safe="")
-            self.tasks[quote(str(recorded.get("body", {}).get("data")), safe="")] = self.latest_task
+            if UPID.fullmatch(str(real.get("data"))):
+                self.tasks[quote(real["data"], safe="")] = self.latest_task
+                self.starts.append((start_of(real["data"]), start_of(data)))
             if "task" in recorded:
                 ours["task"] = self.await_task()
         return ours

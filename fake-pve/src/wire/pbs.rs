@@ -79,11 +79,11 @@ fn dispatch(
     who: &str,
     sent: &Sent,
 ) -> ApiResult<Answer> {
-    let fingerprint = shared.pbs.as_ref().map_or("", |pbs| pbs.fingerprint.as_str());
+    let certificate = shared.pbs.as_ref().map(|pbs| pbs.certificate.clone()).unwrap_or_default();
     if matched.route.method == "GET" {
-        return matched.answer(state, who, sent, fingerprint);
+        return matched.answer(state, who, sent, &certificate);
     }
-    state.transact(|state| matched.answer(state, who, sent, fingerprint))
+    state.transact(|state| matched.answer(state, who, sent, &certificate))
 }
 
 fn reply(status: u16, content_type: Option<&'static str>, body: Vec<u8>) -> Reply {

@@ -280,3 +280,60 @@ fn a_containers_files_can_be_read_from_its_snapshot() {
     assert_eq!(content, (200, json!("pihole\n")));
     assert!(pve.take_journal().effects.contains(&fake_pve::Effect::guest_accessed(200)));
 }
+
+#[test]
+fn an_archive_can_be_named_without_its_ending_and_a_split_one_as_a_whole_one() {
+    let pve = Pve::with_pbs(
+        "pbs.datastores.homelab.snapshots.'ct/9/2026-01-14T03:00:00Z'.archives = { 'root.mpxar.didx' = 1, 'pct.conf.blob' = 1 }",
+    );
+    let read = |route: &str, params: &str| {
+        format!("PBS GET {STORE}/{route} backup-type=ct backup-id=9 backup-time={MADE} {params}")
+    };
+    assert_eq!(pve.send(&read("download-decoded", "file-name=pct.conf")).0, 200);
+    pve.refused(&read("download-decoded", "file-name=pct"), 400, "failed to parse archive type");
+    row(&pve.ok(&read("catalog", "filepath=/ archive-name=root.pxar")), "text", "etc");
+    pve.refused(&read("catalog", "filepath=/ archive-name=data.pxar"), 400, "archive not found in manifest");
+}
+
+#[test]
+fn a_removed_group_leaves_the_folder_of_its_type_behind() {
+    let pve = Pve::with_pbs("pbs.datastores.homelab.snapshots.'ns/lab/vm/100/2026-01-02T03:00:00Z' = {}");
+    pve.ok(&format!("PBS DELETE {STORE}/groups ns=lab {WEB}"));
+    assert_eq!(pve.ok(&format!("PBS GET {STORE}/snapshots ns=lab backup-type=vm")), json!([]));
+    pve.refused(&format!("PBS GET {STORE}/snapshots ns=lab backup-type=ct"), 400, "ENOENT");
+    pve.refused(&format!("PBS DELETE {STORE}/namespace ns=lab"), 400, "only partially deleted");
+    pve.ok(&format!("PBS DELETE {STORE}/namespace ns=lab delete-groups=1"));
+}
+
+#[test]
+fn each_kind_of_sync_meets_an_unfinished_snapshot_in_its_own_way() {
+    let pve = Pve::with_pbs(
+        "pbs.datastores.homelab.snapshots.'ns/lab/vm/100/2026-01-02T03:00:00Z'.unfinished = true
+         pbs.config.remote.self = { host = 'localhost', auth-id = 'mcp@pbs!mcp' }",
+    );
+    let pull = "PBS POST /pull store=offsite ns=copy remote-store=homelab remote-ns=lab";
+    assert_eq!(pve.task(pull), "sync failed with some errors.");
+    assert_eq!(pve.task(&format!("{pull} remote=self")), "OK");
+    let push = "PBS POST /push store=homelab ns=lab remote=self remote-store=offsite remote-ns=copy";
+    assert_eq!(pve.task(push), "WARNINGS: 1");
+}
+
+#[test]
+fn rates_and_property_strings_are_checked() {
+    let pve = Pve::with_pbs("");
+    for (path, good, bad) in [
+        ("datastore/homelab", "notify=gc=error,sync=never", "notify=gc=sometimes"),
+        ("datastore/homelab", "tuning=gc-atime-cutoff=60", "tuning=speed=high"),
+        ("sync/copy-offsite", "rate-in=1.5MiB", "rate-in=fast"),
+    ] {
+        pve.ok(&format!("PBS PUT /config/{path} {good}"));
+        pve.refused(&format!("PBS PUT /config/{path} {bad}"), 400, "parameter verification failed");
+    }
+}
+
+#[test]
+fn it_describes_the_certificate_that_it_shows() {
+    let pve = Pve::with_pbs("");
+    let info = pve.ok("PBS GET /nodes/localhost/certificates/info");
+    assert_eq!(info[0]["fingerprint"], pve.pbs_fingerprint().unwrap().to_lowercase());
+}

@@ -10,7 +10,7 @@ use crate::error::{ApiError, ApiResult};
 use crate::state::State;
 use crate::state::pbs::jobs::is_about_runs;
 use crate::state::pbs::names::{MAX_DEPTH, Namespace};
-use crate::state::pbs::sync::is_push;
+use crate::state::pbs::sync::{is_onto_itself, is_push};
 use crate::state::pbs::{Fields, Table, demand, refusal};
 
 /// Parameters are written as `Param::declared` reads them.
@@ -191,8 +191,7 @@ fn as_required(list: &str) -> String {
 }
 
 fn check_sync(job: &Table, is_new: bool) -> ApiResult<()> {
-    let is_onto_itself = !job.contains_key("remote") && job.given("store") == job.given("remote-store");
-    demand!(!(is_new && is_onto_itself), "source and target datastore can't be the same");
+    demand!(!(is_new && is_onto_itself(job)), "source and target datastore can't be the same");
     demand!(
         !(is_push(job) && job.contains_key("resync-corrupt")),
         "push jobs do not support resync-corrupt option"
@@ -270,6 +269,16 @@ fn edit(state: &mut State, call: &Call) -> ApiResult {
         jobs::check_may_change(&state.pbs, &call.who, section.file, &entry)?;
     }
     call.edit(&mut entry, &[section.id_key()]);
+    demand!(
+        !call.flag("unmount-on-done") || entry.flag("run-on-mount"),
+        "'unmount-on-done' can only be set when 'run-on-mount' is enabled"
+    );
+    // An empty namespace takes a prune job's away, and leaves a verify job's as it is.
+    if call.text("ns") == Some("") && section.file != "sync" {
+        entry.shift_remove("ns");
+        let old = section.entry(state, call.given("id"))?.get("ns").filter(|_| section.file == "verify");
+        entry.extend(old.map(|ns| ("ns".to_owned(), ns.clone())));
+    }
     section.store(state, call, entry)
 }
 

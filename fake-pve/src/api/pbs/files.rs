@@ -3,7 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 
 use super::snapshots::{Right, SNAPSHOT, open_snapshot};
-use super::{Call, Route, segments, zip};
+use super::{Call, Route, segments, tar, zip};
 use crate::api::row;
 use crate::error::ApiResult;
 use crate::guest_os::{Disk, FileKind};
@@ -45,13 +45,35 @@ pub(super) fn routes() -> Vec<Route> {
         .params("filepath! archive-name"),
         Route::new(
             "GET /admin/datastore/{store}/pxar-file-download",
-            "Read a file from such a snapshot, or a folder as zip",
+            "Read a file from such a snapshot, or a folder as zip or tar",
             download,
         )
         .params(SNAPSHOT)
         .params("filepath! archive-name tar")
         .ignoring_body(),
     ]
+}
+
+/// An archive's name with the ending of its kind, which a request may leave out.
+fn stored_name(name: &str) -> ApiResult<String> {
+    match name.rsplit_once('.').map(|(_, ending)| ending) {
+        Some("blob" | "didx" | "fidx") => Ok(name.to_owned()),
+        Some("pxar" | "mpxar" | "ppxar" | "pcat1") => Ok(format!("{name}.didx")),
+        Some("img") => Ok(format!("{name}.fidx")),
+        Some("conf" | "json" | "key" | "log") => Ok(format!("{name}.blob")),
+        _ => Err(refusal(format!("failed to parse archive type for '{name}'"))),
+    }
+}
+
+/// The stored name of an archive of files. `root.pxar` also stands for a split archive's `root.mpxar`.
+fn file_archive(state: &State, snapshot: &Snapshot, name: &str) -> ApiResult<String> {
+    let name = stored_name(name)?;
+    let archives = state.finished_snapshot(snapshot)?.archives_of(&snapshot.group.kind);
+    let split = name.replace(".pxar.", ".mpxar.");
+    let found = [name, split].into_iter().find(|name| archives.contains_key(name));
+    let name = found.ok_or_else(|| refusal("archive not found in manifest"))?;
+    demand!(name.ends_with("pxar.didx"), "'{name}' is no archive of files");
+    Ok(name)
 }
 
 /// The snapshot, if it has this archive and the server can decode it.
@@ -73,8 +95,10 @@ fn open_archive<'a>(state: &'a State, snapshot: &Snapshot, name: &str) -> ApiRes
 /// `download` gives a blob as it is stored: after the mark of an uncompressed one, and its checksum.
 fn read_blob(state: &mut State, call: &Call) -> ApiResult {
     let snapshot = open_snapshot(state, call, &READ)?;
-    let name = call.given("file-name");
     let is_raw = call.route.path.ends_with("download");
+    let given = call.given("file-name");
+    let name = if is_raw { given.to_owned() } else { stored_name(given)? };
+    let name = name.as_str();
     let stored = state
         .pbs_snapshot(&snapshot)
         .filter(|volume| volume.archives_of(&snapshot.group.kind).contains_key(name));
@@ -130,8 +154,10 @@ fn locate(call: &Call) -> ApiResult<(String, String)> {
 
 fn catalog(state: &mut State, call: &Call) -> ApiResult {
     let snapshot = open_snapshot(state, call, &READ)?;
-    let volume = open_archive(state, &snapshot, call.text("archive-name").unwrap_or("catalog.pcat1.didx"))?;
+    let named = call.text("archive-name").map(|name| file_archive(state, &snapshot, name)).transpose()?;
+    let volume = open_archive(state, &snapshot, named.as_deref().unwrap_or("catalog.pcat1.didx"))?;
     let (archive, folder) = locate(call)?;
+    let archive = named.unwrap_or(archive);
     let archives = volume.archives_of(&snapshot.group.kind);
     if archive.is_empty() {
         let rows = archives.keys().filter(|name| name.ends_with(".pxar.didx")).map(|name| {
@@ -171,7 +197,7 @@ fn catalog(state: &mut State, call: &Call) -> ApiResult {
 fn download(state: &mut State, call: &Call) -> ApiResult {
     let snapshot = open_snapshot(state, call, &READ)?;
     let (archive, path) = locate(call)?;
-    demand!(archive.ends_with("pxar.didx"), "failed to parse archive type for '{archive}'");
+    let archive = file_archive(state, &snapshot, &archive)?;
     let disk = open_files(state, &snapshot, &archive)?;
     let named = if call.contains_key("archive-name") { path.as_str() } else { path.trim_start_matches('/') };
     let file = disk.files.get(&path).ok_or_else(|| refusal(format!("error opening '{named:?}'")))?;
@@ -183,17 +209,17 @@ fn download(state: &mut State, call: &Call) -> ApiResult {
     let bytes = match file.kind {
         FileKind::File => file.content.clone(),
         FileKind::Link => return Err(refusal("cannot download file of type Symlink")),
-        FileKind::Directory if call.flag("tar") => {
-            return Err(refusal("fake-pve packs a folder only as zip"));
+        FileKind::Directory => {
+            let entries = chosen.filter_map(|(other, file)| {
+                let name = other.strip_prefix(parent)?.trim_start_matches('/');
+                match file.kind {
+                    FileKind::File => Some((name.to_owned(), file.content.as_slice())),
+                    FileKind::Directory if !name.is_empty() => Some((format!("{name}/"), &[][..])),
+                    _ => None,
+                }
+            });
+            if call.flag("tar") { tar::pack(entries) } else { zip::pack(entries) }
         }
-        FileKind::Directory => zip::pack(chosen.filter_map(|(other, file)| {
-            let name = other.strip_prefix(parent)?.trim_start_matches('/');
-            match file.kind {
-                FileKind::File => Some((name.to_owned(), file.content.as_slice())),
-                FileKind::Directory if !name.is_empty() => Some((format!("{name}/"), &[][..])),
-                _ => None,
-            }
-        })),
     };
     Ok(call.send_file(BYTES, bytes))
 }

@@ -10,7 +10,7 @@ use crate::state::State;
 use crate::state::access::ROOT;
 use crate::state::pbs::access::owns;
 use crate::state::pbs::jobs::{Job, last_due, local_namespace, next_run};
-use crate::state::pbs::sync::{is_push, sync};
+use crate::state::pbs::sync::{is_onto_itself, is_push, sync};
 use crate::state::pbs::verify::{Scope, verify};
 use crate::state::pbs::{Access, BackupServer, Fields, Table, demand};
 
@@ -159,6 +159,7 @@ fn run_prune(state: &mut State, call: &Call) -> ApiResult {
 
 fn run_sync(state: &mut State, call: &Call) -> ApiResult {
     let (job, settings) = runnable(state, call)?;
+    demand!(!is_onto_itself(&settings), "can't sync to same datastore");
     let name = job.task_id(&settings);
     let upid = state.run_job(&job, &call.who, move |state, log, _| {
         log.line(format!("Starting datastore sync job '{name}'"));
@@ -181,10 +182,7 @@ fn transfer(state: &mut State, call: &Call) -> ApiResult {
         }
         state.pbs.require(&call.who, &call.namespace().acl_path(), "Datastore.Read|Datastore.Backup")?;
     } else {
-        demand!(
-            call.contains_key("remote") || store != call.given("remote-store"),
-            "can't sync to same datastore"
-        );
+        demand!(!is_onto_itself(&settings), "can't sync to same datastore");
         check_may_pull(&state.pbs, &call.who, &settings)?;
     }
     match call.text("remote") {

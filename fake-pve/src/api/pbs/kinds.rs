@@ -1,6 +1,6 @@
 //! The kinds of value that PBS's parameters take. A parameter of one name is of one kind nearly everywhere.
 
-use super::params::{Kind, Rule};
+use super::params::{Kind, Param, Rule};
 use crate::schema::CalendarEvent;
 use crate::state::pbs::access::ROLES;
 use crate::state::pbs::names::is_safe_id;
@@ -13,6 +13,13 @@ const FLAGS: &str = "flag autocreate default delete-groups destroy-data disable 
     overwrite-in-use path-style propagate protected regenerate remove-vanished resync-corrupt reuse-datastore \
     run-on-mount running tar test-status unmount-on-done use-node-proxy use-task verbose verified-only verify-new \
     verify-tls";
+
+/// The members of property strings, each written as a parameter is.
+const NOTIFY: &str =
+    "gc=never|always|error prune=never|always|error sync=never|always|error verify=never|always|error";
+const TUNING: &str = "chunk-order=none|inode sync-level=none|file|filesystem gc-atime-safety-check:flag \
+    gc-atime-cutoff:minutes gc-cache-capacity:count default-verification-readers:read-threads \
+    default-verification-workers:verify-threads";
 
 pub(super) fn choices(list: &str) -> Kind {
     Kind::Text(None, None, Rule::Choices(list.split('|').map(String::from).collect()))
@@ -34,6 +41,7 @@ pub(super) fn named(name: &str) -> Kind {
         }
         "max-depth" => Kind::Integer(Some(0), Some(7)),
         "read-threads" | "verify-threads" | "worker-threads" => Kind::Integer(Some(1), Some(32)),
+        "minutes" => Kind::Integer(Some(1), Some(2880)),
         "tcp-port" => Kind::Integer(Some(0), Some(65535)),
 
         "id" | "name" | "remote" | "remote-store" | "store" => sized(3, 32, is_safe_id),
@@ -70,7 +78,9 @@ pub(super) fn named(name: &str) -> Kind {
         "any-password" => sized(1, 1024, is_one_line),
         "new-password" => sized(8, 64, is_one_line),
         "bucket" | "organization" => Kind::Text(Some(1), Some(32), Rule::Any),
-        "burst-in" | "burst-out" | "rate-in" | "rate-out" => Kind::Text(Some(1), Some(64), Rule::Any),
+        "burst-in" | "burst-out" | "rate-in" | "rate-out" => {
+            Kind::Text(Some(1), Some(64), Rule::Format(check_bytes))
+        }
         "consent-text" => Kind::Text(None, Some(65536), Rule::Any),
         "folder" => Kind::Text(Some(1), Some(4096), Rule::Any),
         "http-proxy" => Kind::Text(Some(1), Some(128), Rule::Any),
@@ -82,6 +92,8 @@ pub(super) fn named(name: &str) -> Kind {
         "role" => choices(&ROLES.map(|(role, _)| role).join("|")),
         "group-filter" => format(|text| apply_filter(text, "").map(drop)),
         "maintenance-mode" => format(check_maintenance),
+        "notify" => format(|text| check_properties(text, NOTIFY)),
+        "tuning" => format(|text| check_properties(text, TUNING)),
         _ if name.ends_with("schedule") => format(check_schedule),
         _ => Kind::Text(None, None, Rule::Any),
     }
@@ -111,6 +123,30 @@ pub(crate) fn is_user_or_token(text: &str) -> bool {
 
 fn check_schedule(text: &str) -> Result<(), String> {
     text.parse::<CalendarEvent>().map(drop).map_err(|_| format!("unable to parse calendar event at '{text}'"))
+}
+
+/// A number with a unit such as `MB` or `GiB`, or none.
+fn check_bytes(text: &str) -> Result<(), String> {
+    let number = text.trim_end_matches(char::is_alphabetic);
+    let unit = text[number.len()..].to_lowercase();
+    let prefix = unit.trim_end_matches('b').trim_end_matches('i');
+    if !["", "k", "m", "g", "t", "p"].contains(&prefix) {
+        return Err(format!("invalid size unit '{unit}'"));
+    }
+    match number.trim().parse::<f64>() {
+        Ok(size) if size < 0.0 => Err("byte size may not be negative".into()),
+        Ok(_) => Ok(()),
+        Err(cause) => Err(cause.to_string()),
+    }
+}
+
+fn check_properties(text: &str, members: &str) -> Result<(), String> {
+    for (key, value) in Props::parse(text, "").iter() {
+        let member = members.split_whitespace().map(Param::declared).find(|member| member.name == *key);
+        let member = member.ok_or_else(|| format!("{key}: schema does not allow additional properties"))?;
+        member.kind.parse(value).map_err(|problem| format!("{key}: {problem}"))?;
+    }
+    Ok(())
 }
 
 fn check_maintenance(text: &str) -> Result<(), String> {

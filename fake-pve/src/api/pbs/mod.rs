@@ -13,6 +13,7 @@ mod params;
 mod schema;
 mod sections;
 mod snapshots;
+mod tar;
 mod tasks;
 mod upkeep;
 mod users;
@@ -28,6 +29,7 @@ use sha2::{Digest as _, Sha256};
 use super::route::placeholder;
 use crate::error::ApiResult;
 use crate::state::State;
+use crate::state::node::Certificate;
 use crate::state::pbs::access::denied;
 use crate::state::pbs::names::{Group, Namespace, Snapshot};
 use crate::state::pbs::{Fields, Table, demand};
@@ -154,12 +156,12 @@ impl Matched {
         state: &mut State,
         who: &str,
         sent: &Sent,
-        fingerprint: &str,
+        certificate: &Certificate,
     ) -> ApiResult<Answer> {
         let call = Call {
             who: who.to_owned(),
             route: self.route,
-            fingerprint: fingerprint.to_lowercase(),
+            certificate: certificate.clone(),
             values: params::check(&self.route.params, sent, &self.in_path)?,
             beside: RefCell::default(),
             file: RefCell::default(),
@@ -178,7 +180,8 @@ impl Matched {
 struct Call {
     who: String,
     route: &'static Route,
-    fingerprint: String,
+    /// The one that the server shows to its clients.
+    certificate: Certificate,
     values: Table,
     beside: RefCell<Table>,
     file: RefCell<Option<(&'static str, Vec<u8>)>>,

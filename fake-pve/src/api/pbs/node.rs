@@ -12,6 +12,9 @@ use crate::state::values::{Size, sha1_hex};
 pub(super) const ROOT_DISK: Usage = Usage { total: Size::gib(64).0, used: Size::gib(4).0 };
 const SETTINGS: &str = "acme acmedomain0 acmedomain1 acmedomain2 acmedomain3 acmedomain4 ciphers-tls-1.2 \
     ciphers-tls-1.3 consent-text default-lang description email-from http-proxy location task-log-max-days";
+const FOLDERS: &str = "/ /access /admin /admin/datastore/{store} /admin/prune/{id} /admin/sync/{id} \
+    /admin/verify/{id} /config /config/access /config/metrics /config/notifications /config/notifications/endpoints \
+    /config/remote/{name}/scan/{store} /nodes/{node} /nodes/{node}/certificates /nodes/{node}/tasks/{upid} /status";
 const LANGUAGES: &str =
     "ar|ca|da|de|en|es|eu|fa|fr|gl|he|hu|it|ja|kr|nb|nl|nn|pl|pt_BR|ru|sl|sv|tr|zh_CN|zh_TW";
 
@@ -26,6 +29,8 @@ pub(super) fn routes() -> Vec<Route> {
             .needs("/system/status", "Sys.Audit"),
         Route::new("GET /nodes/{node}/time", "Show the server's clock and time zone", time),
         Route::new("GET /nodes/{node}/subscription", "Show the subscription", subscription),
+        Route::new("GET /nodes/{node}/certificates/info", "Show the server's certificate", certificate)
+            .needs("/system/certificates", "Sys.Modify"),
         Route::new("GET /nodes/{node}/config", "Show the node's config", config)
             .needs("/system", "Sys.Audit"),
         Route::new("PUT /nodes/{node}/config", "Edit the node's config", edit_config)
@@ -33,10 +38,10 @@ pub(super) fn routes() -> Vec<Route> {
             .params(&format!("default-lang={LANGUAGES} delete[]={deletable} digest:text"))
             .needs("/system", "Sys.Modify"),
     ];
-    let folders =
-        ["/", "/access", "/admin", "/admin/datastore/{store}", "/config", "/nodes/{node}", "/status"];
     routes.extend(
-        folders.map(|path| Route::new(&format!("GET {path}"), "List what lies below this path", index)),
+        FOLDERS
+            .split_whitespace()
+            .map(|path| Route::new(&format!("GET {path}"), "List what lies below this path", index)),
     );
     routes
 }
@@ -58,12 +63,23 @@ fn status(state: &mut State, call: &Call) -> ApiResult {
         "cpuinfo": { "cpus": 4, "sockets": 1, "model": "Intel(R) N100" },
         "current-kernel": { "sysname": "Linux", "release": release, "version": build, "machine": "x86_64" },
         "kversion": format!("Linux {release} {build}"),
-        "info": { "fingerprint": call.fingerprint },
+        "info": { "fingerprint": call.certificate.fingerprint.to_lowercase() },
         "memory": { "total": gib(16), "used": gib(2), "free": gib(14) },
         "swap": { "total": gib(8), "used": 0, "free": gib(8) },
         "root": super::datastores::space(ROOT_DISK),
         "uptime": 21 * 86_400 + state.now.0.rem_euclid(86_400),
     }))
+}
+
+fn certificate(state: &mut State, call: &Call) -> ApiResult {
+    const YEAR: i64 = 365 * 86_400;
+    let name = &state.pbs.node;
+    Ok(json!([{
+        "filename": "proxy.pem", "subject": format!("CN = {name}"), "issuer": "CN = fake-pve cluster CA",
+        "san": [name, "localhost"], "notbefore": state.now.plus(-YEAR), "notafter": state.now.plus(1000 * YEAR),
+        "pem": call.certificate.pem, "fingerprint": call.certificate.fingerprint.to_lowercase(),
+        "public-key-type": "id-ecPublicKey", "public-key-bits": 256,
+    }]))
 }
 
 fn time(state: &mut State, _: &Call) -> ApiResult {

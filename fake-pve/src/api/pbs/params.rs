@@ -55,7 +55,7 @@ impl Param {
 }
 
 impl Kind {
-    fn parse(&self, text: &str) -> Result<Value, String> {
+    pub(super) fn parse(&self, text: &str) -> Result<Value, String> {
         let value: Value = match self {
             Self::Flag => parse_boolean(text).ok_or("Unable to parse boolean option.")?.into(),
             Self::Integer(..) => text.parse::<i64>().map_err(|cause| cause.to_string())?.into(),

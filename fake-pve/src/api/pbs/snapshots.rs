@@ -110,9 +110,8 @@ fn list(state: &mut State, call: &Call) -> ApiResult {
     } else {
         state.snapshots_in(&ns)
     };
-    // Asked for a type alone, PBS opens that type's folder, which the first group of the type creates.
-    let has_folder = |kind: &str| state.groups_in(&ns).iter().any(|group| group.kind == kind);
-    demand!(id.is_some() || kind.is_none_or(has_folder), "{ENOENT}");
+    // Asked for a type alone, PBS opens that type's folder.
+    demand!(id.is_some() || kind.is_none_or(|kind| state.has_type_folder(&ns, kind)), "{ENOENT}");
     let is_listed = |group: &Group| {
         kind.is_none_or(|kind| kind == group.kind)
             && id.is_none_or(|id| id == group.id)

@@ -85,6 +85,9 @@ fn window(call: &Call) -> (usize, usize) {
 }
 
 fn list(state: &mut State, call: &Call) -> ApiResult {
+    for number in ["start", "limit"].into_iter().filter_map(|name| call.number(name)) {
+        demand!(number >= 0, "invalid value: integer `{number}`, expected u64");
+    }
     let (start, limit) = window(call);
     let tasks = state.pbs.task_list().into_iter();
     let shown =

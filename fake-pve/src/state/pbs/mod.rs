@@ -85,6 +85,8 @@ pub struct Datastore {
     pub namespaces: BTreeSet<String>,
     /// By path, such as `ns/lab/vm/100`. A group that has snapshots exists without being listed.
     pub groups: BTreeMap<String, GroupSettings>,
+    /// The folders of types, such as `ns/lab/vm`, that removed groups have left behind.
+    pub type_folders: BTreeSet<String>,
     /// By path. Those that a PVE storage shows are kept as that storage's volumes instead.
     pub snapshots: BTreeMap<String, Volume>,
     /// The figures of the last garbage collection, and how its last run went.

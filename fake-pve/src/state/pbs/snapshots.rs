@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::access::{SEES_NAMESPACE, owns};
 use super::names::{Group, MAX_DEPTH, Namespace, Snapshot};
 use super::tasks::Upid;
-use super::{ENOENT, Fields, Garbage, NO_FILE, demand, refusal};
+use super::{Datastore, ENOENT, Fields, Garbage, NO_FILE, demand, refusal};
 use crate::error::ApiResult;
 use crate::journal::Effect;
 use crate::state::access::ROOT;
@@ -17,6 +17,7 @@ use crate::state::{Cluster, State};
 
 /// The size of a config, a catalog or a manifest.
 const SMALL_FILE: u64 = 512;
+const TYPES: [&str; 3] = ["vm", "ct", "host"];
 
 /// What the removal of groups came to.
 #[derive(Clone, Copy, Default, serde::Serialize)]
@@ -25,6 +26,17 @@ pub(crate) struct Removed {
     pub removed_groups: usize,
     pub removed_snapshots: usize,
     pub protected_snapshots: usize,
+}
+
+fn type_folder(ns: &Namespace, kind: &str) -> String {
+    format!("{}{kind}", ns.folder())
+}
+
+impl Datastore {
+    fn remove_group(&mut self, group: &Group) {
+        self.groups.remove(&group.path());
+        self.type_folders.insert(type_folder(&group.ns, &group.kind));
+    }
 }
 
 impl Volume {
@@ -138,6 +150,13 @@ impl Cluster {
         let listed = self.pbs.datastores.get(&ns.store).into_iter().flat_map(|store| store.groups.keys());
         let listed = listed.filter_map(|path| Group::parse(&ns.store, path)).filter(|group| group.ns == *ns);
         listed.chain(self.snapshots_in(ns).into_iter().map(|(snapshot, _)| snapshot.group)).collect()
+    }
+
+    /// The first group of a type creates this folder, and only a removal of the namespace with its groups takes it.
+    pub(crate) fn has_type_folder(&self, ns: &Namespace, kind: &str) -> bool {
+        let store = self.pbs.datastores.get(&ns.store);
+        store.is_some_and(|store| store.type_folders.contains(&type_folder(ns, kind)))
+            || self.groups_in(ns).iter().any(|group| group.kind == kind)
     }
 
     pub(crate) fn has_group(&self, group: &Group) -> bool {
@@ -263,7 +282,7 @@ impl State {
             .garbage
             .push(Garbage { size, last_used: snapshot.time.max(last_collection.unwrap_or_default()) });
         if was_last {
-            store.groups.remove(&snapshot.group.path());
+            store.remove_group(&snapshot.group);
         }
         Ok(())
     }
@@ -294,7 +313,7 @@ impl State {
             removed.removed_snapshots += 1;
         }
         if kept.is_empty() {
-            self.pbs.datastore_mut(&group.ns.store)?.groups.remove(&group.path());
+            self.pbs.datastore_mut(&group.ns.store)?.remove_group(group);
             removed.removed_groups += 1;
         }
         Ok(())
@@ -308,7 +327,11 @@ impl State {
             for group in self.groups_in(&ns).into_iter().filter(|_| with_groups) {
                 self.forget_group(&group, &mut removed)?;
             }
-            if self.groups_in(&ns).is_empty() && self.namespaces_from(&ns, None)?.len() == 1 {
+            for kind in TYPES.into_iter().filter(|_| with_groups) {
+                self.pbs.datastore_mut(&ns.store)?.type_folders.remove(&type_folder(&ns, kind));
+            }
+            let is_empty = !TYPES.into_iter().any(|kind| self.has_type_folder(&ns, kind));
+            if is_empty && self.namespaces_from(&ns, None)?.len() == 1 {
                 self.pbs.datastore_mut(&ns.store)?.namespaces.remove(&ns.name);
             }
         }

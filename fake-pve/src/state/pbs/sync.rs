@@ -8,6 +8,7 @@ use super::access::{SEES_NAMESPACE, owns};
 use super::jobs::local_namespace;
 use super::names::{Group, MAX_DEPTH, Namespace, Snapshot};
 use super::snapshots::Removed;
+use super::tasks::warning;
 use super::{Access, ENOENT, Fields, NO_FILE, Table, demand, refusal};
 use crate::error::ApiResult;
 use crate::state::access::ROOT;
@@ -17,6 +18,10 @@ use crate::state::{Cluster, State};
 
 pub(crate) fn is_push(job: &Table) -> bool {
     job.given("sync-direction") == "push"
+}
+
+pub(crate) fn is_onto_itself(job: &Table) -> bool {
+    !job.contains_key("remote") && job.given("store") == job.given("remote-store")
 }
 
 /// Whether one item of `group-filter` excludes, and whether it matches the group `vm/100`.
@@ -190,8 +195,10 @@ impl Run<'_> {
         let owner = self.state.owner_of(to);
         demand!(owner == self.writer, "owner check failed ({} != {owner})", self.writer);
 
+        // Only a remote source leaves its unfinished snapshots out.
+        let is_source_local = is_push(self.job) || !self.job.contains_key("remote");
         let is_wanted = |volume: &Volume| {
-            !volume.unfinished
+            (!volume.unfinished || is_source_local)
                 && (!self.job.flag("verified-only") || volume.verification.as_deref() == Some("ok"))
                 && (!self.job.flag("encrypted-only") || volume.encrypted.is_some())
         };
@@ -235,7 +242,11 @@ impl Run<'_> {
     /// The copy takes over the source's verification, and so looks verified without having been read.
     fn copy(&mut self, snapshot: &Snapshot, source: &Volume) -> ApiResult<()> {
         self.log.line(format!("sync snapshot {snapshot}"));
-        demand!(!source.is_damaged(), "{NO_FILE}");
+        if source.unfinished && is_push(self.job) {
+            self.log.line(warning(format!("Failed to load manifest for '{snapshot}'!")));
+            return Ok(());
+        }
+        demand!(!source.is_damaged() && !source.unfinished, "{NO_FILE}");
         let copy = Volume { protected: false, undeletable: false, ..source.clone() };
         if self.state.pbs_snapshot(snapshot).is_some() {
             self.state.update_snapshot(snapshot, |old| *old = Volume { protected: old.protected, ..copy });
