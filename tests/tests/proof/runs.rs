@@ -36,7 +36,11 @@ async fn the_undo_of_many_calls_on_one_guest_restores_the_state() -> Result<()> 
     let rule = json!({ "scope": "guest", "type": "in", "action": "ACCEPT", "macro": "SSH" });
     let work_on = |vmid: u32| {
         vec![
-            on("proxmox_update_vm_config", vmid, json!({ "memory": 2048, "set": { "scsi1": "nas:4,format=qcow2" } })),
+            on(
+                "proxmox_update_vm_config",
+                vmid,
+                json!({ "memory": 2048, "set": { "scsi1": "nas:4,format=qcow2" } }),
+            ),
             on("proxmox_update_vm_config", vmid, json!({ "memory": 1024 })),
             on("proxmox_add_firewall_rule", vmid, rule.clone()),
             on("proxmox_snapshot_resource", vmid, json!({ "snapname": "ready" })),
@@ -135,6 +139,39 @@ async fn its_records_share_an_id_and_keep_no_secret_and_no_content() -> Result<(
     Ok(())
 }
 
+/// Fetches each part of an undo that was too long for its `reply`, and makes it as a run. Gives the number of calls.
+async fn make_long_undo(rig: &Rig, reply: &Value) -> Result<u64> {
+    let (mut job, mut count) = (reply["undo_job"].clone(), 0);
+    while !job.is_null() {
+        let part = rig.call(&wait_for(&job)).await?;
+        let made =
+            rig.call(&Call::new("proxmox_run", json!({ "calls": part.body["undo"] })).confirmed()).await?;
+        made.expect_success()?;
+        count += made.body["completed"].as_u64().context("no count")?;
+        job = part.body["undo_job"].clone();
+    }
+    Ok(count)
+}
+
+#[tokio::test]
+async fn an_undo_whose_one_call_is_longer_than_a_reply_is_neither_lost_nor_cut() -> Result<()> {
+    let rig = Rig::homelab(&[("PROXMOX_MAX_RESULT_CHARS", "4000")]).await?;
+    let notes = "n".repeat(6000);
+    let edit = on("proxmox_update_vm_config", 102, json!({ "set": { "description": "short" } }));
+    let failing = on("proxmox_exec", 200, json!({ "command": "false" }));
+    for call in [edit.clone(), Call::run(std::slice::from_ref(&edit)), Call::run(&[edit, failing])] {
+        rig.pve.merge(format!("qemu.102.config.description = '{notes}'").parse()?)?;
+        let outcome = rig.call(&call.confirmed()).await?;
+        assert!(outcome.body.to_string().len() <= 4000, "{outcome}");
+        assert_eq!(make_long_undo(&rig, &outcome.body).await?, 1, "{outcome}");
+        assert_eq!(
+            rig.pve.state()["qemu"]["102"]["config"]["description"].as_str().map(str::trim),
+            Some(&*notes)
+        );
+    }
+    Ok(())
+}
+
 #[tokio::test]
 async fn it_takes_200_calls_and_gives_their_whole_undo() -> Result<()> {
     let mut rig = Rig::start(Cluster::load("generated:30")?, &[]).await?;
@@ -145,9 +182,10 @@ async fn it_takes_200_calls_and_gives_their_whole_undo() -> Result<()> {
     let too_many = rig.call(&pools(201)).await?;
     too_many.expect_refusal("TOOL_INPUT_INVALID")?;
     assert!(too_many.says("up to 200 items"), "{too_many}");
-    // An undo that does not fit in a reply is left out whole.
     let cramped = rig.call(&pools(200)).await?;
-    assert!(cramped.body["undo"].is_null() && cramped.says("too many for a reply"), "{cramped}");
+    assert!(cramped.body["completed"] == 200 && cramped.body["undo"].is_null(), "{cramped}");
+    assert_eq!(make_long_undo(&rig, &cramped.body).await?, 200);
+    assert!(!rig.pve.cluster().pools.contains_key("p0"));
     rig.reset();
     rig.restart_server(&[("PROXMOX_MAX_RESULT_CHARS", "35000")])?;
     let outcome = rig.call(&pools(200)).await?;

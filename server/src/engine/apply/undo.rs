@@ -7,7 +7,6 @@ use serde_json::{Map, Value, json};
 use super::audit::AuditTrail;
 use crate::{
     engine::{
-        output::budget::{self, char_count},
         plan::{
             Action, Output, Plan, SequenceResult, Step,
             undo::{Outcome, Progress, Undo, UndoCalls},
@@ -142,12 +141,6 @@ pub(super) async fn add_to(
     }
     let mut keys = reply_keys(reader, undo);
     trail.note_undo(&keys);
-    // Half a list of calls would undo half the change, so a list that does not fit is left out whole.
-    let size = char_count(&keys["undo"]);
-    if size > budget::RESERVE && size + result.as_ref().map_or(0, char_count) > reader.room() {
-        let reason = "The calls are too many for a reply. The audit log has them, if it is on.";
-        keys = reply_keys(reader, Err(reason.to_owned()));
-    }
     if let Ok(Value::Object(reply)) = &mut result {
         reply.append(&mut keys);
     }

@@ -257,7 +257,7 @@ impl<'a> Call<'a> {
             self.trail.note_approved();
         }
         match self.turn {
-            Some(turn) => Box::pin(turn.begin(reader, &plan)).await,
+            Some(turn) => Box::pin(turn.begin(reader, &plan, matches!(undo, Some(Ok(_))))).await,
             None => self.context.policy.client.begin_write()?,
         }
         let (wait, starts_task) = (self.arguments.wait(), self.tool.starts_task);

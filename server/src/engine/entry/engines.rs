@@ -181,7 +181,9 @@ impl Engines {
     /// A job's id is enough to find its cluster.
     fn owner_of_job(&self, arguments: &Map<String, Value>) -> Option<&Arc<Engine>> {
         let id = arguments.get(JOB)?.as_str()?;
-        self.0.iter().find(|engine| engine.context.jobs.find(id).is_ok())
+        self.0.iter().find(|engine| {
+            engine.context.jobs.find(id).is_ok() || engine.context.long_undos.part(id).is_some()
+        })
     }
 
     pub(crate) fn cancel_waiting(&self) {

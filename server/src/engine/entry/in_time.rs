@@ -11,8 +11,7 @@ use crate::{
     engine::{
         call::{Call, Done},
         jobs::JobResult,
-        output::budget,
-        reader::Caller,
+        reader::{Caller, Context},
         tool::Tool,
     },
     error::{Error, Kind, Result},
@@ -71,7 +70,7 @@ impl Engine {
         let reply = self.context.unfinished_reply(&job);
         let context = self.context.clone();
         tokio::spawn(async move {
-            let result = result_to_keep(call.await, budget);
+            let result = result_to_keep(&context, call.await, budget);
             let code = result.as_ref().err().map(|error| error.kind.code());
             tracing::info!(tool = job.tool, job = job.id, code, "job ended");
             context.jobs.finish(&job, result);
@@ -107,7 +106,7 @@ fn asked_length(tool: &Tool, arguments: &Map<String, Value>) -> Option<Duration>
     Duration::try_from_secs_f64(seconds.min(LONGEST)).ok()
 }
 
-fn result_to_keep(result: Result<Done>, room: usize) -> JobResult {
+fn result_to_keep(context: &Context, result: Result<Done>, room: usize) -> JobResult {
     let (mut body, image) = match result? {
         Done::Answered(body) => (body, None),
         Done::Shows(body, png) => (body, Some(png)),
@@ -120,7 +119,7 @@ fn result_to_keep(result: Result<Done>, room: usize) -> JobResult {
             ));
         }
     };
-    budget::shrink(&mut body, room);
+    context.fit_reply(&mut body, room);
     Ok((body, image))
 }
 

@@ -126,7 +126,7 @@ impl Engine {
         };
         tracing::info!(tool = quoted(name), code = body["code"].as_str().filter(|_| is_error), "call ended");
         self.context.cluster.hide_token_secret(&mut body);
-        budget::shrink(&mut body, budget);
+        self.context.fit_reply(&mut body, budget);
         if is_of_one_cluster {
             self.name_cluster_in(&mut body);
         }

@@ -1,6 +1,7 @@
 //! Jobs: calls that go on after their client has had its reply, and their results. They live only in memory.
 
 mod activity;
+mod long_undos;
 
 use std::{
     sync::{
@@ -18,6 +19,7 @@ use tokio_util::sync::CancellationToken;
 use crate::error::{Error, Result, quoted};
 pub use activity::Activity;
 pub(super) use activity::StepEnd;
+pub(super) use long_undos::LongUndos;
 
 /// The argument that names a job, and the result key that gives its id.
 pub(super) const JOB: &str = "job";

@@ -44,6 +44,8 @@ pub use output::{Output, SequenceResult, Stopped};
 pub struct Plan {
     pub(super) steps: Vec<Step>,
     pub(super) reply: MakeReply,
+    /// The reply's keys, unless the reply depends on the outputs.
+    pub(super) reply_keys: Option<Vec<String>>,
     pub(super) explain_failure: Option<ExplainFailure>,
     pub(super) left_out: Vec<Value>,
     pub(super) blockers: Vec<Error>,
@@ -120,7 +122,8 @@ pub(crate) struct Edit {
 
 impl Plan {
     pub fn new(steps: impl IntoIterator<Item = Step>, reply: Value) -> Self {
-        Self::replying(steps, |_| Ok(reply))
+        let reply_keys = reply.as_object().map(|entries| entries.keys().cloned().collect());
+        Self { reply_keys, ..Self::replying(steps, |_| Ok(reply)) }
     }
 
     /// `reply` gets one output a step.
@@ -140,6 +143,7 @@ impl Plan {
         Self {
             steps,
             reply: Box::new(reply),
+            reply_keys: None,
             explain_failure: None,
             left_out: Vec::new(),
             blockers: Vec::new(),
@@ -166,7 +170,8 @@ impl Plan {
     }
 
     /// Why Proxmox will probably refuse. A preview lists it as a blocker. A call is sent all the same, since only
-    /// Proxmox knows for certain, and its error or warnings then include the reason.
+    /// Proxmox knows for certain, and its error or warnings then include the reason. Only a run refuses it, if it would
+    /// follow another write.
     pub fn likely_failure(mut self, reason: Option<String>) -> Self {
         self.likely_failures.extend(reason);
         self

@@ -41,12 +41,12 @@ impl From<Vec<ToolCall>> for UndoCalls {
 
 /// The undo of a run, which grows with each call that writes.
 pub(crate) trait JoinedUndo: Send {
-    /// Comes just before a plan is applied that changes these guests, and that `erases` something or not.
+    /// Comes just before a plan is applied that changes these guests. One that `is_final` cannot be taken back.
     fn prepare_for<'a>(
         &'a mut self,
         reader: &'a Reader,
         guests: &'a BTreeSet<Vmid>,
-        erases: bool,
+        is_final: bool,
     ) -> BoxFuture<'a, ()>;
 
     /// Comes after that plan, with the number of its call, and that call's undo or the reason why it has none.

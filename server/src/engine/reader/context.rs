@@ -11,7 +11,7 @@ use super::{clusters::FurtherClusters, other_tools::OtherTools};
 use crate::{
     engine::{
         cluster::{Cancellation, Cluster, http::Slots},
-        jobs::{Activity, Jobs},
+        jobs::{Activity, Jobs, LongUndos},
         policy::{Policy, approval::Approval},
     },
     error::{Error, Kind},
@@ -28,6 +28,7 @@ pub(in crate::engine) struct Context {
     /// This client's share of the cluster's requests.
     pub slots: Slots,
     pub jobs: Jobs,
+    pub long_undos: LongUndos,
     pub work_in_flight: TaskTracker,
     /// Ends the writes that wait for their turn. It is replaced each time that it is cancelled.
     waiting: Mutex<CancellationToken>,
@@ -72,6 +73,7 @@ impl Context {
             tools,
             slots: Slots::of_client(),
             jobs: Jobs::default(),
+            long_undos: LongUndos::default(),
             work_in_flight: TaskTracker::new(),
             waiting: Mutex::default(),
             closing: CancellationToken::new(),

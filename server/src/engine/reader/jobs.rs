@@ -7,7 +7,10 @@ use tokio::time::Instant;
 
 use super::{Context, Reader};
 use crate::{
-    engine::jobs::{JOB, Job},
+    engine::{
+        jobs::{JOB, Job, LongUndos},
+        output::budget::{char_count, shrink},
+    },
     error::Result,
 };
 
@@ -21,8 +24,12 @@ impl Reader {
         wanted.min(answer_by.saturating_duration_since(Instant::now() + TIME_TO_REPLY))
     }
 
-    /// The result of the call that became this job, or how far it has got after `timeout`.
+    /// The result of the call that became this job, or how far it has got after `timeout`. The id can also be that
+    /// of a part of a long undo.
     pub(crate) async fn await_job(&self, id: &str, timeout: Duration) -> Result<Value> {
+        if let Some(part) = self.context.long_undos.part(id) {
+            return Ok(part);
+        }
         let job = self.context.jobs.find(id)?;
         let mut lines = job.activity.lines();
         let pass_on_progress = async {
@@ -75,16 +82,32 @@ impl Reader {
 }
 
 impl Context {
+    /// Makes a reply fit in `budget` characters, without cutting its undo.
+    pub(crate) fn fit_reply(&self, reply: &mut Value, budget: usize) {
+        if budget == usize::MAX || LongUndos::is_part(reply) || char_count(reply) <= budget {
+            return;
+        }
+        self.set_undo_aside(reply, budget);
+        shrink(reply, budget);
+    }
+
+    pub(crate) fn set_undo_aside(&self, reply: &mut Value, budget: usize) {
+        self.long_undos.set_aside(reply, budget, self.offers("proxmox_wait_task"));
+    }
+
+    fn offers(&self, tool: &str) -> bool {
+        self.tools.check_chosen(&self.policy.controls, tool).is_ok()
+    }
+
     /// The reply of a call that goes on as `job`.
     pub(crate) fn unfinished_reply(&self, job: &Job) -> Value {
-        let offers = |tool| self.tools.check_chosen(&self.policy.controls, tool).is_ok();
         let mut note = "The call goes on in the server, so do not make it again. ".to_owned();
-        note += if offers("proxmox_wait_task") {
+        note += if self.offers("proxmox_wait_task") {
             "proxmox_wait_task with this `job` gives its result."
         } else {
             "Its result cannot be fetched, since the operator has left out proxmox_wait_task."
         };
-        if offers("proxmox_cancel_task") && !self.policy.controls.read_only {
+        if self.offers("proxmox_cancel_task") && !self.policy.controls.read_only {
             note += " proxmox_cancel_task stops it.";
         }
         let seconds = job.began.elapsed().as_secs();

@@ -73,12 +73,24 @@ impl<'a> Reference<'a> {
             _ => false,
         };
         let result = results.get(self.call - 1).unwrap_or(&Value::Null);
-        if holds_ids(&result[self.key]) {
-            return Ok(result[self.key].clone());
+        let ids = &result[self.key];
+        let count = result["counts"][self.key].as_u64();
+        if ids.as_array().zip(count).is_some_and(|(ids, count)| (ids.len() as u64) < count) {
+            let message = format!("The list `{}` of call {} was cut to fit a reply.", self.key, self.call);
+            return Err(Error::input(message).adding("Select the guests as that call did."));
         }
-        let keys: Vec<_> = ids_in(result).keys().map(|key| format!("`{key}`")).collect();
+        if holds_ids(ids) {
+            return Ok(ids.clone());
+        }
+        let entries = result.as_object().into_iter().flatten().filter(|(_, ids)| holds_ids(ids));
+        Err(self.not_among(entries.map(|(key, _)| key.as_str())))
+    }
+
+    fn not_among<'k>(&self, keys: impl Iterator<Item = &'k str>) -> Error {
+        let keys: Vec<_> =
+            keys.filter(|key| is_id(key) || *key == DONE).map(|key| format!("`{key}`")).collect();
         let others = if keys.is_empty() { String::new() } else { format!(" It has {}.", keys.join(", ")) };
-        Err(Error::input(format!("The result of call {} has no id under `{}`.{others}", self.call, self.key)))
+        Error::input(format!("The result of call {} has no id under `{}`.{others}", self.call, self.key))
     }
 }
 
@@ -175,7 +187,23 @@ impl ListedCall {
 
     /// The numbers of the calls to whose results it refers.
     pub(in crate::engine) fn sources(&self) -> Vec<usize> {
-        self.given.values.iter().flat_map(|(name, value)| references_in(name, value)).collect()
+        self.references().map(|reference| reference.call).collect()
+    }
+
+    fn references(&self) -> impl Iterator<Item = Reference<'_>> {
+        self.given.values.iter().flat_map(|(name, value)| references_in(name, value))
+    }
+
+    /// The error of a reference that will find nothing. `keys_of` gives the keys of the result of the call with a
+    /// number, if they are known beforehand.
+    pub(in crate::engine) fn dead_reference(
+        &self,
+        keys_of: impl Fn(usize) -> Option<Vec<String>>,
+    ) -> Option<Error> {
+        self.references().find_map(|reference| {
+            let keys = keys_of(reference.call).filter(|keys| keys.iter().all(|key| key != reference.key))?;
+            Some(reference.not_among(keys.iter().map(String::as_str)))
+        })
     }
 
     /// The arguments to make the call with. `results` are those of the calls before it.
@@ -198,9 +226,8 @@ impl ListedCall {
     }
 }
 
-fn references_in(name: &str, value: &Value) -> Vec<usize> {
-    let references = items(value).iter().filter(|_| is_id(name)).filter_map(Reference::parse);
-    references.map(|reference| reference.call).collect()
+fn references_in<'a>(name: &str, value: &'a Value) -> Vec<Reference<'a>> {
+    items(value).iter().filter(|_| is_id(name)).filter_map(Reference::parse).collect()
 }
 
 impl Arguments {

@@ -2,17 +2,20 @@
 //!
 //! Each call's guards then meet the state that the call left, since the later calls have been taken back. Two things
 //! cannot be taken back, and are handled here. A new guest's history keeps every task, so its undo is made anew after each
-//! call on that guest. And what a later call has erased needs no undo any more.
+//! call on that guest. And what a later call has erased, or changed for good, has no undo any more.
 
 use std::collections::BTreeSet;
 
-use futures::{FutureExt, future::BoxFuture};
+use futures::{
+    FutureExt,
+    future::{BoxFuture, join_all},
+};
 
 use super::{Undoable, abridged, new_guest, state_before, unreadable};
 use crate::{
     engine::{GUARD_ARGUMENT, Guard, JoinedUndo, ToolCall, UndoCalls, Unused},
     pve::attached_volumes,
-    tools::{api::ApiWrite, common::prelude::*, provision::DestroyResource},
+    tools::{api::ApiWrite, bulk::BulkAction, common::prelude::*, provision::DestroyResource},
 };
 
 pub(in crate::tools) fn join_undos() -> Box<dyn JoinedUndo> {
@@ -25,8 +28,8 @@ struct Parts {
     omits: Vec<String>,
     /// A call has no undo at all.
     lacks_one: bool,
-    /// The plan that is being applied erases something.
-    is_erasing: bool,
+    /// The plan that is being applied cannot be taken back.
+    is_final: bool,
 }
 
 /// The undo of one call.
@@ -38,8 +41,8 @@ struct Part {
     new_guest: Option<Vmid>,
     /// While a later call works on the new guest: the volumes that it had before that call.
     known_volumes: Option<BTreeSet<Volid>>,
-    /// While a later call erases something of these guests: whether the first guard held before that call.
-    guard_held: bool,
+    /// While a later call is made that cannot be taken back: the guards that held before it.
+    held: Vec<Guard>,
 }
 
 impl JoinedUndo for Parts {
@@ -47,21 +50,22 @@ impl JoinedUndo for Parts {
         &'a mut self,
         pve: &'a Reader,
         guests: &'a BTreeSet<Vmid>,
-        erases: bool,
+        is_final: bool,
     ) -> BoxFuture<'a, ()> {
         async move {
-            self.is_erasing = erases;
+            self.is_final = is_final;
             for part in &mut self.parts {
                 match part.new_guest {
-                    _ if part.guests.is_disjoint(guests) => {}
                     Some(vmid) if guests.contains(&vmid) => {
                         match part.volumes_if_untouched(pve, vmid).await {
                             Ok(volumes) => part.known_volumes = Some(volumes),
                             Err(reason) => self.omits.push(part.give_up(&reason)),
                         }
                     }
-                    Some(_) => {}
-                    None => part.guard_held = erases && part.guard_holds(pve).await,
+                    None if is_final && part.may_be_changed_with(guests) => {
+                        part.held = part.guards_that_hold(pve, guests).await;
+                    }
+                    _ => {}
                 }
             }
         }
@@ -80,8 +84,9 @@ impl JoinedUndo for Parts {
             let UndoCalls { calls, omits } =
                 undo.unwrap_or_else(|reason| UndoCalls { calls: Vec::new(), omits: vec![reason] });
             self.omits.extend(omits.iter().map(|omit| format!("Call {number}: {omit}")));
-            if self.is_erasing {
-                self.forget_what_is_erased(pve, number, &guests).await;
+            if self.is_final {
+                self.forget_destroyed_guests(pve, &guests).await;
+                self.forget_what_is_overtaken(pve, number).await;
             }
             for part in &mut self.parts {
                 if let (Some(vmid), Some(known)) = (part.new_guest, part.known_volumes.take())
@@ -92,14 +97,7 @@ impl JoinedUndo for Parts {
             }
             let destroyed = calls.iter().find(|call| call.tool == DestroyResource::NAME);
             let new_guest = destroyed.and_then(|call| call.arguments.vmid());
-            self.parts.push(Part {
-                number,
-                guests,
-                calls,
-                new_guest,
-                known_volumes: None,
-                guard_held: false,
-            });
+            self.parts.push(Part { number, guests, calls, new_guest, known_volumes: None, held: Vec::new() });
         }
         .boxed()
     }
@@ -109,7 +107,9 @@ impl JoinedUndo for Parts {
         let (mut doomed, mut lists) = (Vec::new(), Vec::new());
         for mut part in parts {
             // The guest is destroyed as the run left it, and its guard expects it so.
-            part.calls.retain(|call| !doomed.iter().any(|vmid| goes_with_guest(call, *vmid)));
+            for vmid in &doomed {
+                part.leave_out(*vmid);
+            }
             doomed.extend(part.new_guest);
             lists.push(part.calls);
         }
@@ -120,22 +120,52 @@ impl JoinedUndo for Parts {
 }
 
 impl Parts {
-    /// After call `number` has erased something of these `guests`.
-    async fn forget_what_is_erased(&mut self, pve: &Reader, number: usize, guests: &BTreeSet<Vmid>) {
+    async fn forget_destroyed_guests(&mut self, pve: &Reader, guests: &BTreeSet<Vmid>) {
         for vmid in guests {
             let is_mentioned = self.parts.iter().any(|part| part.guests.contains(vmid));
-            if is_mentioned && pve.is_vmid_free(*vmid).await.unwrap_or(false) {
+            // The inventory is read once for all guests, but it can hide some.
+            if is_mentioned
+                && !pve.model().guests().await.is_ok_and(|listed| listed.with_id(*vmid).is_some())
+                && pve.is_vmid_free(*vmid).await.unwrap_or(false)
+            {
                 for part in &mut self.parts {
-                    let is_only_of_it = part.new_guest == Some(*vmid) || part.guests.iter().eq([vmid]);
-                    part.calls.retain(|call| !is_only_of_it && !goes_with_guest(call, *vmid));
-                    part.new_guest.take_if(|new| new == vmid);
+                    if part.new_guest.take_if(|new| new == vmid).is_some() || part.guests.iter().eq([vmid]) {
+                        part.calls.clear();
+                    }
+                    part.leave_out(*vmid);
                 }
             }
         }
-        for part in &mut self.parts {
-            if std::mem::take(&mut part.guard_held) && !part.calls.is_empty() && !part.guard_holds(pve).await
-            {
-                self.omits.push(part.give_up(&format!("Call {number} has erased or replaced its work.")));
+    }
+
+    /// Leaves out the calls whose guards call `number` has broken for good, since one that is refused would stop the
+    /// whole undo. An earlier call goes too if its guard expects what such a call would have put back.
+    async fn forget_what_is_overtaken(&mut self, pve: &Reader, number: usize) {
+        let mut given_up: Vec<Guard> = Vec::new();
+        for part in self.parts.iter_mut().rev() {
+            if part.new_guest.is_some() {
+                continue;
+            }
+            let (held, count) = (std::mem::take(&mut part.held), part.calls.len());
+            let mut suspects: Vec<Guard> = part.calls.iter().filter_map(guard_of).collect();
+            suspects
+                .retain(|guard| held.contains(guard) || given_up.iter().any(|other| other.overlaps(guard)));
+            let checks: Vec<_> = suspects.iter().map(|guard| guard.is_broken(pve)).collect();
+            let verdicts = join_all(checks).await;
+            let broken = those_with(verdicts, suspects);
+            // The calls that follow a lost one build on it, unless they are for another guest.
+            let mut lost: Vec<Option<Vmid>> = Vec::new();
+            part.calls.retain(|call| {
+                if guard_of(call).is_some_and(|guard| broken.contains(&guard)) {
+                    lost.push(call.arguments.vmid());
+                }
+                !lost.iter().any(|vmid| vmid.is_none_or(|vmid| goes_with_guest(call, vmid)))
+            });
+            given_up.extend(broken);
+            if part.calls.len() < count {
+                let share = if part.calls.is_empty() { "its work" } else { "some of its work" };
+                self.omits
+                    .push(format!("Call {}: Call {number} has erased or replaced {share}.", part.number));
             }
         }
     }
@@ -143,14 +173,38 @@ impl Parts {
 
 impl Part {
     fn guard(&self) -> Option<Guard> {
-        self.calls.first()?.arguments[GUARD_ARGUMENT].as_str()?.parse().ok()
+        guard_of(self.calls.first()?)
     }
 
-    async fn guard_holds(&self, pve: &Reader) -> bool {
-        match self.guard() {
-            Some(guard) => guard.holds(pve).await,
-            None => false,
-        }
+    /// Two calls that are about no guest may be about the same thing.
+    fn may_be_changed_with(&self, guests: &BTreeSet<Vmid>) -> bool {
+        !self.guests.is_disjoint(guests) || (self.guests.is_empty() && guests.is_empty())
+    }
+
+    /// Of the calls that are for no guest other than these.
+    async fn guards_that_hold(&self, pve: &Reader, guests: &BTreeSet<Vmid>) -> Vec<Guard> {
+        let guards: Vec<Guard> = self
+            .calls
+            .iter()
+            .filter(|call| call.arguments.vmid().is_none_or(|vmid| guests.contains(&vmid)))
+            .filter_map(guard_of)
+            .collect();
+        let checks: Vec<_> = guards.iter().map(|guard| guard.holds(pve)).collect();
+        let verdicts = join_all(checks).await;
+        those_with(verdicts, guards)
+    }
+
+    /// For a guest that is destroyed, or will be. A bulk action goes on for its other guests.
+    fn leave_out(&mut self, vmid: Vmid) {
+        self.calls.retain_mut(|call| {
+            if call.tool == BulkAction::NAME
+                && let Some(Value::Array(vmids)) = call.arguments.get_mut("vmids")
+            {
+                vmids.retain(|other| *other != vmid.number());
+                return !vmids.is_empty();
+            }
+            !goes_with_guest(call, vmid)
+        });
     }
 
     /// Gives the sentence for `undo_omits`.
@@ -206,6 +260,15 @@ impl Part {
         self.calls = calls;
         Ok(())
     }
+}
+
+/// The guards whose verdict is true.
+fn those_with(verdicts: Vec<bool>, guards: Vec<Guard>) -> Vec<Guard> {
+    verdicts.into_iter().zip(guards).filter_map(|(verdict, guard)| verdict.then_some(guard)).collect()
+}
+
+fn guard_of(call: &ToolCall) -> Option<Guard> {
+    call.arguments[GUARD_ARGUMENT].as_str()?.parse().ok()
 }
 
 /// Whether the call changes only what Proxmox destroys with the guest. Its place in HA or in a job is not among that.

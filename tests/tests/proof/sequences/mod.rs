@@ -66,6 +66,16 @@ fn the_properties_hold_over_sequences_of_calls_to_a_backup_server() -> Result<()
     Ok(())
 }
 
+#[test]
+fn the_properties_hold_over_sequences_of_runs() -> Result<()> {
+    let (calls, seed) = (setting("PROOF_CALLS", 2000)? / 10, setting("PROOF_SEED", 1)?);
+    let tally = Tally::default();
+    explore_in_threads(seed, calls, &[("proxmox_run", 1)], &tally)
+        .with_context(|| format!("with PROOF_SEED={seed}"))?;
+    ensure!(tally.has_lost_and_undone(), "no run lost anything, or none was undone:\n{tally}");
+    Ok(())
+}
+
 fn setting(name: &'static str, default: u64) -> Result<u64> {
     std::env::var(name).map_or(Ok(default), |text| text.parse()).context(name)
 }

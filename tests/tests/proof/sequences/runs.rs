@@ -5,7 +5,7 @@
 use std::cell::Cell;
 
 use anyhow::{Context, Result, ensure};
-use fake_pve::{Cluster, Request};
+use fake_pve::{Cluster, Request, state::guest::Kind};
 use proptest::test_runner::{Config, RngSeed, TestCaseError, TestRunner};
 use proxmox_mcp::{Approval, Response};
 use proxmox_mcp_tests::{
@@ -25,39 +25,71 @@ use super::{
     world::{self, vmids},
 };
 
-/// Calls on one guest, of which many work only after, or only before, another.
-fn calls_on_a_guest(vmid: &Value) -> Vec<Call> {
-    let calls = [
-        ("proxmox_start_resource", json!({})),
-        ("proxmox_stop_resource", json!({})),
-        ("proxmox_snapshot_resource", json!({ "snapname": "fresh" })),
-        ("proxmox_delete_snapshot", json!({ "snapname": "fresh" })),
-        ("proxmox_rollback_snapshot", json!({ "snapname": "fresh" })),
-        ("proxmox_update_vm_config", json!({ "cores": 3 })),
-        ("proxmox_update_vm_config", json!({ "set": { "scsi5": "local-lvm:1" } })),
-        ("proxmox_update_vm_config", json!({ "protection": false })),
-        ("proxmox_exec", json!({ "command": "true" })),
-        ("proxmox_destroy_resource", json!({})),
-        ("proxmox_destroy_resource", json!({ "force": true })),
-    ];
-    calls.map(|(tool, args)| Call::new(tool, json!({ "vmid": vmid })).with(&args)).into()
+const REFUSING_CONTROLS: [&str; 4] =
+    ["PROXMOX_READ_ONLY", "PROXMOX_TOOLSETS", "PROXMOX_DISABLE_TOOLS", "PROXMOX_PROTECT"];
+
+/// The guest that a run works on, as the calls so far should have left it.
+struct Subject {
+    vmid: Value,
+    kind: Kind,
+    is_running: bool,
+    has_snapshot: bool,
 }
 
-/// A run of up to four calls, without flags of its own.
+impl Subject {
+    /// Many calls work only after, or only before, another. Most of those drawn suit the guest's state.
+    fn next_call(&mut self, dice: &mut Dice) -> Call {
+        let edit = self.kind.pick("proxmox_update_vm_config", "proxmox_update_container_config");
+        let disk =
+            self.kind.pick(json!({ "scsi5": "local-lvm:1" }), json!({ "mp5": "local-lvm:1,mp=/five" }));
+        let snapshot = json!({ "snapname": "fresh" });
+        let mut calls = vec![
+            ("proxmox_start_resource", json!({}), !self.is_running),
+            ("proxmox_stop_resource", json!({}), self.is_running),
+            ("proxmox_snapshot_resource", snapshot.clone(), !self.has_snapshot),
+            ("proxmox_delete_snapshot", snapshot.clone(), self.has_snapshot),
+            ("proxmox_rollback_snapshot", snapshot, self.has_snapshot),
+            (edit, json!({ "cores": 3 + dice.below(2) }), true),
+            (edit, json!({ "set": disk }), true),
+            (edit, json!({ "protection": false }), true),
+            ("proxmox_exec", json!({ "command": dice.pick(["true", "false"]) }), self.is_running),
+            ("proxmox_destroy_resource", json!({}), !self.is_running),
+            ("proxmox_destroy_resource", json!({ "force": true }), false),
+        ];
+        if !dice.one_in(6) {
+            calls.retain(|(_, _, suits)| *suits);
+        }
+        let (tool, args, _) = calls.swap_remove(dice.below(calls.len()));
+        match tool {
+            "proxmox_start_resource" => self.is_running = true,
+            "proxmox_stop_resource" | "proxmox_rollback_snapshot" => self.is_running = false,
+            "proxmox_snapshot_resource" => self.has_snapshot = true,
+            "proxmox_delete_snapshot" => self.has_snapshot = false,
+            _ => {}
+        }
+        Call::new(tool, json!({ "vmid": self.vmid })).with(&args)
+    }
+}
+
+/// A run of up to five calls, without flags of its own.
 pub(super) fn draw(cluster: &Cluster, dice: &mut Dice) -> Call {
-    let (mut calls, mut vmid) = (Vec::new(), json!(dice.pick(vmids(cluster))));
+    let (mut calls, vmid) = (Vec::new(), dice.pick(vmids(cluster)));
+    let (kind, is_running) =
+        cluster.find_guest(vmid).map_or((Kind::Qemu, false), |(kind, guest)| (kind, guest.is_running()));
+    let mut subject = Subject { vmid: json!(vmid), kind, is_running, has_snapshot: false };
     if dice.one_in(4) {
         calls.push(Call::example("proxmox_clone_resource").with(&json!({ "new_vmid": 300 })));
-        vmid = dice.pick([json!("$1.new_vmid"), json!(300)]);
+        let vmid = dice.pick([json!("$1.new_vmid"), json!(300)]);
+        subject = Subject { vmid, kind: Kind::Qemu, is_running: false, has_snapshot: false };
     }
-    for _ in 0..=dice.below(3) {
-        let mut on_a_guest = calls_on_a_guest(&vmid);
-        let mut call = on_a_guest.swap_remove(dice.below(on_a_guest.len()));
-        if dice.one_in(3) {
+    for _ in 0..=dice.below(4) {
+        let call = if dice.one_in(6) {
             let tools =
                 gated_examples().filter(|call| call.tool != RUN).map(|call| (call.tool, call.tool, 1));
-            call = arguments::call_of(dice.pick_by_name(tools).expect("some tools are gated"), cluster, dice);
-        }
+            arguments::call_of(dice.pick_by_name(tools).expect("some tools are gated"), cluster, dice)
+        } else {
+            subject.next_call(dice)
+        };
         calls.push(if dice.one_in(4) { call.confirmed() } else { call });
     }
     for call in &mut calls {
@@ -77,7 +109,7 @@ fn takes(call: &Call, argument: &str) -> bool {
 fn a_run_sends_only_what_its_calls_would_send_one_by_one() -> Result<()> {
     let (cases, seed) = (setting("PROOF_CALLS", 2000)? / 10, setting("PROOF_SEED", 1)?);
     let config = Config { rng_seed: RngSeed::Fixed(seed), ..proxmox_mcp_tests::seeded(cases.try_into()?) };
-    let [completed, stopped, refused, lossy] = [(); 4].map(|()| Cell::new(0));
+    let [completed, stopped, refused, lossy, undoable] = [(); 5].map(|()| Cell::new(0));
     let verdict = TestRunner::new(config).run(&dice(600), |dice| {
         let outcome =
             block_on(compare(dice)).map_err(|failure| TestCaseError::fail(format!("{failure:#}")))?;
@@ -87,7 +119,8 @@ fn a_run_sends_only_what_its_calls_would_send_one_by_one() -> Result<()> {
             Some(_) => &refused,
         };
         ending.set(ending.get() + 1);
-        lossy.set(lossy.get() + usize::from(outcome.journal.lost().next().is_some()));
+        lossy.set(lossy.get() + u64::from(outcome.journal.lost().next().is_some()));
+        undoable.set(undoable.get() + u64::from(outcome.body["undo"][0].is_object()));
         Ok(())
     });
     if let Err(
@@ -96,22 +129,32 @@ fn a_run_sends_only_what_its_calls_would_send_one_by_one() -> Result<()> {
     {
         anyhow::bail!("with PROOF_SEED={seed}: {why}");
     }
-    let counts = [completed, stopped, refused, lossy].map(Cell::into_inner);
-    println!("runs that were completed, stopped and refused, and that lost something: {counts:?}");
+    let counts = [completed, stopped, refused, lossy, undoable].map(Cell::into_inner);
+    println!(
+        "runs that were completed, stopped and refused, that lost something, and that had an undo: {counts:?}"
+    );
     ensure!(!counts.contains(&0), "some kind of run was never drawn: {counts:?}");
+    let [completed, stopped, ..] = counts;
+    ensure!((completed + stopped) * 5 >= cases * 2, "too few runs got as far as a write: {counts:?}");
     Ok(())
 }
 
 /// Gives the run's outcome.
 async fn compare(mut dice: Dice) -> Result<Outcome> {
     let controls = Controls::draw(&mut dice)?;
-    let is_enabled = ("PROXMOX_ENABLE_DESTRUCTIVE", u8::from(!dice.one_in(6)).to_string());
-    let vars: Vec<_> = controls.vars().into_iter().chain([is_enabled]).collect();
+    // The gate and the controls together refuse most runs, so in two cases of three they let all through.
+    let may_refuse = dice.one_in(3);
+    let is_enabled = ("PROXMOX_ENABLE_DESTRUCTIVE", u8::from(!(may_refuse && dice.one_in(6))).to_string());
+    let mut vars: Vec<_> = controls.vars().into_iter().chain([is_enabled]).collect();
+    if !may_refuse {
+        vars.retain(|(name, _)| !REFUSING_CONTROLS.contains(name));
+        vars.push(("PROXMOX_TOOLSETS", "all".to_owned()));
+    }
     let vars: Vec<_> = vars.iter().map(|(name, value)| (*name, value.as_str())).collect();
     let (mut cluster, recipe) = world::cluster(&mut dice)?;
     // A figure that lags, or a slow task, would depend on how many reads each side has made.
     cluster.merge("settings.report_lag = 0\nsettings.tasks.'*'.requests = 0".parse()?)?;
-    let mut any = || if dice.one_in(6) { dice.pick(flag_values()) } else { Some(true.into()) };
+    let mut any = || if may_refuse && dice.one_in(6) { dice.pick(flag_values()) } else { Some(true.into()) };
     let flags = flags(any(), any());
     let run = draw(&cluster, &mut dice).with(&flags);
 
@@ -121,7 +164,7 @@ async fn compare(mut dice: Dice) -> Result<Outcome> {
     let has_worked = alone.len() == run.parts().len() && alone.iter().all(has_succeeded);
     // A run may also be left out itself, and its one approval allows less than one for each call.
     let must_work = has_worked
-        && !controls.leaves_out(RUN)
+        && !(may_refuse && controls.leaves_out(RUN))
         && together.code() != Some("APPROVAL_STALE")
         && together.body["failed_with"] != "APPROVAL_STALE";
     let verdict = || {

@@ -46,10 +46,10 @@ pub(super) struct Turn {
 
 impl Turn {
     /// The last thing before the plan's first write.
-    pub(super) async fn begin(&self, reader: &Reader, plan: &Plan) {
+    pub(super) async fn begin(&self, reader: &Reader, plan: &Plan, has_undo: bool) {
         let (guests, erases) = (guests_of(plan), plan.all_steps().iter().any(|step| !step.erases.is_empty()));
         if let Some(undo) = &self.undo {
-            undo.lock().await.prepare_for(reader, &guests, erases).await;
+            undo.lock().await.prepare_for(reader, &guests, erases || !has_undo).await;
         }
         *self.begun.lock() = Some(guests);
     }
@@ -97,10 +97,18 @@ impl Call<'_> {
             approved.map(|approved| std::mem::take(&mut *approved.calls.lock())).unwrap_or_default();
         let will_ask = needs_approval && approved.is_none();
         let mut forecasts = survey(reader, self.catalogue, calls, of_calls, will_ask).await?;
+        let mut follows_a_write = false;
         for forecast in &forecasts {
             if let Some(blocker) = forecast.known_blockers().next() {
                 return Err(refusal(forecast.call, blocker.clone()));
             }
+            // Alone, such a call is sent, since Proxmox's refusal costs nothing. Here it would leave the run half done.
+            if let Some(reason) = forecast.likely_failures().first().filter(|_| follows_a_write) {
+                let advice =
+                    "Proxmox will probably refuse it. To try all the same, make it the first write of a run.";
+                return Err(refusal(forecast.call, Error::blocked(reason).adding(advice)));
+            }
+            follows_a_write |= forecast.call.tier() > Tier::Read;
         }
         if !needs_approval {
             return Ok(Start::Go(None));

@@ -1,6 +1,6 @@
 //! What became of each call of a run, and the reply or the error that says so.
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::refusal;
 use crate::{
@@ -66,7 +66,7 @@ impl<'a> Report<'a> {
         trail: &AuditTrail,
     ) -> Result<Value> {
         let has_undo = self.failure.is_none() || self.has_written;
-        let mut keys = undo.filter(|_| has_undo).map(|undo| reply_keys(reader, undo)).unwrap_or_default();
+        let keys = undo.filter(|_| has_undo).map(|undo| reply_keys(reader, undo)).unwrap_or_default();
         if !keys.is_empty() {
             trail.note_undo(&keys);
         }
@@ -76,10 +76,10 @@ impl<'a> Report<'a> {
             reader.warn(format!("The audit log lacks this run's outcome: {error}"));
         }
         let error = errors.map(|(error, _)| error);
-        // Half a list of calls would undo half the run, so a list that does not fit is left out whole.
-        if char_count(&self.body(error.as_ref(), &keys, 0)) > reader.room() && keys.contains_key("undo") {
-            let reason = "The calls are too many for a reply. The audit log has them, if it is on.";
-            keys = reply_keys(reader, Err(reason.to_owned()));
+        let mut keys = Value::from(keys);
+        // Here and not as the reply leaves the engine, so that the results get the room.
+        if char_count(&self.body(error.as_ref(), &keys, 0)) > reader.room() {
+            reader.context.set_undo_aside(&mut keys, reader.budget);
         }
         let body = reader.fit(|cap| self.body(error.as_ref(), &keys, cap));
         match error {
@@ -109,7 +109,7 @@ impl<'a> Report<'a> {
     }
 
     /// `cap` is the most characters for one call's result. At 0, only the last call is listed.
-    fn body(&self, error: Option<&Error>, undo: &Map<String, Value>, cap: usize) -> Value {
+    fn body(&self, error: Option<&Error>, undo: &Value, cap: usize) -> Value {
         let completed = self.results.len() - usize::from(error.is_some());
         let skipped = if cap == 0 { self.results.len().saturating_sub(1) } else { 0 };
         let entries = self.calls.iter().zip(&self.results).skip(skipped).map(|(call, result)| {
@@ -122,7 +122,7 @@ impl<'a> Report<'a> {
             body["not_begun"] = (self.calls.len() - self.results.len()).into();
         }
         body["results"] = entries.collect();
-        for (key, value) in undo {
+        for (key, value) in undo.as_object().into_iter().flatten() {
             body[key] = value.clone();
         }
         if cap != usize::MAX {

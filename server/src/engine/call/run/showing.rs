@@ -36,7 +36,7 @@ impl Forecast<'_> {
             _ if self.call.tier() == Tier::Read => "only reads".to_owned(),
             _ if self.is_settled && !steps.is_empty() => return steps,
             None if self.is_settled => "has nothing to do".to_owned(),
-            Some(_) if self.known_blockers().next().is_some() => "is blocked".to_owned(),
+            _ if self.known_blockers().next().is_some() => "is blocked".to_owned(),
             None => "is planned at its turn".to_owned(),
             Some(blocker) => {
                 format!("is planned at its turn, and needs an earlier call to mend this: {blocker}")
@@ -105,9 +105,8 @@ pub(super) fn in_words(forecasts: &[Forecast]) -> String {
     let mut text = String::new();
     for forecast in forecasts {
         text += &description::in_words(&forecast.steps(), &forecast.plan.left_out);
-        let likely_failures = if forecast.is_settled { &forecast.plan.likely_failures[..] } else { &[] };
         let mut remarks =
-            question::remarks(likely_failures, &forecast.plan.overridden, forecast.undo.as_ref());
+            question::remarks(forecast.likely_failures(), &forecast.plan.overridden, forecast.undo.as_ref());
         if !forecast.is_planned && forecast.call.tier() > Tier::Read {
             remarks += "Whether it can be undone is not known yet.\n";
         }
@@ -136,7 +135,7 @@ pub(in crate::engine::call) async fn add_to_preview(
     let mut has_some_undo = false;
     for forecast in &forecasts {
         let (number, plan) = (forecast.call.number, &forecast.plan);
-        let likely_failures = plan.likely_failures.iter().filter(|_| forecast.is_settled).map(Error::blocked);
+        let likely_failures = forecast.likely_failures().iter().map(Error::blocked);
         for blocker in forecast.known_blockers().cloned().chain(likely_failures) {
             let mut entry = preview::blocker_in_json(&blocker);
             entry["call"] = number.into();

@@ -36,6 +36,8 @@ pub(super) struct Forecast<'a> {
     pub is_planned: bool,
     pub undo: Option<Result<Undo, String>>,
     pub is_settled: bool,
+    /// It refers to a key that the earlier call's result will not have.
+    dead_reference: Option<Error>,
 }
 
 /// `approved` has what a person accepted for each call, if one was asked. The undo is only `for_a_person` to read.
@@ -61,9 +63,12 @@ pub(super) async fn survey<'a>(
     }
     let mut forecasts: Vec<Forecast> = stream::iter(pending).buffered(PLANNED_AT_ONCE).collect().await;
     let mut earlier = Earlier::default();
+    let mut result_keys: Vec<Option<Vec<String>>> = Vec::new();
     for forecast in &mut forecasts {
+        forecast.dead_reference = forecast.call.dead_reference(|number| result_keys.get(number - 1)?.clone());
         forecast.is_settled = !earlier.may_affect(forecast);
         earlier.add(forecast, calls);
+        result_keys.push(forecast.result_keys());
     }
     Ok(forecasts)
 }
@@ -88,7 +93,7 @@ async fn forecast(reader: Reader, catalogue: Catalogue, call: &ListedCall, with_
     };
     let undo =
         if is_planned && with_undo { plan.prepare_undo(&reader, catalogue, call.tool).await } else { None };
-    Forecast { call, reader, plan, is_planned, undo, is_settled: false }
+    Forecast { call, reader, plan, is_planned, undo, is_settled: false, dead_reference: None }
 }
 
 impl Forecast<'_> {
@@ -97,7 +102,20 @@ impl Forecast<'_> {
         let lasts = |blocker: &Error| {
             matches!(blocker.kind, Kind::Protected | Kind::ToolDisabled | Kind::Unreachable | Kind::Http(401))
         };
-        self.plan.blockers.iter().filter(move |blocker| self.is_settled || lasts(blocker))
+        let of_plan = self.plan.blockers.iter().filter(move |blocker| self.is_settled || lasts(blocker));
+        self.dead_reference.iter().chain(of_plan)
+    }
+
+    /// Why Proxmox will probably refuse the call, whatever the earlier ones do.
+    pub(super) fn likely_failures(&self) -> &[String] {
+        if self.is_settled { &self.plan.likely_failures[..] } else { &[] }
+    }
+
+    /// A call that has nothing to do now may answer otherwise at its turn.
+    fn result_keys(&self) -> Option<Vec<String>> {
+        let mut keys = self.plan.reply_keys.clone().filter(|_| self.is_settled || !self.plan.is_empty())?;
+        keys.extend(self.call.tool.starts_task.then(|| "upid".to_owned()));
+        Some(keys)
     }
 
     /// Whether a step reaches a whole node, a pool or no guest at all, so that its guests do not say what it is about.

@@ -61,6 +61,21 @@ impl Guard {
         self.check(reader, Tier::Write).await.is_ok()
     }
 
+    /// False also when that cannot be read.
+    pub(crate) async fn is_broken(&self, reader: &Reader) -> bool {
+        self.check(reader, Tier::Write).await.is_err_and(|error| error.kind == Kind::Blocked)
+    }
+
+    /// Whether both watch some same piece of the state.
+    pub(crate) fn overlaps(&self, other: &Self) -> bool {
+        self.0.iter().cartesian_product(&other.0).any(|pair| match pair {
+            (Condition::Same { watched: one, .. }, Condition::Same { watched: other, .. }) => {
+                one.overlaps(other)
+            }
+            _ => false,
+        })
+    }
+
     /// Fails, before any read, if it watches something that none of the call's writes is about. Otherwise a caller could
     /// use it to test guesses about anything that the token can read.
     pub(in crate::engine) fn check_subject(&self, writes: &[&Write]) -> Result<()> {

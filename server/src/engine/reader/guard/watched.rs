@@ -65,6 +65,15 @@ impl Watched {
         hex::encode(&fingerprint(parts)[..6])
     }
 
+    pub(super) fn overlaps(&self, other: &Self) -> bool {
+        let share_keys = self.keys.is_empty() || other.keys.is_empty() || !self.keys.is_disjoint(&other.keys);
+        let share_rows = match (&self.rows, &other.rows) {
+            (Some((_, own)), Some((_, others))) => !own.is_disjoint(others),
+            _ => true,
+        };
+        self.read == other.read && share_keys && share_rows
+    }
+
     pub(super) fn in_words(&self) -> String {
         const MOST_NAMED: usize = 10;
         let named = match &self.rows {
