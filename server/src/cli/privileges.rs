@@ -95,6 +95,7 @@ const ABILITIES: &[Ability] = {
         new(Pools, Read, "read pools", &["Pool.Audit"]),
         new(Pools, Admin, "change pools", &["Pool.Allocate"]),
         new(Ha, Read, "read HA", &["Sys.Audit"]),
+        new(Ha, Read, "see which nodes have a mapped device", &["Mapping.Audit"]),
         new(Ha, Admin, "change HA resources", &["Sys.Console"]),
         new(Replication, Read, "list replication jobs", &["VM.Audit"]),
         new(Replication, Admin, "change replication jobs", &["Datastore.Allocate"]).on(Major::V8),
@@ -207,6 +208,7 @@ fn root_of(privilege: &str) -> &'static str {
     match privilege.split('.').next() {
         Some("VM") => "/vms",
         Some("Datastore") => "/storage",
+        Some("Mapping") => "/mapping",
         Some("Pool") => "/pool",
         Some("SDN") => "/sdn",
         Some("User") => "/access/groups",

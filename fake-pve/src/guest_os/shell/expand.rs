@@ -94,22 +94,37 @@ impl Shell {
         String::from_utf8_lossy(&output).trim_end_matches('\n').into()
     }
 
-    /// Only a path's last part may hold wildcards. Without a match the word stays as it is.
+    /// Without a match the word stays as it is.
     fn matching_files(&self, field: &Pattern) -> Vec<String> {
-        let (folder, name) =
-            field.split_at(field.iter().rposition(|(c, _)| *c == '/').map_or(0, |at| at + 1));
-        let mut found = Vec::new();
-        if name.iter().any(|part| matches!(part, ('*' | '?', false))) {
-            let folder = plain(folder);
-            for (entry, _) in self.machine.disk().entries(&self.absolute(&folder)).unwrap_or_default() {
-                let hidden = entry.starts_with('.') && !matches!(name.first(), Some(('.', _)));
-                if !hidden && fits(name, &entry) {
-                    found.push(format!("{folder}{entry}"));
-                }
-            }
-        }
+        let found = if has_wildcards(field) { self.matches_in("", field) } else { Vec::new() };
         if found.is_empty() { vec![plain(field)] } else { found }
     }
+
+    /// `folder` is empty or ends with a slash.
+    fn matches_in(&self, folder: &str, pattern: &[(char, bool)]) -> Vec<String> {
+        let (name, rest) =
+            pattern.split_at(pattern.iter().position(|(c, _)| *c == '/').unwrap_or(pattern.len()));
+        let mut paths = Vec::new();
+        if has_wildcards(name) {
+            for (entry, _) in self.machine.disk().entries(&self.absolute(folder)).unwrap_or_default() {
+                let hidden = entry.starts_with('.') && !matches!(name.first(), Some(('.', _)));
+                if !hidden && fits(name, &entry) {
+                    paths.push(format!("{folder}{entry}"));
+                }
+            }
+        } else {
+            paths.push(format!("{folder}{}", plain(name)));
+        }
+        if let [_slash, below @ ..] = rest {
+            return paths.iter().flat_map(|path| self.matches_in(&format!("{path}/"), below)).collect();
+        }
+        paths.retain(|path| self.machine.disk().get(&self.absolute(path), false).is_ok());
+        paths
+    }
+}
+
+fn has_wildcards(pattern: &[(char, bool)]) -> bool {
+    pattern.iter().any(|part| matches!(part, ('*' | '?', false)))
 }
 
 fn plain(pattern: &[(char, bool)]) -> String {
@@ -118,8 +133,7 @@ fn plain(pattern: &[(char, bool)]) -> String {
 
 fn trim(value: &str, edit: Edit, pattern: &Pattern) -> Option<String> {
     // The usual case, a plain suffix, needs no search.
-    if matches!(edit, Edit::TrimEnd { .. }) && !pattern.iter().any(|part| matches!(part, ('*' | '?', false)))
-    {
+    if matches!(edit, Edit::TrimEnd { .. }) && !has_wildcards(pattern) {
         return value.strip_suffix(&plain(pattern)).map(String::from);
     }
     let halves = (0..=value.len()).filter_map(|at| value.split_at_checked(at));

@@ -10,6 +10,7 @@ pub(crate) struct Demands {
     /// The volumes that a start needs: all but the unused disks, and with hook scripts and cloud-init files.
     pub volumes: Box<[NeededVolume]>,
     pub nics: Box<[Nic]>,
+    pub mappings: Box<[Mapping]>,
     /// Why it can run only on its present node, such as "hostpci0 is a device of its node".
     pub tie: Option<Box<str>>,
     /// The CPUs that a node must have to start it.
@@ -28,6 +29,14 @@ pub(crate) struct NeededVolume {
     /// The operator's word that every node has it.
     pub is_marked_shared: bool,
     pub has_unsafe_cache: bool,
+}
+
+/// The cluster's name for a device or a folder that several nodes may have.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Mapping {
+    /// `pci`, `usb` or `dir`.
+    pub kind: &'static str,
+    pub name: Box<str>,
 }
 
 pub(crate) struct Nic {
@@ -50,6 +59,7 @@ impl Demands {
         Self {
             volumes: disks.chain(snippets(config)).collect(),
             nics: keys().filter_map(|key| Nic::of(key, config)).collect(),
+            mappings: keys().filter_map(|key| Mapping::of(key, config)).collect(),
             tie: keys().find_map(|key| Some(format!("{key} {}", tie_in(key, config)?).into())),
             cpus: kind.pick(cores.saturating_mul(sockets), 1),
             has_host_cpu: matches!(cpu.default_value(&["cputype"]), Some("host" | "max")),
@@ -93,6 +103,20 @@ fn snippets(config: &Value) -> Vec<NeededVolume> {
         }));
     }
     found
+}
+
+impl Mapping {
+    fn of(key: &str, config: &Value) -> Option<Self> {
+        let kind = match key_stem(key) {
+            "hostpci" => "pci",
+            "usb" => "usb",
+            "virtiofs" => "dir",
+            _ => return None,
+        };
+        let value = PropertyString::parse(config.text(key));
+        let name = if kind == "dir" { value.default_value(&["dirid"]) } else { value.get("mapping") };
+        Some(Self { kind, name: name?.into() })
+    }
 }
 
 impl Nic {

@@ -28,6 +28,9 @@ pub(crate) struct Host {
     storages: BTreeMap<String, Value>,
 }
 
+/// The node that each guest has been given so far.
+pub(crate) type Moved = BTreeMap<Vmid, String>;
+
 /// Why a guest has no node to go to.
 pub(crate) enum Stranded {
     /// It can start on none. The text gives each node's obstacle.
@@ -141,7 +144,7 @@ impl Site {
         &self,
         guests: &[&'g GuestRow],
         targets: &[&str],
-        obstacle: impl Fn(&GuestRow, &str) -> Option<String>,
+        obstacle: impl Fn(&GuestRow, &str, &Moved) -> Option<String>,
     ) -> Vec<(&'g GuestRow, Result<String, Stranded>)> {
         let free_on = |node: &str| self.hosts.get(node).and_then(|host| host.free_memory);
         let mut rooms: Vec<(&str, f64)> =
@@ -149,10 +152,11 @@ impl Site {
         let mut guests = guests.to_vec();
         guests.sort_by(|a, b| memory_needed(b).total_cmp(&memory_needed(a)));
         let mut placed = Vec::new();
+        let mut moved = Moved::new();
         for guest in guests {
             rooms.sort_by(|(_, a), (_, b)| b.total_cmp(a));
             let mut refusals: BTreeMap<String, BTreeSet<&str>> = BTreeMap::new();
-            let emptiest_open = rooms.iter().position(|(node, _)| match obstacle(guest, node) {
+            let emptiest_open = rooms.iter().position(|(node, _)| match obstacle(guest, node, &moved) {
                 Some(reason) => {
                     refusals.entry(reason).or_default().insert(*node);
                     false
@@ -163,6 +167,7 @@ impl Site {
             let outcome = match emptiest_open.map(|index| &mut rooms[index]) {
                 Some((node, free)) if needed == 0.0 || *free >= needed => {
                     *free -= needed;
+                    moved.insert(guest.vmid(), node.to_string());
                     Ok(node.to_string())
                 }
                 Some((node, free)) => Err(Stranded::NoRoom(format!(

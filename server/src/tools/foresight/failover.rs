@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Destinations, Needs};
+pub(super) use crate::tools::ha::affinity::is_kept_running;
 use crate::{
     engine::{Hazard, Risk},
-    pve::ha,
     tools::{
-        common::{GuestRow, Stranded, prelude::*},
+        common::{Demands, Equipment, GuestRow, Moved, Stranded, prelude::*},
         ha::rules::{NodePreferences, why_unusable},
     },
 };
@@ -50,6 +50,13 @@ pub(super) async fn place<'g>(
             Err(error) => placed.push((row, Err(error))),
         }
     }
+    let (all_guests, storage_states) = tokio::try_join!(pve.model().guests(), pve.model().storage_states())?;
+    let demands: Vec<&Demands> = all_needs.values().map(|needs| &needs.demands).collect();
+    let equipment = Box::pin(Equipment::read(pve, &storage_states, demands)).await;
+    let lack = |row: &GuestRow, target: &str| match all_needs.get(&row.vmid()) {
+        Some(needs) => equipment.lack(&destinations.site, &row.guest, &needs.demands, target),
+        None => Ok(None),
+    };
     // HA recovers a guest wherever it can, but nobody should plan on a node that is being drained.
     let mut lost = lost.to_vec();
     if departure == Departure::Planned {
@@ -57,16 +64,16 @@ pub(super) async fn place<'g>(
     }
     let usable = nodes.iter().filter(|node| why_unusable(node).is_none() && !lost.contains(&node.name));
     let targets: Vec<&str> = usable.map(|node| &*node.name).collect();
-    let obstacle = |row: &GuestRow, target: &str| {
+    let obstacle = |row: &GuestRow, target: &str, moved: &Moved| {
         let (guest, needs) = (&row.guest, all_needs.get(&row.vmid())?);
-        let Some(priority) = preferences.priority(guest.vmid, target) else {
+        let Some(priority) = preferences.priority_of_group(guest.vmid, target) else {
             return Some("its HA rule or group does not allow that node".to_owned());
         };
         // HA goes by priority alone, even if the guest cannot start on the node that it prefers.
-        if targets.iter().any(|other| preferences.priority(guest.vmid, other) > Some(priority)) {
+        if targets.iter().any(|other| preferences.priority_of_group(guest.vmid, other) > Some(priority)) {
             return Some("its HA rule or group prefers another node".to_owned());
         }
-        match departure {
+        let of_node = match departure {
             Departure::Sudden => destinations.site.obstacle_to_recovery(guest, &needs.demands, target),
             Departure::Planned => destinations
                 .site
@@ -76,19 +83,22 @@ pub(super) async fn place<'g>(
                     let has_room = destinations.has_room(guest, needs, target);
                     (!has_room).then(|| "there is too little space for its local disks".to_owned())
                 }),
-        }
+        };
+        of_node
+            .or_else(|| lack(row, target).ok().flatten())
+            .or_else(|| preferences.affinities.objection(guest.vmid, target, &all_guests, &targets, moved))
     };
     for (row, outcome) in destinations.site.place_all(&readable, &targets, obstacle) {
         let no_node = || Stranded::CannotStart("no other node is online and out of maintenance".to_owned());
-        placed.push((row, Ok(if targets.is_empty() { Err(no_node()) } else { outcome })));
+        let placement = match outcome {
+            _ if targets.is_empty() => Ok(Err(no_node())),
+            Ok(target) => lack(row, &target).map(|_| Ok(target)),
+            Err(stranded) => Ok(Err(stranded)),
+        };
+        placed.push((row, placement));
     }
     placed.sort_by_key(|(row, _)| row.vmid());
     Ok(placed)
-}
-
-/// Whether HA would start this guest elsewhere.
-pub(super) fn is_kept_running(row: &GuestRow) -> bool {
-    ha::is_managed(&row.hastate) && (row.hastate == "started" || row.status == "running")
 }
 
 /// For a guest that is put under HA.
@@ -111,7 +121,7 @@ pub(super) async fn of_leaving(pve: &Reader, node: &NodeName) -> Result<Vec<Haza
 fn hazards_in(pve: &Reader, placed: Vec<(&GuestRow, Placement)>, cannot: &str, when: &str) -> Vec<Hazard> {
     let mut found = Vec::new();
     for (GuestRow { guest, .. }, placement) in placed {
-        let (risk, why) = match pve.or_warn(&format!("The config of {guest}"), placement) {
+        let (risk, why) = match pve.or_warn(&format!("What {guest} needs of another node"), placement) {
             Some(Err(Stranded::CannotStart(why))) => (Risk::HaCannotFailOver, why),
             Some(Err(Stranded::NoRoom(why))) => (Risk::HaNoMemory, why),
             Some(Ok(_)) | None => continue,

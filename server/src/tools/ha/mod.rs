@@ -1,5 +1,6 @@
 //! High availability.
 
+pub(super) mod affinity;
 pub(super) mod rules;
 
 use std::time::Duration;

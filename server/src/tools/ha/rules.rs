@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::affinity::Affinities;
 use crate::{
     engine::Node,
     pve::{ha, split_list},
@@ -55,6 +56,7 @@ pub(crate) struct NodePreferences {
     /// The guests that HA leaves on any node that they may use, even when they prefer another.
     without_failback: BTreeSet<Vmid>,
     usable_nodes: Vec<NodeName>,
+    pub affinities: Affinities,
 }
 
 struct Preference {
@@ -79,12 +81,15 @@ impl NodePreferences {
         )?;
         let mut sources = if has_groups { read_groups(pve).await? } else { read_rules(pve).await? };
         // The manager ignores a rule that is in conflict with another.
-        sources.retain(|source| {
-            source.get("nodes").is_some() && !source.flag("disable") && source.get("errors").is_none()
-        });
+        sources.retain(|source| !source.flag("disable") && source.get("errors").is_none());
+        let affinities = Affinities::new(&sources);
+        sources.retain(|source| source.get("nodes").is_some());
         let usable = nodes.iter().filter(|node| why_unusable(node).is_none());
-        let mut all =
-            Self { usable_nodes: usable.map(|node| node.name.clone()).collect(), ..Self::default() };
+        let mut all = Self {
+            usable_nodes: usable.map(|node| node.name.clone()).collect(),
+            affinities,
+            ..Self::default()
+        };
         for resource in &resources {
             let Some(vmid) = ha::vmid_of(resource.text("sid")) else { continue };
             let source = sources.iter().find(|source| match has_groups {
@@ -134,6 +139,15 @@ impl NodePreferences {
     pub(crate) fn is_a_first_choice(&self, vmid: Vmid, node: &str) -> bool {
         let priority = self.priority(vmid, node);
         priority.is_some() && self.usable_nodes.iter().all(|other| self.priority(vmid, other) <= priority)
+    }
+
+    /// As [`Self::priority`], but guests that HA keeps together share the preferences that any of them has.
+    pub(crate) fn priority_of_group(&self, vmid: Vmid, node: &str) -> Option<i64> {
+        let mut highest = UNLISTED;
+        for member in self.affinities.group_of(vmid) {
+            highest = highest.max(self.priority(member, node)?);
+        }
+        Some(highest)
     }
 
     /// `None` for a node that the guest may not use. Without a rule or a group, all nodes are alike.

@@ -130,6 +130,16 @@ async fn coverage_counts_every_guest_without_a_backup_and_pages_through_them() -
 }
 
 #[tokio::test]
+async fn coverage_finds_a_reused_id_in_the_last_of_many_stopped_vms() -> Result<()> {
+    let mut cluster = Cluster::load("generated:2000")?;
+    cluster.merge("qemu.2089.config.meta = 'ctime=1768470000'".parse()?)?;
+    let reply = ask(&Rig::start(cluster, &[NO_TIMEOUT]).await?, &coverage()).await?.body;
+    assert_eq!((&reply["total"], &reply["guests"][0]["vmid"]), (&json!(1), &json!(2089)), "{reply}");
+    assert_eq!(reply["guests"][0]["backup"], "missing", "{reply}");
+    Ok(())
+}
+
+#[tokio::test]
 async fn recent_tasks_names_every_guest_that_a_backup_failed_for() -> Result<()> {
     for guests in SIZES {
         let failures = Call::new("proxmox_recent_tasks", json!({ "failed": true }));
@@ -148,9 +158,10 @@ async fn requests(size: &str, overlay: &str, call: &Call) -> Result<usize> {
 }
 
 #[tokio::test]
-async fn the_requests_of_coverage_grow_with_nodes_and_storages_and_not_with_guests() -> Result<()> {
+async fn the_requests_of_coverage_grow_with_nodes_storages_and_stopped_vms() -> Result<()> {
     let usual = requests("1000:4", "", &coverage()).await?;
-    assert_eq!(requests("3000:4", "", &coverage()).await?, usual);
+    // Nine guests in a hundred are stopped VMs, whose configs have to show that the backups are their own.
+    assert_eq!(requests("3000:4", "", &coverage()).await?, usual + 20 * 9);
     // A node has its task history and one local storage for backups.
     assert_eq!(requests("1000:8", "", &coverage()).await?, usual + 4 * 2);
     let extra_storage = "storage.usb = { type = 'dir', content = 'backup', total = '1T' }";

@@ -43,7 +43,7 @@ const KEY_EXCHANGES: &[kex::Name] = &[
 pub(super) struct Connection {
     pub handle: Handle<Expected>,
     pub sessions: Arc<Semaphore>,
-    pub hostname: OnceCell<String>,
+    pub identity: OnceCell<super::Identity>,
     /// Held so that the connection which carries this one stays open.
     _jump: Option<Arc<Connection>>,
 }
@@ -71,7 +71,7 @@ impl Connection {
             .unwrap_or_else(|_| Err(format!("no login within {} s", LOGIN_LIMIT.as_secs())))
             .map_err(|cause| target.unreachable(&cause))?;
         let sessions = Arc::new(Semaphore::new(SESSIONS_PER_CONNECTION));
-        Ok(Self { handle, sessions, hostname: OnceCell::new(), _jump: jump })
+        Ok(Self { handle, sessions, identity: OnceCell::new(), _jump: jump })
     }
 
     /// Each session that sshd refuses costs a slot for good. With none free and none held, none will come back.

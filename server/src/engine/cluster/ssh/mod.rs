@@ -23,11 +23,32 @@ pub(crate) use login::Credentials;
 use pool::{Pool, Session};
 
 const NAME_LIMIT: Duration = Duration::from_secs(20);
+/// Enough for a name and the addresses of 10,000 interfaces.
+const IDENTITY_BYTES: usize = 200_000;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(in crate::engine) struct Target {
     pub login: SshLogin,
     pub jump: Option<SshLogin>,
+}
+
+/// What a host says of itself.
+#[derive(Clone)]
+pub(in crate::engine) struct Identity {
+    /// In lower case, and without a domain.
+    pub name: String,
+    /// The MAC addresses of its interfaces. It is empty if the host does not show them, as only Linux does.
+    pub macs: Vec<String>,
+}
+
+impl Identity {
+    /// The first line is the name. Each other line is a hardware address, which a tunnel has in another form.
+    fn parse(output: &str) -> Self {
+        let mut lines = output.trim().lines().map(str::trim);
+        let name = lines.next().unwrap_or_default().split('.').next().unwrap_or_default().to_lowercase();
+        let macs = lines.filter(|line| line.split(':').count() == 6 && *line != "00:00:00:00:00:00");
+        Self { name, macs: macs.map(String::from).collect() }
+    }
 }
 
 pub(in crate::engine) struct Client {
@@ -49,21 +70,20 @@ impl Client {
         self.pool.lease(target).await.map(drop)
     }
 
-    /// What the host calls itself, without a domain. It is asked once a connection, however many calls wait for it.
-    pub(crate) async fn hostname(&self, _: &WritePermit, target: &Target) -> Result<String> {
+    /// The host is asked once a connection, however many calls wait for it.
+    pub(crate) async fn identity(&self, _: &WritePermit, target: &Target) -> Result<Identity> {
         let silent = || target.unreachable("it did not answer after the login");
         let ask = async || {
             let session = self.pool.session(target).await?;
-            let ran =
-                execute(session, format!("echo {STARTED}; uname -n"), &[], NAME_LIMIT, Capture::new(1024))
-                    .await;
+            let line = format!("echo {STARTED}; uname -n; cat /sys/class/net/*/address");
+            let ran = execute(session, line, &[], NAME_LIMIT, Capture::new(IDENTITY_BYTES)).await;
             let End::Exited(_) = ran.end else { return Err(silent()) };
-            Ok(ran.stdout.excerpt(1024).text.trim().split('.').next().unwrap_or_default().to_lowercase())
+            Ok(Identity::parse(&ran.stdout.excerpt(IDENTITY_BYTES).text))
         };
         let connection = self.pool.lease(target).await?.connection;
         // After a failure the waiting calls ask in turn, which the last of them must not sit through.
-        let name = timeout(3 * NAME_LIMIT, connection.hostname.get_or_try_init(ask)).await;
-        name.map_err(|_| silent())?.cloned()
+        let identity = timeout(3 * NAME_LIMIT, connection.identity.get_or_try_init(ask)).await;
+        identity.map_err(|_| silent())?.cloned()
     }
 }
 

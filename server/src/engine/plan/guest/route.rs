@@ -52,6 +52,8 @@ pub(super) struct ReportedWay {
     vmid: Vmid,
     target: Target,
     node_names: Vec<String>,
+    /// The VM's config, for the MAC addresses of its NICs.
+    config: Value,
 }
 
 impl Reader {
@@ -124,7 +126,8 @@ impl Reader {
             .chain(configured)
             .filter_map(|host| host.parse().ok())
             .collect();
-        let Some(address) = own_address(&config?, &interfaces["result"], &taken) else {
+        let config = config?;
+        let Some(address) = own_address(&config, &interfaces["result"], &taken) else {
             let message =
                 format!("The agent of {guest} reports no address on the VM's own NICs that is not a node's.");
             return Err(Error::blocked(message).adding(ask).adding(USE_THE_AGENT));
@@ -133,6 +136,7 @@ impl Reader {
             vmid: guest.vmid,
             target: vm_target(&self.context.cluster, guest.vmid, address.to_string()),
             node_names: nodes().map(|row| row.text("name").to_lowercase()).collect(),
+            config,
         })
     }
 }
@@ -153,7 +157,7 @@ impl NodeWay {
         if let Some(login) = &self.target.jump {
             let entry = Target { login: login.clone(), jump: None };
             let hint = "Nodes, and the containers on them, are reached over SSH: see PROXMOX_SSH_HOST, _PORT, _USER and _KEY.";
-            if ssh.hostname(permit, &entry).await.map_err(|error| error.adding(hint))? == self.name {
+            if ssh.identity(permit, &entry).await.map_err(|error| error.adding(hint))?.name == self.name {
                 return Ok(entry);
             }
             let hint =
@@ -165,21 +169,27 @@ impl NodeWay {
 }
 
 impl ReportedWay {
-    /// Nodes have more addresses than the cluster lists, and a guest can claim any of them.
+    /// Nodes have more addresses than the cluster lists, and a guest can claim any of them. Two guests can have the
+    /// same address too, as a clone and its source do.
     pub(super) async fn target(&self, ssh: &ssh::Client, permit: &WritePermit) -> Result<&Target> {
-        let name = ssh.hostname(permit, &self.target).await.map_err(|error| error.adding(USE_THE_AGENT))?;
-        if self.node_names.contains(&name) {
-            let (vmid, address) = (self.vmid, &self.target.login.address);
-            return Err(Error::new(
-                Kind::SshConnect,
-                format!(
-                    "VM {vmid} reports the address {address}, but the host there is called {name}, like a node. The \
-                     command was not run. Set {} to the VM's address.",
-                    host_variable(vmid)
-                ),
-            ));
-        }
-        Ok(&self.target)
+        let ssh::Identity { name, macs } =
+            ssh.identity(permit, &self.target).await.map_err(|error| error.adding(USE_THE_AGENT))?;
+        let difference = if self.node_names.contains(&name) {
+            "like a node"
+        } else if !macs.is_empty() && macs.iter().all(|mac| nic_with_mac(&self.config, mac).is_none()) {
+            "and has none of the VM's MAC addresses"
+        } else {
+            return Ok(&self.target);
+        };
+        let (vmid, address) = (self.vmid, &self.target.login.address);
+        Err(Error::new(
+            Kind::SshConnect,
+            format!(
+                "VM {vmid} reports the address {address}, but the host there is called {name}, {difference}. The \
+                 command was not run. Set {} to the VM's address.",
+                host_variable(vmid)
+            ),
+        ))
     }
 }
 

@@ -1,7 +1,7 @@
 //! When guests were made. Proxmox files backups by id, so one from before that is of an earlier guest.
 //! On a shared storage it can also be of another host's guest.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use tokio::time::Instant;
 
@@ -22,8 +22,6 @@ pub(super) struct Creations {
     times: HashMap<Vmid, i64>,
     /// The guests whose backup may be of another guest, each with why.
     unknown: HashMap<Vmid, String>,
-    /// The VMs for which only the task history could tell, as their configs were not read.
-    pub unread_vms: usize,
 }
 
 /// A guest that has a backup.
@@ -38,7 +36,8 @@ pub(super) struct BackedUp<'a> {
 }
 
 impl Creations {
-    /// Takes one request a node, and one each for `most_configs` VMs.
+    /// Takes one request a node, and one for each VM that has not been running since its backup, up to
+    /// `most_configs`.
     pub(super) async fn read(
         pve: &Reader,
         rights: &Rights,
@@ -48,12 +47,14 @@ impl Creations {
         deadline: Instant,
     ) -> Self {
         let Some(since) = guests.iter().map(|guest| guest.backup_time).min() else { return Self::default() };
-        let mut vms: Vec<_> = guests.iter().filter(|vm| vm.row.guest.kind == GuestKind::Qemu).collect();
-        vms.sort_by_key(|vm| (vm.has_run_since, vm.backup_time));
+        let mut vms: Vec<_> =
+            guests.iter().filter(|vm| vm.row.guest.kind == GuestKind::Qemu && !vm.has_run_since).collect();
+        vms.sort_by_key(|vm| vm.backup_time);
         let online: Vec<_> = nodes.iter().filter(|node| node.online).collect();
-        let is_online = |row: &GuestRow| online.iter().any(|node| node.name == row.guest.node);
-        let readable: Vec<_> =
-            vms.iter().map(|vm| vm.row).filter(|row| is_online(row)).take(most_configs).collect();
+        let is_online = |row: &GuestRow| nodes.iter().any(|node| node.online && node.name == row.guest.node);
+        let mut readable: Vec<_> = vms.iter().map(|vm| vm.row).filter(|row| is_online(row)).collect();
+        let beyond_limit: HashSet<Vmid> = readable.iter().skip(most_configs).map(|row| row.vmid()).collect();
+        readable.truncate(most_configs);
         let model = pve.model();
         let (histories, configs) = tokio::join!(
             model.each(online).until(deadline).read(|node| events_on(
@@ -64,12 +65,9 @@ impl Creations {
             model.each(readable).until(deadline).one_at_a_time().read(|row| made_at(pve, row)),
         );
         let mut events: Vec<Event> = Vec::new();
-        let mut failed_nodes = HashMap::new();
+        let mut answers: HashMap<&NodeName, Result<()>> = HashMap::new();
         for (node, history) in histories {
-            match history {
-                Ok(found) => events.extend(found),
-                Err(error) => drop(failed_nodes.insert(&node.name, error)),
-            }
+            answers.insert(&node.name, history.map(|found| events.extend(found)));
         }
         let backups: Vec<Event> = events.extract_if(.., |event| event.kind == EventKind::Backup).collect();
         let mut creations = Self { times: times_by_tasks(events), ..Self::default() };
@@ -94,20 +92,23 @@ impl Creations {
             if *has_run_since {
                 continue;
             }
-            let failure = failed_nodes.get(&row.guest.node).or(config.and_then(|read| read.as_ref().err()));
-            // Without the privilege, a node's history has only the token's own tasks.
-            let is_history_hidden =
-                config.is_none() && !rights.holds(&format!("/nodes/{}", row.node()), "Sys.Audit");
-            let lack = is_history_hidden.then(|| rights.lack("/nodes", "Sys.Audit"));
-            match failure.map(|error| error.message.clone()).or(lack) {
-                Some(why) => {
-                    creations
-                        .unknown
-                        .insert(vmid, format!("A backup may be of an earlier guest with the same id. {why}"));
+            let is_vm = row.guest.kind == GuestKind::Qemu;
+            let why = match (answers.get(&row.guest.node), config) {
+                (Some(Err(error)), _) | (_, Some(Err(error))) => error.message.clone(),
+                _ if !is_online(row) => format!("Node {} is offline.", row.node()),
+                (None, _) => format!("Node {} has not answered in time.", row.node()),
+                (_, Some(Ok(_))) => continue,
+                _ if beyond_limit.contains(&vmid) => {
+                    format!("The VM's config lies beyond `max_guests` ({most_configs}).")
                 }
-                None if config.is_none() && row.guest.kind == GuestKind::Qemu => creations.unread_vms += 1,
-                None => {}
-            }
+                _ if is_vm => "The VM's config was not read in time.".to_owned(),
+                _ if rights.holds(&format!("/nodes/{}", row.node()), "Sys.Audit") => continue,
+                // Without the privilege, a node's history has only the token's own tasks.
+                _ => rights.lack("/nodes", "Sys.Audit"),
+            };
+            creations
+                .unknown
+                .insert(vmid, format!("A backup may be of an earlier guest with the same id. {why}"));
         }
         creations
     }

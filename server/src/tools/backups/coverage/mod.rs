@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::tools::common::{DEFAULT_MAX_GUESTS, GuestFilter, counted, prelude::*};
+use crate::tools::common::{GuestFilter, counted, prelude::*};
 pub(crate) use archive::{Among, Flaw};
 pub(crate) use jobs::{Job, all as all_jobs, enabled as enabled_jobs};
 pub(crate) use verdict::{Bounds, Cover, Coverage, Verdict};
@@ -25,7 +25,7 @@ pub(crate) struct BackupCoverage {
     #[serde(default = "default_max_age_days")]
     #[schemars(range(min = 0, max = 36_500))]
     max_age_days: f64,
-    /// VM configs to read, to spot a reused id. Default 100.
+    /// VM configs to read, to spot a reused id. Default all.
     #[schemars(range(max = 10_000))]
     max_guests: Option<usize>,
     #[serde(flatten)]
@@ -45,7 +45,7 @@ impl Query for BackupCoverage {
     async fn answer(self, pve: &Reader) -> Result<Value> {
         let deadline = Instant::now() + PATIENCE;
         let (rows, rights, now) = tokio::try_join!(self.filter.guests(pve), pve.rights(), pve.now())?;
-        let most_configs = self.max_guests.unwrap_or(DEFAULT_MAX_GUESTS);
+        let most_configs = self.max_guests.unwrap_or(usize::MAX);
         let bounds = Bounds { now, max_age_days: self.max_age_days, most_configs, deadline };
         let (coverage, jobs, hidden) = tokio::join!(
             Coverage::read(pve, &rights, &rows, bounds),
@@ -72,7 +72,7 @@ impl Query for BackupCoverage {
         };
         let [ok, missing, too_old, unknown] =
             [Cover::Recent, Cover::Missing, Cover::TooOld, Cover::Unknown].map(having);
-        let mut reply = json!({
+        let reply = json!({
             "summary": format!(
                 "Of {}, {} backed up within {} d, {} missing, {} too old, {} unknown.",
                 counted(judged.len(), "guest"), ok.len(), self.max_age_days, missing.len(), too_old.len(), unknown.len(),
@@ -81,9 +81,6 @@ impl Query for BackupCoverage {
             "counts": { "ok": ok.len(), "missing": missing.len(), "too_old": too_old.len(), "unknown": unknown.len() },
             "not_seen": abridged(coverage.blind_spots(&unknown)),
         });
-        if let Some(caveat) = coverage.caveat() {
-            reply["note"] = caveat.into();
-        }
         let age_days = |time: i64| (now.saturating_sub(time) as f64 / verdict::DAY * 10.0).round() / 10.0;
         let listed =
             judged.iter().filter(|(verdict, _)| verdict.cover != Cover::Recent).map(|(verdict, row)| {

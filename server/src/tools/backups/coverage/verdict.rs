@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     pve::Rights,
-    tools::common::{GuestRow, counted, prelude::*, span},
+    tools::common::{GuestRow, prelude::*, span},
 };
 
 pub(super) const DAY: f64 = 86_400.0;
@@ -119,17 +119,6 @@ impl Coverage {
     pub(crate) fn blind_spots(&self, guests: &[&GuestRow]) -> Vec<String> {
         let of_creation = guests.iter().filter_map(|row| self.creations.why_unknown(row.vmid())).unique();
         self.archive.blind_spots(guests).into_iter().chain(of_creation.cloned()).collect()
-    }
-
-    /// Says which guests were not examined because of the limit on the configs to read, if there are any.
-    pub(crate) fn caveat(&self) -> Option<String> {
-        let unread = Some(self.creations.unread_vms).filter(|count| *count > 0)?;
-        Some(format!(
-            "For {}, only the task history was searched for an earlier guest with the same id. Their configs lie \
-             beyond `max_guests` ({}) or could not be read.",
-            counted(unread, "VM"),
-            self.bounds.most_configs
-        ))
     }
 }
 

@@ -23,7 +23,7 @@ pub(crate) struct ClusterFacts {
     pub ceph: Ceph,
     pub ha_status: Arc<Vec<Value>>,
     /// Read only if HA manages a guest within the scope.
-    pub ha_rules: Option<HaRules>,
+    pub ha_rules: Option<NodePreferences>,
     pub replication_jobs: Option<Arc<Vec<Value>>>,
     pub backup_jobs: Option<Vec<Job>>,
     /// The datacenter's firewall options.
@@ -34,12 +34,6 @@ pub(crate) struct Votes {
     /// Corosync's list of nodes, which is empty for a node on its own.
     pub nodes: Vec<Value>,
     pub has_qdevice: bool,
-}
-
-pub(crate) struct HaRules {
-    pub preferences: NodePreferences,
-    /// The rows of PVE 9's rules.
-    pub rows: Arc<Vec<Value>>,
 }
 
 /// Each is null if there is no Ceph.
@@ -82,18 +76,11 @@ async fn votes(pve: &Reader) -> Result<Votes> {
     Ok(Votes { nodes, has_qdevice })
 }
 
-async fn ha_rules(survey: &Survey<'_>) -> Option<HaRules> {
+async fn ha_rules(survey: &Survey<'_>) -> Option<NodePreferences> {
     if !survey.guests.iter().any(|row| ha::is_managed(&row.hastate)) {
         return None;
     }
-    let read = async {
-        let preferences = NodePreferences::read(survey.pve, &survey.inventory.nodes).await?;
-        let rows = match survey.is_before_pve_9 {
-            true => Arc::default(),
-            false => survey.pve.model().list(api!["cluster", "ha", "rules"]).await?,
-        };
-        Ok(HaRules { preferences, rows })
-    };
+    let read = NodePreferences::read(survey.pve, &survey.inventory.nodes);
     survey.of_cluster(Need::HaRules, read).await
 }
 

@@ -21,9 +21,10 @@ use super::{
     subjects::Subjects,
     survey::{Gap, Survey},
 };
+use crate::pve::ha;
 use crate::tools::{
     backups::coverage::{Bounds, Coverage},
-    common::{ConfigSummary, GuestRow, prelude::*},
+    common::{ConfigSummary, Equipment, GuestRow, prelude::*},
 };
 pub(crate) use backup_servers::ServerFacts;
 pub(crate) use cluster::Votes;
@@ -45,6 +46,8 @@ pub(crate) struct Facts {
     pub of_nodes: nodes::NodeFacts,
     pub of_storage: storage::StorageFacts,
     pub of_guests: guests::GuestFacts,
+    /// For the guests that HA manages.
+    pub equipment: Equipment,
     pub access: access::Access,
     pub coverage: Option<Coverage>,
     pub backup_servers: backup_servers::BackupServers,
@@ -93,6 +96,7 @@ impl Facts {
                 backup_servers::read(&survey, limits.backup_max_age_days).boxed(),
             );
             let test_copies = test_copies::read(&survey).boxed().await;
+            let equipment = read_equipment(&survey, &of_guests).boxed().await;
             let (subjects, gaps) = survey.finish();
             let facts = Self {
                 subjects,
@@ -100,6 +104,7 @@ impl Facts {
                 of_nodes,
                 of_storage,
                 of_guests,
+                equipment,
                 access,
                 coverage,
                 backup_servers,
@@ -121,6 +126,21 @@ impl Facts {
     pub(crate) fn zfs_cache(&self, node: &str) -> f64 {
         self.of_nodes.samples.get(node).and_then(|sample| sample.number("arcsize")).unwrap_or(0.0)
     }
+}
+
+/// What has not answered in time is left out, and so is unknown to the rule that asks for it.
+async fn read_equipment(survey: &Survey<'_>, of_guests: &guests::GuestFacts) -> Equipment {
+    if !survey.wants(Need::HaRules) || survey.is_standalone() {
+        return Equipment::default();
+    }
+    let mut demands = Vec::new();
+    for row in survey.guests.iter() {
+        if let Some(config) = of_guests.configs.get(&row.vmid()).filter(|_| ha::is_managed(&row.hastate)) {
+            demands.push(&config.demands);
+        }
+    }
+    let read = Equipment::read(survey.pve, &survey.inventory.storage_states, demands);
+    survey.pve.within(survey.deadline, read).await.unwrap_or_default()
 }
 
 async fn read_coverage(survey: &Survey<'_>, limits: Limits) -> Option<Coverage> {

@@ -4,9 +4,9 @@ use itertools::Itertools;
 
 use super::prelude::*;
 use crate::{
-    pve::{ha, split_list},
+    pve::ha,
     tools::{
-        common::{ConfigSummary, GuestRow, Site, Stranded},
+        common::{ConfigSummary, GuestRow, Moved, Site, Stranded},
         health::fixes,
     },
 };
@@ -28,7 +28,7 @@ pub(super) const RULES: &[Rule] = &[
         check: Check::Ha,
         severity: Severity::Warning,
         problem: "HA guest could start on no other node",
-        when: "Each other node is ruled out: by a local disk without a replica there, a device or path of its own node, a missing storage or bridge, too few CPUs, or an HA rule or group",
+        when: "Each other node is ruled out: by a local disk without a replica there, a device or path of its own node, a missing storage, bridge, mapped device or snippet, too few CPUs, or an HA rule or group",
         next_step: "HA cannot recover it when its node fails. Put its disks on shared storage or replicate them, or mend what the evidence names.",
         needs: NEEDS,
         run: cannot_start_elsewhere,
@@ -84,40 +84,46 @@ fn site(facts: &Facts) -> Option<Site> {
     Some(site)
 }
 
-/// Why HA's rules or groups keep the guest off this node, if they do.
-fn forbidden(facts: &Facts, vmid: Vmid, node: &str) -> Option<String> {
+/// Why HA's rules or groups keep the guest off this node, if they do. `others` are all nodes but its own.
+fn forbidden(facts: &Facts, vmid: Vmid, node: &str, others: &[&str], moved: &Moved) -> Option<String> {
     let rules = facts.of_cluster.ha_rules.as_ref()?;
-    if rules.preferences.priority(vmid, node).is_none() {
+    if rules.priority_of_group(vmid, node).is_none() {
         return Some("its HA rule or group does not allow it there".to_owned());
     }
-    let is_there = |other: Vmid| {
-        other != vmid && facts.inventory.guests.with_id(other).is_some_and(|row| row.node() == node)
-    };
-    // The manager ignores a rule that is in conflict with another.
-    let in_force = rules.rows.iter().filter(|rule| !rule.flag("disable") && rule.get("errors").is_none());
-    in_force.filter(|rule| rule["affinity"] == "negative").find_map(|rule| {
-        let members = || split_list(rule.text("resources")).filter_map(ha::vmid_of);
-        (members().contains(&vmid) && members().any(is_there))
-            .then(|| format!("the HA rule {} keeps it apart from a guest there", rule.text("rule")))
-    })
+    rules.affinities.objection(vmid, node, &facts.inventory.guests, others, moved)
 }
 
-/// The guests that would have nowhere to go if their own node failed.
-fn stranded(facts: &Facts) -> Vec<(&GuestRow, Stranded)> {
+fn other_nodes<'a>(site: &'a Site, node: &str) -> Vec<&'a str> {
+    site.hosts.keys().map(String::as_str).filter(|other| *other != node).collect()
+}
+
+/// The guests that would have nowhere to go if their own node failed. An error says why that is not known of one.
+fn stranded(facts: &Facts) -> Vec<(&GuestRow, Result<Stranded>)> {
     let Some(site) = site(facts) else { return Vec::new() };
-    let obstacle = |row: &GuestRow, target: &str| {
-        let demands = &facts.of_guests.configs.get(&row.vmid())?.demands;
-        site.obstacle_to_recovery(&row.guest, demands, target)
-            .or_else(|| forbidden(facts, row.vmid(), target))
+    let lack = |row: &GuestRow, target: &str| match facts.of_guests.configs.get(&row.vmid()) {
+        Some(config) => facts.equipment.lack(&site, &row.guest, &config.demands, target),
+        None => Ok(None),
     };
     let mut stranded = Vec::new();
     for node in facts.nodes.iter().map(|node| node.text("node")) {
         let guests: Vec<_> = managed(facts).map(|(row, _)| row).filter(|row| row.node() == node).collect();
-        let others: Vec<_> = site.hosts.keys().map(String::as_str).filter(|other| *other != node).collect();
+        let others = other_nodes(&site, node);
         // The rules of votes and of offline nodes speak of a node that is alone.
-        if !others.is_empty() {
-            let placed = site.place_all(&guests, &others, obstacle);
-            stranded.extend(placed.into_iter().filter_map(|(row, outcome)| Some((row, outcome.err()?))));
+        if others.is_empty() {
+            continue;
+        }
+        let obstacle = |row: &GuestRow, target: &str, moved: &Moved| {
+            let demands = &facts.of_guests.configs.get(&row.vmid())?.demands;
+            site.obstacle_to_recovery(&row.guest, demands, target)
+                .or_else(|| lack(row, target).ok().flatten())
+                .or_else(|| forbidden(facts, row.vmid(), target, &others, moved))
+        };
+        for (row, outcome) in site.place_all(&guests, &others, obstacle) {
+            match outcome.map(|target| lack(row, &target)) {
+                Ok(Ok(_)) => {}
+                Ok(Err(doubt)) => stranded.push((row, Err(doubt))),
+                Err(why) => stranded.push((row, Ok(why))),
+            }
         }
     }
     stranded
@@ -125,15 +131,17 @@ fn stranded(facts: &Facts) -> Vec<(&GuestRow, Stranded)> {
 
 fn cannot_start_elsewhere(facts: &Facts, found: &mut Found) {
     for (row, why) in stranded(facts) {
-        if let Stranded::CannotStart(obstacles) = why {
-            found.add(row.label(), obstacles);
+        match why {
+            Ok(Stranded::CannotStart(obstacles)) => found.add(row.label(), obstacles),
+            Ok(Stranded::NoRoom(_)) => {}
+            Err(doubt) => found.cannot_tell(row.label(), doubt.message),
         }
     }
 }
 
 fn no_room(facts: &Facts, found: &mut Found) {
     for (row, why) in stranded(facts) {
-        if let Stranded::NoRoom(figures) = why {
+        if let Ok(Stranded::NoRoom(figures)) = why {
             found.add(row.label(), figures);
         }
     }
@@ -142,9 +150,10 @@ fn no_room(facts: &Facts, found: &mut Found) {
 fn host_cpu(facts: &Facts, found: &mut Found) {
     let Some(site) = site(facts) else { return };
     for (row, config) in managed(facts) {
+        let others = other_nodes(&site, row.node());
         let is_unlike = |node: &&String| {
             site.has_other_cpu(&row.guest, &config.demands, node)
-                && forbidden(facts, row.vmid(), node).is_none()
+                && forbidden(facts, row.vmid(), node, &others, &Moved::new()).is_none()
         };
         let unlike = site.hosts.keys().filter(is_unlike).join(", ");
         if !unlike.is_empty() {
