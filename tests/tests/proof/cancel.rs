@@ -88,7 +88,10 @@ async fn whatever_ends_a_bulk_action_it_begins_no_new_guest() -> Result<()> {
 #[tokio::test]
 async fn a_task_that_outlasts_its_wait_keeps_its_place() -> Result<()> {
     let rig = slow_cluster(&[]).await?;
-    let outcome = rig.call(&shut_down_all(&rig, 1)).await?;
+    // A VM's reboot sends no time limit, which would lengthen the wait.
+    let vms: Vec<_> = rig.pve.cluster().qemu.keys().copied().collect();
+    let reboots = shut_down_all(&rig, 1).with(&json!({ "action": "reboot", "vmids": vms }));
+    let outcome = rig.call(&reboots).await?;
     assert_eq!(outcome.writes().len(), AT_ONCE, "{outcome}");
     assert!(
         outcome.body["counts"]["running"] == AT_ONCE && outcome.says("had not ended in time"),

@@ -29,7 +29,7 @@ pub(super) async fn start(pve: &Reader, args: &BulkAction) -> Result<Plan> {
         false => member.is_running.then(|| Verdict::skipped("Already running.")),
     };
     let chosen = select(pve, args, exception).await?;
-    Ok(plan(pve, args, chosen, "Start", |member, _| vec![power::start(&member.guest)]).await)
+    Ok(plan(pve, args, chosen, "Start", |member, _| (vec![power::start(&member.guest)], None)).await)
 }
 
 pub(super) async fn shut_down(pve: &Reader, args: &BulkAction) -> Result<Plan> {
@@ -48,7 +48,7 @@ pub(super) async fn shut_down(pve: &Reader, args: &BulkAction) -> Result<Plan> {
         } else {
             down.or(given).or(Some(USUAL_SHUTDOWN_SECONDS))
         };
-        vec![power::shut_down(&member.guest, seconds)]
+        (vec![power::shut_down(&member.guest, seconds)], seconds)
     };
     Ok(plan(pve, args, select(pve, args, exception).await?, "Shut down", steps).await)
 }
@@ -60,7 +60,7 @@ pub(super) async fn reboot(pve: &Reader, args: &BulkAction) -> Result<Plan> {
         // A container that stops after its time stays off, so `down` can only lengthen that time.
         let seconds =
             member.guest.kind.pick(down.or(given), given.or(Some(CONTAINER_REBOOT_SECONDS)).max(down));
-        power::reboot(&member.guest, seconds)
+        (power::reboot(&member.guest, seconds), seconds)
     };
     Ok(plan(pve, args, chosen, "Reboot", steps).await)
 }
@@ -72,13 +72,13 @@ pub(super) fn unless_running(member: &Member, stopped: &str) -> Option<Verdict> 
     }
 }
 
-/// `steps` gets a guest and its `down`.
+/// `steps` gets a guest and its `down`. It returns the steps, and the seconds that they give the guest to shut down.
 async fn plan(
     pve: &Reader,
     args: &BulkAction,
     (members, mut tally): (Vec<Member>, Tally),
     verb: &str,
-    steps: impl Fn(&Member, Option<u32>) -> Vec<Step>,
+    steps: impl Fn(&Member, Option<u32>) -> (Vec<Step>, Option<u32>),
 ) -> Plan {
     let mut guests = Vec::new();
     for (member, config) in pve.model().each(&members).read(|member| pve.model().config(&member.guest)).await
@@ -96,6 +96,7 @@ async fn plan(
     let runs: Vec<_> =
         guests.chunk_by(|(_, first), (_, next)| first.order == next.order && delay(first) == 0).collect();
     let mut stages = Vec::new();
+    let mut longest: Option<u32> = None;
     for (index, run) in runs.iter().enumerate() {
         let order = match run[0].1.order {
             Some(order) => format!(" of start order {order}"),
@@ -104,8 +105,9 @@ async fn plan(
         };
         let mut stage = Stage::new(verb, order);
         for (member, startup) in *run {
-            let mut branch: Vec<_> =
-                steps(member, startup.down).into_iter().map(Step::needing_task).collect();
+            let (own_steps, time_to_shut_down) = steps(member, startup.down);
+            longest = longest.max(time_to_shut_down);
+            let mut branch: Vec<_> = own_steps.into_iter().map(Step::needing_task).collect();
             let seconds = delay(startup);
             if seconds > 0 && index + 1 < runs.len() {
                 let words = format!("Wait {seconds} s, the startup delay of {}", member.guest);
@@ -118,8 +120,7 @@ async fn plan(
     if is_shutdown {
         stages.reverse();
     }
-    let downs = guests.iter().map(|(_, startup)| startup.down).filter(|_| args.action != Action::Start);
-    let longest = downs.fold(args.shutdown_timeout, Option::max);
+    // A shorter wait would give up on a guest that is still within its time, and that guest would keep its place.
     let seconds = args.wait_timeout.max(longest.map_or(0, |seconds| u64::from(seconds) + 10));
     each::plan(stages, tally, seconds, |pve, tally, _| tally.reply(&[], pve))
 }
