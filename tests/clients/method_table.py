@@ -1,6 +1,6 @@
-"""Usage: method_table.py SCHEMA_JSON...
+"""Usage: method_table.py [--pbs] SCHEMA_JSON...
 
-Holds the server's method table against Proxmox's schemas: it has a row for every method and for nothing else,
+Holds a method table against its product's schemas: it has a row for every method and for nothing else,
 its columns name only parameters that the method has, and no parameter that looks like a secret is left out.
 """
 
@@ -13,10 +13,10 @@ from pathlib import Path
 
 from programs import REPOSITORY, Json
 
-TABLE = REPOSITORY / "server/src/pve/methods/table.txt"
-LOOKS_SECRET = re.compile(r"password|secret|^token$|keyring|(client|hmac|encryption)-key")
-# A switch, although it is named like a secret.
-NOT_SECRET = {"generate-password"}
+TABLES = {"pve": "server/src/pve/methods/table.txt", "pbs": "server/src/pbs/table.txt"}
+LOOKS_SECRET = re.compile(r"password|secret|^token$|keyring|(client|hmac|encryption|access)[-_]key")
+# A switch, and the name of a key, although they are named like secrets.
+NOT_SECRET = {"generate-password", "active-encryption-key"}
 
 Columns = dict[str, list[str]]
 
@@ -28,8 +28,8 @@ def methods_in(nodes: list[Json]) -> Iterator[tuple[str, set[str]]]:
         yield from methods_in(node.get("children", []))
 
 
-def rows() -> Iterator[tuple[str, Columns]]:
-    for line in TABLE.read_text().splitlines():
+def rows(product: str) -> Iterator[tuple[str, Columns]]:
+    for line in (REPOSITORY / TABLES[product]).read_text().splitlines():
         if line and not line.startswith("#"):
             verb, path, _, *columns = line.split(" ")
             named = (column.split(":", 1) for column in columns)
@@ -42,7 +42,8 @@ def parameters_named_in(columns: Columns) -> set[str]:
     tests = (test for condition in conditions for test in condition.split("&"))
     tested = {re.split("!?=", test.removeprefix("!"))[0] for test in tests}
     listed = columns.get("secret", []) + columns.get("takes", [])
-    return tested | set(listed) | set(re.findall(r"\{(.*?)\}", selective))
+    named = tested | set(listed) | set(re.findall(r"\{(.*?)\}", selective))
+    return named - set(columns.get("declares", []))
 
 
 def faults(table: dict[str, Columns], methods: dict[str, set[str]]) -> Iterator[str]:
@@ -57,18 +58,19 @@ def faults(table: dict[str, Columns], methods: dict[str, set[str]]) -> Iterator[
                 yield f"{method} does not list `{name}` as a secret"
 
 
-def main(schemas: list[str]) -> None:
+def main(product: str, schemas: list[str]) -> None:
     methods: dict[str, set[str]] = {}
     for schema in schemas:
         for method, parameters in methods_in(json.loads(Path(schema).read_text())):
             methods.setdefault(method, set()).update(parameters)
-    found = sorted(faults(dict(rows()), methods))
+    found = sorted(faults(dict(rows(product)), methods))
     print(f"checked {len(methods)} methods; faults: {len(found)}")
     if found:
         sys.exit("\n".join(found))
 
 
 if __name__ == "__main__":
-    if len(sys.argv) < 2:
+    files = [argument for argument in sys.argv[1:] if argument != "--pbs"]
+    if not files:
         sys.exit(__doc__)
-    main(sys.argv[1:])
+    main("pbs" if "--pbs" in sys.argv else "pve", files)

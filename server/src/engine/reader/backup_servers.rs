@@ -90,11 +90,13 @@ impl Reader {
         }
     }
 
-    /// A task's id has only the host's name, which says nothing about the settings. So each server is asked.
+    /// A task's id has only the host's name, which says nothing about the settings. So each server is asked for
+    /// its log. Its status would not do: a server gives that of any well-formed id, as of a task that has crashed.
     async fn find_task(&self, servers: &[BackupServer], path: Endpoint) -> Result<Endpoint> {
-        let statuses =
-            servers.iter().map(|server| self.answer::<Value>(server.at(path.clone()).join("status")));
-        let answers = join_all(statuses).await;
+        let logs = servers
+            .iter()
+            .map(|server| self.answer::<Value>(server.at(path.clone()).join("log").with("limit", 1)));
+        let answers = join_all(logs).await;
         match answers.iter().position(Result::is_ok) {
             Some(index) => Ok(servers[index].at(path)),
             None => {

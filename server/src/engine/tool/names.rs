@@ -144,8 +144,10 @@ pub(super) async fn show(
 
 async fn with_names(reader: &Reader, mut plan: Plan, given: &[Vmid]) -> Plan {
     let touched = plan.all_steps().into_iter().flat_map(|step| &step.touches).filter_map(Target::vmid);
-    // An id that no inventory has shown is for a guest that the plan makes.
-    let existing = touched.filter(|vmid| reader.context.cluster.hints.hint(*vmid).is_some());
+    // An id that no inventory has shown is for a guest that the plan makes, unless none has been read yet. An approval
+    // holds only while the words stay the same, so under approval they must not depend on what earlier calls have read.
+    let may_ask = reader.context.policy.controls.approval_from.is_some();
+    let existing = touched.filter(|vmid| may_ask || reader.context.cluster.hints.hint(*vmid).is_some());
     let wanted: Vec<Vmid> = existing.chain(given.iter().copied()).collect();
     reader.learn_names(wanted).await;
     name_steps(reader, &mut plan.steps, given.first().copied().filter(|_| given.len() == 1));

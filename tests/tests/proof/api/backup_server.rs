@@ -1,7 +1,7 @@
 //! The properties of the API tools, over the backup server's method table.
 
 use anyhow::{Context, Result, ensure};
-use fake_pve::{Cluster, Version};
+use fake_pve::{Cluster, EffectKind, Version};
 use proxmox_mcp::{Approval, Response};
 use proxmox_mcp_tests::{
     Call, Outcome, Rig, calls::DESTRUCTIVE_ENABLED, homelab, properties, undo::undo_restores,
@@ -26,6 +26,19 @@ fn cluster() -> Result<Cluster> {
     let mut cluster = homelab(Version::V9)?;
     cluster.merge(OLD_SNAPSHOTS.parse()?)?;
     Ok(cluster)
+}
+
+/// A verification notes its result on each snapshot that it reads. By design that counts as no change to the guest, so
+/// that a protected guest's backups can be verified.
+pub(crate) fn overlook_results_of_verification(outcome: &mut Outcome) {
+    let verifies = |route: &str| route.ends_with("/{store}/verify") || route.starts_with("/admin/verify/");
+    if matches!(outcome.writes()[..], [write] if write.pbs && write.route.is_some_and(verifies)) {
+        for effect in &mut outcome.journal.effects {
+            if effect.kind == EffectKind::Changed && effect.subject.starts_with("backup ") {
+                effect.vmid = None;
+            }
+        }
+    }
 }
 
 fn hold(rig: &Rig, call: &Call, outcome: &Outcome, is_destructive_enabled: bool) -> Result<()> {
@@ -97,7 +110,8 @@ async fn writes_of_tier_2_work_as_previewed_lose_nothing_and_can_be_undone() -> 
     let mut undone = 0;
     for_each(pbs_writes(2).into_iter().map(Call::confirmed), async |call| {
         let before = rig.pve.cluster();
-        let (preview, outcome) = (rig.call(&call.preview()).await?, rig.call(call).await?);
+        let (preview, mut outcome) = (rig.call(&call.preview()).await?, rig.call(call).await?);
+        overlook_results_of_verification(&mut outcome);
         outcome.expect_success()?;
         ensure!(preview.body["blockers"] == json!([]), "the preview names a blocker\n{preview}");
         hold(&rig, &call.preview(), &preview, false)?;

@@ -111,6 +111,7 @@ impl Sequence {
         }
         let mut outcome = self.call(&call, accepts).await?;
         self.overlook_lock_of_cloned_template(&call, &before, &mut outcome);
+        crate::api::backup_server::overlook_results_of_verification(&mut outcome);
         self.rig.pve.clear_faults();
 
         // A cached figure that lags can catch up between the preview and the call.

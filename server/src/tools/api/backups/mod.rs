@@ -9,7 +9,7 @@ mod verification;
 use super::previous::Previous;
 use crate::{
     engine::Output,
-    error::Kind,
+    error::{Cause, Kind},
     pbs::Action,
     pve::{
         methods::{Class, Request},
@@ -90,7 +90,12 @@ impl Proof {
         let scope = match &self {
             Self::Removed(scope, _) | Self::Verified { scope, .. } => scope,
         };
-        let listings = scope.read(pve.model().fresh()).await.map_err(|error| {
+        let listings = match scope.read(pve.model().fresh()).await {
+            // The namespace has gone along with its snapshots.
+            Err(error) if error.is(Cause::Missing) && matches!(self, Self::Removed(..)) => Ok(Vec::new()),
+            listings => listings,
+        };
+        let listings = listings.map_err(|error| {
             let message =
                 format!("The write was made, but the snapshots could not be read to check it: {error}");
             Error::new(Kind::OutcomeUnknown, message)
