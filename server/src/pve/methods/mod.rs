@@ -54,6 +54,13 @@ pub(crate) struct Request {
     params: Params,
 }
 
+impl Method {
+    /// Whether it takes a parameter to keep a request from being destructive.
+    pub(crate) fn is_raised_by_default(&self) -> bool {
+        self.raised.iter().any(|condition| Params(Vec::new()).meet(condition))
+    }
+}
+
 impl Request {
     /// The row's class, raised by this request's parameters.
     pub(crate) fn class(&self) -> Class {

@@ -3,7 +3,8 @@
 use super::previous::Previous;
 use crate::{
     pve::{
-        methods::Class,
+        PropertyString,
+        methods::{Class, Request},
         operations::{Operation, SettingsChange, StorageOperation, Thing, Write},
     },
     tools::{backups::pruning::check_job_edit, common::prelude::*},
@@ -55,4 +56,17 @@ pub(super) async fn check_pruning(pve: &Reader, write: &Write, previous: Option<
         return Ok(());
     }
     check_job_edit(pve, &write.request, previous.map_or(&Value::Null, |previous| &previous.values)).await
+}
+
+/// A backup server sets the maintenance mode `delete` itself while it removes a datastore, but takes it from anyone.
+pub(super) fn check_maintenance(request: &Request) -> Result<()> {
+    let mode = PropertyString::parse(request.text("maintenance-mode"));
+    if mode.items().any(|(key, value)| key.is_none_or(|key| key.trim() == "type") && value.contains("delete"))
+    {
+        return Err(Error::blocked(
+            "No request can end the maintenance mode `delete`, so the datastore's backups could not be read again. \
+             Use `offline`, or remove the datastore with DELETE /config/datastore/{name}.",
+        ));
+    }
+    Ok(())
 }

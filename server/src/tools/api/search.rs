@@ -73,6 +73,10 @@ impl Query for ApiSearch {
 /// `tier` is null for a method that this server never sends.
 fn in_brief(method: &Method, doc: Option<&MethodDoc>) -> Value {
     let mut row = json!({ "method": method.verb, "path": method.path, "tier": method.class.tier() });
+    // A prune is of tier 2 only as a dry run, which the tier alone would hide.
+    if method.is_raised_by_default() {
+        row["tier_3_when"] = json!(method.raised);
+    }
     if let Some(tool) = method.dedicated_tools().first() {
         row["tool"] = json!(tool);
     }

@@ -4,7 +4,7 @@ use futures::FutureExt;
 
 use super::{
     backups::Forecast,
-    losses::{check_pruning, erased_by},
+    losses::{check_maintenance, check_pruning, erased_by},
     never_sent,
     path::{self, Params, Verb, address_of, resolve},
     previous::{Previous, edits},
@@ -51,6 +51,7 @@ impl Change for ApiWrite {
         let request = &write.request;
         let method = request.method;
         check_is_ours(pve, request)?;
+        check_maintenance(request)?;
         let (previous, wrong, erased, shutdown) = tokio::join!(
             Previous::read(pve, &write),
             wrong_params(pve, method, &endpoint),
