@@ -38,7 +38,7 @@ impl Client {
             Self::Vscode => "Add this to .vscode/mcp.json",
             Self::Openclaw => "Add this to ~/.openclaw/openclaw.json",
             Self::N8n => "Enter this in an MCP Client Tool node",
-            Self::OpenWebui => "Enter this under Admin Settings > External Tools > Add Server",
+            Self::OpenWebui => "Add this as an MCP connection under Admin Settings > Integrations",
         }
     }
 
