@@ -101,7 +101,7 @@ pub(crate) fn matching(text: &str, form: &regex_lite::Regex, expected: &str) -> 
 text_id!(NodeName, about: "Node name.",
     expected: "a node name: letters, digits and inner hyphens, such as pve1",
     pattern: r"[A-Za-z0-9]([A-Za-z0-9-]*[A-Za-z0-9])?");
-text_id!(StorageId, about: "Storage id.",
+text_id!(StorageId, about: "",
     expected: "a storage id: a letter, then letters, digits, '-', '_' or '.', such as local-lvm",
     pattern: r"[A-Za-z][A-Za-z0-9_.-]*[A-Za-z0-9]");
 text_id!(PoolId, about: "",
@@ -113,7 +113,7 @@ text_id!(SnapshotName, about: "",
 text_id!(DnsName, about: "A DNS name.",
     expected: "a DNS name: letters, digits, inner hyphens and dots, with no spaces or underscores",
     pattern: r"([A-Za-z0-9]([A-Za-z0-9-]*[A-Za-z0-9])?\.)*[A-Za-z0-9]([A-Za-z0-9-]*[A-Za-z0-9])?");
-text_id!(Tag, about: "Tag.",
+text_id!(Tag, about: "",
     expected: "one tag: letters, digits, '_', '+', '.' or '-'",
     pattern: r"\w[\w+.-]*");
 text_id!(TagList, about: "Tags, separated by ';'.",

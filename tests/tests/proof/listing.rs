@@ -127,7 +127,7 @@ async fn annotations_and_flags_follow_the_tier_table() -> Result<()> {
 }
 
 /// The writes that at tier 2 alter, stop and remove nothing. Every other one is destructive in MCP's sense of the word.
-const ADDITIVE: [&str; 11] = [
+const ADDITIVE: [&str; 12] = [
     "start_resource",
     "resume_resource",
     "create_vm",
@@ -139,6 +139,7 @@ const ADDITIVE: [&str; 11] = [
     "create_token",
     "create_pool",
     "create_replication",
+    "restore_file",
 ];
 
 fn always_asks(tool: &Value) -> bool {

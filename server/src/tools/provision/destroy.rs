@@ -64,7 +64,7 @@ impl DestroyResource {
             .with_flag("purge", self.purge)
             // This is sent even when it is off, so that nothing depends on Proxmox's default.
             .with("destroy-unreferenced-disks", self.destroy_unreferenced_disks);
-        let destroy = Step::delete(endpoint, format!("Destroy {guest} ({})", status.text("name")))
+        let destroy = Step::delete(endpoint, format!("Destroy {guest}"))
             .requires_tool(Self::NAME)
             .erasing([guest.to_string()].into_iter().chain(contents.erased))
             .erasing(

@@ -62,7 +62,7 @@ impl Change for UpdateGuests {
         Gate::DestructiveIf("`rollback` is true or `keep_snapshot` is false, except in a dry run", |args| {
             !args.dry_run && (args.rollback || !args.keep_snapshot)
         });
-    const EXAMPLE: &str = r#"{"tag": "infra", "settle": 0}"#;
+    const EXAMPLE: &str = r#"{"vmids": [207], "settle": 0}"#;
     const LOGGED_RESULT: &[&str] = &["ok", "counts", "failed", "not_begun", "rollback"];
 
     async fn plan(self, pve: &Reader) -> Result<Plan> {
