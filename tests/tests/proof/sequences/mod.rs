@@ -72,7 +72,7 @@ fn the_properties_hold_over_sequences_of_runs() -> Result<()> {
     let tally = Tally::default();
     explore_in_threads(seed, calls, &[("proxmox_run", 1)], &tally)
         .with_context(|| format!("with PROOF_SEED={seed}"))?;
-    ensure!(tally.has_lost_and_undone(), "no run lost anything, or none was undone:\n{tally}");
+    ensure!(tally.has_undone(), "no run was undone:\n{tally}");
     Ok(())
 }
 

@@ -98,7 +98,11 @@ impl Tally {
     }
 
     pub(super) fn has_lost_and_undone(&self) -> bool {
-        self.of(TOTAL).with_loss > 0 && self.of(TOTAL).undone > 0
+        self.of(TOTAL).with_loss > 0 && self.has_undone()
+    }
+
+    pub(super) fn has_undone(&self) -> bool {
+        self.of(TOTAL).undone > 0
     }
 
     pub(super) fn idle_tools(&self) -> Vec<&'static str> {
