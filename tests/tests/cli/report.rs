@@ -41,7 +41,7 @@ async fn the_page_has_findings_nodes_backups_capacity_and_gaps() {
         .says("labnet VNet · Experiments")
         .says("pve3 offline Guests 5 guests 105 unknown");
     section(&page, "c1-backups")
-        .says("Of 19 guests, 16 backed up")
+        .says("Of 19 guests, 11 backed up within 7 d, 1 missing, 2 too old, 5 unknown.")
         .says("missing 204 build-cache on pve2 No job covers it.")
         .says("nightly 02:00 · to nas");
     let capacity = section(&page, "c1-capacity").says("local-lvm on pve1 96% used, 772 GiB of 800 GiB");
