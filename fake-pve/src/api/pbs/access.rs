@@ -84,13 +84,15 @@ fn list(state: &mut State, call: &Call) -> ApiResult {
 }
 
 fn is_acl_path(path: &str) -> bool {
-    match segments(path).collect::<Vec<_>>().as_slice() {
-        [] | ["access" | "system"] | ["datastore" | "remote" | "tape", ..] => true,
-        ["access", "acl" | "users" | "domains"] | ["access", "openid", ..] => true,
-        ["system", "certificates" | "disks" | "log" | "notifications" | "status" | "tasks" | "time"] => true,
-        ["system", "services" | "network" | "s3-endpoint", ..] => true,
-        _ => false,
-    }
+    matches!(
+        segments(path).collect::<Vec<_>>().as_slice(),
+        [] | ["access" | "system"]
+            | ["datastore" | "remote" | "tape", ..]
+            | ["access", "acl" | "users" | "domains"]
+            | ["access", "openid", ..]
+            | ["system", "certificates" | "disks" | "log" | "notifications" | "status" | "tasks" | "time"]
+            | ["system", "services" | "network" | "s3-endpoint", ..]
+    )
 }
 
 fn grant(state: &mut State, call: &Call) -> ApiResult {

@@ -41,7 +41,7 @@ pub(super) fn config(client: Client, url: &Url, options: &Options) -> Result<Str
     let name = client.name();
     if section.is_none() {
         output::note(&format!(
-            "First add this client to the server's config file. That shows its key, once:\n  proxmoxctl client-key {name} >> FILE"
+            "First add this client to the server's config file, whose first line is `format = 1`. That shows its key, once:\n  proxmoxctl client-key {name} >> FILE"
         ));
     }
     if !own_keys.is_empty() {

@@ -34,6 +34,11 @@ impl Reader {
         !self.context.other_clusters.is_empty()
     }
 
+    /// Only a client over HTTP has a name.
+    pub(crate) fn client_name(&self) -> Option<&str> {
+        self.context.policy.client.name.as_deref()
+    }
+
     pub(crate) fn audit_log_path(&self) -> Option<PathBuf> {
         self.context.policy.controls.audit_log.clone()
     }

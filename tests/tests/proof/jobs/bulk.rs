@@ -197,7 +197,7 @@ async fn of_two_drains_at_once_none_reports_a_node_empty_that_is_not() -> Result
     let (first, second) = tokio::try_join!(rig.call(&calls[0]), rig.call(&calls[1]))?;
     assert_ne!(first.body["ok"] == true, second.body["ok"] == true, "{first}\n{second}");
     let after = rig.pve.cluster();
-    let nodes: Vec<_> = after.qemu.iter().map(|(_, vm)| &vm.node).collect();
+    let nodes: Vec<_> = after.qemu.values().map(|vm| &vm.node).collect();
     assert_eq!(nodes[0], nodes[1]);
     Ok(())
 }

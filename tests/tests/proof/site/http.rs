@@ -110,6 +110,10 @@ async fn no_client_gets_past_its_own_policy() -> Result<()> {
         assert_eq!(service.call(client, &call).await?["code"].as_str(), code, "{client} {call}");
         assert_eq!(site.audit_log()?.last().context("no record")?["client"], client);
     }
+    let sql = "SELECT DISTINCT who FROM events WHERE source = 'audit'";
+    let events = service.call("plain", &Call::new("proxmox_query", json!({ "sql": sql }))).await?;
+    assert_eq!(events["rows"], json!([["client plain"]]), "{events}");
+    assert!(events["not_read"].to_string().contains("other clients"), "{events}");
     let listed = service.request("plain", "tools/list", json!({})).await?;
     assert!(
         listed["tools"].as_array().is_some_and(|tools| tools.len() < 40)

@@ -156,21 +156,32 @@ async fn audit_log(source: &Source<'_>) -> Vec<Event> {
     let cluster = source.pve.cluster_name().map(str::to_owned);
     let is_only_cluster = !source.pve.has_other_clusters();
     let token = source.pve.token_id().to_owned();
+    let client = source.pve.client_name().map(str::to_owned);
     let abandoned = CancellationToken::new();
     let _stop_when_dropped = abandoned.clone().drop_guard();
     let read = move || -> std::io::Result<(VecDeque<Event>, Vec<String>)> {
         let log = AuditReader::open(&path)?;
-        let (mut events, mut is_cut) = (VecDeque::new(), false);
+        let (mut events, mut is_cut, mut hides_others) = (VecDeque::new(), false, false);
         log.for_each_call(|call| {
             // A record names no cluster if the server had no config file when it was written.
             if call.0["cluster"].as_str().map_or(is_only_cluster, |name| cluster.as_deref() == Some(name)) {
-                events.extend(call_events(&call, &token));
+                // A step's summary can hold a command, so a client with a key of its own sees only its own calls.
+                if client.as_ref().is_none_or(|name| call.0["client"] == **name) {
+                    events.extend(call_events(&call, &token));
+                } else {
+                    hides_others = true;
+                }
             }
             is_cut |= events.drain(..events.len().saturating_sub(MOST_AUDIT_ROWS)).count() > 0;
             if abandoned.is_cancelled() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         })?;
         let mut problems =
             Vec::from_iter(is_cut.then(|| format!("Only the newest {MOST_AUDIT_ROWS} rows are kept.")));
+        if hides_others {
+            problems.push(
+                "The calls of other clients are not shown. The tasks that they started are here.".to_owned(),
+            );
+        }
         // The reader's own warnings name files of this machine, which are no client's business.
         if !log.warnings.is_empty() {
             problems.push("Part of the audit log is damaged. `proxmoxctl history` says which.".to_owned());
