@@ -20,7 +20,7 @@ const ENTER_GUESTS: &str = "exec read_file write_file stat_path list_directory s
 
 const OF_AN_OPERATOR: &str = "start_resource stop_resource reboot_resource force_stop_resource reset_resource \
     suspend_resource resume_resource migrate_resource update_vm_config update_container_config resize_disk move_disk \
-    snapshot_resource rollback_snapshot delete_snapshot run_backup bulk_action update_guests";
+    snapshot_resource rollback_snapshot delete_snapshot run_backup bulk_action update_guests restore_file";
 
 fn is_promised(level: &str, version: Version, call: &Call) -> bool {
     let tool = call.tool.trim_start_matches("proxmox_");
