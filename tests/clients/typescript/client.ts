@@ -68,6 +68,6 @@ assert.equal(Buffer.from(image.data, "base64").toString("latin1", 1, 4), "PNG");
 assert((await client.listPrompts()).prompts.some((prompt) => prompt.name === "patch_night"));
 const text = (await client.getPrompt({ name: "patch_night" })).messages[0]?.content;
 assert(text?.type === "text");
-assert.match(text.text, /proxmox_upgrade_node/);
+assert.match(text.text, /has not chosen the toolset `host`/);
 
 await client.close();
