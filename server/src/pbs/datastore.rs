@@ -8,6 +8,7 @@ pub(crate) struct Datastore {
     pub name: String,
     pub comment: String,
     /// Its maintenance mode, with any message. Empty if it has none.
+    #[cfg_attr(not(feature = "demo"), expect(dead_code, reason = "only the recorder reads it"))]
     pub maintenance: String,
     pub state: Availability,
     /// In bytes. The figures are absent if it cannot be read, or if the token may see only a namespace of it.
